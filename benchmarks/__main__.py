@@ -6,7 +6,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from convsvc.engine.errors import ConvsvcError, UsageError
+from convsvc.errors import ConvsvcError, UsageError
 
 from . import cases
 from .cold_list import cold_list

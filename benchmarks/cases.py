@@ -9,8 +9,8 @@ from functools import partial
 from pathlib import Path
 from statistics import mean
 
-from convsvc.engine.errors import ConvsvcError
 from convsvc.engine.stash.format import STASH
+from convsvc.errors import ConvsvcError
 from convsvc.plugins.discovery import bundled_folder
 from convsvc.sandbox.service import LocalService
 

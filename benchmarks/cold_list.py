@@ -8,7 +8,7 @@ from typing import Any
 
 from convsvc.cluster.client import connect
 from convsvc.cluster.crds import objects_path
-from convsvc.engine.errors import ConvsvcError
+from convsvc.errors import ConvsvcError
 from convsvc.plugins.discovery import bundled_folder
 from convsvc.plugins.files import read_documents
 from convsvc.sandbox.cluster import Sandbox, with_webhook

@@ -14,7 +14,7 @@ from pathlib import Path
 import msgspec
 import psutil
 
-from convsvc.engine.errors import ConvsvcError
+from convsvc.errors import ConvsvcError
 from convsvc.sandbox.service import LocalService
 from convsvc.sandbox.tools import tool
 from convsvc.tls.issue import new_ca, new_leaf

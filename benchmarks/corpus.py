@@ -5,9 +5,9 @@ import json
 from pathlib import Path
 from typing import Any
 
-from convsvc.engine import yaml
-from convsvc.engine.errors import UsageError
+from convsvc import yaml
 from convsvc.engine.schema import Crd, normalise, prune
+from convsvc.errors import UsageError
 from convsvc.plugins.files import read_documents, read_text
 
 from .gotypes import go_source

@@ -10,10 +10,10 @@ from typing import TypeVar
 
 import msgspec
 
-from convsvc.engine.errors import ConvsvcError
 from convsvc.engine.schema import normalise
 from convsvc.engine.stash.format import STASH
-from convsvc.engine.values import same
+from convsvc.errors import ConvsvcError
+from convsvc.kube.values import same
 
 from .contenders import Contender, run_baseline, run_convsvc
 from .corpus import Corpus

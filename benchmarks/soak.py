@@ -20,7 +20,7 @@ from typing import NamedTuple
 import aiohttp
 import psutil
 
-from convsvc.engine import review
+from convsvc.kube import review
 from convsvc.sandbox.service import LocalService
 
 CONVERTER = """

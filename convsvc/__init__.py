@@ -1,6 +1,5 @@
 """The API for converter authors: a `Converter`, its `Version`s, and the steps between them."""
 
-from convsvc.engine.errors import ConversionError
 from convsvc.engine.steps.base import Step
 from convsvc.engine.steps.each import each
 from convsvc.engine.steps.fields import added, removed
@@ -12,9 +11,10 @@ from convsvc.engine.steps.text import embed, explode, implode, parse
 from convsvc.engine.steps.transform import transform
 from convsvc.engine.steps.undecided import undecided
 from convsvc.engine.steps.units import duration, quantity, scale
-from convsvc.engine.values import ABSENT
 from convsvc.engine.versions import Version
-from convsvc.plugins.api import Converter
+from convsvc.errors import ConversionError
+from convsvc.kube.values import ABSENT
+from convsvc.plugins.converter import Converter
 
 __all__ = [
     "ABSENT",

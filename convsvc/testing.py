@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from convsvc import yaml
 from convsvc.authoring.check.faults import unified_diff
 from convsvc.authoring.check.findings import Options, Outcome, Rule
 from convsvc.authoring.check.prover import Prover
@@ -18,10 +19,9 @@ from convsvc.authoring.check.report import as_text
 from convsvc.authoring.check.supervisor import check_paths
 from convsvc.authoring.check.trees import with_stash
 from convsvc.authoring.check.trips import Trips, version_of
-from convsvc.engine import yaml
-from convsvc.engine.converter import Converter
-from convsvc.engine.errors import DefinitionError
-from convsvc.engine.values import JsonObject, same
+from convsvc.errors import DefinitionError
+from convsvc.kube.values import JsonObject, same
+from convsvc.plugins.converter import Converter
 from convsvc.plugins.discovery import discover_files
 from convsvc.plugins.files import read_documents
 from convsvc.plugins.loading import load_source

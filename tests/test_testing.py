@@ -1,7 +1,7 @@
 import pytest
 
 from convsvc import Converter, Version, removed, unwrap
-from convsvc.engine.errors import DefinitionError
+from convsvc.errors import DefinitionError
 from convsvc.plugins.discovery import bundled_folder
 from convsvc.testing import assert_converts, assert_laws, load_converter
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from convsvc.engine.errors import DefinitionError
-from convsvc.engine.paths import format_path
 from convsvc.engine.schema import INT_OR_STRING, LIST_KEYS, OPEN, Crd, Schema
+from convsvc.errors import DefinitionError
+from convsvc.kube.paths import format_path
 
 # A path in a schema. None stands for each item of a list, or each value of a map.
 Place = tuple[str | None, ...]

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import cast
 
+from convsvc import yaml
 from convsvc.authoring.differences import Call
 from convsvc.authoring.outline import Each, nest
 from convsvc.authoring.schemas import Place, spell
-from convsvc.engine import yaml
 
 # Ruff's default. What is wider gets a trailing comma, which any wider setting leaves alone.
 WIDTH = 88

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from convsvc.engine.errors import ConvsvcError, UsageError
+from convsvc.errors import ConvsvcError, UsageError
 
 # Each is a module here with a function `command`. Its docstring is the help, and `EXAMPLES` follow.
 COMMANDS = {

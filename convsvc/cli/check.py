@@ -7,7 +7,7 @@ import typer
 
 from convsvc.authoring.check.findings import Options, Outcome
 from convsvc.cli.options import Context, Kubeconfig, Output, Report
-from convsvc.engine.errors import UsageError
+from convsvc.errors import UsageError
 
 EXAMPLES = [
     "convsvc check converters/widget",

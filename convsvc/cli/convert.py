@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
-from convsvc.engine.errors import ConvsvcError, UsageError
-from convsvc.engine.words import counted, escaped
+from convsvc.errors import ConvsvcError, UsageError
+from convsvc.text import counted, escaped
 
 EXAMPLES = [
     "convsvc convert widget.yaml --to v2 --converters converters/",
@@ -62,8 +62,8 @@ def command(
     from convsvc.authoring.convert.files import STDIN, read_inputs, replace_all
     from convsvc.authoring.convert.manifest import convert_text
     from convsvc.authoring.convert.target import Target
-    from convsvc.engine.registry import Registry
     from convsvc.plugins.loading import load_all
+    from convsvc.plugins.registry import Registry
 
     if not files and sys.stdin.isatty():
         raise UsageError("name a file or a folder, or - for standard input")

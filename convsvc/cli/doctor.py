@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from convsvc.cli.options import Context, Kubeconfig, Output, Report
-from convsvc.engine.errors import UsageError
+from convsvc.errors import UsageError
 
 EXAMPLES = [
     "convsvc doctor",

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from convsvc.cli.options import Context, DryRun, Kubeconfig, Output, Report
-from convsvc.engine.errors import UsageError
-from convsvc.engine.words import escaped
+from convsvc.errors import UsageError
+from convsvc.text import escaped
 
 if TYPE_CHECKING:
     from convsvc.cluster.retiring import migration, pacing

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from convsvc.engine.words import counted, escaped
+from convsvc.text import counted, escaped
 
 EXAMPLES = [
     "convsvc new config/crd/widgets.yaml --out converters/widget",

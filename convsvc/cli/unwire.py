@@ -9,7 +9,7 @@ import typer
 
 from convsvc.cli import migrate
 from convsvc.cli.options import Context, DryRun, Kubeconfig, Output, Report
-from convsvc.engine.errors import ConvsvcError, UsageError
+from convsvc.errors import ConvsvcError, UsageError
 
 if TYPE_CHECKING:
     from convsvc.cluster.client import Cluster

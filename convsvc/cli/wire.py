@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from convsvc.cli.options import Context, DryRun, Kubeconfig, Output, Report
-from convsvc.engine.errors import UsageError
+from convsvc.errors import UsageError
 
 EXAMPLES = [
     "convsvc wire widgets.example.com --service convsvc/convsvc",

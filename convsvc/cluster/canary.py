@@ -5,7 +5,7 @@ import hashlib
 import msgspec
 
 from convsvc.cluster.crds import ServiceRef
-from convsvc.engine.values import JsonObject
+from convsvc.kube.values import JsonObject
 
 # `.internal` is reserved for private use, so no real API group ends like this.
 GROUP_SUFFIX = ".convsvc.internal"

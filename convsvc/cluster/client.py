@@ -15,7 +15,7 @@ from lightkube import ConfigError
 
 from convsvc.cluster.errors import ApiError, ClusterError, Unreachable, one_line
 from convsvc.cluster.kubeconfig import Access, PluginAuth, find_access
-from convsvc.engine.values import Json, JsonObject
+from convsvc.kube.values import Json, JsonObject
 
 FIELD_MANAGER = "convsvc"
 # Just over the 30 s that the API server gives a webhook, so that its own error arrives first.

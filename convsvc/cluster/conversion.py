@@ -4,7 +4,7 @@ import base64
 
 from convsvc.cluster.crds import ServiceRef, Target
 from convsvc.cluster.marks import annotations
-from convsvc.engine.values import JsonObject
+from convsvc.kube.values import JsonObject
 
 # Each asks a controller to keep the caBundle: cert-manager's, or OpenShift's.
 INJECTORS = (

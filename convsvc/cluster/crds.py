@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from urllib.parse import quote, urlsplit
 
 from convsvc.cluster.errors import ApiError, NoSuchCrd
-from convsvc.engine.errors import UsageError
-from convsvc.engine.values import JsonObject
+from convsvc.errors import UsageError
+from convsvc.kube.values import JsonObject
 
 if TYPE_CHECKING:
     from convsvc.cluster.client import Cluster

@@ -1,7 +1,7 @@
 """What can go wrong in a call to the API server."""
 
-from convsvc.engine.errors import ConvsvcError
-from convsvc.engine.values import JsonObject
+from convsvc.errors import ConvsvcError
+from convsvc.kube.values import JsonObject
 
 
 class ClusterError(ConvsvcError):

@@ -16,7 +16,7 @@ from lightkube.config.client_adapter import user_auth, verify_cluster
 from lightkube.config.models import User
 
 from convsvc.cluster.errors import ClusterError, one_line
-from convsvc.engine.values import JsonObject
+from convsvc.kube.values import JsonObject
 from convsvc.plugins.files import read_documents
 from convsvc.tls.issue import Pair
 from convsvc.tls.serving import load_pair

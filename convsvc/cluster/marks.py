@@ -4,7 +4,7 @@ from typing import Literal, TypeVar
 
 import msgspec
 
-from convsvc.engine.values import JsonObject
+from convsvc.kube.values import JsonObject
 
 REPLACED = "convsvc/replaced-conversion"
 # Whatever its value, this keeps `serve --wire` off a CRD. On a Service it keeps the canary away.

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from convsvc.cluster.client import Cluster, connect
-from convsvc.engine.errors import ConvsvcError
+from convsvc.errors import ConvsvcError
 
 Result = TypeVar("Result")
 

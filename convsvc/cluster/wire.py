@@ -19,8 +19,8 @@ from convsvc.cluster.crds import (
 )
 from convsvc.cluster.errors import ApiError, ClusterError
 from convsvc.cluster.probe import Unproven, missing_converter, survey, temporary_canary
-from convsvc.engine.errors import ConvsvcError, UsageError
-from convsvc.engine.values import JsonObject
+from convsvc.errors import ConvsvcError, UsageError
+from convsvc.kube.values import JsonObject
 from convsvc.tls.issue import read_certificates
 
 # With start-up and the removal of the probe, an answer comes within 15 s.

@@ -11,7 +11,7 @@ from convsvc.engine.schema import (
     default_of,
     item_schema,
 )
-from convsvc.engine.values import ABSENT, Json, copy, same
+from convsvc.kube.values import ABSENT, Json, copy, same
 
 # On a schema: the default in each further version, where it differs from this version's.
 OTHER_DEFAULTS = "x-convsvc-other-defaults"

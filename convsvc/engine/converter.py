@@ -1,11 +1,9 @@
 """A converter: every conversion between the versions of one kind."""
 
 import re
-import sys
 from collections.abc import Iterable, Iterator
+from typing import Self
 
-from convsvc.engine.errors import ConversionError
-from convsvc.engine.metadata import describe, is_group, printable
 from convsvc.engine.operation import Site
 from convsvc.engine.passage import Passage
 from convsvc.engine.route import Route
@@ -14,10 +12,12 @@ from convsvc.engine.schema import Crd, with_envelope
 from convsvc.engine.steps.base import Step, caller, mistake, suggest
 from convsvc.engine.steps.each import Each, check_steps
 from convsvc.engine.steps.undecided import Undecided
-from convsvc.engine.values import JsonObject, copy, type_name
 from convsvc.engine.versions import Edge as Edge
 from convsvc.engine.versions import Version as Version
 from convsvc.engine.versions import edges_of, routes_from, side_schema
+from convsvc.errors import ConversionError
+from convsvc.kube.metadata import describe, is_group, printable
+from convsvc.kube.values import JsonObject, copy, too_deep, type_name
 
 
 class Converter:
@@ -42,9 +42,9 @@ class Converter:
     def __repr__(self) -> str:
         return f"<Converter {self.name} {' '.join(self.versions)}>"
 
-    def with_crd(self, crd: Crd) -> "Converter":
+    def with_crd(self, crd: Crd) -> Self:
         """Return the same steps, checked against and informed by another CRD."""
-        converter = Converter(self.name, *self._declared, crd=crd)
+        converter = type(self)(self.name, *self._declared, crd=crd)
         converter.origin = self.origin
         return converter
 
@@ -126,14 +126,3 @@ def about(error: ConversionError, obj: JsonObject, source: str, target: str) -> 
     """Name the object and the versions in an error."""
     error.subject = f"{describe(obj)}, {printable(source)} -> {printable(target)}"
     return error
-
-
-def too_deep() -> ConversionError:
-    """Make the error for an object that is nested more deeply than this Python can follow."""
-    # From 3.12 on, C code has a limit of its own, which no setting raises.
-    native = {(3, 12): 1_400, (3, 13): 9_900}.get(sys.version_info[:2], sys.maxsize)
-    return ConversionError(
-        "it is nested more deeply than this Python can follow, which is about "
-        f"{min(native, sys.getrecursionlimit()):,} levels",
-        fix="flatten the object",
-    )

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from msgspec.structs import asdict
 
 from convsvc.engine.compare import fits, unedited
-from convsvc.engine.metadata import read_metadata
-from convsvc.engine.paths import Path
 from convsvc.engine.run import Run
 from convsvc.engine.schema import UNKNOWN, Schema, beneath, known_at
 from convsvc.engine.stash.format import Address, Change, Entry
-from convsvc.engine.values import ABSENT, Json, JsonObject, copy
+from convsvc.kube.metadata import read_metadata
+from convsvc.kube.paths import Path
+from convsvc.kube.values import ABSENT, Json, JsonObject, copy
 
 if TYPE_CHECKING:
     from convsvc.engine.steps.base import Step

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from convsvc.engine.operation import SELF, Operation, Scope, Site
-from convsvc.engine.paths import Path, format_path
 from convsvc.engine.schema import UNKNOWN, Schema, known_at, schema_at
 from convsvc.engine.stash.format import Entry
-from convsvc.engine.values import JsonObject
+from convsvc.kube.paths import Path, format_path
+from convsvc.kube.values import JsonObject
 
 if TYPE_CHECKING:
     from convsvc.engine.steps.base import Step

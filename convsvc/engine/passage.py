@@ -5,12 +5,12 @@ from functools import cached_property
 
 from convsvc.engine.compare import mistyped
 from convsvc.engine.operation import SELF, Hop, Scope, Site
-from convsvc.engine.paths import parse_path
 from convsvc.engine.program import Program, partition, plan, walk
 from convsvc.engine.schema import UNKNOWN
 from convsvc.engine.stash.format import FORMAT, Entry, Stash, leaves
 from convsvc.engine.steps.base import Step
-from convsvc.engine.values import ABSENT, JsonObject, copy, value_at
+from convsvc.kube.paths import parse_path
+from convsvc.kube.values import ABSENT, JsonObject, copy, value_at
 
 
 class Passage:

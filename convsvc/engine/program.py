@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, TypeAlias
 import msgspec
 from msgspec import UNSET
 
-from convsvc.engine.errors import ConversionError
 from convsvc.engine.operation import Operation, Owned, Scope, Site
 from convsvc.engine.parents import empty_parents
-from convsvc.engine.paths import format_path, join_paths
 from convsvc.engine.projection import stages
 from convsvc.engine.stash.format import Entry
-from convsvc.engine.values import JsonObject
+from convsvc.errors import ConversionError
+from convsvc.kube.paths import format_path, join_paths
+from convsvc.kube.values import JsonObject
 
 if TYPE_CHECKING:
     from convsvc.engine.steps.base import Step

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from convsvc.engine.compare import OTHER_DEFAULTS
-from convsvc.engine.paths import Path
 from convsvc.engine.schema import (
     FREE,
     LIST_KEYS,
@@ -16,7 +15,8 @@ from convsvc.engine.schema import (
     schema_at,
     with_envelope,
 )
-from convsvc.engine.values import same
+from convsvc.kube.paths import Path
+from convsvc.kube.values import same
 
 if TYPE_CHECKING:
     from convsvc.engine.steps.base import Step

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import msgspec
 
-from convsvc.engine.errors import ConversionError
-from convsvc.engine.metadata import EDITABLE, check_sections, read_metadata
 from convsvc.engine.operation import Hop
 from convsvc.engine.passage import Passage
 from convsvc.engine.run import Run
 from convsvc.engine.stash import annotation
 from convsvc.engine.stash.format import Entry, Stash
-from convsvc.engine.values import JsonObject, copy
+from convsvc.errors import ConversionError
+from convsvc.kube.metadata import EDITABLE, check_sections, read_metadata
+from convsvc.kube.values import JsonObject, copy
 
 # Each suspect costs one more conversion, and a forged stash must not cost many.
 _SUSPECTS = 16

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from convsvc.engine.values import JsonObject
+from convsvc.kube.values import JsonObject
 
 if TYPE_CHECKING:
     from convsvc.engine.steps.base import Step

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Final, Self, TypeAlias
 
-from convsvc.engine.errors import DefinitionError
-from convsvc.engine.paths import Path
-from convsvc.engine.values import ABSENT, Json, JsonObject, copy
+from convsvc.errors import DefinitionError
+from convsvc.kube.paths import Path
+from convsvc.kube.values import ABSENT, Json, JsonObject, copy
 
 Schema: TypeAlias = dict[str, Any]
 

@@ -9,7 +9,7 @@ from typing import Literal
 
 import msgspec
 
-from convsvc.engine.errors import DefinitionError, UsageError
+from convsvc.errors import DefinitionError, UsageError
 from convsvc.plugins.files import read_text
 from convsvc.plugins.reads import stamp
 

@@ -6,9 +6,9 @@ import math
 import re
 from pathlib import Path
 
-from convsvc.engine import yaml
-from convsvc.engine.errors import DefinitionError
-from convsvc.engine.values import Json
+from convsvc import yaml
+from convsvc.errors import DefinitionError
+from convsvc.kube.values import Json
 from convsvc.plugins.reads import note_read
 
 _SPACE = re.compile(r"\s*")

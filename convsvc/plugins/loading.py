@@ -8,12 +8,12 @@ from functools import reduce
 from pathlib import Path
 from types import ModuleType
 
-from convsvc.engine.converter import Converter
-from convsvc.engine.errors import ConvsvcError, DefinitionError
-from convsvc.engine.registry import Registry
-from convsvc.engine.values import JsonObject
+from convsvc.errors import ConvsvcError, DefinitionError
+from convsvc.kube.values import JsonObject
+from convsvc.plugins.converter import Converter
 from convsvc.plugins.discovery import Source, discover, is_converter_module
 from convsvc.plugins.modules import PACKAGE_PREFIX, helpers_of, run_file
+from convsvc.plugins.registry import Registry
 from convsvc.plugins.samples import Samples
 
 _HOW_TO_DEFINE = {

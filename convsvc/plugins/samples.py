@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from convsvc.engine.errors import DefinitionError
-from convsvc.engine.values import Json, JsonObject
+from convsvc.errors import DefinitionError
+from convsvc.kube.values import Json, JsonObject
 from convsvc.plugins.discovery import SAMPLES_FOLDER, YAML_SUFFIXES, is_sample, walk
 from convsvc.plugins.files import parse_documents, read_text
 

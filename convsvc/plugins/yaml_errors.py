@@ -6,12 +6,12 @@ from typing import Any, TypeAlias
 import yaml
 from pydantic import ValidationError
 
-from convsvc.engine.paths import format_path
 from convsvc.engine.steps import STEPS
 from convsvc.engine.steps.base import suggest
-from convsvc.engine.values import Json, type_name
-from convsvc.engine.yaml_scalars import resolve_plain, spell
+from convsvc.kube.paths import format_path
+from convsvc.kube.values import Json, type_name
 from convsvc.plugins.yaml_model import json_schema
+from convsvc.yaml.scalars import resolve_plain, spell
 
 Place: TypeAlias = tuple[str | int, ...]
 

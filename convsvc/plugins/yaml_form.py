@@ -9,19 +9,18 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from convsvc.engine.converter import Converter
-from convsvc.engine.errors import DefinitionError
 from convsvc.engine.steps import STEPS
 from convsvc.engine.steps.base import Origin, Step, mistake, suggest
-from convsvc.engine.values import Json
 from convsvc.engine.versions import Version
-from convsvc.engine.yaml import YamlError, load_with_nodes
-from convsvc.engine.yaml_scalars import resolve_plain, spell
+from convsvc.errors import DefinitionError
+from convsvc.kube.values import Json
 from convsvc.plugins import yaml_model
-from convsvc.plugins.api import read_crd
+from convsvc.plugins.converter import Converter, read_crd
 from convsvc.plugins.files import in_file, read_text
 from convsvc.plugins.modules import run_file
 from convsvc.plugins.yaml_errors import Place, explain, find, slips
+from convsvc.yaml.codec import YamlError, load_with_nodes
+from convsvc.yaml.scalars import resolve_plain, spell
 
 
 def load_converters(path: Path) -> list[Converter]:

@@ -15,7 +15,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, create_model
 from pydantic.json_schema import GenerateJsonSchema
 
 from convsvc.engine.steps import STEPS
-from convsvc.engine.values import ABSENT, JsonObject
+from convsvc.kube.values import ABSENT, JsonObject
 
 # A Python function, as "file.py:name". The file is relative to the converter's.
 FunctionName = Annotated[str, Field(pattern=r"^.+\.py:\w+$")]

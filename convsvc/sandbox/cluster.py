@@ -18,7 +18,7 @@ from typing import Any, Self
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from convsvc.engine.errors import ConvsvcError
+from convsvc.errors import ConvsvcError
 from convsvc.sandbox import flags
 from convsvc.sandbox.processes import ProcessGroup
 from convsvc.sandbox.tools import tool

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from convsvc.engine import yaml
-from convsvc.engine.errors import ConvsvcError
+from convsvc import yaml
 from convsvc.engine.stash.format import STASH
+from convsvc.errors import ConvsvcError
 from convsvc.plugins.discovery import bundled_folder
 from convsvc.sandbox.cluster import Sandbox, with_webhook
 from convsvc.sandbox.screen import Screen

@@ -15,8 +15,8 @@ from typing import Any, Self
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from convsvc.engine import review
-from convsvc.engine.errors import ConvsvcError
+from convsvc.errors import ConvsvcError
+from convsvc.kube import review
 from convsvc.sandbox.processes import ProcessGroup
 from convsvc.tls.issue import new_ca, new_leaf
 

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from convsvc.engine.errors import ConvsvcError
+from convsvc.errors import ConvsvcError
 
 KUBERNETES_VERSION = "1.34.3"
 CHANNEL = "conda-forge"

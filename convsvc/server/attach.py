@@ -17,8 +17,8 @@ from prometheus_client import CollectorRegistry
 from convsvc.cluster import canary
 from convsvc.cluster.crds import LABEL, ServiceRef
 from convsvc.cluster.upkeep.state import Installation, Report
-from convsvc.engine.errors import UsageError
-from convsvc.engine.values import JsonObject
+from convsvc.errors import UsageError
+from convsvc.kube.values import JsonObject
 from convsvc.server.attach_metrics import AttachmentCollector
 from convsvc.tls.files import DEFAULT_FOLDERS, CertificateFiles, read_authorities
 from convsvc.tls.issue import new_ca, new_leaf

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable
 
-from convsvc.engine.review import Head
+from convsvc.kube.review import Head
 from convsvc.worker.messages import FailedSteps, Outcome
 
 # A worker takes some milliseconds over this much. Beyond it, a review holds others up.

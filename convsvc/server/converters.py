@@ -6,8 +6,8 @@ import logging
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from convsvc.engine.errors import ConvsvcError
-from convsvc.engine.review import Head
+from convsvc.errors import ConvsvcError
+from convsvc.kube.review import Head
 from convsvc.plugins.discovery import fingerprint
 from convsvc.plugins.reads import Stamp, stamp
 from convsvc.server.generation import Generation, Kind

@@ -5,11 +5,11 @@ import signal
 
 from msgspec.structs import replace
 
-from convsvc.engine import review
-from convsvc.engine.errors import ConversionError, ConvsvcError
-from convsvc.engine.metadata import printable
-from convsvc.engine.objects import read_object
 from convsvc.engine.run import NO_STEP
+from convsvc.errors import ConversionError, ConvsvcError
+from convsvc.kube import review
+from convsvc.kube.metadata import printable
+from convsvc.kube.review import read_object
 from convsvc.server.call import Call
 from convsvc.server.template import describe_exit
 from convsvc.worker.convert import subject_of

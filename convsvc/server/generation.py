@@ -7,8 +7,8 @@ from typing import Self
 
 import msgspec
 
-from convsvc.engine import review
-from convsvc.engine.errors import ConvsvcError, DefinitionError
+from convsvc.errors import ConvsvcError, DefinitionError
+from convsvc.kube import review
 from convsvc.plugins.discovery import Source, discover
 from convsvc.server.call import Answer, Call
 from convsvc.server.metrics import Metrics

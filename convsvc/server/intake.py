@@ -9,7 +9,7 @@ from urllib.parse import parse_qs
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from convsvc.engine.errors import ConvsvcError
+from convsvc.errors import ConvsvcError
 from convsvc.server.call import LARGE
 from convsvc.server.settings import seconds
 from convsvc.worker.messages import Result

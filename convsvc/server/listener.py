@@ -13,7 +13,7 @@ from typing import Any
 
 from aiohttp import web
 
-from convsvc.engine.errors import ConvsvcError
+from convsvc.errors import ConvsvcError
 from convsvc.server.connection import LINGER, Connection, Shortcut, connection_of
 
 _log = logging.getLogger(__name__)

@@ -15,8 +15,8 @@ import traceback
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from convsvc.engine.words import escaped
 from convsvc.server.allowance import Allowance
+from convsvc.text import escaped
 
 Event = dict[str, object]
 

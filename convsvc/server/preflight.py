@@ -2,7 +2,7 @@
 
 import uvloop
 
-from convsvc.engine.errors import ConvsvcError
+from convsvc.errors import ConvsvcError
 from convsvc.server.converters import quarantine_warnings
 from convsvc.server.generation import Generation
 from convsvc.server.logs import logging_to_stderr

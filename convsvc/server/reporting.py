@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Mapping
 
-from convsvc.engine.review import Head
+from convsvc.kube.review import Head
 from convsvc.server.converters import Route
 from convsvc.server.metrics import Metrics
 from convsvc.server.tracing import Tracer

@@ -10,8 +10,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from convsvc.engine.errors import ConversionError, UsageError
 from convsvc.engine.steps.units import read_go_duration, read_quantity
+from convsvc.errors import ConversionError, UsageError
 from convsvc.server.cpus import cpu_limit
 
 # Kubernetes sets CONVSVC_PORT=tcp://... in each pod beside a Service that is named convsvc.

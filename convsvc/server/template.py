@@ -14,7 +14,7 @@ from typing import Self
 
 import msgspec
 
-from convsvc.engine.errors import ConvsvcError, DefinitionError
+from convsvc.errors import ConvsvcError, DefinitionError
 from convsvc.server.allowance import Allowance
 from convsvc.worker.messages import (
     LENGTH,

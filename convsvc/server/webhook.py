@@ -8,8 +8,8 @@ from http import HTTPStatus
 
 from aiohttp import hdrs, web
 
-from convsvc.engine import review
-from convsvc.engine.review import Head
+from convsvc.kube import review
+from convsvc.kube.review import Head
 from convsvc.server.call import LARGE, Answer, Call
 from convsvc.server.connection import Connection, connection_of, refusal
 from convsvc.server.converters import Converters, Route

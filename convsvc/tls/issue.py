@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from convsvc.engine.errors import ConvsvcError
+from convsvc.errors import ConvsvcError
 
 # A new certificate must be valid at once on an API server whose clock is behind ours.
 CLOCK_SKEW = timedelta(minutes=5)

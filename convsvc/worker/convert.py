@@ -11,13 +11,14 @@ from typing import BinaryIO
 
 import msgspec
 
-from convsvc.engine import review
-from convsvc.engine.converter import Converter
-from convsvc.engine.errors import ConversionError
-from convsvc.engine.metadata import printable
-from convsvc.engine.objects import RawObject, convert_raw, read_object
-from convsvc.engine.registry import Registry
+from convsvc.engine.raw import convert_raw
 from convsvc.engine.run import NO_STEP, Run
+from convsvc.errors import ConversionError
+from convsvc.kube import review
+from convsvc.kube.metadata import printable
+from convsvc.kube.review import RawObject, read_object
+from convsvc.plugins.converter import Converter
+from convsvc.plugins.registry import Registry
 from convsvc.worker.messages import LENGTHS, LONGEST_MESSAGE, FailedSteps, Outcome, Result
 from convsvc.worker.progress import NOWHERE, Progress
 

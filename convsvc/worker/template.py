@@ -15,11 +15,11 @@ from typing import NoReturn
 
 import msgspec
 
-from convsvc.engine.errors import ConvsvcError
-from convsvc.engine.registry import Registry
 from convsvc.engine.steps.base import mistake
+from convsvc.errors import ConvsvcError
 from convsvc.plugins import loading
 from convsvc.plugins.reads import noting_reads
+from convsvc.plugins.registry import Registry
 from convsvc.plugins.samples import Samples
 from convsvc.worker.children import Waiter, adopt_orphans, reap
 from convsvc.worker.convert import Reviewer, describe_exception, encodable, serve_calls

@@ -12,7 +12,7 @@ from benchmarks.__main__ import CASES, PAGE
 from benchmarks.harness import Load, in_turns, require_same
 from benchmarks.page import write_page
 from benchmarks.results import Row, Target, compared, figure, results_table
-from convsvc.engine.errors import ConvsvcError
+from convsvc.errors import ConvsvcError
 
 
 def test_subnetworks_are_all_different_and_about_4_kb():

@@ -1,7 +1,7 @@
 import pytest
 
 from convsvc.cli.wire import command
-from convsvc.engine.errors import UsageError
+from convsvc.errors import UsageError
 
 
 @pytest.mark.parametrize(

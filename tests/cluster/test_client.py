@@ -10,7 +10,7 @@ from convsvc.cluster import canary, crds
 from convsvc.cluster.client import connect
 from convsvc.cluster.errors import ApiError, ClusterError, Unreachable
 from convsvc.cluster.probe import CanaryFailed, probe, temporary_canary
-from convsvc.engine.errors import ConvsvcError
+from convsvc.errors import ConvsvcError
 from convsvc.tls.issue import new_ca, new_leaf
 from convsvc.tls.serving import ServingCertificate
 from tests.support.installation import silent_port

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from convsvc.engine import yaml
+from convsvc import yaml
 from convsvc.sandbox.cluster import with_webhook
 from convsvc.sandbox.service import LocalService
 from tests.support.polling import eventually

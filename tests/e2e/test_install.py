@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
-from convsvc.engine import review
+from convsvc.kube import review
 from convsvc.sandbox.processes import ProcessGroup
 from convsvc.tls.issue import new_ca, new_leaf
 from tests.support.polling import eventually

@@ -5,8 +5,8 @@ import copy
 import pytest
 
 from convsvc.engine.stash.format import QUARANTINE_LABEL, QUARANTINE_REASON, STASH
-from convsvc.engine.yaml import load
 from convsvc.sandbox.service import LocalService
+from convsvc.yaml.codec import load
 from tests.support.clients import Client, installed
 from tests.support.polling import eventually
 from tests.support.shipped import (

@@ -1,10 +1,10 @@
 import pytest
 
 import convsvc as cs
-from convsvc.engine.errors import DefinitionError
-from convsvc.engine.paths import format_path, parse_path
 from convsvc.engine.projection import project
-from convsvc.engine.registry import Registry
+from convsvc.errors import DefinitionError
+from convsvc.kube.paths import format_path, parse_path
+from convsvc.plugins.registry import Registry
 from tests.support.generated import Family, array, make_crd, obj, text
 from tests.support.widgets import converter
 

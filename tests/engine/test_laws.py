@@ -14,7 +14,7 @@ from convsvc.engine.compare import mistyped
 from convsvc.engine.run import Run
 from convsvc.engine.schema import normalise, prune
 from convsvc.engine.stash.format import STASH
-from convsvc.engine.values import copy, same
+from convsvc.kube.values import copy, same
 from tests.support.generated import PARSED, Family
 
 CASES = int(os.environ.get("CONVSVC_LAW_CASES", "600"))

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from convsvc.engine.errors import UsageError
+from convsvc.errors import UsageError
 from convsvc.plugins.discovery import discover, discover_files, fingerprint
 from tests.support.folders import mount_config_map, write
 

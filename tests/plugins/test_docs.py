@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from convsvc.engine.steps import STEPS
-from convsvc.engine.yaml import load
 from convsvc.plugins.loading import load_all
+from convsvc.yaml.codec import load
 from tests.support.folders import write
 
 ROOT = Path(__file__).parents[2]

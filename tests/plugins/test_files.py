@@ -1,6 +1,6 @@
 import pytest
 
-from convsvc.engine.errors import DefinitionError
+from convsvc.errors import DefinitionError
 from convsvc.plugins.files import read_documents
 
 

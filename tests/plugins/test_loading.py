@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from convsvc.engine.errors import DefinitionError
+from convsvc.errors import DefinitionError
 from convsvc.plugins.discovery import bundled_folder, discover_files
 from convsvc.plugins.loading import load_all, load_source
 from tests.support.folders import mount_config_map, write

@@ -7,12 +7,12 @@ import jsonschema_rs
 import pytest
 
 import convsvc as c
-from convsvc.engine.errors import DefinitionError
 from convsvc.engine.steps import STEPS
-from convsvc.engine.yaml import load
+from convsvc.errors import DefinitionError
 from convsvc.plugins.discovery import bundled_folder
 from convsvc.plugins.loading import load_all
 from convsvc.plugins.yaml_model import json_schema
+from convsvc.yaml.codec import load
 from tests.plugins.frozen._case import lower, upper
 from tests.support.folders import write
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from convsvc.engine.errors import ConvsvcError
+from convsvc.errors import ConvsvcError
 from convsvc.sandbox.cluster import Sandbox
 from tests.support.polling import eventually
 

@@ -13,8 +13,8 @@ from convsvc.cluster.causes import Cause
 from convsvc.cluster.conversion import conversion_patch
 from convsvc.cluster.crds import ServiceRef
 from convsvc.cluster.upkeep.state import State
-from convsvc.engine import review
-from convsvc.engine.errors import ConvsvcError, UsageError
+from convsvc.errors import ConvsvcError, UsageError
+from convsvc.kube import review
 from convsvc.sandbox.cluster import with_webhook
 from convsvc.sandbox.tools import tool
 from convsvc.server import attach

@@ -1,4 +1,4 @@
-from convsvc.engine.review import Head
+from convsvc.kube.review import Head
 from convsvc.server.call import Call
 from convsvc.server.queue import Lane, Queue
 

@@ -5,7 +5,7 @@ import pytest
 import typer
 
 from convsvc.cli.app import build
-from convsvc.engine.errors import UsageError
+from convsvc.errors import UsageError
 from convsvc.server import settings
 from convsvc.server.attach import AttachSettings
 from convsvc.server.cpus import cpu_limit

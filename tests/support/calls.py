@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 import psutil
 
-from convsvc.engine import review
+from convsvc.kube import review
 
 MISBEHAVING = Path(__file__).with_name("misbehaving.py")
 GROUP = "faults.example.com"

@@ -6,9 +6,9 @@ import subprocess
 import threading
 from contextlib import contextmanager
 
-from convsvc.engine.yaml import dump
 from convsvc.sandbox.cluster import with_webhook
 from convsvc.sandbox.tools import tool
+from convsvc.yaml.codec import dump
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from convsvc.cluster import canary, crds
-from convsvc.engine import review
+from convsvc.kube import review
 from convsvc.sandbox.service import LocalService
 from convsvc.tls.issue import read_certificates
 from tests.support.polling import eventually

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from convsvc.cluster.canary import PLURAL, canary_group, canary_name
 from convsvc.cluster.crds import ServiceRef
-from convsvc.engine.values import JsonObject
+from convsvc.kube.values import JsonObject
 
 
 def least_rules(

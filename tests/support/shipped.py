@@ -2,9 +2,9 @@
 
 import gzip
 
-from convsvc.engine.yaml import load
 from convsvc.plugins.discovery import bundled_folder
 from convsvc.plugins.loading import load_all
+from convsvc.yaml.codec import load
 
 CORPUS_FOLDERS = {
     "authproxyworkload": "authproxyworkload",

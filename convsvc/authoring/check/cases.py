@@ -10,7 +10,7 @@ from convsvc.authoring.check.scalars import awkward_values
 from convsvc.authoring.check.trees import nodes, replaced
 from convsvc.authoring.schemas import ROOT_FIELDS, Place, kind_of, names_in, place_of, walk
 from convsvc.engine.schema import Crd, Schema
-from convsvc.engine.values import JsonObject
+from convsvc.kube.values import JsonObject
 
 _CONTAINERS = ("object", "map", "array")
 # Steps that carry a value along without reading it: a few values prove as much as all.

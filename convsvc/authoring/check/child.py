@@ -9,8 +9,8 @@ from multiprocessing.connection import Connection
 from convsvc.authoring.check.findings import Finding, Outcome, Rule
 from convsvc.authoring.check.messages import Job, Tell
 from convsvc.authoring.check.prover import Prover
-from convsvc.engine.converter import Converter
-from convsvc.engine.errors import ConvsvcError, DefinitionError, UsageError
+from convsvc.errors import ConvsvcError, DefinitionError, UsageError
+from convsvc.plugins.converter import Converter
 from convsvc.plugins.loading import Loaded, load_source
 
 # Many times what the largest CRD needs, and little enough that a runaway loop spares a laptop.

@@ -9,7 +9,7 @@ from convsvc.authoring.check.findings import Finding, Rule
 from convsvc.authoring.check.shrink import shrink
 from convsvc.authoring.check.trips import Trips, version_of
 from convsvc.authoring.schemas import Place, names_in, spell, starts_with
-from convsvc.engine.values import JsonObject
+from convsvc.kube.values import JsonObject
 
 # The text report shows ten findings in full, and each example takes up to seconds to shrink.
 _SHRUNK = 12

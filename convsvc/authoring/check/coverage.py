@@ -8,9 +8,9 @@ from convsvc.authoring.differences import Comparison, Difference
 from convsvc.authoring.guesses import with_renames
 from convsvc.authoring.schemas import Place, fields_of, kind_of, letters, spell
 from convsvc.authoring.spelling import one_line
-from convsvc.engine.converter import Converter
 from convsvc.engine.projection import project
 from convsvc.engine.schema import Crd, Schema
+from convsvc.plugins.converter import Converter
 
 _LOWER_BOUNDS = ("minimum", "minLength", "minItems", "minProperties")
 _UPPER_BOUNDS = ("maximum", "maxLength", "maxItems", "maxProperties")

@@ -18,9 +18,9 @@ from convsvc.authoring.schemas import (
     list_keys,
     place_of,
 )
-from convsvc.engine.paths import format_path
 from convsvc.engine.schema import Schema, normalise
-from convsvc.engine.values import ABSENT, JsonObject
+from convsvc.kube.paths import format_path
+from convsvc.kube.values import ABSENT, JsonObject
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from convsvc import yaml
 from convsvc.authoring.check.findings import Finding, Rule, Severity
 from convsvc.authoring.check.messages import Conversion
 from convsvc.authoring.schemas import Place, spell
-from convsvc.engine import yaml
-from convsvc.engine.values import JsonObject
+from convsvc.kube.values import JsonObject
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Literal
 
-from convsvc.engine.values import JsonObject
+from convsvc.kube.values import JsonObject
 
 
 class Rule(StrEnum):

@@ -14,7 +14,7 @@ from convsvc.authoring.check.results import misfits
 from convsvc.authoring.check.trees import at, differing, stash_of, with_stash
 from convsvc.authoring.check.trips import Hop, Trips, version_of
 from convsvc.authoring.schemas import Trail, place_of, starts_with
-from convsvc.engine.values import ABSENT, JsonObject, copy
+from convsvc.kube.values import ABSENT, JsonObject, copy
 
 _SAME_RESULT = "make the result depend on the object alone: no clock, random number, set or counter"
 _MEND = "add a step for this field, or make `up` and `down` of its transform undo each other"

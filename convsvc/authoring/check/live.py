@@ -16,10 +16,10 @@ from convsvc.authoring.schemas import place_of
 from convsvc.cluster import crds
 from convsvc.cluster.client import Cluster, connect
 from convsvc.cluster.errors import ApiError, ClusterError, Unreachable
-from convsvc.engine.converter import Converter
-from convsvc.engine.errors import DefinitionError
 from convsvc.engine.schema import Crd
-from convsvc.engine.values import JsonObject
+from convsvc.errors import DefinitionError
+from convsvc.kube.values import JsonObject
+from convsvc.plugins.converter import Converter
 
 # A page is checked before the next is asked for, and its token expires after five minutes.
 _PAGE = 100

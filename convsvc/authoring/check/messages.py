@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from convsvc.authoring.check.findings import Options, Outcome
-from convsvc.engine.errors import ConvsvcError
-from convsvc.engine.values import JsonObject
+from convsvc.errors import ConvsvcError
+from convsvc.kube.values import JsonObject
 from convsvc.plugins.discovery import Source
 
 

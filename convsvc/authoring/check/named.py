@@ -8,10 +8,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from convsvc.authoring.schemas import names_in
-from convsvc.engine.converter import Converter
 from convsvc.engine.steps import Step
 from convsvc.engine.steps.each import Each
 from convsvc.engine.steps.move import Move
+from convsvc.plugins.converter import Converter
 
 # Steps whose result depends on what lies below their path.
 _READERS = {"transform", "parse", "embed", "to_map", "to_list", "implode", "explode"}

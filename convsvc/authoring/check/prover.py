@@ -21,9 +21,9 @@ from convsvc.authoring.check.trees import with_stash
 from convsvc.authoring.check.trips import Hop, Trips, version_of
 from convsvc.authoring.check.validity import is_valid, violations
 from convsvc.authoring.schemas import check_rules
-from convsvc.engine.converter import Converter
-from convsvc.engine.paths import format_path
-from convsvc.engine.values import JsonObject
+from convsvc.kube.paths import format_path
+from convsvc.kube.values import JsonObject
+from convsvc.plugins.converter import Converter
 
 # At this speed a list of 1,000 objects, which are converted one after another, takes 10 s.
 _SLOW_MILLISECONDS = 10

@@ -5,9 +5,9 @@ import json
 import textwrap
 from collections.abc import Iterator
 
+from convsvc import yaml
 from convsvc.authoring.check.findings import Finding, Outcome
-from convsvc.engine import yaml
-from convsvc.engine.words import counted, escaped
+from convsvc.text import counted, escaped
 
 # About two screens. The JSON report has everything.
 _FINDINGS_IN_FULL = 10

@@ -9,7 +9,7 @@ from convsvc.authoring.check.trips import version_of
 from convsvc.authoring.check.validity import Violation, type_of, violations
 from convsvc.authoring.schemas import Place, kind_of, letters, place_of
 from convsvc.engine.schema import Schema, normalise, prune
-from convsvc.engine.values import JsonObject
+from convsvc.kube.values import JsonObject
 
 
 def misfits(

@@ -6,7 +6,7 @@ from typing import Any
 
 from convsvc.authoring.check.trees import at, nodes, replaced
 from convsvc.authoring.schemas import Trail
-from convsvc.engine.values import ABSENT, JsonObject
+from convsvc.kube.values import ABSENT, JsonObject
 
 # Most objects need a tenth of this; a slow or stuck converter must not hold up the report.
 _SECONDS = 4.0

@@ -11,7 +11,7 @@ from pathlib import Path
 from convsvc.authoring.check.findings import Finding, Options, Outcome, Rule
 from convsvc.authoring.check.messages import Conversion, Job, Progress, Repeat
 from convsvc.authoring.check.trips import version_of
-from convsvc.engine.errors import ConvsvcError, DefinitionError
+from convsvc.errors import ConvsvcError, DefinitionError
 from convsvc.plugins.discovery import discover_files
 
 # Python's start-up, and an import of a large library, on a busy machine.

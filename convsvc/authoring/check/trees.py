@@ -5,7 +5,7 @@ from typing import Any
 
 from convsvc.authoring.schemas import Trail
 from convsvc.engine.stash.format import STASH
-from convsvc.engine.values import ABSENT, JsonObject, same
+from convsvc.kube.values import ABSENT, JsonObject, same
 
 
 def nodes(value: Any, trail: Trail = ()) -> Iterator[tuple[Trail, Any]]:

@@ -13,14 +13,14 @@ from convsvc.authoring.check.messages import Conversion, Tell
 from convsvc.authoring.check.named import discards
 from convsvc.authoring.check.trees import at, differing, stash_of, with_sorted_keys, with_stash
 from convsvc.authoring.schemas import Place, Trail, place_of
-from convsvc.engine import values
-from convsvc.engine.converter import Converter
-from convsvc.engine.errors import ConversionError, DefinitionError
-from convsvc.engine.paths import parse_path
 from convsvc.engine.run import Run
 from convsvc.engine.schema import OPEN, Schema, normalise, prune
 from convsvc.engine.steps import Step, transform
-from convsvc.engine.values import ABSENT, JsonObject
+from convsvc.errors import ConversionError, DefinitionError
+from convsvc.kube import values
+from convsvc.kube.paths import parse_path
+from convsvc.kube.values import ABSENT, JsonObject
+from convsvc.plugins.converter import Converter
 
 _ANY_OBJECT: Schema = {"type": "object", OPEN: True}
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from convsvc.authoring.check.patterns import matches
 from convsvc.authoring.schemas import ROOT_FIELDS, Trail, child_of, kind_of, list_keys
 from convsvc.engine.schema import Schema
-from convsvc.engine.values import same
+from convsvc.kube.values import same
 
 _ALLOWED = {
     "map": ("object",),

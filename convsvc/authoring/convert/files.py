@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from convsvc.engine.errors import ConvsvcError, UsageError
+from convsvc.errors import ConvsvcError, UsageError
 from convsvc.plugins.files import decode, encoding_of
 
 STDIN = Path("-")

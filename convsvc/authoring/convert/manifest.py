@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from convsvc.authoring.convert.target import Target
-from convsvc.engine.errors import ConversionError, ConvsvcError
-from convsvc.engine.splicing.splice import splice
-from convsvc.engine.splicing.syntax import Node, parse_json, parse_yaml
-from convsvc.engine.values import Json, JsonObject, same
+from convsvc.errors import ConversionError, ConvsvcError
+from convsvc.kube.values import Json, JsonObject, same
 from convsvc.plugins.files import is_json, parse_documents
+from convsvc.yaml.splice.splice import splice
+from convsvc.yaml.splice.syntax import Node, parse_json, parse_yaml
 
 
 @dataclass

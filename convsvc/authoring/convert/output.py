@@ -4,7 +4,7 @@ import difflib
 import re
 
 from convsvc.authoring.convert.manifest import Converted, as_json
-from convsvc.engine.yaml import dump
+from convsvc.yaml.codec import dump
 
 _STARTS_DOCUMENT = re.compile(r"(?:\s*#[^\n]*\n)*\s*---\s")
 _DIRECTIVE = re.compile(r"(?:\s*#[^\n]*\n)*\s*%")

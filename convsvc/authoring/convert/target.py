@@ -5,17 +5,18 @@ import json
 from dataclasses import dataclass, field
 
 from convsvc.authoring.check.trees import stash_of
-from convsvc.engine.converter import Converter
-from convsvc.engine.errors import ConversionError, UsageError
-from convsvc.engine.objects import convert_raw, read_object
-from convsvc.engine.registry import Registry
+from convsvc.engine.raw import convert_raw
 from convsvc.engine.run import Run
 from convsvc.engine.stash.format import STASH, paths_held
 from convsvc.engine.steps import Step
 from convsvc.engine.steps.undecided import Undecided
-from convsvc.engine.values import Json, JsonObject, same
-from convsvc.engine.words import counted
-from convsvc.engine.yaml import dump
+from convsvc.errors import ConversionError, UsageError
+from convsvc.kube.review import read_object
+from convsvc.kube.values import Json, JsonObject, same
+from convsvc.plugins.converter import Converter
+from convsvc.plugins.registry import Registry
+from convsvc.text import counted
+from convsvc.yaml.codec import dump
 
 
 @dataclass

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from convsvc import yaml
 from convsvc.authoring.new.inputs import Found
 from convsvc.authoring.new.plan import Plan, plan
 from convsvc.authoring.new.sample import sample_text
 from convsvc.authoring.new.text import python_converter, yaml_converter
-from convsvc.engine import yaml
-from convsvc.engine.errors import ConvsvcError, DefinitionError, UsageError
 from convsvc.engine.schema import Crd, Schema
+from convsvc.errors import ConvsvcError, DefinitionError, UsageError
 
 # `kubectl apply` copies a ConfigMap into an annotation, and annotations hold 256 KiB.
 _CRD_WITH_DESCRIPTIONS = 200_000

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from convsvc import Converter, Version
 from convsvc.authoring.schemas import check_rules
-from convsvc.engine.converter import Converter, Version
-from convsvc.engine.errors import DefinitionError, UsageError
 from convsvc.engine.schema import Crd
+from convsvc.errors import DefinitionError, UsageError
 from convsvc.plugins.discovery import YAML_SUFFIXES, walk
 from convsvc.plugins.files import decode, parse_documents
 

@@ -4,11 +4,11 @@ from dataclasses import replace
 from random import Random
 from typing import cast
 
+from convsvc import yaml
 from convsvc.authoring.check.generator import Generator, with_identity
 from convsvc.authoring.differences import Call
 from convsvc.authoring.new.plan import Plan
 from convsvc.authoring.schemas import Place, kind_of, names_in, starts_with, walk
-from convsvc.engine import yaml
 from convsvc.engine.schema import Crd
 
 _HEADING = "# Made up from the schema. Put real objects here: `check` and `serve` test with them."

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from convsvc.engine.values import Json, JsonObject
+from convsvc.kube.values import Json, JsonObject
 
 # As in `fieldsV1`: `f:name`, `k:{"key":1}` for an item of a map list, `v:1` for one of a set.
 Path = tuple[str, ...]

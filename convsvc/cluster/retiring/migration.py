@@ -11,9 +11,9 @@ from convsvc.cluster.retiring import versions
 from convsvc.cluster.retiring.moving import Mover
 from convsvc.cluster.retiring.pacing import Pace
 from convsvc.cluster.retiring.rewriting import Job, Pass, Tally
-from convsvc.engine.errors import ConvsvcError, UsageError
 from convsvc.engine.schema import Crd
-from convsvc.engine.values import JsonObject
+from convsvc.errors import ConvsvcError, UsageError
+from convsvc.kube.values import JsonObject
 
 
 @dataclass

@@ -10,7 +10,7 @@ from convsvc.cluster.retiring.fieldsets import Field, Path, fields_of, only, rea
 from convsvc.cluster.retiring.owners import combined, restate, version_of
 from convsvc.cluster.retiring.pacing import Pace
 from convsvc.cluster.retiring.tracing import Conflicts, Trace, Tracer, conflicts_in
-from convsvc.engine.values import Json, JsonObject, same
+from convsvc.kube.values import Json, JsonObject, same
 
 _ASKER = "convsvc-migrate-probe"
 # An apply makes up to ten webhook calls. The API server itself would wait 30 s for a silent one.

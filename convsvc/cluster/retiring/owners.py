@@ -4,7 +4,7 @@ import json
 
 from convsvc.cluster.retiring.fieldsets import Field, Path, convertible, read_set, write_set
 from convsvc.cluster.retiring.tracing import Trace
-from convsvc.engine.values import JsonObject
+from convsvc.kube.values import JsonObject
 
 
 def restate(

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from convsvc.cluster.retiring.migration import Report
 from convsvc.cluster.retiring.rewriting import Tally
-from convsvc.engine.values import JsonObject
+from convsvc.kube.values import JsonObject
 
 # A screenful; `-o json` has them all.
 _LISTED = 20

@@ -11,7 +11,7 @@ from convsvc.cluster.retiring import versions
 from convsvc.cluster.retiring.moving import is_denial, object_path
 from convsvc.cluster.retiring.pacing import Pace
 from convsvc.engine.schema import Crd
-from convsvc.engine.values import JsonObject
+from convsvc.kube.values import JsonObject
 from convsvc.tls.issue import read_certificates
 
 # The API server holds the first create of a new CRD for 2 s; the rest is for the webhook.

@@ -23,7 +23,7 @@ from convsvc.engine.stash.format import (
     versions_held,
     without_version,
 )
-from convsvc.engine.values import JsonObject
+from convsvc.kube.values import JsonObject
 
 # Enough to reach the default rate when a write takes 150 ms.
 _AT_ONCE = 8

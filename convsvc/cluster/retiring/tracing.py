@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from convsvc.cluster.retiring.fieldsets import Field, Path, convertible, read_set, spelt
 from convsvc.cluster.retiring.variations import variations
 from convsvc.engine.stash.format import STASH
-from convsvc.engine.values import Json, JsonObject
+from convsvc.kube.values import Json, JsonObject
 
 # Lists keyed by names of their own never repeat a path; this bounds the memory that they take.
 _MAX_ANSWERS = 50_000

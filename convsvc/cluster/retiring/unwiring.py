@@ -11,9 +11,9 @@ from convsvc.cluster.retiring.moving import CALL, Mover, is_denial
 from convsvc.cluster.retiring.obstacles import Obstacle, obstacles, stranded
 from convsvc.cluster.retiring.pacing import Pace
 from convsvc.cluster.retiring.rewriting import Job, Pass, Tally
-from convsvc.engine.errors import UsageError
 from convsvc.engine.schema import Crd
-from convsvc.engine.values import JsonObject
+from convsvc.errors import UsageError
+from convsvc.kube.values import JsonObject
 
 
 @dataclass(frozen=True)

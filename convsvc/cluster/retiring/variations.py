@@ -5,7 +5,7 @@ import string
 from collections.abc import Callable
 
 from convsvc.cluster.retiring.fieldsets import child_schema
-from convsvc.engine.values import Json, JsonObject, same
+from convsvc.kube.values import Json, JsonObject, same
 
 _NEXT_DIGIT = str.maketrans(string.digits, "1234567891")
 _NEXT_LETTER = str.maketrans(

@@ -8,9 +8,9 @@ from collections.abc import Callable, Collection, Mapping
 from convsvc.cluster import crds, marks
 from convsvc.cluster.client import Cluster
 from convsvc.cluster.retiring.pacing import Pace
-from convsvc.engine.errors import ConvsvcError
 from convsvc.engine.schema import Crd
-from convsvc.engine.values import JsonObject
+from convsvc.errors import ConvsvcError
+from convsvc.kube.values import JsonObject
 
 MANAGER = "convsvc-migrate"
 # Discovery follows a change within a second; far longer means that something else is wrong.

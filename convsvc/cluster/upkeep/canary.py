@@ -14,7 +14,7 @@ from convsvc.cluster.marks import UNWIRED, annotations
 from convsvc.cluster.probe import CanaryFailed, probe
 from convsvc.cluster.upkeep.state import CanaryResult, Report
 from convsvc.cluster.upkeep.watched import Watched
-from convsvc.engine.values import JsonObject
+from convsvc.kube.values import JsonObject
 
 log = logging.getLogger(__name__)
 

@@ -15,7 +15,7 @@ from convsvc.cluster.upkeep.secret import SecretKeeper
 from convsvc.cluster.upkeep.state import Installation, Report
 from convsvc.cluster.upkeep.watched import Watched
 from convsvc.cluster.upkeep.wiring import WiringKeeper
-from convsvc.engine.errors import ConvsvcError
+from convsvc.errors import ConvsvcError
 from convsvc.tls.serving import ServingCertificate
 
 log = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from convsvc.cluster.errors import ApiError
 from convsvc.cluster.probe import Unproven, survey
 from convsvc.cluster.upkeep.state import Report
 from convsvc.cluster.upkeep.watched import Watched
-from convsvc.engine.values import JsonObject
+from convsvc.kube.values import JsonObject
 from convsvc.tls.issue import Pair, read_certificates
 
 log = logging.getLogger(__name__)

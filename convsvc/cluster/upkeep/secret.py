@@ -15,7 +15,7 @@ from convsvc.cluster.marks import annotations
 from convsvc.cluster.upkeep.rotation import RotationChecks
 from convsvc.cluster.upkeep.state import Installation
 from convsvc.cluster.upkeep.watched import Watched
-from convsvc.engine.values import JsonObject
+from convsvc.kube.values import JsonObject
 from convsvc.tls.issue import CertificateError, Pair, fingerprint, is_ours, read_certificates
 from convsvc.tls.managed import Certificates, refusal
 from convsvc.tls.serving import ServingCertificate

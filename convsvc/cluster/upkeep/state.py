@@ -6,7 +6,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from convsvc.cluster.crds import ServiceRef
-from convsvc.engine.values import JsonObject
+from convsvc.kube.values import JsonObject
 from convsvc.tls.managed import Policy
 
 log = logging.getLogger(__name__)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from convsvc.cluster.client import Cluster
 from convsvc.cluster.errors import ClusterError
-from convsvc.engine.values import JsonObject
+from convsvc.kube.values import JsonObject
 
 
 class Watched:

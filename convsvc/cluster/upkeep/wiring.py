@@ -17,7 +17,7 @@ from convsvc.cluster.probe import Unproven, missing_converter, survey
 from convsvc.cluster.upkeep.secret import SecretKeeper
 from convsvc.cluster.upkeep.state import Report, State, Wiring
 from convsvc.cluster.upkeep.watched import Watched
-from convsvc.engine.values import JsonObject
+from convsvc.kube.values import JsonObject
 from convsvc.tls.issue import is_ours, read_certificates, write_certificates
 from convsvc.tls.serving import ServingCertificate
 

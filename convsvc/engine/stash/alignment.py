@@ -3,10 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from convsvc.engine.paths import Path
 from convsvc.engine.schema import UNKNOWN
 from convsvc.engine.stash.digests import Print
-from convsvc.engine.values import ABSENT, Json, same, value_at
+from convsvc.kube.paths import Path
+from convsvc.kube.values import ABSENT, Json, same, value_at
 
 
 def spell_key(item: Json, key: Sequence[Path]) -> tuple[str, ...]:

@@ -1,7 +1,5 @@
 """Taking the stash and the quarantine marks off an object, and putting them back on."""
 
-from convsvc.engine.errors import ConversionError
-from convsvc.engine.metadata import ANNOTATION_LIMIT, EDITABLE, annotation_bytes, read_metadata
 from convsvc.engine.run import Run
 from convsvc.engine.stash.format import (
     FORMAT,
@@ -16,7 +14,9 @@ from convsvc.engine.stash.format import (
     is_newer,
     leaves,
 )
-from convsvc.engine.values import JsonObject
+from convsvc.errors import ConversionError
+from convsvc.kube.metadata import ANNOTATION_LIMIT, EDITABLE, annotation_bytes, read_metadata
+from convsvc.kube.values import JsonObject
 
 # It is for a person to read, and shares the annotations' room with the stash.
 _LONGEST_REASON = 600

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from convsvc.engine.compare import agreed_default
-from convsvc.engine.paths import Path, format_path
 from convsvc.engine.schema import LIST_KEYS, UNKNOWN, Schema, child_schema, item_schema
 from convsvc.engine.stash import identity
 from convsvc.engine.stash.alignment import align, spell_key
 from convsvc.engine.stash.digests import digest
 from convsvc.engine.stash.format import Change, Extra, Item
-from convsvc.engine.values import ABSENT, Json, copy, same
+from convsvc.kube.paths import Path, format_path
+from convsvc.kube.values import ABSENT, Json, copy, same
 
 Keys: TypeAlias = Sequence[Sequence[Path]]
 

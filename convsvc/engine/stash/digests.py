@@ -4,9 +4,9 @@ from binascii import b2a_base64
 from collections.abc import Sequence
 from hashlib import blake2b
 
-from convsvc.engine.paths import Path
 from convsvc.engine.schema import UNKNOWN, Schema, child_schema, default_of, item_schema, known_at
-from convsvc.engine.values import ABSENT, Json, same, value_at
+from convsvc.kube.paths import Path
+from convsvc.kube.values import ABSENT, Json, same, value_at
 
 # Characters of a digest. Items must not collide in any list; a leaf is one vote among several.
 ITEM, LEAF = 12, 4

@@ -10,9 +10,9 @@ from typing import Annotated, Any, TypeAlias
 import msgspec
 from msgspec import UNSET
 
-from convsvc.engine.errors import ConversionError
-from convsvc.engine.metadata import ANNOTATION_LIMIT as ANNOTATION_LIMIT
-from convsvc.engine.paths import join_paths
+from convsvc.errors import ConversionError
+from convsvc.kube.metadata import ANNOTATION_LIMIT as ANNOTATION_LIMIT
+from convsvc.kube.paths import join_paths
 
 FORMAT = 1
 STASH = "convsvc/stash"

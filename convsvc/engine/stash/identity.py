@@ -7,12 +7,12 @@ gives up when there is a second candidate. All of it takes time in proportion to
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
-from convsvc.engine.errors import DefinitionError
-from convsvc.engine.paths import Path, format_path, parse_path
 from convsvc.engine.schema import UNKNOWN, Schema
 from convsvc.engine.stash.digests import ITEM, LEAF, Print, cut, key_digest
 from convsvc.engine.stash.format import Item, Items
-from convsvc.engine.values import Json
+from convsvc.errors import DefinitionError
+from convsvc.kube.paths import Path, format_path, parse_path
+from convsvc.kube.values import Json
 
 # Leaves recorded for an item: enough to judge "mostly the same", without copying a large item.
 _SAMPLE = 12

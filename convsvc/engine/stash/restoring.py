@@ -17,7 +17,7 @@ from convsvc.engine.stash import identity
 from convsvc.engine.stash.alignment import spell_key
 from convsvc.engine.stash.digests import digest
 from convsvc.engine.stash.format import Change, Extra, Items
-from convsvc.engine.values import ABSENT, Json, copy
+from convsvc.kube.values import ABSENT, Json, copy
 
 Trail: TypeAlias = tuple[str | int, ...]
 

@@ -7,11 +7,11 @@ from collections.abc import Iterable
 from types import FrameType
 from typing import TypeAlias
 
-from convsvc.engine.errors import ConversionError, DefinitionError
-from convsvc.engine.metadata import EDITABLE, check_key
 from convsvc.engine.operation import Operation, Site
-from convsvc.engine.paths import Path, format_path, parse_path
 from convsvc.engine.schema import INT_OR_STRING, Schema, child_schema
+from convsvc.errors import ConversionError, DefinitionError
+from convsvc.kube.metadata import EDITABLE, check_key
+from convsvc.kube.paths import Path, format_path, parse_path
 
 Origin: TypeAlias = tuple[str, int]
 

@@ -3,9 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from convsvc.engine.errors import ConversionError
 from convsvc.engine.operation import SELF, Hop, Operation, Owned, Scope, Site
-from convsvc.engine.paths import Path, format_path, join_paths
 from convsvc.engine.program import Program, partition, walk
 from convsvc.engine.projection import carry, put, stages
 from convsvc.engine.run import Run
@@ -17,7 +15,9 @@ from convsvc.engine.steps.base import Step, read_path
 from convsvc.engine.steps.lists import Keyed, Singleton
 from convsvc.engine.steps.move import Move
 from convsvc.engine.steps.transform import frozen
-from convsvc.engine.values import ABSENT, Json, JsonObject, copy
+from convsvc.errors import ConversionError
+from convsvc.kube.paths import Path, format_path, join_paths
+from convsvc.kube.values import ABSENT, Json, JsonObject, copy
 
 
 def each(path: str, *steps: Step, key: str | Sequence[str] | None = None) -> Step:

@@ -3,14 +3,14 @@
 from msgspec import UNSET
 
 from convsvc.engine.compare import agreed_default, fits
-from convsvc.engine.errors import ConversionError
 from convsvc.engine.operation import Operation, Scope, Site
-from convsvc.engine.paths import Path
 from convsvc.engine.projection import is_required, put, remove
 from convsvc.engine.schema import UNKNOWN, Schema, known_at, schema_at
 from convsvc.engine.stash.changes import whole
 from convsvc.engine.steps.base import Step
-from convsvc.engine.values import ABSENT, Json, JsonObject, copy, plain, same
+from convsvc.errors import ConversionError
+from convsvc.kube.paths import Path
+from convsvc.kube.values import ABSENT, Json, JsonObject, copy, plain, same
 
 
 def added(path: str, default: Json = ABSENT, *, keep: bool = True) -> Step:

@@ -9,10 +9,7 @@ from typing import TypeAlias
 from msgspec import UNSET
 
 from convsvc.engine.compare import agreed_default, fits, has_type, unedited
-from convsvc.engine.errors import ConversionError
-from convsvc.engine.metadata import check_value
 from convsvc.engine.operation import Operation, Scope, Site, overlay
-from convsvc.engine.paths import join_paths
 from convsvc.engine.projection import put
 from convsvc.engine.run import NO_STEP, Run
 from convsvc.engine.schema import (
@@ -28,7 +25,10 @@ from convsvc.engine.stash.changes import Keys, diff, whole
 from convsvc.engine.stash.format import Change, Entry
 from convsvc.engine.stash.restoring import restore
 from convsvc.engine.steps.base import Step
-from convsvc.engine.values import ABSENT, TYPE_NAMES, Json, JsonObject, copy, same, type_name
+from convsvc.errors import ConversionError
+from convsvc.kube.metadata import check_value
+from convsvc.kube.paths import join_paths
+from convsvc.kube.values import ABSENT, TYPE_NAMES, Json, JsonObject, copy, same, type_name
 
 Function: TypeAlias = Callable[[Json], Json]
 

@@ -2,13 +2,13 @@
 
 import re
 
-from convsvc.engine.errors import ConversionError
-from convsvc.engine.paths import format_path
 from convsvc.engine.projection import put, remove
 from convsvc.engine.schema import UNKNOWN, Schema, item_schema, known_at
 from convsvc.engine.steps.base import Step
 from convsvc.engine.steps.lens import ANY, Lens, Way
-from convsvc.engine.values import ABSENT, Json, JsonObject, type_name
+from convsvc.errors import ConversionError
+from convsvc.kube.paths import format_path
+from convsvc.kube.values import ABSENT, Json, JsonObject, type_name
 
 LIST, DICT = frozenset({list}), frozenset({dict})
 

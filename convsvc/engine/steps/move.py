@@ -3,17 +3,17 @@
 from msgspec import UNSET
 
 from convsvc.engine.compare import fits
-from convsvc.engine.errors import ConversionError
-from convsvc.engine.metadata import check_value
 from convsvc.engine.operation import SELF, Operation, Scope, Site
 from convsvc.engine.parents import kept_beneath
-from convsvc.engine.paths import Path, format_path
 from convsvc.engine.projection import is_required, put, remove
 from convsvc.engine.schema import UNKNOWN, Schema, known_at, schema_at
 from convsvc.engine.stash.format import Entry
 from convsvc.engine.steps.base import Step, mistake, read_path
 from convsvc.engine.steps.nest import Nest
-from convsvc.engine.values import ABSENT, Json, JsonObject, copy, type_name, value_at
+from convsvc.errors import ConversionError
+from convsvc.kube.metadata import check_value
+from convsvc.kube.paths import Path, format_path
+from convsvc.kube.values import ABSENT, Json, JsonObject, copy, type_name, value_at
 
 
 def move(path: str, to: str, *, back: bool = True) -> Step:

@@ -1,10 +1,10 @@
 """A `move` into the field's own child, or out to its own ancestor."""
 
-from convsvc.engine.paths import Path, format_path
 from convsvc.engine.projection import put
 from convsvc.engine.schema import UNKNOWN, Schema, known_at
 from convsvc.engine.steps.lens import ANY, Lens, Way
-from convsvc.engine.values import ABSENT, Json, value_at
+from convsvc.kube.paths import Path, format_path
+from convsvc.kube.values import ABSENT, Json, value_at
 
 
 class Nest(Lens):

@@ -3,15 +3,15 @@
 import re
 import string
 
-from convsvc.engine.errors import ConversionError
 from convsvc.engine.operation import Operation, Site
-from convsvc.engine.paths import Path
 from convsvc.engine.projection import put, remove
 from convsvc.engine.schema import UNKNOWN, Schema, known_at, schema_at
 from convsvc.engine.steps.base import Step
 from convsvc.engine.steps.lens import SCALARS, Lens, LensOperation, Way
 from convsvc.engine.steps.scalars import CASTS, DECIMAL, INTEGER, SCHEMA_TYPES, to_str
-from convsvc.engine.values import ABSENT, Json, JsonObject, type_name
+from convsvc.errors import ConversionError
+from convsvc.kube.paths import Path
+from convsvc.kube.values import ABSENT, Json, JsonObject, type_name
 
 # An absent field is written as nothing, so a typed one may be empty.
 _SYNTAX = {

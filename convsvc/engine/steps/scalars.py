@@ -5,11 +5,11 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Literal, TypeAlias
 
-from convsvc.engine.errors import ConversionError
 from convsvc.engine.schema import Schema
 from convsvc.engine.steps.base import Step
 from convsvc.engine.steps.lens import ANY, NUMBERS, SCALARS, Lens, Way
-from convsvc.engine.values import INT64_MAX, Json
+from convsvc.errors import ConversionError
+from convsvc.kube.values import INT64_MAX, Json
 
 Scalar: TypeAlias = str | int | float | bool
 TypeName: TypeAlias = Literal["str", "int", "float", "bool"]

@@ -4,15 +4,15 @@ from typing import Literal, TypeAlias
 
 import msgspec
 
-from convsvc.engine import yaml
+from convsvc import yaml
 from convsvc.engine.compare import has_type
-from convsvc.engine.errors import ConversionError
 from convsvc.engine.schema import UNKNOWN, Schema, stored
-from convsvc.engine.splicing.splice import splice
-from convsvc.engine.splicing.syntax import parse_yaml
 from convsvc.engine.steps.base import Step
 from convsvc.engine.steps.lens import ANY, Lens, Way
-from convsvc.engine.values import ABSENT, Json, copy, same, type_name
+from convsvc.errors import ConversionError
+from convsvc.kube.values import ABSENT, Json, copy, same, type_name
+from convsvc.yaml.splice.splice import splice
+from convsvc.yaml.splice.syntax import parse_yaml
 
 Language: TypeAlias = Literal["yaml", "json"]
 

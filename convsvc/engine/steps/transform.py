@@ -6,15 +6,15 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from convsvc.engine.compare import fill_defaults, has_type, lacks_required
-from convsvc.engine.errors import ConversionError
-from convsvc.engine.metadata import EDITABLE, check_sections, read_metadata
 from convsvc.engine.operation import SELF, Operation, Scope, Site
 from convsvc.engine.schema import Schema, beneath, stored
 from convsvc.engine.stash.format import Entry
 from convsvc.engine.steps.base import Step
 from convsvc.engine.steps.lens import ANY, Function, Lens, LensOperation, Way
-from convsvc.engine.steps.typed import typed
-from convsvc.engine.values import ABSENT, Json, JsonObject, copy, plain, type_name
+from convsvc.engine.steps.models import typed
+from convsvc.errors import ConversionError
+from convsvc.kube.metadata import EDITABLE, check_sections, read_metadata
+from convsvc.kube.values import ABSENT, Json, JsonObject, copy, plain, type_name
 
 
 def transform(

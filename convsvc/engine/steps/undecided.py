@@ -1,9 +1,9 @@
 """`undecided`: a question that `convsvc new` leaves for the author."""
 
 from convsvc.engine.operation import Site
-from convsvc.engine.paths import Path
 from convsvc.engine.schema import Schema
 from convsvc.engine.steps.base import Step
+from convsvc.kube.paths import Path
 
 
 def undecided(question: str) -> Step:

@@ -5,12 +5,12 @@ import re
 from fractions import Fraction
 from typing import Literal, TypeAlias
 
-from convsvc.engine.errors import ConversionError
 from convsvc.engine.schema import Schema
 from convsvc.engine.steps.base import Step, suggest
 from convsvc.engine.steps.lens import NUMBERS, Lens, Way
 from convsvc.engine.steps.scalars import to_float, to_str, whole_number
-from convsvc.engine.values import INT64_MAX, Json
+from convsvc.errors import ConversionError
+from convsvc.kube.values import INT64_MAX, Json
 
 DurationForm: TypeAlias = Literal["go", "seconds", "milliseconds"]
 

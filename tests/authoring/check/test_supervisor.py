@@ -4,10 +4,10 @@ import json
 
 import pytest
 
+from convsvc import yaml
 from convsvc.authoring.check import supervisor
 from convsvc.authoring.check.findings import Options
 from convsvc.authoring.check.supervisor import check_paths
-from convsvc.engine import yaml
 from tests.support.schemas import TEXT, convsvc, crd_of, fields
 
 CONVERTER = """

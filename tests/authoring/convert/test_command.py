@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from convsvc.cli import app
-from convsvc.engine.yaml import load, load_all
+from convsvc.yaml.codec import load, load_all
 
 DOCS = (Path(__file__).parents[3] / "docs" / "convert.md").read_text()
 FILES = {m[2]: m[1] for m in re.finditer(r"```yaml\n(# (\S+)\n.*?)```", DOCS, re.S)}

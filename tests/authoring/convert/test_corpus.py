@@ -4,9 +4,9 @@ import pytest
 
 from convsvc.authoring.convert.manifest import convert_text
 from convsvc.authoring.convert.target import Target
-from convsvc.engine.registry import Registry
-from convsvc.engine.yaml import load
 from convsvc.plugins.loading import load_all
+from convsvc.plugins.registry import Registry
+from convsvc.yaml.codec import load
 
 
 @pytest.mark.parametrize(

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from convsvc import yaml
 from convsvc.authoring.new.folder import draft_all, write_all
 from convsvc.authoring.new.inputs import read_crds
-from convsvc.engine import yaml
-from convsvc.engine.errors import ConvsvcError
+from convsvc.errors import ConvsvcError
 from convsvc.testing import assert_laws, load_converter
 from tests.support.schemas import (
     BOOLEAN,

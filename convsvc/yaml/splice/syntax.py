@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 import yaml
 
-from convsvc.engine.values import Json
-from convsvc.engine.yaml import load
+from convsvc.kube.values import Json
+from convsvc.yaml.codec import load
 
 _ENDS = (yaml.MappingEndEvent, yaml.SequenceEndEvent)
 _COMMENT = re.compile(r"(?:^|(?<=[\s,\[{]))#[^\r\n]*")

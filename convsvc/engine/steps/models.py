@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from convsvc.engine.errors import ConversionError
-from convsvc.engine.paths import format_path
 from convsvc.engine.stash.alignment import align
 from convsvc.engine.steps.base import calling_frame, mistake
-from convsvc.engine.values import ABSENT, Json, same
+from convsvc.errors import ConversionError
+from convsvc.kube.paths import format_path
+from convsvc.kube.values import ABSENT, Json, same
 
 # These messages repeat the input, which may be secret.
 _QUOTING_ERRORS = ("value_error", "assertion_error", "union_tag_invalid", "uuid_parsing")

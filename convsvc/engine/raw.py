@@ -1,66 +1,23 @@
 """One object from bytes to bytes, leaving unread what no step touches."""
 
-import contextlib
 import re
 
 import msgspec
 from msgspec import Raw
 
-from convsvc.engine.converter import Converter, about, too_deep
-from convsvc.engine.errors import ConversionError
-from convsvc.engine.metadata import decode_metadata, describe
+from convsvc.engine.converter import Converter, about
 from convsvc.engine.route import Route
 from convsvc.engine.run import Run
-from convsvc.engine.values import JsonObject
+from convsvc.errors import ConversionError
+from convsvc.kube.metadata import decode_metadata
+from convsvc.kube.review import RawObject
+from convsvc.kube.values import JsonObject, too_deep
 
 _decode = msgspec.json.Decoder().decode
-_decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
-_decode_text = msgspec.json.Decoder(str).decode
 _encode = msgspec.json.Encoder().encode
 
 # Any letter of "convsvc" may be written as an escape.
 _ESCAPED_LETTER = re.compile(rb"\\u00[67]")
-
-
-class _Names(msgspec.Struct):
-    name: object = None
-    generateName: object = None
-    namespace: object = None
-
-
-class RawObject:
-    """An object of a review, of which only the group, kind and version have been read."""
-
-    __slots__ = ("fields", "group", "kind", "version")
-
-    def __init__(self, fields: dict[str, Raw]) -> None:
-        self.fields = fields
-        self.group, _, self.version = _decode_text(fields["apiVersion"]).rpartition("/")
-        self.kind = _decode_text(fields["kind"])
-
-    @property
-    def label(self) -> str:
-        """Name the object for a message, as in "Widget prod/a"."""
-        return describe(self.identity())
-
-    def identity(self) -> JsonObject:
-        """Return an object with just the kind and the names."""
-        names = _Names()
-        with contextlib.suppress(msgspec.MsgspecError, ValueError, KeyError, RecursionError):
-            names = msgspec.json.decode(self.fields["metadata"], type=_Names)
-        return {"kind": self.kind, "metadata": msgspec.structs.asdict(names)}
-
-
-def read_object(raw: bytes | Raw) -> RawObject:
-    """Read just enough of an object to find its converter."""
-    try:
-        return RawObject(_decode_fields(raw))
-    except RecursionError:
-        raise too_deep() from None
-    except (msgspec.MsgspecError, ValueError, KeyError):
-        raise ConversionError(
-            "it is not a JSON object with an apiVersion and a kind", fix="send Kubernetes objects"
-        ) from None
 
 
 def convert_raw(converter: Converter, source: RawObject, to: str, run: Run) -> bytes:

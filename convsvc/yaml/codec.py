@@ -13,9 +13,9 @@ from typing import Any
 
 import yaml
 
-from convsvc.engine.errors import ConvsvcError
-from convsvc.engine.values import Json
-from convsvc.engine.yaml_scalars import Scalar, needs_quotes, resolve_plain, spell
+from convsvc.errors import ConvsvcError
+from convsvc.kube.values import Json
+from convsvc.yaml.scalars import Scalar, needs_quotes, resolve_plain, spell
 
 # Real documents stay under 50 levels; this is below the limits of libyaml and of Python calls.
 MAX_DEPTH = 500

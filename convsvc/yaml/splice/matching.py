@@ -7,8 +7,8 @@ or a quote, but never changes a value.
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from convsvc.engine.splicing.syntax import Entry, Node
-from convsvc.engine.values import Json, same
+from convsvc.kube.values import Json, same
+from convsvc.yaml.splice.syntax import Entry, Node
 
 
 @dataclass(eq=False)

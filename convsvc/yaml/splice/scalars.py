@@ -3,8 +3,8 @@
 import json
 import re
 
-from convsvc.engine.values import Json
-from convsvc.engine.yaml import dump
+from convsvc.kube.values import Json
+from convsvc.yaml.codec import dump
 
 # What YAML does not allow as it is, or reads as a line break, and JSON leaves unescaped.
 _UNPRINTABLE = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff\ud800-\udfff]")

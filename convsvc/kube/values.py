@@ -2,12 +2,13 @@
 
 import enum
 import math
+import sys
 from typing import Any, Final, TypeAlias
 
 import msgspec
 
-from convsvc.engine.errors import ConversionError
-from convsvc.engine.paths import Path, format_path
+from convsvc.errors import ConversionError
+from convsvc.kube.paths import Path, format_path
 
 # A recursive union would need a cast at every subscript, in authors' code too.
 Json: TypeAlias = Any
@@ -143,4 +144,15 @@ def _not_json(problem: str, trail: list[str | int]) -> ConversionError:
         f"the result {problem}, which JSON cannot hold",
         path=format_path(trail),
         fix="return only dicts with string keys, lists, strings, finite numbers, booleans and None",
+    )
+
+
+def too_deep() -> ConversionError:
+    """Make the error for an object that is nested more deeply than this Python can follow."""
+    # From 3.12 on, C code has a limit of its own, which no setting raises.
+    native = {(3, 12): 1_400, (3, 13): 9_900}.get(sys.version_info[:2], sys.maxsize)
+    return ConversionError(
+        "it is nested more deeply than this Python can follow, which is about "
+        f"{min(native, sys.getrecursionlimit()):,} levels",
+        fix="flatten the object",
     )

@@ -1,8 +1,8 @@
 """Keeping aliases and `<<` merges for as long as they still say the right thing."""
 
-from convsvc.engine.splicing.matching import Part
-from convsvc.engine.splicing.syntax import Entry, Node, comments
-from convsvc.engine.values import ABSENT, Json, same
+from convsvc.kube.values import ABSENT, Json, same
+from convsvc.yaml.splice.matching import Part
+from convsvc.yaml.splice.syntax import Entry, Node, comments
 
 
 class Anchors:

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from convsvc.engine.converter import Converter
-from convsvc.engine.errors import DefinitionError
+from convsvc.errors import DefinitionError
+from convsvc.plugins.converter import Converter
 
 
 class Registry:

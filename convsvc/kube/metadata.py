@@ -5,9 +5,9 @@ import re
 import msgspec
 from msgspec import Raw
 
-from convsvc.engine.errors import ConversionError
-from convsvc.engine.paths import format_path
-from convsvc.engine.values import Json, JsonObject, type_name
+from convsvc.errors import ConversionError
+from convsvc.kube.paths import format_path
+from convsvc.kube.values import Json, JsonObject, type_name
 
 # The only metadata that a webhook may change; the API server ignores or refuses the rest.
 EDITABLE = ("labels", "annotations")

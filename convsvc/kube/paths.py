@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from typing import TypeAlias
 
-from convsvc.engine.errors import DefinitionError
+from convsvc.errors import DefinitionError
 
 Path: TypeAlias = tuple[str, ...]
 

@@ -2,11 +2,11 @@
 
 import re
 
-from convsvc.engine.splicing.anchors import Anchors
-from convsvc.engine.splicing.layout import Layout, expanded, shift
-from convsvc.engine.splicing.matching import Part
-from convsvc.engine.splicing.scalars import spell
-from convsvc.engine.splicing.syntax import Node, comments
+from convsvc.yaml.splice.anchors import Anchors
+from convsvc.yaml.splice.layout import Layout, expanded, shift
+from convsvc.yaml.splice.matching import Part
+from convsvc.yaml.splice.scalars import spell
+from convsvc.yaml.splice.syntax import Node, comments
 
 
 def flow_model(part: Part) -> Node | None:

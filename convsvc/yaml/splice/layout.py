@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from convsvc.engine.splicing.syntax import Node, line_start
+from convsvc.yaml.splice.syntax import Node, line_start
 
 
 @dataclass(frozen=True)

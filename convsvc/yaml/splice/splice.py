@@ -2,14 +2,14 @@
 
 import re
 
-from convsvc.engine.splicing.anchors import Anchors
-from convsvc.engine.splicing.inline import InlineWriter, flow_model
-from convsvc.engine.splicing.layout import Layout, expanded, newline_at, shift
-from convsvc.engine.splicing.matching import Part, match
-from convsvc.engine.splicing.scalars import literal
-from convsvc.engine.splicing.syntax import Node, comments, line_start
-from convsvc.engine.values import Json, same
-from convsvc.engine.yaml import YamlError, load
+from convsvc.kube.values import Json, same
+from convsvc.yaml.codec import YamlError, load
+from convsvc.yaml.splice.anchors import Anchors
+from convsvc.yaml.splice.inline import InlineWriter, flow_model
+from convsvc.yaml.splice.layout import Layout, expanded, newline_at, shift
+from convsvc.yaml.splice.matching import Part, match
+from convsvc.yaml.splice.scalars import literal
+from convsvc.yaml.splice.syntax import Node, comments, line_start
 
 
 def splice(text: str, root: Node, value: Json, *, reuse: bool = True) -> tuple[int, int, str]:

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from convsvc.engine import review
-from convsvc.engine.review import Head
+from convsvc.kube import review
+from convsvc.kube.review import Head
 
 OBJECT = {"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"uid": "not this"}}
 BODY = review.request("705ab4f5-6393", [OBJECT], "example.com/v2")

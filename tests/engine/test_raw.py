@@ -5,8 +5,9 @@ import sys
 import pytest
 
 import convsvc as cs
-from convsvc.engine.objects import convert_raw, read_object
+from convsvc.engine.raw import convert_raw
 from convsvc.engine.run import Run
+from convsvc.kube.review import read_object
 from tests.support.generated import Family
 from tests.support.widgets import converter, widget
 

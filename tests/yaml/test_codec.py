@@ -5,8 +5,8 @@ import subprocess
 import pytest
 import yaml as pyyaml
 
-from convsvc.engine.yaml import MAX_DEPTH, YamlError, dump, load, load_all
 from convsvc.sandbox.tools import tool
+from convsvc.yaml.codec import MAX_DEPTH, YamlError, dump, load, load_all
 
 READINGS = [
     ("no", False),

@@ -1,13 +1,16 @@
 """The ConversionReview envelope, v1 and v1beta1: reading a request and writing its answer."""
 
+import contextlib
 import re
 from collections.abc import Sequence
 from typing import Literal
 
 import msgspec
+from msgspec import Raw
 
-from convsvc.engine.errors import ConversionError, ConvsvcError
-from convsvc.engine.objects import read_object
+from convsvc.errors import ConversionError, ConvsvcError
+from convsvc.kube.metadata import describe
+from convsvc.kube.values import JsonObject, too_deep
 
 # The order in which the API server writes a review; other callers mostly swap the first two keys.
 _VERSION = rb'"apiVersion": ?"(apiextensions\.k8s\.io/v1(?:beta1)?)"'
@@ -76,7 +79,50 @@ class _Answer(msgspec.Struct, gc=False):
 
 
 _decode_sound = msgspec.json.Decoder(_SoundReview).decode
+_decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
+_decode_text = msgspec.json.Decoder(str).decode
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError)
+
+
+class _Names(msgspec.Struct):
+    name: object = None
+    generateName: object = None
+    namespace: object = None
+
+
+class RawObject:
+    """An object of a review, of which only the group, kind and version have been read."""
+
+    __slots__ = ("fields", "group", "kind", "version")
+
+    def __init__(self, fields: dict[str, Raw]) -> None:
+        self.fields = fields
+        self.group, _, self.version = _decode_text(fields["apiVersion"]).rpartition("/")
+        self.kind = _decode_text(fields["kind"])
+
+    @property
+    def label(self) -> str:
+        """Name the object for a message, as in "Widget prod/a"."""
+        return describe(self.identity())
+
+    def identity(self) -> JsonObject:
+        """Return an object with just the kind and the names."""
+        names = _Names()
+        with contextlib.suppress(msgspec.MsgspecError, ValueError, KeyError, RecursionError):
+            names = msgspec.json.decode(self.fields["metadata"], type=_Names)
+        return {"kind": self.kind, "metadata": msgspec.structs.asdict(names)}
+
+
+def read_object(raw: bytes | Raw) -> RawObject:
+    """Read just enough of an object to find its converter."""
+    try:
+        return RawObject(_decode_fields(raw))
+    except RecursionError:
+        raise too_deep() from None
+    except (msgspec.MsgspecError, ValueError, KeyError):
+        raise ConversionError(
+            "it is not a JSON object with an apiVersion and a kind", fix="send Kubernetes objects"
+        ) from None
 
 
 def peek(start: bytes) -> Head | None:

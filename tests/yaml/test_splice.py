@@ -5,10 +5,10 @@ from textwrap import dedent
 
 import pytest
 
-from convsvc.engine.splicing.splice import splice
-from convsvc.engine.splicing.syntax import parse_json, parse_yaml
-from convsvc.engine.values import copy, same
-from convsvc.engine.yaml import load
+from convsvc.kube.values import copy, same
+from convsvc.yaml.codec import load
+from convsvc.yaml.splice.splice import splice
+from convsvc.yaml.splice.syntax import parse_json, parse_yaml
 
 
 def rewrite(text, value, **options):
