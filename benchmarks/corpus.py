@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from convsvc import yaml
-from convsvc.engine.schema import Crd, normalise, prune
+from convsvc.engine.schema import normalise, prune
 from convsvc.errors import UsageError
+from convsvc.kube.crd import Crd
 from convsvc.plugins.files import read_documents, read_text
 
 from .gotypes import go_source
@@ -24,8 +25,8 @@ class Published:
             raise UsageError(f"{folder} needs crd.yaml or crd.yaml.gz, and examples/{older}/*.yaml")
         text = read_text(plain) if plain.exists() else gzip.decompress(packed.read_bytes()).decode()
         self.crd = Crd.parse(yaml.load(text))
-        self.older: Object = self.crd.schemas[older]
-        self.newer: Object = self.crd.schemas[newer]
+        self.older: Object = self.crd.raw_schemas[older]
+        self.newer: Object = self.crd.raw_schemas[newer]
         self.to = f"{self.crd.group}/{newer}"
         self.go_source = go_source(self.crd, older, newer)
         documents: list[Any] = [each for file in files for each in read_documents(file)]

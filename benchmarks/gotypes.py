@@ -1,6 +1,6 @@
 """Writes the baseline's Go types and field copies for a CRD too large to write out by hand."""
 
-from convsvc.engine.schema import Crd
+from convsvc.kube.crd import Crd
 
 from .objects import Object
 
@@ -14,7 +14,7 @@ def go_source(crd: Crd, older: str, newer: str) -> str:
     changed in another way.
     """
     writer = _Writer(crd.kind.lower())
-    old, new = (_parts(crd.schemas[version]) for version in (older, newer))
+    old, new = (_parts(crd.raw_schemas[version]) for version in (older, newer))
     old_type, new_type = (
         f"Object[{writer.type_of(parts['spec'])}, {writer.type_of(parts['status'])}]"
         for parts in (old, new)

@@ -6,9 +6,26 @@ ConvsvcError            one clear line, no traceback; a command exits 1
 └── ConversionError     one object cannot be converted
 """
 
+import enum
+from typing import NamedTuple
+
 
 class ConvsvcError(Exception):
     """The root of every error whose message is meant for a person."""
+
+    def __init__(self, problem: str, *, fix: str | None = None) -> None:
+        super().__init__(problem)
+        self.problem = problem
+        self.fix = fix
+
+    def __str__(self) -> str:
+        return render(self.problem, self.fix)
+
+
+def render(problem: str, fix: str | None, *where: str | None) -> str:
+    """Write a problem on one line, after the places that it concerns and before its fix."""
+    message = ": ".join(str(part) for part in (*where, problem) if part)
+    return f"{message.rstrip('.')}. Fix: {fix}." if fix else message
 
 
 class UsageError(ConvsvcError):
@@ -18,15 +35,43 @@ class UsageError(ConvsvcError):
 class DefinitionError(ConvsvcError):
     """A mistake in a converter, with where it stands once that is known."""
 
-    def __init__(self, problem: str, *, file: str | None = None, line: int | None = None) -> None:
-        super().__init__(problem)
-        self.problem = problem
+    def __init__(
+        self,
+        problem: str,
+        *,
+        fix: str | None = None,
+        file: str | None = None,
+        line: int | None = None,
+    ) -> None:
+        super().__init__(problem, fix=fix)
         self.file = file
         self.line = line
 
     def __str__(self) -> str:
         place = ":".join(str(part) for part in (self.file, self.line) if part is not None)
-        return f"{place}: {self.problem}" if place else self.problem
+        return render(self.problem, self.fix, place)
+
+
+class Reason(enum.StrEnum):
+    """Why a conversion failed."""
+
+    # A step or a function declined the value.
+    REFUSED = "refused"
+    # A function raised another exception, which is the error's `__cause__`.
+    RAISED = "raised"
+    # A function returned what is not JSON, or what the API server would refuse.
+    INVALID_RESULT = "invalid result"
+
+
+class ObjectName(NamedTuple):
+    """Which object a message is about. Each part is safe to print."""
+
+    kind: str
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.namespace}{'/' if self.namespace else ''}{self.name}"
 
 
 class ConversionError(ConvsvcError):
@@ -36,13 +81,25 @@ class ConversionError(ConvsvcError):
     """
 
     def __init__(self, cause: str, *, path: str | None = None, fix: str | None = None) -> None:
-        super().__init__(cause)
-        self.cause = cause
+        super().__init__(cause, fix=fix)
         self.path = path
-        self.fix = fix
-        # Such as "Backup prod/nightly, v1alpha1 -> v1"; the converter fills it in.
+        # The engine fills in the rest. `keys` is `path` as field names and list indexes, less
+        # any part that an author's function gave as text.
+        self.keys: tuple[str | int, ...] = ()
+        self.reason = Reason.REFUSED
+        self.object: ObjectName | None = None
+        self.from_version: str | None = None
+        self.to_version: str | None = None
         self.subject: str | None = None
 
+    @property
+    def cause(self) -> str:
+        """The problem, under the name that authors give it."""
+        return self.problem
+
+    @cause.setter
+    def cause(self, cause: str) -> None:
+        self.problem = cause
+
     def __str__(self) -> str:
-        message = ": ".join(str(part) for part in (self.subject, self.path, self.cause) if part)
-        return f"{message.rstrip('.')}. Fix: {self.fix}." if self.fix else message
+        return render(self.problem, self.fix, self.subject, self.path)

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from convsvc.engine.schema import INT_OR_STRING, LIST_KEYS, OPEN, Crd, Schema
+from convsvc.engine.schema import INT_OR_STRING, LIST_KEYS, OPEN, Schema
 from convsvc.errors import DefinitionError
+from convsvc.kube.crd import Crd
 from convsvc.kube.paths import format_path
 
 # A path in a schema. None stands for each item of a list, or each value of a map.
@@ -67,7 +68,7 @@ def walk(schema: Schema, place: Place = ()) -> Iterator[tuple[Place, Schema]]:
 
 def check_rules(crd: Crd) -> None:
     """Raise DefinitionError for a malformed rule, which the API server would refuse too."""
-    for version, schema in crd.schemas.items():
+    for version, schema in crd.raw_schemas.items():
         for place, field in [((), schema), *walk(schema)]:
             where = f"in the CRD's version {version}, {spell(place) or 'the schema'}"
             if field.get("type", "object") not in _TYPES:

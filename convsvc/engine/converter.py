@@ -8,7 +8,7 @@ from convsvc.engine.operation import Site
 from convsvc.engine.passage import Passage
 from convsvc.engine.route import Route
 from convsvc.engine.run import Run
-from convsvc.engine.schema import Crd, with_envelope
+from convsvc.engine.schema import with_envelope
 from convsvc.engine.steps.base import Step, caller, mistake, suggest
 from convsvc.engine.steps.each import Each, check_steps
 from convsvc.engine.steps.undecided import Undecided
@@ -16,7 +16,8 @@ from convsvc.engine.versions import Edge as Edge
 from convsvc.engine.versions import Version as Version
 from convsvc.engine.versions import edges_of, routes_from, side_schema
 from convsvc.errors import ConversionError
-from convsvc.kube.metadata import describe, is_group, printable
+from convsvc.kube.crd import Crd
+from convsvc.kube.metadata import about, is_group, printable
 from convsvc.kube.values import JsonObject, copy, too_deep, type_name
 
 
@@ -56,15 +57,15 @@ class Converter:
         if (crd.group, crd.kind) != (self.group, self.kind):
             raise mistake(f"the CRD is for {crd.group}/{crd.kind}, not {self.name}", self.origin)
         for version in self._declared:
-            if version.name not in crd.schemas:
-                advice = suggest(version.name, crd.schemas)
+            if version.name not in crd.raw_schemas:
+                advice = suggest(version.name, crd.raw_schemas)
                 raise mistake(f"the CRD has no version {version.name}; {advice}", version.origin)
 
     def _compile(self) -> dict[tuple[str, str], Route]:
         schemas = {}
         if self.crd is not None:
             self._check_against(self.crd)
-            schemas = {name: with_envelope(self.crd.schemas[name]) for name in self.versions}
+            schemas = {name: with_envelope(self.crd.raw_schemas[name]) for name in self.versions}
             for edge in self.edges:
                 ends = edge.older, edge.newer
                 check_steps(edge.steps, schemas[edge.older], schemas[edge.newer], ends)
@@ -120,9 +121,3 @@ def _questions(steps: Iterable[Step]) -> Iterator[Undecided]:
             yield step
         elif isinstance(step, Each):
             yield from _questions(step.steps)
-
-
-def about(error: ConversionError, obj: JsonObject, source: str, target: str) -> ConversionError:
-    """Name the object and the versions in an error."""
-    error.subject = f"{describe(obj)}, {printable(source)} -> {printable(target)}"
-    return error

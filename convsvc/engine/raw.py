@@ -5,11 +5,11 @@ import re
 import msgspec
 from msgspec import Raw
 
-from convsvc.engine.converter import Converter, about
+from convsvc.engine.converter import Converter
 from convsvc.engine.route import Route
 from convsvc.engine.run import Run
 from convsvc.errors import ConversionError
-from convsvc.kube.metadata import decode_metadata
+from convsvc.kube.metadata import about, decode_metadata
 from convsvc.kube.review import RawObject
 from convsvc.kube.values import JsonObject, too_deep
 

@@ -29,5 +29,7 @@ class Run(msgspec.Struct, kw_only=True):
     stash_restored: int = 0
     # Kept values lost to damage or doubt. One that a client's edit replaced is not counted.
     stash_dropped: int = 0
+    # Kept values that this converter has no place for, and that are carried on.
+    stash_stranded: int = 0
     stash_bytes: int = 0
     quarantined: str | None = None

@@ -5,7 +5,7 @@ import re
 import msgspec
 from msgspec import Raw
 
-from convsvc.errors import ConversionError
+from convsvc.errors import ConversionError, ObjectName
 from convsvc.kube.paths import format_path
 from convsvc.kube.values import Json, JsonObject, type_name
 
@@ -105,13 +105,21 @@ def annotation_bytes(annotations: JsonObject) -> int:
     return sum(len(key.encode()) + len(str(value).encode()) for key, value in annotations.items())
 
 
-def describe(obj: JsonObject) -> str:
+def describe(obj: JsonObject) -> ObjectName:
     """Name an object for a message, as in "Widget prod/a"."""
     metadata = obj.get("metadata")
     names = metadata if isinstance(metadata, dict) else {}
     name = names.get("name") or names.get("generateName") or "(no name)"
-    namespace = f"{printable(names['namespace'])}/" if names.get("namespace") else ""
-    return f"{printable(obj.get('kind'))} {namespace}{printable(name)}"
+    namespace = printable(names["namespace"]) if names.get("namespace") else ""
+    return ObjectName(printable(obj.get("kind")), namespace, printable(name))
+
+
+def about(error: ConversionError, obj: JsonObject, source: str, target: str) -> ConversionError:
+    """Name the object and the versions in an error."""
+    error.object = describe(obj)
+    error.from_version, error.to_version = printable(source), printable(target)
+    error.subject = f"{error.object}, {error.from_version} -> {error.to_version}"
+    return error
 
 
 def printable(name: Json) -> str:

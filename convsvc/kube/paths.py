@@ -1,13 +1,30 @@
 """Dotted paths, such as `spec.size` or `metadata.labels["example.com/tier"]`."""
 
+import enum
 import json
 import re
 from collections.abc import Iterable
-from typing import TypeAlias
+from typing import Final, TypeAlias
 
 from convsvc.errors import DefinitionError
 
-Path: TypeAlias = tuple[str, ...]
+
+class Wildcard(enum.Enum):
+    """The type of `EACH`."""
+
+    EACH = "[]"
+
+    def __repr__(self) -> str:
+        return "EACH"
+
+
+# In a path: every item of a list, or every value of a map.
+EACH: Final = Wildcard.EACH
+# Field names, list indexes and EACH.
+FieldPath: TypeAlias = tuple[str | int | Wildcard, ...]
+# A FieldPath that goes through objects only, as the paths in steps do.
+Keys: TypeAlias = tuple[str, ...]
+Path: TypeAlias = Keys
 
 _BARE = r"""[^.\[\]"'\s*\x00-\x1f\x7f]+"""
 _SEGMENT = re.compile(
@@ -15,7 +32,7 @@ _SEGMENT = re.compile(
 )
 
 
-def parse_path(text: str) -> Path:
+def parse_path(text: str) -> Keys:
     """Split a path into its keys. The empty path, or ".", is the object or item itself."""
     if not isinstance(text, str):
         raise DefinitionError(f"a path is a string such as 'spec.size', not {text!r}")
@@ -47,11 +64,13 @@ def _unreadable(text: str, position: int) -> DefinitionError:
     return DefinitionError(f"cannot read the path {text!r} at character {position + 1}; {advice}")
 
 
-def format_path(segments: Iterable[str | int]) -> str:
-    """Write a path as `parse_path` reads it; an integer is a list index."""
+def format_path(segments: Iterable[str | int | Wildcard]) -> str:
+    """Write a path as `parse_path` reads it; an index is `[0]`, and EACH is `[]`."""
     text = ""
     for segment in segments:
-        if isinstance(segment, int):
+        if segment is EACH:
+            text += "[]"
+        elif isinstance(segment, int):
             text += f"[{segment}]"
         elif re.fullmatch(_BARE, segment):
             text += f".{segment}" if text else segment
@@ -65,3 +84,13 @@ def join_paths(outer: str, inner: str | None) -> str:
     if not outer or not inner:
         return outer or inner or ""
     return outer + inner if inner.startswith("[") else f"{outer}.{inner}"
+
+
+def starts_with(path: FieldPath, prefix: FieldPath) -> bool:
+    """Tell whether `path` is `prefix` or lies below it."""
+    return path[: len(prefix)] == prefix
+
+
+def overlap(one: FieldPath, other: FieldPath) -> bool:
+    """Tell whether either path is the other or lies below it. EACH matches any key."""
+    return all(a == b or EACH in (a, b) for a, b in zip(one, other, strict=False))

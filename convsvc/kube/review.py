@@ -103,7 +103,7 @@ class RawObject:
     @property
     def label(self) -> str:
         """Name the object for a message, as in "Widget prod/a"."""
-        return describe(self.identity())
+        return str(describe(self.identity()))
 
     def identity(self) -> JsonObject:
         """Return an object with just the kind and the names."""

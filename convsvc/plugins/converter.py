@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 
 from convsvc.engine import converter
-from convsvc.engine.schema import Crd
 from convsvc.engine.steps.base import caller, mistake
 from convsvc.engine.versions import Version
 from convsvc.errors import DefinitionError
+from convsvc.kube.crd import Crd
 from convsvc.plugins.files import read_documents
 
 

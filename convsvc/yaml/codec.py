@@ -47,9 +47,11 @@ class YamlError(ConvsvcError):
     """Text is not YAML that Kubernetes accepts. The message never quotes it: it may be secret."""
 
     def __init__(self, problem: str, line: int | None = None) -> None:
-        super().__init__(problem if line is None else f"line {line}: {problem}")
-        self.problem = problem
+        super().__init__(problem)
         self.line = line
+
+    def __str__(self) -> str:
+        return self.problem if self.line is None else f"line {self.line}: {self.problem}"
 
 
 def load(text: str) -> Json:

@@ -10,7 +10,7 @@ import itertools
 import random
 
 import convsvc as cs
-from convsvc.engine.schema import Crd
+from convsvc.kube.crd import Crd
 
 TEXTS = {
     "digits": ["80", "080", "+7", "-0", "9223372036854775807"],

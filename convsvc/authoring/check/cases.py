@@ -9,7 +9,8 @@ from convsvc.authoring.check.named import Named
 from convsvc.authoring.check.scalars import awkward_values
 from convsvc.authoring.check.trees import nodes, replaced
 from convsvc.authoring.schemas import ROOT_FIELDS, Place, kind_of, names_in, place_of, walk
-from convsvc.engine.schema import Crd, Schema
+from convsvc.engine.schema import Schema
+from convsvc.kube.crd import Crd
 from convsvc.kube.values import JsonObject
 
 _CONTAINERS = ("object", "map", "array")
@@ -23,10 +24,10 @@ class Cases:
 
     def __init__(self, crd: Crd, version: str, named: Named, rng: Random) -> None:
         self._crd, self._version, self._named, self._rng = crd, version, named, rng
-        self.generator = Generator(crd.schemas[version], rng)
-        self._places = dict(walk(crd.schemas[version]))
-        others = [_kinds(one) for name, one in crd.schemas.items() if name != version]
-        kinds = _kinds(crd.schemas[version])
+        self.generator = Generator(crd.raw_schemas[version], rng)
+        self._places = dict(walk(crd.raw_schemas[version]))
+        others = [_kinds(one) for name, one in crd.raw_schemas.items() if name != version]
+        kinds = _kinds(crd.raw_schemas[version])
 
         def differs(names: tuple[str, ...]) -> bool:
             return any(kinds[names] != one.get(names) and names[:-1] in one for one in others)

@@ -9,7 +9,8 @@ from convsvc.authoring.guesses import with_renames
 from convsvc.authoring.schemas import Place, fields_of, kind_of, letters, spell
 from convsvc.authoring.spelling import one_line
 from convsvc.engine.projection import project
-from convsvc.engine.schema import Crd, Schema
+from convsvc.engine.schema import Schema
+from convsvc.kube.crd import Crd
 from convsvc.plugins.converter import Converter
 
 _LOWER_BOUNDS = ("minimum", "minLength", "minItems", "minProperties")
@@ -28,13 +29,13 @@ class Coverage:
         self.unhandled: dict[Place, Finding] = {}
         # The fields whose rules are narrower in some version, as (name, keyword).
         self.narrower: set[tuple[str, str]] = set()
-        for version in crd.schemas:
+        for version in crd.raw_schemas:
             if version not in converter.versions:
                 problem = f"the CRD has the version {version}, and the converter does not"
                 fix = "add it to the converter's versions; unserved ones are converted too"
                 self.findings.append(Finding("failure", Rule.COVERAGE, problem, fix))
         for edge in converter.edges:
-            older, newer = crd.schemas[edge.older], crd.schemas[edge.newer]
+            older, newer = crd.raw_schemas[edge.older], crd.raw_schemas[edge.newer]
             versions = edge.older, edge.newer
             comparison = Comparison(project(edge.steps, older, newer), newer, versions)
             for difference in with_renames(comparison):

@@ -16,8 +16,9 @@ from convsvc.authoring.schemas import place_of
 from convsvc.cluster import crds
 from convsvc.cluster.client import Cluster, connect
 from convsvc.cluster.errors import ApiError, ClusterError, Unreachable
-from convsvc.engine.schema import Crd
 from convsvc.errors import DefinitionError
+from convsvc.kube.crd import Crd
+from convsvc.kube.schema import Schema
 from convsvc.kube.values import JsonObject
 from convsvc.plugins.converter import Converter
 
@@ -40,10 +41,12 @@ def with_cluster_crd(converter: Converter, options: Options) -> Converter:
 
     crd = Crd.parse(asyncio.run(find()))
     # A cluster may not have the new version yet, which is the best time to check its objects.
-    schemas = (converter.crd.schemas if converter.crd else {}) | crd.schemas
+    schemas = (converter.crd.raw_schemas if converter.crd else {}) | crd.raw_schemas
     if not schemas.keys() >= set(converter.versions):
         return converter
-    return converter.with_crd(replace(crd, schemas=schemas))
+    return converter.with_crd(
+        replace(crd, schemas={name: Schema(raw, root=True) for name, raw in schemas.items()})
+    )
 
 
 async def _find(cluster: Cluster, converter: Converter) -> JsonObject:

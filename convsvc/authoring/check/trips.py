@@ -56,7 +56,7 @@ class Trips:
 
     def schema(self, version: str) -> Schema:
         """Return the version's schema; without a CRD, one that allows anything."""
-        return self.converter.crd.schemas[version] if self.converter.crd else _ANY_OBJECT
+        return self.converter.crd.raw_schemas[version] if self.converter.crd else _ANY_OBJECT
 
     def pruned(self, obj: JsonObject) -> JsonObject:
         """Return `obj` as the API server passes it on."""

@@ -10,8 +10,9 @@ from convsvc.authoring.new.inputs import Found
 from convsvc.authoring.new.plan import Plan, plan
 from convsvc.authoring.new.sample import sample_text
 from convsvc.authoring.new.text import python_converter, yaml_converter
-from convsvc.engine.schema import Crd, Schema
+from convsvc.engine.schema import Schema
 from convsvc.errors import ConvsvcError, DefinitionError, UsageError
+from convsvc.kube.crd import Crd
 
 # `kubectl apply` copies a ConfigMap into an annotation, and annotations hold 256 KiB.
 _CRD_WITH_DESCRIPTIONS = 200_000
@@ -41,7 +42,7 @@ class Draft:
 
 def draft_all(found: list[Found], out: Path, *, as_yaml: bool) -> list[Draft]:
     """Draft a converter for each CRD with several versions: in `out`, or in a folder each."""
-    several = [one for one in found if len(one.crd.schemas) > 1]
+    several = [one for one in found if len(one.crd.raw_schemas) > 1]
     if not several:
         first = found[0]
         others = f", as has each of the other {len(found) - 1}" if found[1:] else ""
@@ -122,7 +123,7 @@ def _crd_text(crd: Crd) -> str:
     if len(text) <= _CRD_WITH_DESCRIPTIONS:
         return text
     spec["versions"] = [
-        {**version, "schema": {"openAPIV3Schema": _undescribed(crd.schemas[version["name"]])}}
+        {**version, "schema": {"openAPIV3Schema": _undescribed(crd.raw_schemas[version["name"]])}}
         for version in spec["versions"]
     ]
     return f"# Descriptions are left out, so that this fits in a ConfigMap.\n{yaml.dump(clean)}"

@@ -11,8 +11,8 @@ from typing import Any
 
 from convsvc import Converter, Version
 from convsvc.authoring.schemas import check_rules
-from convsvc.engine.schema import Crd
 from convsvc.errors import DefinitionError, UsageError
+from convsvc.kube.crd import Crd
 from convsvc.plugins.discovery import YAML_SUFFIXES, walk
 from convsvc.plugins.files import decode, parse_documents
 
@@ -45,7 +45,7 @@ def read_crds(paths: Iterable[Path]) -> list[Found]:
             )
         for one in here:
             first = found.setdefault(one.crd.name, one)
-            if first.crd.schemas != one.crd.schemas:
+            if first.crd.raw_schemas != one.crd.raw_schemas:
                 problem = f"{one.crd.name} is also in {first.file}, with other schemas; name one"
                 raise DefinitionError(problem, file=one.file, line=one.line)
     return list(found.values())
@@ -83,7 +83,9 @@ def _in_text(text: str, name: str) -> Iterator[Found]:
         try:
             crd = Crd.parse(document)
             check_rules(crd)
-            Converter(f"{crd.group}/{crd.kind}", *map(Version, crd.schemas))  # Checks the names.
+            Converter(
+                f"{crd.group}/{crd.kind}", *map(Version, crd.raw_schemas)
+            )  # Checks the names.
         except DefinitionError as error:
             if template := _TEMPLATE_NAME.search(text):
                 problem = "it is a template ({{ ... }}); render it first, as helm template does"

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from convsvc.authoring.differences import Call, Comparison, Difference
 from convsvc.authoring.guesses import renamed_values, with_renames
-from convsvc.engine.schema import Crd
+from convsvc.kube.crd import Crd
 
 _VERSION = re.compile(r"v(\d+)(?:(alpha|beta)(\d+))?")
 _STAGES = ("alpha", "beta", None)
@@ -25,10 +25,10 @@ class Plan:
 
 def plan(crd: Crd) -> list[Plan]:
     """Return the CRD's versions, oldest first, each compared with the one before it."""
-    versions = _oldest_first(list(crd.schemas))
+    versions = _oldest_first(list(crd.raw_schemas))
     plans = [Plan(versions[0], [], [], [])]
     for older, newer in pairwise(versions):
-        comparison = Comparison(crd.schemas[older], crd.schemas[newer], (older, newer))
+        comparison = Comparison(crd.raw_schemas[older], crd.raw_schemas[newer], (older, newer))
         found = [*with_renames(comparison), *renamed_values(comparison)]
         calls = [step for one in found if not one.question for step in one.choices[0]]
         questions = [one for one in found if one.question]

@@ -9,7 +9,7 @@ from convsvc.authoring.check.generator import Generator, with_identity
 from convsvc.authoring.differences import Call
 from convsvc.authoring.new.plan import Plan
 from convsvc.authoring.schemas import Place, kind_of, names_in, starts_with, walk
-from convsvc.engine.schema import Crd
+from convsvc.kube.crd import Crd
 
 _HEADING = "# Made up from the schema. Put real objects here: `check` and `serve` test with them."
 # Enough changed fields to show what happens, in a sample that fits on a screen.
@@ -19,7 +19,7 @@ _FIELDS = 5
 def sample_text(crd: Crd, plans: list[Plan]) -> str:
     """Return an object of the oldest version, with some of the fields that the next one changes."""
     version = plans[0].version
-    generator = Generator(crd.schemas[version], Random(0))
+    generator = Generator(crd.raw_schemas[version], Random(0))
     leaves = {
         place: field
         for place, field in walk(generator.schema)

@@ -11,8 +11,8 @@ from convsvc.cluster.errors import ApiError, NoSuchCrd
 from convsvc.cluster.retiring.migration import Report
 from convsvc.cluster.retiring.pacing import Pace
 from convsvc.cluster.retiring.unwiring import Choices, kept_version, unwire
-from convsvc.engine.schema import Crd
 from convsvc.errors import ConvsvcError, UsageError
+from convsvc.kube.crd import Crd
 from convsvc.kube.values import JsonObject
 
 # Each CRD mostly waits for its changes to settle, and all share one request rate.

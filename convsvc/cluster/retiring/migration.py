@@ -11,8 +11,8 @@ from convsvc.cluster.retiring import versions
 from convsvc.cluster.retiring.moving import Mover
 from convsvc.cluster.retiring.pacing import Pace
 from convsvc.cluster.retiring.rewriting import Job, Pass, Tally
-from convsvc.engine.schema import Crd
 from convsvc.errors import ConvsvcError, UsageError
+from convsvc.kube.crd import Crd
 from convsvc.kube.values import JsonObject
 
 
@@ -129,7 +129,9 @@ def why_incomplete(tally: Tally) -> str:
 def _check_versions(crd: Crd, retire: list[str]) -> None:
     for version in retire:
         if version not in crd.schemas:
-            raise UsageError(f"{crd.name} has no version {version}, only {', '.join(crd.schemas)}")
+            raise UsageError(
+                f"{crd.name} has no version {version}, only {', '.join(crd.raw_schemas)}"
+            )
     if crd.storage in retire or crd.storage not in crd.served:
         problem = "cannot be retired" if crd.storage in retire else "is not served"
         others = [version for version in crd.served if version not in retire]
@@ -154,7 +156,7 @@ def _refuse_pruning(crd: JsonObject, version: str) -> None:
     """Refuse a rewrite that, with no webhook to convert them, would destroy fields."""
     if crds.webhook_target(crd) is not None:
         return
-    schemas = Crd.parse(crd).schemas
+    schemas = Crd.parse(crd).raw_schemas
     for old in (old for old in crd["status"]["storedVersions"] if old != version):
         for lost, _ in losses(schemas[old], schemas[version]):
             raise ConvsvcError(

@@ -10,7 +10,7 @@ from convsvc.cluster.probe import temporary_canary
 from convsvc.cluster.retiring import versions
 from convsvc.cluster.retiring.moving import is_denial, object_path
 from convsvc.cluster.retiring.pacing import Pace
-from convsvc.engine.schema import Crd
+from convsvc.kube.crd import Crd
 from convsvc.kube.values import JsonObject
 from convsvc.tls.issue import read_certificates
 

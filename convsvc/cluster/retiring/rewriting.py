@@ -14,7 +14,6 @@ from convsvc.cluster.retiring.moving import CALL, Changed, Mover, is_denial, obj
 from convsvc.cluster.retiring.owners import version_of
 from convsvc.cluster.retiring.pacing import Pace
 from convsvc.cluster.retiring.versions import MANAGER
-from convsvc.engine.schema import Crd
 from convsvc.engine.stash.format import (
     QUARANTINE_LABEL,
     SIDE_STASH,
@@ -23,6 +22,7 @@ from convsvc.engine.stash.format import (
     versions_held,
     without_version,
 )
+from convsvc.kube.crd import Crd
 from convsvc.kube.values import JsonObject
 
 # Enough to reach the default rate when a write takes 150 ms.

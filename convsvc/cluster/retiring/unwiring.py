@@ -11,8 +11,8 @@ from convsvc.cluster.retiring.moving import CALL, Mover, is_denial
 from convsvc.cluster.retiring.obstacles import Obstacle, obstacles, stranded
 from convsvc.cluster.retiring.pacing import Pace
 from convsvc.cluster.retiring.rewriting import Job, Pass, Tally
-from convsvc.engine.schema import Crd
 from convsvc.errors import UsageError
+from convsvc.kube.crd import Crd
 from convsvc.kube.values import JsonObject
 
 
@@ -107,7 +107,7 @@ class _Unwiring:
         """Retire every version but `keep`, and only then remove the webhook."""
         parsed, choices, report = Crd.parse(self.crd), self.choices, self.report
         report.version = keep
-        others = frozenset(parsed.schemas) - {keep}
+        others = frozenset(parsed.raw_schemas) - {keep}
         job = Job(
             keep,
             rewrite=self.crd["status"]["storedVersions"] != [keep],

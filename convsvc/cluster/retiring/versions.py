@@ -8,8 +8,8 @@ from collections.abc import Callable, Collection, Mapping
 from convsvc.cluster import crds, marks
 from convsvc.cluster.client import Cluster
 from convsvc.cluster.retiring.pacing import Pace
-from convsvc.engine.schema import Crd
 from convsvc.errors import ConvsvcError
+from convsvc.kube.crd import Crd
 from convsvc.kube.values import JsonObject
 
 MANAGER = "convsvc-migrate"

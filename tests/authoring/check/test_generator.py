@@ -7,7 +7,7 @@ from convsvc.authoring.check.generator import Generator, with_identity
 from convsvc.authoring.check.scalars import awkward_values
 from convsvc.authoring.check.validity import is_valid
 from convsvc.authoring.schemas import walk
-from convsvc.engine.schema import Crd
+from convsvc.kube.crd import Crd
 from tests.support.schemas import INTEGER, TEXT, crd_of, enum, fields, list_of, map_of
 
 RULES = fields(
@@ -32,7 +32,7 @@ RULES = fields(
 def test_the_api_server_agrees_on_what_is_valid(sandbox):
     document = crd_of(RULES, group="generator.example.com")
     crd = Crd.parse(document)
-    schema, rng = crd.schemas["v1"], Random(0)
+    schema, rng = crd.raw_schemas["v1"], Random(0)
     everything = [place for place, _ in walk(schema) if "one" not in place[:-1]]
     good = [Generator(schema, rng).body(everything, spare=9, awkward=0.5) for _ in range(40)]
     wrong = {"word": "ab/c-x", "sized": "", "port": 1000, "tens": -11, "either": True}

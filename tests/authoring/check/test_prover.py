@@ -35,7 +35,7 @@ from convsvc.authoring.check.edits import Edit
 from convsvc.authoring.check.findings import Options
 from convsvc.authoring.check.prover import Prover
 from convsvc.authoring.check.report import as_text
-from convsvc.engine.schema import Crd
+from convsvc.kube.crd import Crd
 from tests.support.schemas import BOOLEAN, INTEGER, TEXT, crd_of, enum, fields, list_of, map_of
 
 OPEN = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}

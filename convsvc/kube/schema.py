@@ -1,0 +1,227 @@
+"""A CRD's structural schema: which fields a value may have, and their types and defaults."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Final, Self
+
+from convsvc.kube.paths import EACH, FieldPath
+from convsvc.kube.values import ABSENT, Json, JsonObject
+
+_OPEN = "x-kubernetes-preserve-unknown-fields"
+_LIST_KEYS = "x-kubernetes-list-map-keys"
+_PYTHON_TYPES: dict[str, tuple[type, ...]] = {
+    "object": (dict,),
+    "array": (list,),
+    "string": (str,),
+    "boolean": (bool,),
+    "integer": (int,),
+    "number": (int, float),
+}
+
+
+class Schema:
+    """One node of a schema. It never changes: the `with_` methods return a new one.
+
+    `root` marks the schema of a whole object, which has `apiVersion`, `kind` and `metadata`
+    whether or not it lists them.
+    """
+
+    def __init__(self, raw: JsonObject, *, root: bool = False) -> None:
+        self.raw = raw
+        self.root = root
+        self.type: str | None = raw.get("type")
+        self.nullable = bool(raw.get("nullable"))
+        # Fields that the schema does not list are kept.
+        self.open = bool(raw.get(_OPEN))
+        self.int_or_string = bool(raw.get("x-kubernetes-int-or-string"))
+        # As the schema writes it, or ABSENT. `pruning.default_of` adds the defaults within it.
+        self.default: Json = ABSENT if raw.get("default") is None else raw["default"]
+
+    def __repr__(self) -> str:
+        return "UNKNOWN" if self is UNKNOWN else "ANY" if self is ANY else f"Schema({self.raw})"
+
+    @property
+    def kind(self) -> str:
+        """The type, or "map", "int-or-string" or "any"."""
+        if self.int_or_string:
+            return "int-or-string"
+        if self.type == "object" and self.raw.get("additionalProperties"):
+            return "map"
+        return self.type or ("object" if "properties" in self.raw else "any")
+
+    @property
+    def required(self) -> list[str]:
+        """The fields that an object must have."""
+        return list(self.raw.get("required", ()))
+
+    @property
+    def enum(self) -> list[Json] | None:
+        """The only values that are allowed, if the schema lists them."""
+        return self.raw.get("enum")
+
+    @property
+    def list_type(self) -> str:
+        """How server-side apply merges a list: "atomic", "set" or "map"."""
+        return str(self.raw.get("x-kubernetes-list-type") or "atomic")
+
+    @property
+    def list_keys(self) -> list[str]:
+        """The fields that tell the items of a list apart."""
+        names = self.raw.get(_LIST_KEYS)
+        return [str(name) for name in names] if isinstance(names, list) else []
+
+    @property
+    def atomic(self) -> bool:
+        """Whether server-side apply owns an object as a whole, and not field by field."""
+        return self.raw.get("x-kubernetes-map-type") == "atomic"
+
+    @property
+    def embedded(self) -> bool:
+        """Whether the value is a Kubernetes object within another."""
+        return bool(self.raw.get("x-kubernetes-embedded-resource"))
+
+    @cached_property
+    def fields(self) -> "dict[str, Schema]":
+        """The fields that the schema lists."""
+        return {name: _wrap(raw) for name, raw in self.raw.get("properties", {}).items()}
+
+    @cached_property
+    def _known_fields(self) -> "dict[str, Schema]":
+        if not (self.root or self.embedded):
+            return self.fields
+        envelope = {name: self.fields.get(name, _STRING) for name in ("apiVersion", "kind")}
+        return {**self.fields, **envelope, "metadata": _METADATA}
+
+    @cached_property
+    def other_fields(self) -> "Schema | None":
+        """The schema of each field that is not listed, or None if those are pruned."""
+        values = self.raw.get("additionalProperties")
+        if isinstance(values, dict):
+            return _wrap(values)
+        if values is not None:
+            return _UNTYPED
+        return (UNKNOWN if self is UNKNOWN else ANY) if self.open else None
+
+    def field(self, name: str) -> "Schema | None":
+        """Return the schema of a field, or None if the API server prunes that field."""
+        return self._known_fields.get(name) or self.other_fields
+
+    @cached_property
+    def items(self) -> "Schema":
+        """The schema of a list's items or a map's values, or UNKNOWN if it is neither."""
+        if "items" not in self.raw:
+            return self if self is _UNTYPED else self.other_fields or UNKNOWN
+        items = _wrap(self.raw["items"])
+        # The API server hands a list's x-kubernetes-preserve-unknown-fields on to its items.
+        return Schema({**items.raw, _OPEN: True}) if self.open and not items.open else items
+
+    def at(self, path: FieldPath) -> "Schema | None":
+        """Return the schema at a path, or None if there is no such field."""
+        schema = self
+        for key in path:
+            found = schema.field(key) if isinstance(key, str) else schema.items
+            if found is None:
+                return None
+            schema = found
+        return schema
+
+    def known_at(self, path: FieldPath) -> "Schema":
+        """Return the schema at a path, or UNKNOWN."""
+        return self.at(path) or UNKNOWN
+
+    def declares(self, path: FieldPath) -> bool:
+        """Tell whether the schema lists the field at `path` by name."""
+        return path[-1] in self.known_at(path[:-1]).fields
+
+    def children(self) -> "Iterator[tuple[FieldPath, Schema]]":
+        """Yield the listed fields, and the items or map values, each with its one-key path."""
+        for name, child in self.fields.items():
+            if not (self.root and name in ("apiVersion", "kind", "metadata")):
+                yield (name,), child
+        if "items" in self.raw or isinstance(self.raw.get("additionalProperties"), dict):
+            yield (EACH,), self.items
+
+    def walk(self, path: FieldPath = ()) -> "Iterator[tuple[FieldPath, Schema]]":
+        """Yield every schema below this one with its path, parents first."""
+        for key, child in self.children():
+            yield path + key, child
+            yield from child.walk(path + key)
+
+    @cached_property
+    def defaulted(self) -> "dict[str, Schema]":
+        """The listed fields that have a default, or hold something that has one."""
+        return {name: child for name, child in self.fields.items() if child.has_defaults}
+
+    @cached_property
+    def has_defaults(self) -> bool:
+        """Whether this schema, or one below it, has a default."""
+        return self.default is not ABSENT or any(c.has_defaults for _, c in self.children())
+
+    def has_type(self, value: Json) -> bool:
+        """Tell whether the value itself, not what is in it, has this schema's type."""
+        kind = int if type(value) is float and value.is_integer() else type(value)
+        if self.int_or_string:
+            return kind in (int, str)
+        return self.type is None or kind in _PYTHON_TYPES.get(self.type, ())
+
+    def mistyped(self, value: Json, path: FieldPath = ()) -> Iterator[FieldPath]:
+        """Yield the paths at which a value has another type. A null field is pruned, so it fits."""
+        if value is ABSENT or self is UNKNOWN or self is ANY:
+            return
+        if value is None:
+            if path and isinstance(path[-1], int) and not self.nullable:
+                yield path
+        elif not self.has_type(value):
+            yield path
+        elif type(value) is list:
+            for index, item in enumerate(value):
+                yield from self.items.mistyped(item, (*path, index))
+        elif type(value) is dict:
+            for name, child in value.items():
+                yield from (self.field(name) or UNKNOWN).mistyped(child, (*path, name))
+
+    def fits(self, value: Json) -> bool:
+        """Tell whether a value has this schema's types throughout."""
+        return next(self.mistyped(value), None) is None
+
+    def with_keywords(self, **keywords: Json) -> Self:
+        """Return this schema with keywords such as `type` replaced. ABSENT removes one."""
+        merged = {**self.raw, **keywords}
+        return type(self)({k: v for k, v in merged.items() if v is not ABSENT}, root=self.root)
+
+    def with_items(self, items: "Schema") -> Self:
+        """Return this list or map with other items or values."""
+        keyword = "items" if self.type == "array" else "additionalProperties"
+        return self.with_keywords(**{keyword: items.raw})
+
+    def with_list_keys(self, names: list[str]) -> Self:
+        """Return this list with other key fields."""
+        return self.with_keywords(**{_LIST_KEYS: names})
+
+    def with_fields(self, fields: "dict[str, Schema | None]") -> Self:
+        """Return this object with fields added or replaced. None removes one."""
+        listed = dict(self.raw.get("properties", {}))
+        for name, field in fields.items():
+            if field is None:
+                listed.pop(name, None)
+            else:
+                listed[name] = field.raw
+        required = [name for name in self.required if fields.get(name, self) is not None]
+        return self.with_keywords(properties=listed, required=required or ABSENT)
+
+
+def _wrap(raw: JsonObject) -> Schema:
+    return UNKNOWN if raw is UNKNOWN.raw else ANY if raw is ANY.raw else Schema(raw)
+
+
+# A value about which no schema tells: without a CRD, or after a `transform`.
+UNKNOWN: Final = Schema({_OPEN: True, "nullable": True})
+# A value beneath an open object: it is allowed, and neither pruned nor defaulted.
+ANY: Final = Schema({_OPEN: True, "nullable": True})
+# A value under `additionalProperties: true`. It may have any type, but objects in it are emptied.
+_UNTYPED: Final = Schema({"nullable": True})
+_STRING: Final = Schema({"type": "string"})
+_STRINGS: Final = {"type": "object", "additionalProperties": {"type": "string"}}
+_METADATA: Final = Schema(
+    {"type": "object", _OPEN: True, "properties": {"labels": _STRINGS, "annotations": _STRINGS}}
+)
