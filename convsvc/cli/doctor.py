@@ -40,9 +40,9 @@ def command(
     """
     import msgspec
 
+    from convsvc.cli.connect import run_connected
     from convsvc.cluster.doctor.examine import examine
     from convsvc.cluster.doctor.text import print_report
-    from convsvc.cluster.running import run_connected
     from convsvc.server.settings import seconds
 
     try:

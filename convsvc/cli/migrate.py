@@ -13,7 +13,8 @@ from convsvc.errors import UsageError
 from convsvc.text import escaped
 
 if TYPE_CHECKING:
-    from convsvc.cluster.retiring import migration, pacing
+    from convsvc.cluster.migrate import command as migration
+    from convsvc.cluster.migrate import limits as pacing
 
 EXAMPLES = [
     "convsvc migrate widgets.example.com",
@@ -67,9 +68,9 @@ def command(
     context: Context = None,
 ) -> None:
     """Rewrite every object in the storage version. Safe to stop and to run again."""
-    from convsvc.cluster.retiring.migration import migrate
-    from convsvc.cluster.retiring.pacing import Pace
-    from convsvc.cluster.running import run_connected
+    from convsvc.cli.connect import run_connected
+    from convsvc.cluster.migrate.command import migrate
+    from convsvc.cluster.migrate.limits import Pace
 
     if drop_stash and not retire:
         raise UsageError("--drop-stash needs --retire, to say whose data to delete")
@@ -126,7 +127,7 @@ def progress_bar() -> Iterator["pacing.Progress"]:
 
 def show(reports: list["migration.Report"], output: Report, *, as_list: bool) -> None:
     """Print the reports, and exit 1 if one of them is unfinished."""
-    from convsvc.cluster.retiring.reporting import as_json, as_lines
+    from convsvc.cluster.migrate.report import as_json, as_lines
 
     if output is Report.JSON:
         documents = [as_json(report) for report in reports]

@@ -14,7 +14,7 @@ from convsvc.errors import ConvsvcError, UsageError
 if TYPE_CHECKING:
     from convsvc.cluster.client import Cluster
     from convsvc.cluster.crds import Target
-    from convsvc.cluster.retiring import migration
+    from convsvc.cluster.migrate import command as migration
 
 EXAMPLES = [
     "convsvc unwire widgets.example.com --keep v2",
@@ -72,11 +72,11 @@ def command(
     context: Context = None,
 ) -> None:
     """Take the webhook off a CRD safely: put back the one it replaced, or keep one version."""
+    from convsvc.cli.connect import run_connected
     from convsvc.cluster import crds
-    from convsvc.cluster.retiring import installation
-    from convsvc.cluster.retiring.pacing import Pace
-    from convsvc.cluster.retiring.unwiring import Choices
-    from convsvc.cluster.running import run_connected
+    from convsvc.cluster.migrate.limits import Pace
+    from convsvc.cluster.wiring import uninstall as installation
+    from convsvc.cluster.wiring.unwire import Choices
 
     names, keep = names or [], keep or []
     target = crds.ServiceRef.parse(service) if service else url and crds.parse_url(url)
@@ -112,8 +112,8 @@ def _check(
     kubeconfig: Path | None,
     context: str | None,
 ) -> None:
-    from convsvc.cluster.retiring.installation import pointing_at, way_out
-    from convsvc.cluster.running import run_connected
+    from convsvc.cli.connect import run_connected
+    from convsvc.cluster.wiring.uninstall import pointing_at, way_out
 
     try:
         wired = run_connected(

@@ -41,10 +41,10 @@ def command(
     """
     import json
 
+    from convsvc.cli.connect import run_connected
     from convsvc.cluster.crds import ServiceRef, parse_url
     from convsvc.cluster.errors import one_line
-    from convsvc.cluster.running import run_connected
-    from convsvc.cluster.wire import wire
+    from convsvc.cluster.wiring.wire import wire
     from convsvc.tls.files import read_authorities
     from convsvc.tls.issue import CertificateError, read_certificates, write_certificates
 

@@ -15,8 +15,8 @@ from typing import Self
 from prometheus_client import CollectorRegistry
 
 from convsvc.cluster import canary
+from convsvc.cluster.controller.state import Installation, Report
 from convsvc.cluster.crds import LABEL, ServiceRef
-from convsvc.cluster.upkeep.state import Installation, Report
 from convsvc.errors import UsageError
 from convsvc.kube.values import JsonObject
 from convsvc.server.attach_metrics import AttachmentCollector
@@ -175,8 +175,8 @@ class Attachment:
 
     async def _start_upkeep(self, service: ServiceRef) -> None:
         # Imported only now, since the cluster client costs memory and start-up time.
+        from convsvc.cluster.controller.loop import keep_up
         from convsvc.cluster.kubeconfig import find_access
-        from convsvc.cluster.upkeep.loop import keep_up
 
         settings = self._settings
         if not self._in_cluster:  # A person is there to fix it. A pod converts regardless.

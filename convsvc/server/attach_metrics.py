@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from convsvc.cluster.upkeep.state import Report
+from convsvc.cluster.controller.state import Report
 from convsvc.tls.serving import ServingCertificate
 
 

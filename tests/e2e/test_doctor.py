@@ -6,7 +6,14 @@ import pytest
 from convsvc.plugins.files import read_documents
 from convsvc.sandbox.cluster import Sandbox
 from convsvc.tls.issue import new_ca
-from tests.support.patients import YEAR, address_of, client_config, run_doctor, service, silent_port
+from tests.support.broken_webhooks import (
+    YEAR,
+    address_of,
+    client_config,
+    run_doctor,
+    service,
+    silent_port,
+)
 
 
 def test_the_published_subnetwork_behind_a_closed_firewall(corpus):

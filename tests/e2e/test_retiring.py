@@ -15,14 +15,14 @@ import pytest
 
 from convsvc.cluster.canary import canary_crd, canary_group, canary_name
 from convsvc.cluster.client import connect
-from convsvc.cluster.conversion import webhook_conversion
 from convsvc.cluster.crds import ServiceRef
 from convsvc.cluster.errors import ApiError
-from convsvc.cluster.retiring.installation import unwire_all
-from convsvc.cluster.retiring.pacing import Pace
-from convsvc.cluster.retiring.restoring import why_silent
-from convsvc.cluster.retiring.rewriting import Pass
-from convsvc.cluster.retiring.unwiring import Choices
+from convsvc.cluster.migrate.limits import Pace
+from convsvc.cluster.migrate.rewrite import Pass
+from convsvc.cluster.wiring.hand_back import why_silent
+from convsvc.cluster.wiring.patch import webhook_conversion
+from convsvc.cluster.wiring.uninstall import unwire_all
+from convsvc.cluster.wiring.unwire import Choices
 from convsvc.sandbox.cluster import Sandbox, with_webhook
 from convsvc.sandbox.service import LocalService
 from tests.support.polling import eventually

@@ -9,8 +9,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from convsvc.cluster import crds, marks
-from convsvc.cluster.conversion import webhook_conversion
+from convsvc.cluster import annotations as marks
+from convsvc.cluster import crds
+from convsvc.cluster.wiring.patch import webhook_conversion
 from convsvc.tls.issue import new_ca, new_leaf
 from tests.support.installation import Installation, address_of, silent_port, state, tls_port
 from tests.support.polling import eventually

@@ -8,11 +8,12 @@ import pytest
 import yaml
 from prometheus_client import CollectorRegistry
 
-from convsvc.cluster import canary, marks
+from convsvc.cluster import annotations as marks
+from convsvc.cluster import canary
 from convsvc.cluster.causes import Cause
-from convsvc.cluster.conversion import conversion_patch
+from convsvc.cluster.controller.state import State
 from convsvc.cluster.crds import ServiceRef
-from convsvc.cluster.upkeep.state import State
+from convsvc.cluster.wiring.patch import conversion_patch
 from convsvc.errors import ConvsvcError, UsageError
 from convsvc.kube import review
 from convsvc.sandbox.cluster import with_webhook

@@ -5,12 +5,13 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from convsvc.cluster import crds
 from convsvc.cluster.client import Cluster
-from convsvc.cluster.doctor import admission, bundle, calls, leftovers, olm, service, versions
-from convsvc.cluster.doctor.facts import Document, Facts, checking
-from convsvc.cluster.doctor.probe import Probe
+from convsvc.cluster.doctor.checks import bundle, calls, leftovers, olm, service, versions
+from convsvc.cluster.doctor.observe import admission
+from convsvc.cluster.doctor.observe.cache import Document, Facts, checking
+from convsvc.cluster.doctor.observe.probe import Probe
+from convsvc.cluster.doctor.observe.requests import Requests
+from convsvc.cluster.doctor.observe.state import Subject
 from convsvc.cluster.doctor.report import Diagnosis, Finding, Gap, Report, Severity, Verdict, count
-from convsvc.cluster.doctor.requests import Requests
-from convsvc.cluster.doctor.subject import Subject
 
 # Each under the words that say what went unchecked if it may not read what it needs.
 _CRD_CHECKS: dict[str, Callable[[Subject], Awaitable[list[Finding]]]] = {

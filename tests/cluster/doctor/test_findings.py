@@ -14,15 +14,15 @@ from convsvc.cluster import crds
 from convsvc.cluster.canary import canary_crd
 from convsvc.cluster.causes import Cause
 from convsvc.cluster.client import connect
-from convsvc.cluster.conversion import webhook_conversion
-from convsvc.cluster.doctor import calls, service
-from convsvc.cluster.doctor.facts import Facts
-from convsvc.cluster.doctor.subject import Failure, Subject
+from convsvc.cluster.doctor.checks import calls, service
+from convsvc.cluster.doctor.observe.cache import Facts
+from convsvc.cluster.doctor.observe.state import Failure, Subject
+from convsvc.cluster.wiring.patch import webhook_conversion
 from convsvc.sandbox.cluster import Sandbox
 from convsvc.sandbox.tools import tool
 from convsvc.tls.issue import new_ca
-from tests.support import ward
-from tests.support.patients import GROUP, YEAR, resource, run_doctor, thing
+from tests.support import broken_cluster as ward
+from tests.support.broken_webhooks import GROUP, YEAR, resource, run_doctor, thing
 from tests.support.polling import eventually
 
 # The CRD, its verdict, and its findings with their likely causes.

@@ -5,12 +5,12 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from convsvc.cluster.crds import ServiceRef
-from convsvc.cluster.doctor import bundle, platforms, policies, versions
-from convsvc.cluster.doctor.route import Route
-from convsvc.cluster.doctor.specimen import specimens
-from convsvc.cluster.doctor.subject import Subject
+from convsvc.cluster.doctor.checks import bundle, platforms, policies, versions
+from convsvc.cluster.doctor.observe.route import Route
+from convsvc.cluster.doctor.observe.specimen import specimens
+from convsvc.cluster.doctor.observe.state import Subject
 from convsvc.tls.issue import new_ca
-from tests.support.patients import client_config, crd
+from tests.support.broken_webhooks import client_config, crd
 
 TEXT, NUMBER = {"type": "string"}, {"type": "integer"}
 ANYTHING = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}

@@ -1,0 +1,187 @@
+"""The managed Secret: replicas agree on it, renew it and heal it."""
+
+import asyncio
+import base64
+import logging
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+from cryptography import x509
+
+from convsvc.cluster.annotations import annotations
+from convsvc.cluster.client import Cluster
+from convsvc.cluster.controller.rotation import RotationChecks
+from convsvc.cluster.controller.state import Installation
+from convsvc.cluster.controller.watched import Watched
+from convsvc.cluster.crds import ca_bundle
+from convsvc.cluster.errors import ApiError, ClusterError
+from convsvc.kube.values import JsonObject
+from convsvc.tls.issue import CertificateError, Pair, fingerprint, is_ours, read_certificates
+from convsvc.tls.managed import Certificates, refusal
+from convsvc.tls.serving import ServingCertificate
+
+log = logging.getLogger(__name__)
+
+ROTATE = "convsvc/rotate-ca"
+# A running replica heals the Secret in milliseconds; a new one gives it this long to do so.
+HEALING_SECONDS = 5.0
+
+
+class SecretKeeper:
+    """Serves what the Secret holds. Every write has a `resourceVersion`, so one replica wins."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        installation: Installation,
+        serving: ServingCertificate,
+        canary: Watched,
+        checks: RotationChecks,
+        on_new_trust: Callable[[], None],
+    ) -> None:
+        self.collection = f"/api/v1/namespaces/{installation.service.namespace}/secrets"
+        self._name = installation.secret
+        self._path = f"{self.collection}/{self._name}"
+        self._host = installation.service.host
+        self._policy = installation.policy
+        self._cluster = cluster
+        self._serving = serving
+        self._canary = canary
+        self._checks = checks
+        self._on_new_trust = on_new_trust
+        self._held: Certificates | None = None
+        # Labels and annotations, so that a Secret which we bring back still belongs to its chart.
+        self._metadata: JsonObject = {}
+        self._waited_for_healing = False
+
+    async def step(self) -> bool:
+        """Bring the Secret and the served certificate up to date. Return whether that is done."""
+        try:
+            return await self._synchronise()
+        except ClusterError as error:
+            if isinstance(error, ApiError) and error.status == 409:
+                return False  # Another replica was first, and the watch brings what it wrote.
+            if self._held is None:
+                self._serving.problem = f"waiting for the Secret {self._name}: {error}"
+            await self._renew_in_memory()
+            raise
+
+    async def stored_authorities(self) -> list[x509.Certificate]:
+        """Read which CAs the Secret trusts at this moment; none if it cannot say."""
+        data = _data(await self._cluster.find(self._path) or {})
+        stored = None if refusal(data, self._host) else await self._decode(data)
+        return stored.trusted if stored else []
+
+    async def _synchronise(self) -> bool:
+        secret = await self._cluster.find(self._path) or await self._create_empty()
+        data = _data(secret)
+        if problem := refusal(data, self._host):
+            await self._make_do(data, problem)
+            return True
+        notes = {key: value for key, value in annotations(secret).items() if key != ROTATE}
+        self._metadata = {"labels": secret["metadata"].get("labels") or {}, "annotations": notes}
+
+        stored = await self._decode(data)
+        if stored and (self._held is None or self._held.ca != stored.ca):
+            await self._hold(stored)  # Now, in case we may not write.
+        wanted = stored or self._held or await self._first_certificates()
+        if wanted is None:
+            return False
+        asked = ROTATE in annotations(secret)
+        wanted = await self._advance(wanted, asked)
+        if asked and wanted.next_ca:
+            secret["metadata"]["annotations"] = notes
+        if (encoded := wanted.encode()) != data or (asked and wanted.next_ca):
+            secret["data"] = {key: base64.b64encode(each).decode() for key, each in encoded.items()}
+            await self._cluster.replace(self._path, secret)
+            fields = {"change": _change(stored, wanted, self._held), "source": self._name}
+            fields["ca"] = fingerprint(wanted.ca.certificate)
+            log.info("wrote the certificate Secret", extra=fields)
+        await self._hold(wanted)
+        return True
+
+    async def _create_empty(self) -> JsonObject:
+        # Apply takes no precondition, so it carries no data: a second apply then harms nothing.
+        metadata = {"name": self._name, **self._metadata}
+        empty = {"apiVersion": "v1", "kind": "Secret", "metadata": metadata}
+        return await self._cluster.patch(self._path, empty, kind="apply", params={"force": "true"})
+
+    async def _first_certificates(self) -> Certificates | None:
+        await self._canary.tried.wait()
+        bundle = ca_bundle(self._canary.object) if self._canary.object else b""
+        earlier = [ca for ca in read_certificates(bundle) if is_ours(ca)]
+        if earlier and not self._waited_for_healing:
+            self._waited_for_healing = True
+            await asyncio.sleep(HEALING_SECONDS)
+            return None
+        return await asyncio.to_thread(
+            Certificates.issue, self._host, self._policy, _now(), earlier
+        )
+
+    async def _advance(self, present: Certificates, asked: bool) -> Certificates:
+        all_trust = await self._checks.all_trust(present.next_ca)
+        may_drop = bool(present.retired) and present.has_waited(self._policy, _now())
+        all_switched = may_drop and await self._checks.all_switched(present.ca)
+
+        def advance() -> Certificates:
+            return present.rotated(
+                self._policy, _now(), asked=asked, all_trust=all_trust, all_switched=all_switched
+            ).renewed(self._policy, _now())
+
+        return await asyncio.to_thread(advance)
+
+    async def _make_do(self, data: dict[str, bytes], problem: str) -> None:
+        """Leave alone a Secret that is not ours to write, and serve on if there is a way."""
+        await self._renew_in_memory()
+        # After a rollback, the leaf that a newer revision stored is still good to serve.
+        if self._held is None and data.get("host") == self._host.encode():
+            try:
+                pair = Pair.parse(data.get("tls.crt", b""), data.get("tls.key", b""))
+                if pair.certificate != self._serving.leaf:
+                    await asyncio.to_thread(self._serving.load, pair, f"Secret {self._name}")
+            except CertificateError as error:
+                problem = f"{error}, and {problem}"
+        self._serving.reject(f"cannot use the Secret {self._name}: {problem}")
+
+    async def _renew_in_memory(self) -> None:
+        """Renew the leaf without the Secret: the CA is in memory, and is trusted already."""
+        if self._held is not None:
+            renewed = await asyncio.to_thread(self._held.renewed, self._policy, _now())
+            if renewed is not self._held:
+                await self._hold(renewed)
+
+    async def _hold(self, certificates: Certificates) -> None:
+        self._held = certificates
+        # First, or the canary could be wired with the new leaf but an empty caBundle.
+        before, self._serving.authorities = self._serving.authorities, certificates.trusted
+        try:
+            await asyncio.to_thread(self._serving.load, certificates.leaf, f"Secret {self._name}")
+        except CertificateError as error:
+            self._serving.reject(f"Secret {self._name}: {error}")
+        if self._serving.authorities != before:
+            self._on_new_trust()
+
+    async def _decode(self, data: dict[str, bytes]) -> Certificates | None:
+        return await asyncio.to_thread(Certificates.decode, data, self._host, self._policy, _now())
+
+
+def _change(stored: Certificates | None, wanted: Certificates, held: Certificates | None) -> str:
+    if stored is None:
+        return "healed from memory" if held else "made a CA"
+    if wanted.ca != stored.ca:
+        return "switched to the new CA"
+    if wanted.next_ca != stored.next_ca:
+        return "began a CA rotation"
+    if wanted.retired != stored.retired:
+        return "dropped the old CA"
+    if wanted.since != stored.since:
+        return "every CRD trusts the new CA" if wanted.since else "a CRD lost the new CA"
+    return "renewed the certificate" if wanted.leaf != stored.leaf else "repaired"
+
+
+def _data(secret: JsonObject) -> dict[str, bytes]:
+    return {key: base64.b64decode(text or "") for key, text in (secret.get("data") or {}).items()}
+
+
+def _now() -> datetime:
+    return datetime.now(UTC)

@@ -1,0 +1,1 @@
+"""Turning what was observed into findings. `examine.py` lists the checks."""

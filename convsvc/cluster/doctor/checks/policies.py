@@ -1,0 +1,119 @@
+"""Likely causes of a failed call that stand at the pod's door: a NetworkPolicy or a mesh."""
+
+import json
+
+from convsvc.cluster.doctor.observe.backend import containers, named_port
+from convsvc.cluster.doctor.observe.cache import Document
+from convsvc.cluster.doctor.observe.route import Route
+from convsvc.cluster.doctor.report import LikelyCause, command, patch_command, some
+
+# A sidecar's name, and the annotation that lists the ports that it leaves alone.
+_SIDECARS = {
+    "istio-proxy": "traffic.sidecar.istio.io/excludeInboundPorts",
+    "linkerd-proxy": "config.linkerd.io/skip-inbound-ports",
+}
+
+
+def network_policy(route: Route) -> LikelyCause | None:
+    """Policies isolate the pods, and none of them admits a caller that is not a pod."""
+    for labels in [pod["metadata"].get("labels", {}) for pod in route.pods] or [route.selector]:
+        isolating = [
+            policy
+            for policy in route.policies
+            if "Ingress" in policy["spec"]["policyTypes"]
+            and _selects(policy["spec"].get("podSelector", {}), labels)
+        ]
+        rules = [rule for policy in isolating for rule in policy["spec"].get("ingress", [])]
+        peers = [rule.get("from") for rule in rules if _covers_port(rule, route)]
+        ranges = [each["ipBlock"]["cidr"] for p in peers for each in p or [] if "ipBlock" in each]
+        if not isolating or not all(peers) or {"0.0.0.0/0", "::/0"} & set(ranges):
+            continue
+        admitted = f"only {some(ranges)}" if ranges else "nothing but pods" if peers else "nobody"
+        return LikelyCause(
+            "network-policy",
+            f"NetworkPolicy {some([each['metadata']['name'] for each in isolating])} admits "
+            f"{admitted} to port {route.port}, and the API server calls from the control plane.",
+            "Admit that port from anywhere:",
+            (_allow(route, isolating[0]["spec"].get("podSelector", {})),),
+        )
+    return None
+
+
+def mesh(route: Route) -> LikelyCause | None:
+    """A mesh intercepts the port, and the API server cannot speak its mutual TLS."""
+    for pod in route.pods:
+        name, annotations = pod["metadata"]["name"], pod["metadata"].get("annotations", {})
+        if annotations.get("ambient.istio.io/redirection") == "enabled":
+            return LikelyCause(
+                "mesh",
+                f"The pod {name} is in Istio's ambient mesh and the API server is not, "
+                "so strict mutual TLS turns it away.",
+                "Take the pods out of the mesh:",
+                _patch_template(pod, {"labels": {"istio.io/dataplane-mode": "none"}}),
+            )
+        for sidecar in {each["name"] for each in containers(pod)} & _SIDECARS.keys():
+            key = _SIDECARS[sidecar]
+            skipped = annotations.get(key, "").replace(",", " ").split()
+            if str(route.port) not in skipped:
+                ports = ",".join([*skipped, str(route.port)])
+                return LikelyCause(
+                    "mesh",
+                    f"The pod {name} has the sidecar {sidecar}, which takes port {route.port}. The "
+                    "API server is outside the mesh, so a demand for mutual TLS turns it away.",
+                    f"Let the port bypass the sidecar, by the pod annotation {key}:",
+                    _patch_template(pod, {"annotations": {key: ports}}),
+                )
+    return None
+
+
+def _selects(selector: Document, labels: dict[str, str]) -> bool:
+    def holds(term: Document) -> bool:
+        if term["operator"] in {"In", "NotIn"}:
+            return bool((labels.get(term["key"]) in term["values"]) == (term["operator"] == "In"))
+        return bool((term["key"] in labels) == (term["operator"] == "Exists"))
+
+    return selector.get("matchLabels", {}).items() <= labels.items() and all(
+        map(holds, selector.get("matchExpressions", []))
+    )
+
+
+def _covers_port(rule: Document, route: Route) -> bool:
+    def covers(entry: Document) -> bool:
+        port = entry.get("port", route.port)
+        if isinstance(port, str):
+            return named_port(route.pods, port) == route.port
+        last = entry.get("endPort") or port
+        return bool(port <= route.port <= last)
+
+    entries = rule.get("ports") or [{}]
+    return any(covers(each) for each in entries if each.get("protocol", "TCP") == "TCP")
+
+
+def _allow(route: Route, isolated: Document) -> str:
+    # Selecting a pod that no policy selected before would isolate it, so stay within `isolated`.
+    policy = {
+        "apiVersion": "networking.k8s.io/v1",
+        "kind": "NetworkPolicy",
+        "metadata": {"name": f"allow-{route.service.name}", "namespace": route.service.namespace},
+        "spec": {
+            "podSelector": {
+                **isolated,
+                "matchLabels": {**isolated.get("matchLabels", {}), **route.selector},
+            },
+            "ingress": [{"ports": [{"port": route.port}]}],
+        },
+    }
+    return f"{command('echo', json.dumps(policy, separators=(',', ':')))} | kubectl apply -f -"
+
+
+def _patch_template(pod: Document, metadata: Document) -> tuple[str, ...]:
+    """Return the command that changes the pod's template, in the workload that owns it."""
+    owner = next(iter(pod["metadata"].get("ownerReferences", [])), None)
+    if owner is None:
+        workload = "deployment/NAME"
+    elif owner["kind"] == "ReplicaSet":
+        workload = f"deployment/{owner['name'].rpartition('-')[0]}"
+    else:
+        workload = f"{owner['kind'].lower()}/{owner['name']}"
+    patch = {"spec": {"template": {"metadata": metadata}}}
+    return (patch_command(workload, "-n", pod["metadata"]["namespace"], patch=patch),)

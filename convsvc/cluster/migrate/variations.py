@@ -1,0 +1,65 @@
+"""Other values for a field that a converter is likely to accept, and to pass on as a change."""
+
+import re
+import string
+from collections.abc import Callable
+
+from convsvc.kube.managed_fields import child_schema
+from convsvc.kube.values import Json, JsonObject, same
+
+_NEXT_DIGIT = str.maketrans(string.digits, "1234567891")
+_NEXT_LETTER = str.maketrans(
+    string.ascii_letters, string.ascii_lowercase[1:] + "a" + string.ascii_uppercase[1:] + "A"
+)
+_MEASURE = re.compile(r"(?:[-+]?[\d.]+[a-zA-Zµ]{0,2})+")
+# In embedded YAML or JSON, a word that is neither a key nor a constant.
+_EMBEDDED_VALUE = re.compile(r"""\b(?!(?:true|false|null)\b)(?<!\\)\w+\b(?![\w./-]*["']?:)""")
+
+
+def variations(value: Json, schema: JsonObject) -> list[Json]:
+    """Up to three other values; the first differs in as many parts as it can."""
+    found: list[Json] = []
+    for attempt, respell in enumerate((_every_part, _digits, _last_character)):
+        other = _vary(value, schema, attempt, respell)
+        if not any(same(other, known) for known in [value, *found]):
+            found.append(other)
+    return found
+
+
+def _vary(value: Json, schema: JsonObject, attempt: int, respell: Callable[[str], str]) -> Json:
+    others = [choice for choice in schema.get("enum", []) if not same(choice, value)]
+    if others:
+        return others[attempt % len(others)]
+    if isinstance(value, bool):
+        return not value
+    if isinstance(value, int | float):
+        # A small step would be lost where the old version counts in larger units.
+        return value * 2 + 1 if abs(value) < 2**61 else value // 2
+    if isinstance(value, str):
+        return respell(value)
+    if isinstance(value, list):
+        return [_vary(item, schema.get("items", {}), attempt, respell) for item in value]
+    if isinstance(value, dict):
+        return {k: _vary(v, child_schema(schema, k), attempt, respell) for k, v in value.items()}
+    return value
+
+
+def _every_part(text: str) -> str:
+    if text in ("true", "false"):
+        return "false" if text == "true" else "true"
+    if _MEASURE.fullmatch(text):
+        return _digits(text)
+    if "\n" in text or text.startswith(("{", "[")):
+        return _EMBEDDED_VALUE.sub(lambda word: _digits(word[0]).translate(_NEXT_LETTER), text)
+    return _digits(text).translate(_NEXT_LETTER)
+
+
+def _digits(text: str) -> str:
+    return text.translate(_NEXT_DIGIT)
+
+
+def _last_character(text: str) -> str:
+    if text in ("true", "false"):
+        return text
+    changed = re.sub(r"\d(?=\D*$)", lambda digit: _digits(digit[0]), text)
+    return changed if changed != text else f"{text}x"

@@ -1,0 +1,1 @@
+"""Pointing a CRD at convsvc, and taking the webhook off again."""
