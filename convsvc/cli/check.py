@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from convsvc.authoring.check.findings import Options, Outcome
-from convsvc.cli.options import Context, Kubeconfig, Output, Report
+from convsvc.cli.options import Context, Kubeconfig, Output, OutputFormat
 from convsvc.errors import UsageError
 
 EXAMPLES = [
@@ -44,7 +44,7 @@ def command(
     ] = False,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
-    output: Output = Report.TEXT,
+    output: Output = OutputFormat.TEXT,
 ) -> None:
     """Prove that converters handle each difference between versions, and lose nothing."""
     from rich.console import Console
@@ -85,11 +85,11 @@ def command(
     try:
         for outcome in check_paths(paths, options, show):
             bar.live.stop()
-            if output is Report.TEXT:
+            if output is OutputFormat.TEXT:
                 typer.echo(("\n" if outcomes else "") + as_text(outcome))
             outcomes.append(outcome)
     finally:
         bar.live.stop()
-    if output is Report.JSON:
+    if output is OutputFormat.JSON:
         typer.echo(as_json(outcomes))
     raise typer.Exit(1 if any(outcome.failures for outcome in outcomes) else 0)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from convsvc.cli.options import Context, Kubeconfig, Output, Report
+from convsvc.cli.options import Context, Kubeconfig, Output, OutputFormat
 from convsvc.errors import UsageError
 
 EXAMPLES = [
@@ -30,7 +30,7 @@ def command(
     strict: Annotated[
         bool, typer.Option("--strict", help="Exit 1 also if something could not be checked.")
     ] = False,
-    output: Output = Report.TEXT,
+    output: Output = OutputFormat.TEXT,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
@@ -57,7 +57,7 @@ def command(
         context,
         lambda cluster: examine(cluster, crds or [], timeout=limit, max_objects=max_objects),
     )
-    if output is Report.JSON:
+    if output is OutputFormat.JSON:
         typer.echo(msgspec.json.format(msgspec.json.encode(found)))
     else:
         print_report(found, named=bool(crds))

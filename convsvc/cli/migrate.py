@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from convsvc.cli.options import Context, DryRun, Kubeconfig, Output, Report
+from convsvc.cli.options import Context, DryRun, Kubeconfig, Output, OutputFormat
 from convsvc.errors import UsageError
 from convsvc.text import escaped
 
@@ -63,7 +63,7 @@ def command(
     page_size: PageSize = PAGE_SIZE,
     settle: Settle = SETTLE,
     dry_run: DryRun = False,
-    output: Output = Report.TEXT,
+    output: Output = OutputFormat.TEXT,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
@@ -125,15 +125,15 @@ def progress_bar() -> Iterator["pacing.Progress"]:
         yield draw if console.is_terminal else log
 
 
-def show(reports: list["migration.Report"], output: Report, *, as_list: bool) -> None:
+def show(reports: list["migration.Report"], output: OutputFormat, *, as_list: bool) -> None:
     """Print the reports, and exit 1 if one of them is unfinished."""
     from convsvc.cluster.migrate.report import as_json, as_lines
 
-    if output is Report.JSON:
+    if output is OutputFormat.JSON:
         documents = [as_json(report) for report in reports]
         typer.echo(json.dumps(documents if as_list else documents[0], indent=2))
     for report in reports:
-        for line in as_lines(report) if output is Report.TEXT else ():
+        for line in as_lines(report) if output is OutputFormat.TEXT else ():
             typer.echo(escaped(line))
         if report.error:
             typer.echo(escaped(f"convsvc: {report.crd}: {report.error}"), err=True)

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 
-class Report(StrEnum):
+class OutputFormat(StrEnum):
     """How a report is printed."""
 
     TEXT = "text"
@@ -22,4 +22,4 @@ Context = Annotated[str | None, typer.Option("--context", help="The kubeconfig c
 DryRun = Annotated[
     bool, typer.Option("--dry-run", help="Say what would change, and change nothing.")
 ]
-Output = Annotated[Report, typer.Option("--output", "-o", help="How to print the report.")]
+Output = Annotated[OutputFormat, typer.Option("--output", "-o", help="How to print the report.")]

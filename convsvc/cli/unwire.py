@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from convsvc.cli import migrate
-from convsvc.cli.options import Context, DryRun, Kubeconfig, Output, Report
+from convsvc.cli.options import Context, DryRun, Kubeconfig, Output, OutputFormat
 from convsvc.errors import ConvsvcError, UsageError
 
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ def command(
     page_size: migrate.PageSize = migrate.PAGE_SIZE,
     settle: migrate.Settle = migrate.SETTLE,
     dry_run: DryRun = False,
-    output: Output = Report.TEXT,
+    output: Output = OutputFormat.TEXT,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
@@ -99,7 +99,7 @@ def command(
     with migrate.progress_bar() as progress:
         pace = Pace(rate, page_size, settle, progress)
         reports = run_connected(kubeconfig, context, lambda cluster: run(cluster, pace))
-    if not reports and output is Report.TEXT:
+    if not reports and output is OutputFormat.TEXT:
         typer.echo(f"No CRD uses {service or target}.")
     migrate.show(reports, output, as_list=everything)
 
@@ -107,7 +107,7 @@ def command(
 def _check(
     target: "Target",
     names: list[str],
-    output: Report,
+    output: OutputFormat,
     message_file: Path | None,
     kubeconfig: Path | None,
     context: str | None,
@@ -119,7 +119,7 @@ def _check(
         wired = run_connected(
             kubeconfig, context, lambda cluster: pointing_at(cluster, target, names)
         )
-        if output is Report.JSON:
+        if output is OutputFormat.JSON:
             typer.echo(json.dumps({"wired": [crd["metadata"]["name"] for crd in wired]}))
         elif not wired:
             typer.echo("No CRD uses it.")

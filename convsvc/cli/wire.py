@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from convsvc.cli.options import Context, DryRun, Kubeconfig, Output, Report
+from convsvc.cli.options import Context, DryRun, Kubeconfig, Output, OutputFormat
 from convsvc.errors import UsageError
 
 EXAMPLES = [
@@ -31,7 +31,7 @@ def command(
         bool, typer.Option("--take-over", help="Replace another webhook, and record it.")
     ] = False,
     dry_run: DryRun = False,
-    output: Output = Report.TEXT,
+    output: Output = OutputFormat.TEXT,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
@@ -66,7 +66,7 @@ def command(
         context,
         lambda cluster: wire(cluster, crd, target, bundle, take_over=take_over, dry_run=dry_run),
     )
-    if output is Report.JSON:
+    if output is OutputFormat.JSON:
         typer.echo(json.dumps({**vars(outcome), "target": str(target), "dryRun": dry_run}))
         return
     replicas = "1 replica" if outcome.replicas == 1 else f"{outcome.replicas} replicas"

@@ -15,7 +15,7 @@ from typing import Self
 from prometheus_client import CollectorRegistry
 
 from convsvc.cluster import canary
-from convsvc.cluster.controller.state import Installation, Report
+from convsvc.cluster.controller.state import ControllerStatus, Installation
 from convsvc.cluster.crds import LABEL, ServiceRef
 from convsvc.errors import UsageError
 from convsvc.kube.values import JsonObject
@@ -100,7 +100,7 @@ class Attachment:
         # Pods on the host network can share a host name.
         self._replica = f"{socket.gethostname()}/{secrets.token_hex(3)}"
         self._serving = ServingCertificate()
-        self._report = Report()
+        self._report = ControllerStatus()
         self._stack = AsyncExitStack()
         self.temporary_ca: Path | None = None
         registry.register(AttachmentCollector(self._serving, self._report))
@@ -175,7 +175,7 @@ class Attachment:
 
     async def _start_upkeep(self, service: ServiceRef) -> None:
         # Imported only now, since the cluster client costs memory and start-up time.
-        from convsvc.cluster.controller.loop import keep_up
+        from convsvc.cluster.controller.loop import run_controller
         from convsvc.cluster.kubeconfig import find_access
 
         settings = self._settings
@@ -190,7 +190,7 @@ class Attachment:
             kubeconfig=settings.kubeconfig,
             context=settings.context,
         )
-        self._run(keep_up(installation, self._serving, self._report, self._reply))
+        self._run(run_controller(installation, self._serving, self._report, self._reply))
 
     def _run(self, work: Coroutine[None, None, None]) -> None:
         task = asyncio.create_task(work)

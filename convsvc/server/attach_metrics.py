@@ -5,14 +5,14 @@ from collections.abc import Iterator, Mapping
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from convsvc.cluster.controller.state import Report
+from convsvc.cluster.controller.state import ControllerStatus
 from convsvc.tls.serving import ServingCertificate
 
 
 class AttachmentCollector(Collector):
     """What is not known has no sample, so that an alert on 0 never fires for lack of news."""
 
-    def __init__(self, serving: ServingCertificate, report: Report) -> None:
+    def __init__(self, serving: ServingCertificate, report: ControllerStatus) -> None:
         self._serving = serving
         self._report = report
 

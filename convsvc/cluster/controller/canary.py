@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from convsvc.cluster.annotations import UNWIRED, annotations
 from convsvc.cluster.canary import canary_crd, canary_group
 from convsvc.cluster.client import Cluster
-from convsvc.cluster.controller.state import CanaryResult, Report
+from convsvc.cluster.controller.state import CanaryResult, ControllerStatus
 from convsvc.cluster.controller.watched import Watched
 from convsvc.cluster.crds import ServiceRef, crd_path, webhook_target
 from convsvc.cluster.errors import ClusterError
@@ -31,7 +31,7 @@ class CanaryKeeper:
         service: ServiceRef,
         canary: Watched,
         crds: list[Watched],
-        report: Report,
+        report: ControllerStatus,
         on_change: Callable[[], None],
     ) -> None:
         self._cluster = cluster

@@ -10,7 +10,7 @@ from convsvc.cluster.client import Cluster, connect
 from convsvc.cluster.controller.canary import CanaryKeeper
 from convsvc.cluster.controller.rotation import RotationChecks
 from convsvc.cluster.controller.secret import SecretKeeper
-from convsvc.cluster.controller.state import Installation, Report
+from convsvc.cluster.controller.state import ControllerStatus, Installation
 from convsvc.cluster.controller.watched import Watched
 from convsvc.cluster.controller.wiring import WiringKeeper
 from convsvc.cluster.crds import CRDS
@@ -26,10 +26,10 @@ FIRST_RETRY = 0.5
 LEAST_PAUSE = 0.05
 
 
-async def keep_up(
+async def run_controller(
     installation: Installation,
     serving: ServingCertificate,
-    report: Report,
+    report: ControllerStatus,
     own_reply: Callable[[], Reply],
 ) -> None:
     """Keep the Secret, the canary and the wiring right, until cancelled."""
@@ -52,7 +52,7 @@ async def _run(
     cluster: Cluster,
     installation: Installation,
     serving: ServingCertificate,
-    report: Report,
+    report: ControllerStatus,
     own_reply: Callable[[], Reply],
 ) -> None:
     period, policy = installation.period, installation.policy

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from convsvc.cluster.canary import Reply, canary_group
 from convsvc.cluster.client import Cluster
-from convsvc.cluster.controller.state import Report
+from convsvc.cluster.controller.state import ControllerStatus
 from convsvc.cluster.controller.watched import Watched
 from convsvc.cluster.crds import ServiceRef, ca_bundle, crd_path, points_at
 from convsvc.cluster.errors import ApiError
@@ -24,7 +24,7 @@ class RotationChecks:
         cluster: Cluster,
         service: ServiceRef,
         watched: list[Watched],
-        report: Report,
+        report: ControllerStatus,
         own_reply: Callable[[], Reply],
     ) -> None:
         self._cluster = cluster

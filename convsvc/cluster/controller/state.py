@@ -57,7 +57,7 @@ class CanaryResult:
 
 
 @dataclass
-class Report:
+class ControllerStatus:
     """What the log, the metrics and `/converters` show. Each change is logged once."""
 
     canary: CanaryResult | None = None

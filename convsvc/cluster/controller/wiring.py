@@ -11,7 +11,7 @@ from convsvc.cluster.annotations import UNWIRED, annotations
 from convsvc.cluster.canary import Reply, canary_group
 from convsvc.cluster.client import FIELD_MANAGER, Cluster
 from convsvc.cluster.controller.secret import SecretKeeper
-from convsvc.cluster.controller.state import Report, State, Wiring
+from convsvc.cluster.controller.state import ControllerStatus, State, Wiring
 from convsvc.cluster.controller.watched import Watched
 from convsvc.cluster.crds import ServiceRef, ca_bundle, crd_path, points_at, webhook_target
 from convsvc.cluster.errors import ApiError, ClusterError
@@ -75,7 +75,7 @@ class WiringKeeper:
         crds: list[Watched],
         serving: ServingCertificate,
         secret: SecretKeeper | None,
-        report: Report,
+        report: ControllerStatus,
     ) -> None:
         self._cluster = cluster
         self._service = service

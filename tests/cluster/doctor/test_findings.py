@@ -21,7 +21,7 @@ from convsvc.cluster.wiring.patch import webhook_conversion
 from convsvc.sandbox.cluster import Sandbox
 from convsvc.sandbox.tools import tool
 from convsvc.tls.issue import new_ca
-from tests.support import broken_cluster as ward
+from tests.support import broken_cluster
 from tests.support.broken_webhooks import GROUP, YEAR, resource, run_doctor, thing
 from tests.support.polling import eventually
 
@@ -66,9 +66,9 @@ EXPECTED = [
 @pytest.fixture(scope="module")
 def clinic(tmp_path_factory):
     ca = new_ca("doctor", YEAR)
-    with Sandbox() as box, ward.healthy(box, ca, tmp_path_factory.mktemp("webhook")):
+    with Sandbox() as box, broken_cluster.healthy(box, ca, tmp_path_factory.mktemp("webhook")):
         while_healthy = run_doctor(box.kubeconfig, "--strict")
-        with ward.sick(box, ca):
+        with broken_cluster.sick(box, ca):
             result = run_doctor(box.kubeconfig, "-o", "json")
             assert (result.returncode, result.stderr) == (1, "")
             report = json.loads(result.stdout)
