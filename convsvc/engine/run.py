@@ -31,5 +31,7 @@ class Run(msgspec.Struct, kw_only=True):
     stash_dropped: int = 0
     # Kept values that this converter has no place for, and that are carried on.
     stash_stranded: int = 0
+    # Where those values belong, each as a version and a path, such as "v2 spec.vent".
+    stash_stranded_paths: list[str] = []
     stash_bytes: int = 0
     quarantined: str | None = None
