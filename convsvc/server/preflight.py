@@ -3,11 +3,11 @@
 import uvloop
 
 from convsvc.errors import ConvsvcError
-from convsvc.server.converters import quarantine_warnings
-from convsvc.server.generation import Generation
-from convsvc.server.logs import logging_to_stderr
-from convsvc.server.metrics import Metrics
+from convsvc.server.reload import quarantine_warnings
 from convsvc.server.settings import Settings
+from convsvc.server.telemetry.logs import logging_to_stderr
+from convsvc.server.telemetry.metrics import Metrics
+from convsvc.server.workers.generation import Generation
 
 
 def preflight(settings: Settings) -> tuple[list[str], bool]:

@@ -16,17 +16,17 @@ import time
 import psutil
 import uvloop
 
-from convsvc.server import tracing
-from convsvc.server.attach import Attachment, AttachSettings
-from convsvc.server.converters import Converters
-from convsvc.server.intake import Intake
-from convsvc.server.listener import Listener, bind
-from convsvc.server.logs import logging_to_stderr
-from convsvc.server.metrics import Metrics
-from convsvc.server.operations import Gates, Operations
-from convsvc.server.reporting import Reporter
+from convsvc.server.background import Attachment, AttachSettings
+from convsvc.server.http.body import Intake
+from convsvc.server.http.listener import Listener, bind
+from convsvc.server.http.ops import Gates, Operations
+from convsvc.server.http.webhook import Webhook
+from convsvc.server.reload import Converters
 from convsvc.server.settings import Settings
-from convsvc.server.webhook import Webhook
+from convsvc.server.telemetry import tracing
+from convsvc.server.telemetry.logs import logging_to_stderr
+from convsvc.server.telemetry.metrics import Metrics
+from convsvc.server.telemetry.reporting import Reporter
 
 _log = logging.getLogger(__name__)
 

@@ -26,7 +26,7 @@ def main() -> None:
     adopt_orphans()
     template = os.fork()
     if template == 0:
-        from convsvc.worker.template import run_template
+        from convsvc.worker.forkserver import run_template
 
         os.dup2(os.open(os.devnull, os.O_RDONLY), sys.stdin.fileno())
         run_template(control)

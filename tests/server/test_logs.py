@@ -1,4 +1,4 @@
-from convsvc.server.logs import RepeatLimiter, as_text
+from convsvc.server.telemetry.logs import RepeatLimiter, as_text
 
 
 def failure(name):

@@ -1,6 +1,6 @@
 from convsvc.kube.review import Head
-from convsvc.server.call import Call
-from convsvc.server.queue import Lane, Queue
+from convsvc.server.scheduler.call import Call
+from convsvc.server.scheduler.queue import Lane, Queue
 
 
 def call(arrived, body=b"", uid="u"):

@@ -7,7 +7,7 @@ import typer
 from convsvc.cli.app import build
 from convsvc.errors import UsageError
 from convsvc.server import settings
-from convsvc.server.attach import AttachSettings
+from convsvc.server.background import AttachSettings
 from convsvc.server.cpus import cpu_limit
 from convsvc.server.settings import Settings
 

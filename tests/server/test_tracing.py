@@ -6,7 +6,7 @@ import time
 import pytest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
-from convsvc.server import tracing
+from convsvc.server.telemetry import tracing
 from tests.support import otlp
 
 TRACE, PARENT = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
@@ -125,7 +125,7 @@ def test_a_missing_extra_is_named(collector, monkeypatch, caplog):
 
 def test_nothing_is_imported_while_it_is_off():
     code = (
-        "import sys; from convsvc.server import tracing;"
+        "import sys; from convsvc.server.telemetry import tracing;"
         "print(tracing.from_environment(), 'opentelemetry' in sys.modules)"
     )
     printed = subprocess.check_output([sys.executable, "-c", code], env={}, text=True)

@@ -12,8 +12,8 @@ import psutil
 import pytest
 
 from convsvc.sandbox.service import LocalService
-from convsvc.server.intake import BODY_LIMIT
-from convsvc.server.listener import IDLE_LIMIT
+from convsvc.server.http.body import BODY_LIMIT
+from convsvc.server.http.listener import IDLE_LIMIT
 from convsvc.server.service import CONNECTION_LIMIT
 from tests.support.calls import (
     GROUP,

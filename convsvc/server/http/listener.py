@@ -14,7 +14,7 @@ from typing import Any
 from aiohttp import web
 
 from convsvc.errors import ConvsvcError
-from convsvc.server.connection import LINGER, Connection, Shortcut, connection_of
+from convsvc.server.http.connection import LINGER, Connection, Shortcut, connection_of
 
 _log = logging.getLogger(__name__)
 

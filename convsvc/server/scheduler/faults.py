@@ -10,8 +10,8 @@ from convsvc.errors import ConversionError, ConvsvcError
 from convsvc.kube import review
 from convsvc.kube.metadata import printable
 from convsvc.kube.review import read_object
-from convsvc.server.call import Call
-from convsvc.server.template import describe_exit
+from convsvc.server.scheduler.call import Call
+from convsvc.server.workers.forkserver import describe_exit
 from convsvc.worker.convert import subject_of
 from convsvc.worker.messages import OUT_OF_MEMORY, FailedSteps, Outcome, Result
 from convsvc.worker.progress import NOWHERE, Place

@@ -10,10 +10,10 @@ from convsvc.errors import ConvsvcError
 from convsvc.kube.review import Head
 from convsvc.plugins.discovery import fingerprint
 from convsvc.plugins.reads import Stamp, stamp
-from convsvc.server.generation import Generation, Kind
-from convsvc.server.metrics import UNKNOWN, Metrics, ReviewMetrics
-from convsvc.server.queue import Lane
+from convsvc.server.scheduler.queue import Lane
 from convsvc.server.settings import Settings
+from convsvc.server.telemetry.metrics import UNKNOWN, Metrics, ReviewMetrics
+from convsvc.server.workers.generation import Generation, Kind
 
 _log = logging.getLogger(__name__)
 

@@ -6,13 +6,13 @@ import time
 from collections.abc import Callable
 
 from convsvc.engine.run import NO_STEP
-from convsvc.server import faults
-from convsvc.server.allowance import Allowance
-from convsvc.server.call import LARGE, Answer, Call
-from convsvc.server.metrics import Metrics
-from convsvc.server.queue import EXTRA_WORKERS, Lane, Queue
-from convsvc.server.template import Template, describe_exit
-from convsvc.server.worker import Worker
+from convsvc.server.scheduler import faults
+from convsvc.server.scheduler.call import LARGE, Answer, Call
+from convsvc.server.scheduler.queue import EXTRA_WORKERS, Lane, Queue
+from convsvc.server.telemetry.metrics import Metrics
+from convsvc.server.token_bucket import Allowance
+from convsvc.server.workers.forkserver import Template, describe_exit
+from convsvc.server.workers.worker import Worker
 from convsvc.worker.messages import OUT_OF_MEMORY, Outcome
 from convsvc.worker.progress import NOWHERE
 

@@ -15,7 +15,7 @@ from typing import Self
 import msgspec
 
 from convsvc.errors import ConvsvcError, DefinitionError
-from convsvc.server.allowance import Allowance
+from convsvc.server.token_bucket import Allowance
 from convsvc.worker.messages import (
     LENGTH,
     OUT_OF_MEMORY,

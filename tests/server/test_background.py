@@ -18,8 +18,8 @@ from convsvc.errors import ConvsvcError, UsageError
 from convsvc.kube import review
 from convsvc.sandbox.cluster import with_webhook
 from convsvc.sandbox.tools import tool
-from convsvc.server import attach
-from convsvc.server.attach import Attachment, AttachSettings
+from convsvc.server import background
+from convsvc.server.background import Attachment, AttachSettings
 from convsvc.tls.issue import new_ca, new_leaf
 from tests.support.polling import eventually_async
 from tests.support.rbac import least_rules
@@ -30,7 +30,7 @@ CANARY_V1 = "a.b.convsvc.internal/v1"
 
 @pytest.fixture(autouse=True)
 def default_folder(tmp_path, monkeypatch):
-    monkeypatch.setattr(attach, "DEFAULT_FOLDERS", [tmp_path])
+    monkeypatch.setattr(background, "DEFAULT_FOLDERS", [tmp_path])
 
 
 def attachment(*, in_cluster=False, **settings):
@@ -98,7 +98,7 @@ def test_anything_else_is_left_to_the_front(objects):
 
 
 def test_the_cluster_client_is_not_imported_until_it_is_needed():
-    code = "import sys, convsvc.server.attach; sys.exit('httpx2' in sys.modules)"
+    code = "import sys, convsvc.server.background; sys.exit('httpx2' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 

@@ -9,7 +9,7 @@ from aiohttp import hdrs, web
 from prometheus_client import CollectorRegistry
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
-from convsvc.server.connection import refusal
+from convsvc.server.http.connection import refusal
 
 # Each by its name; it returns why it fails, or None.
 Gates = Mapping[str, Callable[[], str | None]]

@@ -12,8 +12,8 @@ from typing import cast
 import msgspec
 import psutil
 
-from convsvc.server.call import Call
-from convsvc.server.template import Template
+from convsvc.server.scheduler.call import Call
+from convsvc.server.workers.forkserver import Template
 from convsvc.worker.messages import LENGTHS, Outcome, Result
 from convsvc.worker.progress import Progress
 

@@ -10,12 +10,12 @@ from aiohttp import hdrs, web
 
 from convsvc.kube import review
 from convsvc.kube.review import Head
-from convsvc.server.call import LARGE, Answer, Call
-from convsvc.server.connection import Connection, connection_of, refusal
-from convsvc.server.converters import Converters, Route
-from convsvc.server.faults import name_call
-from convsvc.server.intake import Body, Intake, RefusedError, read_target
-from convsvc.server.reporting import Reporter
+from convsvc.server.http.body import Body, Intake, RefusedError, read_target
+from convsvc.server.http.connection import Connection, connection_of, refusal
+from convsvc.server.reload import Converters, Route
+from convsvc.server.scheduler.call import LARGE, Answer, Call
+from convsvc.server.scheduler.faults import name_call
+from convsvc.server.telemetry.reporting import Reporter
 from convsvc.worker.messages import LONGEST_MESSAGE, Outcome, Result
 
 _JSON = {hdrs.CONTENT_TYPE: "application/json"}

@@ -15,7 +15,7 @@ import traceback
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from convsvc.server.allowance import Allowance
+from convsvc.server.token_bucket import Allowance
 from convsvc.text import escaped
 
 Event = dict[str, object]

@@ -7,8 +7,8 @@ import math
 from collections import deque
 from collections.abc import Callable
 
-from convsvc.server.allowance import Allowance
-from convsvc.server.call import Call
+from convsvc.server.scheduler.call import Call
+from convsvc.server.token_bucket import Allowance
 
 # While calls are stuck, further workers are forked so that the rest go on. One kind may have four
 # of those, for its own healthy objects. Only six go to kinds that hold a worker already, so it

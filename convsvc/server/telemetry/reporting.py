@@ -5,9 +5,9 @@ import time
 from collections.abc import Mapping
 
 from convsvc.kube.review import Head
-from convsvc.server.converters import Route
-from convsvc.server.metrics import Metrics
-from convsvc.server.tracing import Tracer
+from convsvc.server.reload import Route
+from convsvc.server.telemetry.metrics import Metrics
+from convsvc.server.telemetry.tracing import Tracer
 from convsvc.worker.messages import Outcome, Result
 
 _log = logging.getLogger(__name__)

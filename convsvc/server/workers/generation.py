@@ -10,12 +10,12 @@ import msgspec
 from convsvc.errors import ConvsvcError, DefinitionError
 from convsvc.kube import review
 from convsvc.plugins.discovery import Source, discover
-from convsvc.server.call import Answer, Call
-from convsvc.server.metrics import Metrics
-from convsvc.server.pool import Pool
-from convsvc.server.queue import Lane
+from convsvc.server.scheduler.call import Answer, Call
+from convsvc.server.scheduler.queue import Lane
 from convsvc.server.settings import Settings
-from convsvc.server.template import Template
+from convsvc.server.telemetry.metrics import Metrics
+from convsvc.server.workers.forkserver import Template
+from convsvc.server.workers.pool import Pool
 from convsvc.worker.messages import ConverterInfo, Loaded, Plan, Result
 
 

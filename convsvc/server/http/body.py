@@ -10,7 +10,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from convsvc.errors import ConvsvcError
-from convsvc.server.call import LARGE
+from convsvc.server.scheduler.call import LARGE
 from convsvc.server.settings import seconds
 from convsvc.worker.messages import Result
 

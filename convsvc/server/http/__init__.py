@@ -1,0 +1,1 @@
+"""The two ports: connections, request bodies and handlers."""
