@@ -4,6 +4,8 @@ No function here changes its argument. A result shares each unchanged part with 
 is the argument itself if nothing changed.
 """
 
+from datetime import UTC, datetime
+
 from convsvc.kube.schema import ANY, UNKNOWN, Schema
 from convsvc.kube.values import ABSENT, Json, copy
 
@@ -13,15 +15,38 @@ def prune(value: Json, schema: Schema) -> Json:
     if schema is UNKNOWN or schema is ANY:
         return value
     if type(value) is list:
-        return sharing(value, [prune(item, schema.items) for item in value])
+        return sharing(value, [prune(item, schema.list_items) for item in value])
     if type(value) is not dict:
         return value
     kept = {}
     for name, child in value.items():
         field = schema.field(name)
-        if field and (child is not None or field.nullable or field.default is not ABSENT):
+        if field is None:
+            continue
+        if field.when_empty:
+            if (child := _through_object_meta(prune(child, field), field)) is not ABSENT:
+                kept[name] = child
+        elif type(child) is dict or type(child) is list:
             kept[name] = prune(child, field)
+        elif child is not None or field.nullable or field.default is not ABSENT:
+            kept[name] = child
     return sharing(value, kept)
+
+
+def _through_object_meta(value: Json, field: Schema) -> Json:
+    """Return a field of `metadata` as Go writes it after reading it, or ABSENT."""
+    if field.when_empty == "kept":
+        return value if value is not None else {} if field.type == "object" else ""
+    if not value:
+        return ABSENT
+    if field.format != "date-time" or type(value) is not str:
+        return value
+    try:
+        moment = datetime.fromisoformat(value).astimezone(UTC)
+    except (ValueError, OverflowError):  # The API server refuses the whole object.
+        return value
+    text = f"{moment.replace(tzinfo=None).isoformat(timespec='seconds')}Z"
+    return value if text == value else text
 
 
 def with_defaults(value: Json, schema: Schema) -> Json:
@@ -31,7 +56,7 @@ def with_defaults(value: Json, schema: Schema) -> Json:
     if value is None and not schema.nullable and schema.default is not ABSENT:
         return default_of(schema)
     if type(value) is list:
-        return sharing(value, [with_defaults(item, schema.items) for item in value])
+        return sharing(value, [with_defaults(item, schema.list_items) for item in value])
     if type(value) is not dict:
         return value
     filled = dict(value)
@@ -53,7 +78,10 @@ def prune_and_default(value: Json, schema: Schema) -> Json:
 
 def default_of(schema: Schema) -> Json:
     """Return a copy of what the API server puts in the place of an absent field, or ABSENT."""
-    return ABSENT if schema.default is ABSENT else with_defaults(copy(schema.default), schema)
+    if type(schema.default) is not dict and type(schema.default) is not list:
+        return schema.default
+    # The API server refuses a default with unknown fields, but not beneath a map: it prunes those.
+    return prune_and_default(copy(schema.default), schema)
 
 
 def sharing(old: Json, new: Json) -> Json:

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Final, Self
+from typing import Final, Literal, Self
 
 from convsvc.kube.paths import EACH, FieldPath
 from convsvc.kube.values import ABSENT, Json, JsonObject
 
 _OPEN = "x-kubernetes-preserve-unknown-fields"
 _LIST_KEYS = "x-kubernetes-list-map-keys"
+# Our own keyword, on the parts of a `metadata`. See `Schema.when_empty`.
+_WHEN_EMPTY = "x-convsvc-when-empty"
 _PYTHON_TYPES: dict[str, tuple[type, ...]] = {
     "object": (dict,),
     "array": (list,),
@@ -30,12 +32,16 @@ class Schema:
         self.raw = raw
         self.root = root
         self.type: str | None = raw.get("type")
+        self.format: str | None = raw.get("format")
         self.nullable = bool(raw.get("nullable"))
         # Fields that the schema does not list are kept.
         self.open = bool(raw.get(_OPEN))
         self.int_or_string = bool(raw.get("x-kubernetes-int-or-string"))
         # As the schema writes it, or ABSENT. `pruning.default_of` adds the defaults within it.
         self.default: Json = ABSENT if raw.get("default") is None else raw["default"]
+        # The API server passes a `metadata` through Go's ObjectMeta, which cannot tell null from
+        # empty. Such a field is "omitted" if it is either, or "kept" with null made empty.
+        self.when_empty: Literal["omitted", "kept"] | None = raw.get(_WHEN_EMPTY)
 
     def __repr__(self) -> str:
         return "UNKNOWN" if self is UNKNOWN else "ANY" if self is ANY else f"Schema({self.raw})"
@@ -90,7 +96,10 @@ class Schema:
         if not (self.root or self.embedded):
             return self.fields
         envelope = {name: self.fields.get(name, _STRING) for name in ("apiVersion", "kind")}
-        return {**self.fields, **envelope, "metadata": _METADATA}
+        if self.root:
+            return {**self.fields, **envelope, "metadata": _ROOT_METADATA}
+        listed = self.raw.get("properties", {}).get("metadata", {})
+        return {**self.fields, **envelope, "metadata": Schema(_overlaid(_OBJECT_META, listed))}
 
     @cached_property
     def other_fields(self) -> "Schema | None":
@@ -111,6 +120,13 @@ class Schema:
         """The schema of a list's items or a map's values, or UNKNOWN if it is neither."""
         if "items" not in self.raw:
             return self if self is _UNTYPED else self.other_fields or UNKNOWN
+        return self.list_items
+
+    @cached_property
+    def list_items(self) -> "Schema":
+        """The schema that a list's items are pruned by, even if the value should be no list."""
+        if "items" not in self.raw:
+            return (UNKNOWN if self is UNKNOWN else ANY) if self.open else _UNTYPED
         items = _wrap(self.raw["items"])
         # The API server hands a list's x-kubernetes-preserve-unknown-fields on to its items.
         return Schema({**items.raw, _OPEN: True}) if self.open and not items.open else items
@@ -150,12 +166,16 @@ class Schema:
     @cached_property
     def defaulted(self) -> "dict[str, Schema]":
         """The listed fields that have a default, or hold something that has one."""
-        return {name: child for name, child in self.fields.items() if child.has_defaults}
+        return {name: child for name, child in self._known_fields.items() if child.has_defaults}
 
     @cached_property
     def has_defaults(self) -> bool:
         """Whether this schema, or one below it, has a default."""
-        return self.default is not ABSENT or any(c.has_defaults for _, c in self.children())
+        if self.default is not ABSENT or self.defaulted:
+            return True
+        if isinstance(self.raw.get("additionalProperties"), dict) and self.other_fields:
+            return self.other_fields.has_defaults or self.list_items.has_defaults
+        return "items" in self.raw and self.list_items.has_defaults
 
     def has_type(self, value: Json) -> bool:
         """Tell whether the value itself, not what is in it, has this schema's type."""
@@ -175,7 +195,7 @@ class Schema:
             yield path
         elif type(value) is list:
             for index, item in enumerate(value):
-                yield from self.items.mistyped(item, (*path, index))
+                yield from self.list_items.mistyped(item, (*path, index))
         elif type(value) is dict:
             for name, child in value.items():
                 yield from (self.field(name) or UNKNOWN).mistyped(child, (*path, name))
@@ -221,7 +241,72 @@ ANY: Final = Schema({_OPEN: True, "nullable": True})
 # A value under `additionalProperties: true`. It may have any type, but objects in it are emptied.
 _UNTYPED: Final = Schema({"nullable": True})
 _STRING: Final = Schema({"type": "string"})
-_STRINGS: Final = {"type": "object", "additionalProperties": {"type": "string"}}
-_METADATA: Final = Schema(
-    {"type": "object", _OPEN: True, "properties": {"labels": _STRINGS, "annotations": _STRINGS}}
+
+
+def _overlaid(part: JsonObject, listed: JsonObject) -> JsonObject:
+    """Return a part of ObjectMeta, with the rules and defaults that a CRD lists for that part."""
+    structure = ("properties", "additionalProperties", "nullable", _OPEN)
+    raw = {keyword: rule for keyword, rule in listed.items() if keyword not in structure} | part
+    if part.get(_WHEN_EMPTY) == "omitted" and not raw.get("default"):
+        raw.pop("default", None)
+    # The CRD's schema prunes nulls before ObjectMeta sees them.
+    prunes_null = listed and not (listed.get("nullable") or {"default", _WHEN_EMPTY} & {*listed})
+    if part.get(_WHEN_EMPTY) == "kept" and prunes_null:
+        del raw[_WHEN_EMPTY]
+    fields, values = listed.get("properties", {}), listed.get("additionalProperties")
+    values = values if isinstance(values, dict) else {}
+    if "items" in part:
+        raw["items"] = _overlaid(part["items"], listed.get("items", {}))
+    elif "properties" in part:
+        raw["properties"] = {
+            name: _overlaid(field, fields.get(name, {}))
+            for name, field in part["properties"].items()
+        }
+    elif text := part.get("additionalProperties"):
+        raw["additionalProperties"] = _overlaid(text, values)
+        raw["properties"] = {name: _overlaid(text, field) for name, field in fields.items()}
+    return raw
+
+
+def _omitted(type_: str, **keywords: Json) -> JsonObject:
+    return {"type": type_, _WHEN_EMPTY: "omitted", **keywords}
+
+
+_TEXT: Final = _omitted("string")
+_TIME: Final = _omitted("string", format="date-time")
+_LABELS: Final = _omitted("object", additionalProperties={"type": "string", _WHEN_EMPTY: "kept"})
+_OWNER: Final = {
+    **dict.fromkeys(("apiVersion", "kind", "name", "uid"), _STRING.raw),
+    **{name: {"type": "boolean"} for name in ("controller", "blockOwnerDeletion")},
+}
+_MANAGER: Final = {
+    **dict.fromkeys(("manager", "operation", "apiVersion", "fieldsType", "subresource"), _TEXT),
+    "time": _TIME,
+    "fieldsV1": {"type": "object", _OPEN: True},
+}
+# The `metadata` of an embedded resource.
+_OBJECT_META: Final = {
+    "type": "object",
+    _WHEN_EMPTY: "kept",
+    "properties": {
+        **dict.fromkeys(("name", "generateName", "namespace", "uid"), _TEXT),
+        **dict.fromkeys(("resourceVersion", "selfLink"), _TEXT),
+        **dict.fromkeys(("creationTimestamp", "deletionTimestamp"), _TIME),
+        **dict.fromkeys(("labels", "annotations"), _LABELS),
+        "generation": _omitted("integer"),
+        "deletionGracePeriodSeconds": {"type": "integer"},
+        "finalizers": _omitted("array", items=_STRING.raw),
+        "ownerReferences": _omitted("array", items={"type": "object", "properties": _OWNER}),
+        "managedFields": _omitted("array", items={"type": "object", "properties": _MANAGER}),
+    },
+}
+# Of an object's own `metadata`, a webhook can change only these two fields, and they may not hold
+# a null. The API server has already reduced the rest to ObjectMeta.
+_ROOT_LABELS: Final = _omitted("object", additionalProperties=_STRING.raw)
+_ROOT_METADATA: Final = Schema(
+    {
+        "type": "object",
+        _OPEN: True,
+        "properties": {"labels": _ROOT_LABELS, "annotations": _ROOT_LABELS},
+    }
 )
