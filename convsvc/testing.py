@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from convsvc import yaml
+from convsvc.authoring.check.checker import Prover
 from convsvc.authoring.check.faults import unified_diff
 from convsvc.authoring.check.findings import Options, Outcome, Rule
-from convsvc.authoring.check.prover import Prover
 from convsvc.authoring.check.report import as_text
+from convsvc.authoring.check.simulator import Trips, version_of
 from convsvc.authoring.check.supervisor import check_paths
 from convsvc.authoring.check.trees import with_stash
-from convsvc.authoring.check.trips import Trips, version_of
 from convsvc.errors import DefinitionError
 from convsvc.kube.values import JsonObject, same
 from convsvc.plugins.converter import Converter

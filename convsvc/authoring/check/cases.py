@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from random import Random
 from typing import Any
 
-from convsvc.authoring.check.generator import Generator, with_identity
-from convsvc.authoring.check.named import Named
-from convsvc.authoring.check.scalars import awkward_values
+from convsvc.authoring.check.step_index import Named
 from convsvc.authoring.check.trees import nodes, replaced
 from convsvc.authoring.schemas import ROOT_FIELDS, Place, kind_of, names_in, place_of, walk
 from convsvc.engine.schema import Schema
 from convsvc.kube.crd import Crd
+from convsvc.kube.examples import awkward_values
+from convsvc.kube.generator import Generator, with_identity
 from convsvc.kube.values import JsonObject
 
 _CONTAINERS = ("object", "map", "array")

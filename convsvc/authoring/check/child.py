@@ -6,9 +6,9 @@ import signal
 import sys
 from multiprocessing.connection import Connection
 
+from convsvc.authoring.check.checker import Prover
 from convsvc.authoring.check.findings import Finding, Outcome, Rule
 from convsvc.authoring.check.messages import Job, Tell
-from convsvc.authoring.check.prover import Prover
 from convsvc.errors import ConvsvcError, DefinitionError, UsageError
 from convsvc.plugins.converter import Converter
 from convsvc.plugins.loading import Loaded, load_source

@@ -7,7 +7,7 @@ from convsvc.authoring.check.edits import broken_rules
 from convsvc.authoring.check.faults import Fault, Law, faults_of
 from convsvc.authoring.check.findings import Finding, Rule
 from convsvc.authoring.check.shrink import shrink
-from convsvc.authoring.check.trips import Trips, version_of
+from convsvc.authoring.check.simulator import Trips, version_of
 from convsvc.authoring.schemas import Place, names_in, spell, starts_with
 from convsvc.kube.values import JsonObject
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from convsvc.authoring.check.findings import Finding, Rule
-from convsvc.authoring.differences import Comparison, Difference
-from convsvc.authoring.guesses import with_renames
 from convsvc.authoring.schemas import Place, fields_of, kind_of, letters, spell
-from convsvc.authoring.spelling import one_line
+from convsvc.authoring.suggest.differences import Comparison, Difference
+from convsvc.authoring.suggest.renames import with_renames
+from convsvc.authoring.suggest.source import one_line
 from convsvc.engine.projection import project
 from convsvc.engine.schema import Schema
 from convsvc.kube.crd import Crd

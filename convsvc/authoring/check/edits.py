@@ -6,9 +6,7 @@ from functools import reduce
 from random import Random
 from typing import Any, Literal
 
-from convsvc.authoring.check.generator import Generator
 from convsvc.authoring.check.trees import at, nodes, replaced
-from convsvc.authoring.check.validity import type_of, violations
 from convsvc.authoring.schemas import (
     ROOT_FIELDS,
     Trail,
@@ -19,7 +17,9 @@ from convsvc.authoring.schemas import (
     place_of,
 )
 from convsvc.engine.schema import Schema, normalise
+from convsvc.kube.generator import Generator
 from convsvc.kube.paths import format_path
+from convsvc.kube.validation import type_of, violations
 from convsvc.kube.values import ABSENT, JsonObject
 
 

@@ -9,10 +9,10 @@ from convsvc.authoring.check.edits import Edit, broken_rules
 from convsvc.authoring.check.faults import ConversionFailedError, Fault
 from convsvc.authoring.check.findings import Rule
 from convsvc.authoring.check.messages import Conversion
-from convsvc.authoring.check.named import Named
 from convsvc.authoring.check.results import misfits
+from convsvc.authoring.check.simulator import Hop, Trips, version_of
+from convsvc.authoring.check.step_index import Named
 from convsvc.authoring.check.trees import at, differing, stash_of, with_stash
-from convsvc.authoring.check.trips import Hop, Trips, version_of
 from convsvc.authoring.schemas import Trail, place_of, starts_with
 from convsvc.kube.values import ABSENT, JsonObject, copy
 

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
+from convsvc.authoring.check.checker import Prover
 from convsvc.authoring.check.collector import StuckError
 from convsvc.authoring.check.faults import Fault, faults_of
 from convsvc.authoring.check.findings import Finding, Options, Rule
 from convsvc.authoring.check.messages import Progress
-from convsvc.authoring.check.prover import Prover
+from convsvc.authoring.check.simulator import version_of
 from convsvc.authoring.check.trees import at, differing, with_stash
-from convsvc.authoring.check.trips import version_of
 from convsvc.authoring.schemas import place_of
 from convsvc.cluster import crds
 from convsvc.cluster.client import Cluster, connect

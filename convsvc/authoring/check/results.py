@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from convsvc.authoring.check.faults import Fault
 from convsvc.authoring.check.findings import Rule
+from convsvc.authoring.check.simulator import version_of
 from convsvc.authoring.check.trees import at, differing, nodes
-from convsvc.authoring.check.trips import version_of
-from convsvc.authoring.check.validity import Violation, type_of, violations
 from convsvc.authoring.schemas import Place, kind_of, letters, place_of
 from convsvc.engine.schema import Schema, normalise, prune
+from convsvc.kube.validation import Violation, type_of, violations
 from convsvc.kube.values import JsonObject
 
 

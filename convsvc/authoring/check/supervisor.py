@@ -10,7 +10,7 @@ from pathlib import Path
 
 from convsvc.authoring.check.findings import Finding, Options, Outcome, Rule
 from convsvc.authoring.check.messages import Conversion, Job, Progress, Repeat
-from convsvc.authoring.check.trips import version_of
+from convsvc.authoring.check.simulator import version_of
 from convsvc.errors import ConvsvcError, DefinitionError
 from convsvc.plugins.discovery import discover_files
 

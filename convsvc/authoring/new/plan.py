@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 from itertools import pairwise
 
-from convsvc.authoring.differences import Call, Comparison, Difference
-from convsvc.authoring.guesses import renamed_values, with_renames
+from convsvc.authoring.suggest.differences import Call, Comparison, Difference
+from convsvc.authoring.suggest.renames import renamed_values, with_renames
 from convsvc.kube.crd import Crd
 
 _VERSION = re.compile(r"v(\d+)(?:(alpha|beta)(\d+))?")

@@ -5,11 +5,11 @@ from random import Random
 from typing import cast
 
 from convsvc import yaml
-from convsvc.authoring.check.generator import Generator, with_identity
-from convsvc.authoring.differences import Call
 from convsvc.authoring.new.plan import Plan
 from convsvc.authoring.schemas import Place, kind_of, names_in, starts_with, walk
+from convsvc.authoring.suggest.differences import Call
 from convsvc.kube.crd import Crd
+from convsvc.kube.generator import Generator, with_identity
 
 _HEADING = "# Made up from the schema. Put real objects here: `check` and `serve` test with them."
 # Enough changed fields to show what happens, in a sample that fits on a screen.

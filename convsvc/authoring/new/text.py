@@ -3,11 +3,11 @@
 import textwrap
 from collections.abc import Iterator
 
-from convsvc.authoring.differences import Call, Difference
 from convsvc.authoring.new.plan import Plan
-from convsvc.authoring.outline import Shared, nest, share
 from convsvc.authoring.schemas import spell
-from convsvc.authoring.spelling import (
+from convsvc.authoring.suggest.differences import Call, Difference
+from convsvc.authoring.suggest.grouping import Shared, nest, share
+from convsvc.authoring.suggest.source import (
     WIDTH,
     Code,
     one_line,

@@ -8,9 +8,9 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from convsvc.authoring.check.patterns import matches
 from convsvc.authoring.schemas import ROOT_FIELDS, Trail, child_of, kind_of, list_keys
 from convsvc.engine.schema import Schema
+from convsvc.kube.patterns import matches
 from convsvc.kube.values import same
 
 _ALLOWED = {

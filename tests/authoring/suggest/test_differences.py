@@ -1,8 +1,8 @@
 import pytest
 
-from convsvc.authoring.differences import Comparison
-from convsvc.authoring.guesses import renamed_values, with_renames
-from convsvc.authoring.spelling import one_line
+from convsvc.authoring.suggest.differences import Comparison
+from convsvc.authoring.suggest.renames import renamed_values, with_renames
+from convsvc.authoring.suggest.source import one_line
 from tests.support.schemas import BOOLEAN, INTEGER, TEXT, enum, fields, list_of, map_of
 
 PAIR = fields(name=TEXT, value=TEXT)

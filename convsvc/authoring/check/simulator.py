@@ -10,7 +10,7 @@ from convsvc.authoring.check.alarm import OverdueError, alarm
 from convsvc.authoring.check.faults import ConversionFailedError, Fault
 from convsvc.authoring.check.findings import Rule
 from convsvc.authoring.check.messages import Conversion, Tell
-from convsvc.authoring.check.named import discards
+from convsvc.authoring.check.step_index import discards
 from convsvc.authoring.check.trees import at, differing, stash_of, with_sorted_keys, with_stash
 from convsvc.authoring.schemas import Place, Trail, place_of
 from convsvc.engine.run import Run

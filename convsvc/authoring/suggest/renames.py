@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from difflib import SequenceMatcher
 
-from convsvc.authoring.differences import Call, Comparison, Difference, call, enum_changes
 from convsvc.authoring.schemas import Place, fields_of, kind_of, letters, spell, walk
+from convsvc.authoring.suggest.differences import Call, Comparison, Difference, call, enum_changes
 from convsvc.engine.schema import Schema
 
 # difflib's ratio from which two names count as alike: "timeout" and "timeoutSeconds" have 0.67.

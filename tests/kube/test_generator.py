@@ -3,11 +3,11 @@ from random import Random
 
 import pytest
 
-from convsvc.authoring.check.generator import Generator, with_identity
-from convsvc.authoring.check.scalars import awkward_values
-from convsvc.authoring.check.validity import is_valid
 from convsvc.authoring.schemas import walk
 from convsvc.kube.crd import Crd
+from convsvc.kube.examples import awkward_values
+from convsvc.kube.generator import Generator, with_identity
+from convsvc.kube.validation import is_valid
 from tests.support.schemas import INTEGER, TEXT, crd_of, enum, fields, list_of, map_of
 
 RULES = fields(

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from random import Random
 from typing import Any
 
-from convsvc.authoring.check.patterns import text_for
-from convsvc.authoring.check.validity import is_valid
 from convsvc.authoring.schemas import kind_of
 from convsvc.engine.schema import Schema
+from convsvc.kube.patterns import text_for
+from convsvc.kube.validation import is_valid
 
 _WORDS = ("example", "alpha", "bravo", "delta", "kilo", "lima", "oscar", "tango", "zulu")
 # What free text tends to hold, what steps parse, and what parsers stumble on.

@@ -13,15 +13,15 @@ from convsvc.authoring.check.coverage import Coverage
 from convsvc.authoring.check.edits import bare_fragments, pick_edit, pick_fragment
 from convsvc.authoring.check.faults import Law
 from convsvc.authoring.check.findings import Finding, Options, Outcome, Rule, Severity
-from convsvc.authoring.check.generator import Generator
 from convsvc.authoring.check.laws import Laws
 from convsvc.authoring.check.messages import Conversion, Progress, Repeat, Tell
-from convsvc.authoring.check.named import Named
+from convsvc.authoring.check.simulator import Hop, Trips, version_of
+from convsvc.authoring.check.step_index import Named
 from convsvc.authoring.check.trees import with_stash
-from convsvc.authoring.check.trips import Hop, Trips, version_of
-from convsvc.authoring.check.validity import is_valid, violations
 from convsvc.authoring.schemas import check_rules
+from convsvc.kube.generator import Generator
 from convsvc.kube.paths import format_path
+from convsvc.kube.validation import is_valid, violations
 from convsvc.kube.values import JsonObject
 from convsvc.plugins.converter import Converter
 

@@ -31,9 +31,9 @@ from convsvc import (
     unwrap,
     wrap,
 )
+from convsvc.authoring.check.checker import Prover
 from convsvc.authoring.check.edits import Edit
 from convsvc.authoring.check.findings import Options
-from convsvc.authoring.check.prover import Prover
 from convsvc.authoring.check.report import as_text
 from convsvc.kube.crd import Crd
 from tests.support.schemas import BOOLEAN, INTEGER, TEXT, crd_of, enum, fields, list_of, map_of

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from random import Random
 from typing import Any
 
-from convsvc.authoring.check.scalars import awkward_values, plain_value
-from convsvc.authoring.check.validity import identity, is_valid
 from convsvc.authoring.schemas import ROOT_FIELDS, Place, fields_of, item_of, kind_of, list_keys
 from convsvc.engine.schema import OPEN, Schema
 from convsvc.kube.crd import Crd
+from convsvc.kube.examples import awkward_values, plain_value
+from convsvc.kube.validation import identity, is_valid
 from convsvc.kube.values import JsonObject, copy
 
 _MAP_KEYS = ("first", "example.com/second", "third")

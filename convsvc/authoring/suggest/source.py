@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import cast
 
 from convsvc import yaml
-from convsvc.authoring.differences import Call
-from convsvc.authoring.outline import Each, nest
 from convsvc.authoring.schemas import Place, spell
+from convsvc.authoring.suggest.differences import Call
+from convsvc.authoring.suggest.grouping import Each, nest
 
 # Ruff's default. What is wider gets a trailing comma, which any wider setting leaves alone.
 WIDTH = 88

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import cast
 
-from convsvc.authoring.differences import Call
 from convsvc.authoring.schemas import Place, starts_with
+from convsvc.authoring.suggest.differences import Call
 
 # A shared function costs about six lines of its own, so it has to save at least that many.
 _WORTH_SHARING = 6
