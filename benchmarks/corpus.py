@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from convsvc import yaml
-from convsvc.engine.schema import normalise, prune
 from convsvc.errors import UsageError
 from convsvc.kube.crd import Crd
+from convsvc.kube.pruning import prune, prune_and_default
+from convsvc.kube.schema import Schema
 from convsvc.plugins.files import read_documents, read_text
 
 from .gotypes import go_source
@@ -25,12 +26,12 @@ class Published:
             raise UsageError(f"{folder} needs crd.yaml or crd.yaml.gz, and examples/{older}/*.yaml")
         text = read_text(plain) if plain.exists() else gzip.decompress(packed.read_bytes()).decode()
         self.crd = Crd.parse(yaml.load(text))
-        self.older: Object = self.crd.raw_schemas[older]
-        self.newer: Object = self.crd.raw_schemas[newer]
+        self.older = self.crd.schemas[older]
+        self.newer = self.crd.schemas[newer]
         self.to = f"{self.crd.group}/{newer}"
         self.go_source = go_source(self.crd, older, newer)
         documents: list[Any] = [each for file in files for each in read_documents(file)]
-        self.examples: list[Object] = [normalise(each, self.older) for each in documents]
+        self.examples: list[Object] = [prune_and_default(each, self.older) for each in documents]
 
 
 class Corpus:
@@ -43,7 +44,7 @@ class Corpus:
     def clusters(self, count: int) -> Workload:
         """Return the examples, each with a status that sets every field the provider reports."""
         examples = self.cluster.examples
-        observed = self.cluster.older["properties"]["status"]["properties"]["atProvider"]
+        observed = self.cluster.older.known_at(("status", "atProvider"))
         objects = [
             stored({**examples[n % len(examples)], "status": {"atProvider": _fill(observed, n)}}, n)
             for n in range(count)
@@ -78,14 +79,14 @@ def _with_config(collector: Object, config: object) -> Object:
     return {**collector, "spec": {**collector["spec"], "config": config}}
 
 
-def _fill(schema: Object, number: int) -> object:
-    match schema.get("type"):
-        case "object" if "additionalProperties" in schema:
-            return {"key": _fill(schema["additionalProperties"], number)}
+def _fill(schema: Schema, number: int) -> object:
+    match schema.kind:
+        case "map":
+            return {"key": _fill(schema.items, number)}
         case "object":
-            return {name: _fill(each, number) for name, each in schema["properties"].items()}
+            return {name: _fill(each, number) for name, each in schema.fields.items()}
         case "array":
-            return [_fill(schema["items"], number)]
+            return [_fill(schema.items, number)]
         case "integer" | "number":
             return number
         case "boolean":

@@ -1,8 +1,7 @@
 """Writes the baseline's Go types and field copies for a CRD too large to write out by hand."""
 
 from convsvc.kube.crd import Crd
-
-from .objects import Object
+from convsvc.kube.schema import Schema
 
 _SCALARS = {"string": "*string", "integer": "*int64", "number": "*float64", "boolean": "*bool"}
 
@@ -14,7 +13,7 @@ def go_source(crd: Crd, older: str, newer: str) -> str:
     changed in another way.
     """
     writer = _Writer(crd.kind.lower())
-    old, new = (_parts(crd.raw_schemas[version]) for version in (older, newer))
+    old, new = (_parts(crd.schemas[version]) for version in (older, newer))
     old_type, new_type = (
         f"Object[{writer.type_of(parts['spec'])}, {writer.type_of(parts['status'])}]"
         for parts in (old, new)
@@ -34,12 +33,12 @@ func init() {{
 """
 
 
-def _parts(schema: Object) -> dict[str, Object]:
-    return {part: schema["properties"][part] for part in ("spec", "status")}
+def _parts(schema: Schema) -> dict[str, Schema]:
+    return {part: schema.fields[part] for part in ("spec", "status")}
 
 
-def _is_struct(schema: Object) -> bool:
-    return "properties" in schema and not schema.get("x-kubernetes-preserve-unknown-fields")
+def _is_struct(schema: Schema) -> bool:
+    return bool(schema.fields) and not schema.open
 
 
 class _Writer:
@@ -54,40 +53,40 @@ class _Writer:
         types = [f"type {name} {body}" for body, name in self._structs.items()]
         return "\n".join(types + [f"func {name}{body}" for body, name in self._functions.items()])
 
-    def type_of(self, schema: Object) -> str:
+    def type_of(self, schema: Schema) -> str:
         if _is_struct(schema):
             fields = "".join(
                 f'F{name} {self.type_of(child)} `json:"{name},omitzero"`\n'
-                for name, child in schema["properties"].items()
+                for name, child in schema.fields.items()
             )
             name = f"{self._prefix}Type{len(self._structs)}"
             return "*" + self._structs.setdefault(f"struct {{\n{fields}}}", name)
-        if schema.get("type") == "array":
-            return f"[]{self.type_of(schema['items'])}"
-        if schema.get("type") == "object":
-            return f"map[string]{self.type_of(schema.get('additionalProperties', {}))}"
-        return _SCALARS.get(schema.get("type", ""), "any")
+        if schema.type == "array":
+            return f"[]{self.type_of(schema.items)}"
+        if schema.type == "object":
+            return f"map[string]{self.type_of(schema.items)}"
+        return _SCALARS.get(schema.type or "", "any")
 
-    def copy(self, value: str, old: Object, new: Object) -> str:
+    def copy(self, value: str, old: Schema, new: Schema) -> str:
         """Return the Go expression that turns `value` into the new schema's type."""
         old_type, new_type = self.type_of(old), self.type_of(new)
         if old_type == new_type:
             return value
-        if old["type"] == new["type"] == "array":
-            return f"each({value}, {self._function(old['items'], new['items'])})"
-        if old["type"] == "array":
-            return self.copy(f"first({value})", old["items"], new)
+        if old.type == new.type == "array":
+            return f"each({value}, {self._function(old.items, new.items)})"
+        if old.type == "array":
+            return self.copy(f"first({value})", old.items, new)
         if (old_type, new_type) == ("*string", "map[string]any"):
             return f"parse({value})"
         if _is_struct(old) and _is_struct(new):
             return f"{self._function(old, new)}({value})"
         return "nil"
 
-    def _function(self, old: Object, new: Object) -> str:
+    def _function(self, old: Schema, new: Schema) -> str:
         fields = "".join(
-            f"F{name}: {self.copy(f'old.F{name}', old['properties'][name], child)},\n"
-            for name, child in new["properties"].items()
-            if name in old["properties"]
+            f"F{name}: {self.copy(f'old.F{name}', old.fields[name], child)},\n"
+            for name, child in new.fields.items()
+            if name in old.fields
         )
         new_type = self.type_of(new)
         body = (

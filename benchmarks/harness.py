@@ -10,9 +10,9 @@ from typing import TypeVar
 
 import msgspec
 
-from convsvc.engine.schema import normalise
 from convsvc.engine.stash.format import STASH
 from convsvc.errors import ConvsvcError
+from convsvc.kube.pruning import prune_and_default
 from convsvc.kube.values import same
 
 from .contenders import Contender, run_baseline, run_convsvc
@@ -54,7 +54,7 @@ class Harness:
                 go.convert((workload.for_go or workload.objects)[:_CHECKED], workload.to),
             ]
             if schema := workload.schema:
-                answers = [[normalise(obj, schema) for obj in each] for each in answers]
+                answers = [[prune_and_default(obj, schema) for obj in each] for each in answers]
             require_same(*answers)
             yield ours, go
 

@@ -8,6 +8,8 @@ from typing import Any
 
 import msgspec
 
+from convsvc.kube.schema import Schema
+
 Object = dict[str, Any]
 
 _REGIONS = ("europe-west1", "us-central1", "asia-east1", "southamerica-east1")
@@ -21,7 +23,7 @@ class Workload:
     objects: list[Object]
     to: str
     for_go: list[Object] | None = None  # Where the baseline needs another spelling of them.
-    schema: Object | None = None  # Where the answers are equal only once its defaults are applied.
+    schema: Schema | None = None  # Where the answers are equal only once its defaults are applied.
 
 
 def review(objects: Iterable[Object], to: str) -> bytes:

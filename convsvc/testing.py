@@ -12,13 +12,12 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from convsvc import yaml
-from convsvc.authoring.check.checker import Prover
+from convsvc.authoring.check.checker import Checker
 from convsvc.authoring.check.faults import unified_diff
-from convsvc.authoring.check.findings import Options, Outcome, Rule
+from convsvc.authoring.check.findings import CheckOptions, CheckOutcome, Rule
 from convsvc.authoring.check.report import as_text
-from convsvc.authoring.check.simulator import Trips, version_of
+from convsvc.authoring.check.simulator import ApiServerSimulator, version_of, with_stash
 from convsvc.authoring.check.supervisor import check_paths
-from convsvc.authoring.check.trees import with_stash
 from convsvc.errors import DefinitionError
 from convsvc.kube.values import JsonObject, same
 from convsvc.plugins.converter import Converter
@@ -38,7 +37,7 @@ def load_converter(path: Path | str) -> Converter:
     if len(converters) > 1:
         names = ", ".join(converter.name for converter in converters)
         raise DefinitionError(
-            f"it holds several converters ({names}); name one's file", file=str(path)
+            f"it holds several converters ({names})", fix="name one's file", file=str(path)
         )
     return converters[0]
 
@@ -56,33 +55,35 @@ def assert_converts(
     if not isinstance(converter, Converter):
         converter = load_converter(converter)
     original, wanted = _object(given), _object(expected)
-    trips = Trips(converter, Options.timeout, lambda message: None)
+    server = ApiServerSimulator(converter, CheckOptions.timeout, lambda message: None)
     result = converter.convert(original, version_of(wanted))
     _assert_same({"expected": with_stash(wanted, None), "converted": with_stash(result, None)})
-    if not trips.convert(original, version_of(wanted)).discarded:
-        back = converter.convert(trips.pruned(result), version_of(original))
-        _assert_same({"given": trips.stored(original), "after the round trip": trips.stored(back)})
+    if not server.convert(original, version_of(wanted)).discarded:
+        back = converter.convert(server.pruned(result), version_of(original))
+        _assert_same(
+            {"given": server.stored(original), "after the round trip": server.stored(back)}
+        )
 
 
 def assert_laws(
     converter: Converter | Path | str,
     *samples: Mapping[str, Any] | Path | str,
-    examples: int = Options.examples,
-    seed: int = Options.seed,
+    examples: int = CheckOptions.examples,
+    seed: int = CheckOptions.seed,
 ) -> None:
     """Assert what `convsvc check` does, for a Converter or for each one in a file or folder.
 
     `samples` are for a Converter; those in a file or folder have theirs beside them.
     """
     __tracebackhide__ = True
-    options = Options(examples=examples, seed=seed)
-    outcomes: list[Outcome]
+    options = CheckOptions(examples=examples, seed=seed)
+    outcomes: list[CheckOutcome]
     if isinstance(converter, Converter):
         source = converter.origin[0] if converter.origin else "the test"
-        prover = Prover(converter, source, options, lambda message: None)
-        prover.prove([(f"sample {n}", _object(one)) for n, one in enumerate(samples, 1)])
-        prover.finish()
-        outcomes = [prover.outcome]
+        checker = Checker(converter, source, options, lambda message: None)
+        checker.run([(f"sample {n}", _object(one)) for n, one in enumerate(samples, 1)])
+        checker.finish()
+        outcomes = [checker.outcome]
     elif samples:
         raise TypeError("samples go with a Converter: pass load_converter(path), not the path")
     else:
@@ -90,7 +91,7 @@ def assert_laws(
     if failed := [as_text(outcome) for outcome in outcomes if outcome.failures]:
         raise AssertionError("\n\n".join(failed))
     for finding in (finding for outcome in outcomes for finding in outcome.findings):
-        if finding.rule is Rule.SAMPLE:  # Or its author would believe that it had been tested.
+        if finding.rule is Rule.SAMPLE:  # Warn, or the author would believe that the sample ran.
             warnings.warn(finding.problem, stacklevel=2)
 
 
@@ -109,8 +110,8 @@ def wired_cluster(converter_path: Path) -> Iterator["Sandbox"]:
     crds = []
     for converter in _load(converter_path):
         if converter.crd is None:
-            problem = f'{converter.name} has no CRD to install; give it one with crd="crd.yaml"'
-            raise DefinitionError(problem, file=str(converter_path))
+            problem = f"{converter.name} has no CRD to install"
+            raise DefinitionError(problem, fix='give it crd="crd.yaml"', file=str(converter_path))
         crds.append(converter.crd.document)
     with LocalService("--converters", str(converter_path)) as service, Sandbox() as box:
         box.apply(*(with_webhook(crd, service.url, service.ca_pem) for crd in crds))

@@ -1,1 +1,1 @@
-"""Tools for converter authors: writing, proving and applying converters."""
+"""Tools for converter authors: writing, testing and applying converters."""

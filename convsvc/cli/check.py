@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from convsvc.authoring.check.findings import Options, Outcome
+from convsvc.authoring.check.findings import CheckOptions, CheckOutcome
 from convsvc.cli.options import Context, Kubeconfig, Output, OutputFormat
 from convsvc.errors import UsageError
 
@@ -14,7 +14,7 @@ EXAMPLES = [
     "convsvc check converters --examples 2000 --seed 7 -o json",
     "convsvc check converters/widget --live --context production",
 ]
-# The API server waits no longer for a webhook.
+# In seconds. The API server waits no longer for a webhook.
 _LONGEST_TIMEOUT = 30
 
 
@@ -24,13 +24,13 @@ def command(
     ],
     examples: Annotated[
         int, typer.Option("--examples", min=0, help="Random objects to generate in each version.")
-    ] = Options.examples,
+    ] = CheckOptions.examples,
     seed: Annotated[
         int, typer.Option("--seed", help="The same seed generates the same objects.")
-    ] = Options.seed,
+    ] = CheckOptions.seed,
     timeout: Annotated[
         str, typer.Option("--timeout", help="The time after which a conversion counts as stuck.")
-    ] = f"{Options.timeout:g}s",
+    ] = f"{CheckOptions.timeout:g}s",
     crd: Annotated[
         Path | None,
         typer.Option("--crd", help="Check against the CRDs in this file or folder instead."),
@@ -46,7 +46,7 @@ def command(
     context: Context = None,
     output: Output = OutputFormat.TEXT,
 ) -> None:
-    """Prove that converters handle each difference between versions, and lose nothing."""
+    """Test converters against their CRDs, on samples and on generated objects."""
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
@@ -65,7 +65,7 @@ def command(
         raise UsageError(f"--timeout: {error}") from error
     if not 0 < limit <= _LONGEST_TIMEOUT:
         raise UsageError(f"--timeout is above 0, and at most the API server's {_LONGEST_TIMEOUT} s")
-    options = Options(examples, seed, limit, crd, live, show_values, kubeconfig, context)
+    options = CheckOptions(examples, seed, limit, crd, live, show_values, kubeconfig, context)
     console = Console(stderr=True)
     bar = Progress(
         TextColumn("{task.description}", markup=False),
@@ -77,11 +77,11 @@ def command(
     )
     task = bar.add_task("")
 
-    def show(progress: messages.Progress) -> None:
+    def show(progress: messages.CheckProgress) -> None:
         bar.start()
         bar.update(task, description=progress.stage, completed=progress.done, total=progress.total)
 
-    outcomes: list[Outcome] = []
+    outcomes: list[CheckOutcome] = []
     try:
         for outcome in check_paths(paths, options, show):
             bar.live.stop()

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from convsvc.errors import ConvsvcError, UsageError
+from convsvc.errors import ConvsvcError, UsageError, render
 from convsvc.text import counted, escaped
 
 EXAMPLES = [
@@ -18,7 +18,7 @@ EXAMPLES = [
 ]
 
 
-class Format(StrEnum):
+class ManifestFormat(StrEnum):
     """How converted objects are printed."""
 
     YAML = "yaml"
@@ -46,7 +46,8 @@ def command(
     ] = None,
     bundled: Annotated[bool, typer.Option("--bundled", help="Add the shipped converters.")] = False,
     output: Annotated[
-        Format | None, typer.Option("--output", "-o", help="Print this format, not the input's.")
+        ManifestFormat | None,
+        typer.Option("--output", "-o", help="Print this format, not the input's."),
     ] = None,
     in_place: Annotated[
         bool, typer.Option("--in-place", "-i", help="Rewrite the files: all of them, or none.")
@@ -61,7 +62,7 @@ def command(
     from convsvc.authoring.convert import output as printing
     from convsvc.authoring.convert.files import STDIN, read_inputs, replace_all
     from convsvc.authoring.convert.manifest import convert_text
-    from convsvc.authoring.convert.target import Target
+    from convsvc.authoring.convert.target import TargetVersion
     from convsvc.plugins.loading import load_all
     from convsvc.plugins.registry import Registry
 
@@ -78,7 +79,7 @@ def command(
     # A converter's own print() must not end up among the manifests.
     with contextlib.redirect_stdout(sys.stderr):
         loaded = load_all(converters or [], bundled=bundled)
-        target = Target(Registry(one.converter for one in loaded), to)
+        target = TargetVersion(Registry(one.converter for one in loaded), to)
         inputs = read_inputs(files)
         results = [
             convert_text(f.text(), f.name, target, _say if explain else None) for f in inputs
@@ -91,7 +92,7 @@ def command(
         place = ":".join(map(str, step.origin or ()))
         _say(f"{place}: the result may be wrong, as this is undecided: {step.question}")
     if in_place and target.undecided:
-        raise ConvsvcError("nothing was written. Fix: settle each `undecided` step first.")
+        raise ConvsvcError("nothing was written", fix="settle each `undecided` step first")
     if in_place:
         replace_all([(file, result.after) for file, result in changed])
     if diff:
@@ -109,7 +110,7 @@ def command(
     elif in_place:
         _say(f"converted {objects} in {counted(len(changed), 'file')} to {target.version}")
     if check and count:
-        _say(f"{objects} not in {target.version}. Fix: run this with --in-place, not --check.")
+        _say(render(f"{objects} not in {target.version}", "run this with --in-place, not --check"))
         raise typer.Exit(1)
 
 
@@ -120,5 +121,5 @@ def _print(text: str) -> None:
 
 
 def _say(text: str) -> None:
-    # Names come from the files, and must not steer the terminal.
+    # Escape control characters: names come from the files, and must not steer the terminal.
     typer.echo("\n".join(map(escaped, text.split("\n"))), err=True)

@@ -16,7 +16,7 @@ EXAMPLES = [
 ]
 
 
-class Format(StrEnum):
+class ConverterFormat(StrEnum):
     """The form that a converter is written in."""
 
     PYTHON = "python"
@@ -32,8 +32,8 @@ def command(
         Path, typer.Option("--out", help="The folder to write; several CRDs get one each in it.")
     ],
     form: Annotated[
-        Format, typer.Option("--format", help="The form of the converter.")
-    ] = Format.PYTHON,
+        ConverterFormat, typer.Option("--format", help="The form of the converter.")
+    ] = ConverterFormat.PYTHON,
     force: Annotated[bool, typer.Option("--force", help="Overwrite files that exist.")] = False,
 ) -> None:
     """Write a converter from the differences between a CRD's versions, with a sample and a test."""
@@ -41,7 +41,7 @@ def command(
     from convsvc.authoring.new.inputs import read_crds
 
     found = read_crds(crds)
-    drafts = draft_all(found, out, as_yaml=form is Format.YAML)
+    drafts = draft_all(found, out, as_yaml=form is ConverterFormat.YAML)
     write_all(drafts, force=force)
 
     lines = []

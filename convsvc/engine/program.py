@@ -104,6 +104,7 @@ def walk(rows: Plan, node: JsonObject, scope: Scope) -> None:
             except ConversionError as error:
                 if not scope.hop.run.quarantine:
                     error.path = join_paths(format_path(operation.path), error.path)
+                    error.keys = (*operation.path, *error.keys)
                     raise
                 operation.withhold(node, scope, quarantine=str(error.cause)[:_LONGEST_CAUSE] or "?")
 

@@ -5,7 +5,7 @@ from typing import Self
 
 from convsvc.errors import DefinitionError
 from convsvc.kube.schema import Schema
-from convsvc.kube.values import Json, JsonObject
+from convsvc.kube.values import Json, JsonObject, value_at
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,22 @@ class Crd:
     def raw_schemas(self) -> dict[str, JsonObject]:
         """Each version's schema as the CRD writes it."""
         return {name: schema.raw for name, schema in self.schemas.items()}
+
+    def portable(self, *, descriptions: bool) -> JsonObject:
+        """Return the document without what belongs to one cluster: status, webhook and metadata."""
+        spec = {name: part for name, part in self.document["spec"].items() if name != "conversion"}
+        if not descriptions:
+            spec["versions"] = [
+                {**version, "schema": {"openAPIV3Schema": schema.without_descriptions().raw}}
+                for version, schema in zip(spec["versions"], self.schemas.values(), strict=True)
+            ]
+        metadata: JsonObject = {"name": self.name}
+        # The API server requires this annotation on CRDs in Kubernetes' own groups.
+        key = "api-approved.kubernetes.io"
+        if isinstance(approval := value_at(self.document, ("metadata", "annotations", key)), str):
+            metadata["annotations"] = {key: approval}
+        header = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
+        return {**header, "metadata": metadata, "spec": spec}
 
     @classmethod
     def parse(cls, document: Json) -> Self:

@@ -1,147 +1,146 @@
-"""Objects that are valid in one version, built around the places that matter.
+"""Random objects that are valid in a schema.
 
-A CRD can have thousands of fields, so an object holds what is required, the places that it is
-aimed at, and a little more.
+A CRD can have thousands of fields, so an object holds the required ones, those that the caller
+aims at, and a few more.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from random import Random
-from typing import Any
 
-from convsvc.authoring.schemas import ROOT_FIELDS, Place, fields_of, item_of, kind_of, list_keys
-from convsvc.engine.schema import OPEN, Schema
 from convsvc.kube.crd import Crd
 from convsvc.kube.examples import awkward_values, plain_value
-from convsvc.kube.validation import identity, is_valid
-from convsvc.kube.values import JsonObject, copy
+from convsvc.kube.paths import EACH, FieldPath
+from convsvc.kube.schema import Schema, type_of
+from convsvc.kube.validation import is_valid, item_identity
+from convsvc.kube.values import Json, JsonObject, copy
 
 _MAP_KEYS = ("first", "example.com/second", "third")
-# Enough to tell items apart, and few enough to stay quick.
+# Values remembered for each field: enough to tell items apart, and few enough to stay quick.
 _KNOWN_VALUES = 20
-# Attempts at an object whose fields exclude each other, as with `oneOf`.
+# Attempts at an object whose fields exclude each other (`oneOf`), and at each distinct list item.
 _TRIES = 10
 
 
 @dataclass
-class _Order:
-    """What is asked of the value that is being built."""
+class _Wishes:
+    """What the value that is being built should hold."""
 
-    # The places that it is to have, with all their parents.
-    wanted: set[Place]
-    pinned: Mapping[Place, Any]
-    # How many optional parts it may still get.
+    # The paths that it should have, with all their parents.
+    wanted: set[FieldPath]
+    # Exact values for some paths. In a list, only the first item gets them.
+    pinned: Mapping[FieldPath, Json]
+    # How many more optional fields and items it may get.
     spare: int
     # The chance that a scalar is an edge case.
     awkward: float
 
 
-class Generator:
-    """Builds the values of one schema."""
+class ObjectGenerator:
+    """Builds the objects of one version, and their parts. All paths are paths in the schema."""
 
     def __init__(self, schema: Schema, rng: Random) -> None:
         self.schema = schema
         self._rng = rng
-        self._known: dict[Place, list[Any]] = defaultdict(list)
+        self._known: dict[FieldPath, list[Json]] = defaultdict(list)
 
-    def learn(self, place: Place, schema: Schema, value: Any) -> None:
-        """Remember a value that converts: a schema rarely says which text a step can read."""
-        known = self._known[place]
+    def learn(self, path: FieldPath, value: Json) -> None:
+        """Prefer this value for the field, since a schema rarely says which text makes sense."""
+        known, schema = self._known[path], self.schema.known_at(path)
         if len(known) < _KNOWN_VALUES and value not in known and is_valid(value, schema):
             known.append(value)
 
     def body(
         self,
-        aims: Iterable[Place] = (),
+        aims: Iterable[FieldPath] = (),
         *,
-        pinned: Mapping[Place, Any] | None = None,
+        pinned: Mapping[FieldPath, Json] | None = None,
         spare: int = 0,
         awkward: float = 0,
     ) -> JsonObject:
-        """Return an object's `spec` and so on, with values at `aims`, and `pinned` ones."""
+        """Return an object without its envelope, with values at `aims` and the `pinned` values."""
         pinned = pinned or {}
         wanted = {aim[:end] for aim in (*aims, *pinned) for end in range(len(aim) + 1)}
-        return self._object(self.schema, (), _Order(wanted, pinned, spare, awkward), True)
+        return self._object(self.schema, (), _Wishes(wanted, pinned, spare, awkward), True)
 
-    def value(self, schema: Schema, place: Place, *, spare: int, awkward: float = 0) -> Any:
-        """Return a value for `place`, whose schema is `schema`."""
-        return self._value(schema, place, _Order({place}, {}, spare, awkward), True)
+    def value(self, path: FieldPath, *, spare: int, awkward: float = 0, like: Json = None) -> Json:
+        """Return a value for `path`. If the schema allows any type, it has the type of `like`."""
+        schema = self.schema.known_at(path)
+        if schema.kind == "any" and like is not None:
+            schema = Schema({"type": type_of(like)})
+        return self._value(schema, path, _Wishes({path}, {}, spare, awkward), True)
 
-    def several(self, schema: Schema, place: Place) -> Any:
+    def several(self, path: FieldPath) -> Json:
         """Return a list or a map with two items, if it may have as many."""
-        size = "Items" if kind_of(schema) == "array" else "Properties"
-        count = max(schema.get(f"min{size}", 0), min(schema.get(f"max{size}", 2), 2))
-        order = _Order({(*place, None)}, {}, spare=4, awkward=0)
-        return self._value({**schema, f"min{size}": count}, place, order, True)
+        schema = self.schema.known_at(path)
+        wishes = _Wishes({(*path, EACH)}, {}, spare=4, awkward=0)
+        return self._items(schema, path, wishes, True, least=min(schema.max_size, 2))
 
-    def _value(self, schema: Schema, place: Place, order: _Order, first: bool) -> Any:
-        if first and place in order.pinned:
-            return copy(order.pinned[place])
-        kind = kind_of(schema)
-        if kind == "object":
-            return self._object(schema, place, order, first)
-        if kind in ("array", "map"):
-            items = self._items(schema, place, order, first)
-            keys = [*_MAP_KEYS, *(f"key{number}" for number in range(len(items)))]
-            return items if kind == "array" else dict(zip(keys, items, strict=False))
-        if self._rng.random() < order.awkward and (values := awkward_values(schema, self._rng)):
+    def _value(self, schema: Schema, path: FieldPath, wishes: _Wishes, first: bool) -> Json:
+        if first and path in wishes.pinned:
+            return copy(wishes.pinned[path])
+        if schema.kind in ("object", "map") and (schema.fields or schema.kind == "object"):
+            return self._object(schema, path, wishes, first)
+        if schema.kind in ("array", "map"):
+            return self._items(schema, path, wishes, first, int((*path, EACH) in wishes.wanted))
+        if self._rng.random() < wishes.awkward and (values := awkward_values(schema, self._rng)):
             return copy(self._rng.choice(values))
-        if known := self._known.get(place):
+        if known := self._known.get(path):
             return self._rng.choice(known)
         return plain_value(schema, self._rng)
 
-    def _object(self, schema: Schema, place: Place, order: _Order, first: bool) -> JsonObject:
-        fields = {n: f for n, f in fields_of(schema).items() if place or n not in ROOT_FIELDS}
-        rules = [*schema.get("oneOf", ()), *schema.get("anyOf", ())]
+    def _object(self, schema: Schema, path: FieldPath, wishes: _Wishes, first: bool) -> JsonObject:
+        fields = {name: one for name, one in schema.fields.items() if not schema.is_envelope(name)}
+        rules = schema.raw
+        options = [*rules.get("oneOf", ()), *rules.get("anyOf", ())]
         value: JsonObject = {}
-        for _ in range(_TRIES if rules or "not" in schema else 1):
-            branches = [schema, *schema.get("allOf", ()), *self._rng.sample(rules, bool(rules))]
+        for _ in range(_TRIES):
+            branches = [rules, *rules.get("allOf", ()), *self._rng.sample(options, bool(options))]
             required = {name for branch in branches for name in branch.get("required", ())}
-            required.update(list(fields)[: schema.get("minProperties", 0)])
+            required.update(list(fields)[: schema.min_size])
             value = {}
             for name, field in fields.items():
-                here = (*place, name)
-                aimed = here in order.wanted and (first or self._rng.random() < 0.6)
-                if name in required or aimed or self._spends(order, place, len(fields)):
-                    value[name] = self._value(field, here, order, first)
-            if not rules or is_valid(value, schema, ("",)):
+                here = (*path, name)
+                aimed = here in wishes.wanted and (first or self._rng.random() < 0.6)
+                if name in required or aimed or self._adds_optional(wishes, path, len(fields)):
+                    value[name] = self._value(field, here, wishes, first)
+            if not (options or "not" in rules) or is_valid(value, schema):
                 break
-        if schema.get("x-kubernetes-embedded-resource"):
+        if schema.embedded:
             value |= {"apiVersion": "example.com/v1", "kind": "Example"}
-        elif schema.get(OPEN) and place and self._spends(order, place, 1):
-            value["unknown"] = self._value({}, (*place, "unknown"), order, first)
+        elif schema.other_fields and self._adds_optional(wishes, path, 1):
+            value["unknown"] = self._value(Schema({}), (*path, "unknown"), wishes, first)
         return value
 
-    def _items(self, schema: Schema, place: Place, order: _Order, first: bool) -> list[Any]:
-        size = "Items" if kind_of(schema) == "array" else "Properties"
-        count = max(schema.get(f"min{size}", 0), int((*place, None) in order.wanted))
-        while count < min(schema.get(f"max{size}", 3), 3) and self._spends(order, place, 1):
+    def _items(
+        self, schema: Schema, path: FieldPath, wishes: _Wishes, first: bool, least: int
+    ) -> Json:
+        count = max(schema.min_size, least)
+        while count < min(schema.max_size, 3) and self._adds_optional(wishes, path, 1):
             count += 1
-        item = item_of(schema)
-        item = {**item, "required": [*item.get("required", ()), *list_keys(schema)]}
-        items: dict[object, Any] = {}
+        item = schema.items.with_keywords(required=[*schema.items.required, *schema.list_keys])
+        items: dict[object, Json] = {}
         for attempt in range(count * _TRIES):
             if len(items) == count:
                 break
-            value = self._value(item, (*place, None), order, first and not items)
-            items.setdefault(identity(value, schema) or attempt, value)
-        return list(items.values())
+            value = self._value(item, (*path, EACH), wishes, first and not items)
+            items.setdefault(item_identity(value, schema) or attempt, value)
+        if schema.kind == "array":
+            return list(items.values())
+        keys = [*_MAP_KEYS, *(f"key{number}" for number in range(count))]
+        return dict(zip(keys, items.values(), strict=False))
 
-    def _spends(self, order: _Order, parent: Place, choices: int) -> bool:
-        """Decide on one optional part: about three for each object that is aimed at."""
-        chance = min(0.6, 3 / choices) * (1 if parent in order.wanted else 0.6)
-        if order.spare <= 0 or not parent or self._rng.random() >= chance:
+    def _adds_optional(self, wishes: _Wishes, parent: FieldPath, choices: int) -> bool:
+        """Decide on one of `choices` optional parts, so that a wanted object gets about three."""
+        chance = min(0.6, 3 / choices) * (1 if parent in wishes.wanted else 0.6)
+        if wishes.spare <= 0 or not parent or self._rng.random() >= chance:
             return False
-        order.spare -= 1
+        wishes.spare -= 1
         return True
 
 
-def with_identity(body: JsonObject, crd: Crd, version: str) -> JsonObject:
+def with_envelope(body: JsonObject, crd: Crd, version: str) -> JsonObject:
     """Return `body` as an object of the CRD's kind."""
-    return {
-        "apiVersion": f"{crd.group}/{version}",
-        "kind": crd.kind,
-        "metadata": {"name": "example"},
-        **body,
-    }
+    metadata = {"name": "example"}
+    return {"apiVersion": f"{crd.group}/{version}", "kind": crd.kind, "metadata": metadata, **body}

@@ -86,6 +86,11 @@ def join_paths(outer: str, inner: str | None) -> str:
     return outer + inner if inner.startswith("[") else f"{outer}.{inner}"
 
 
+def field_names(path: FieldPath) -> Keys:
+    """Return a path without its indexes and EACH, so that a list and its item have the same."""
+    return tuple(key for key in path if isinstance(key, str))
+
+
 def starts_with(path: FieldPath, prefix: FieldPath) -> bool:
     """Tell whether `path` is `prefix` or lies below it."""
     return path[: len(prefix)] == prefix

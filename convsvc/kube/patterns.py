@@ -1,54 +1,71 @@
-"""A schema's `pattern`, which is Go's dialect: testing text against it, and making such text."""
+"""A schema's `pattern`, which is in Go's syntax (RE2): matching text, and making up text."""
 
 import re
 import string
-import warnings
 from functools import cache
 from random import Random
-from re import _parser  # type: ignore[attr-defined]  # Python has no public parser for patterns.
 from typing import Any
 
-_DIALECT = {
-    r"\z": r"\Z",
-    "[:alpha:]": "A-Za-z",
-    "[:alnum:]": "A-Za-z0-9",
-    "[:digit:]": "0-9",
-    "[:xdigit:]": "0-9A-Fa-f",
-    "[:lower:]": "a-z",
-    "[:upper:]": "A-Z",
-    "[:space:]": r"\s",
-    "[:word:]": r"\w",
-}
+import re2  # type: ignore[import-untyped]
+
+try:  # Python has no public parser for patterns. Without this one, only fixed strings are tried.
+    from re import _parser  # type: ignore[attr-defined]
+except ImportError:
+    _parser = None
+
+# The parts of a pattern that Python's parser may read differently from Go's.
+_GO_SYNTAX = re.compile(
+    r"""\\Q(?P<quoted>.*?)(?:\\E|\Z)
+    | (?P<flags>\(\?[imsU-]+\))
+    | (?P<group>\(\?(?:P?<\w+>|[imsU-]+:))
+    | \[\^?\]?(?:\[:\^?\w+:\]|\\.|[^\]])*\]   # a class in brackets
+    | \\(?:[pPx]\{[^}]*\}|[pP]\w|x\w\w|.)     # an escape""",
+    re.VERBOSE | re.DOTALL,
+)
 _CHARACTERS = string.ascii_letters + string.digits + string.punctuation + " "
-_CATEGORIES = {"DIGIT": r"\d", "WORD": r"\w", "SPACE": r"\s"}
-# Short text is easier to read in a finding, and keeps numbers in range.
+# For a class that allows none of the characters above.
+_RARE_CHARACTERS = "\t\néÉλж中"
+# Repeats beyond the minimum. Short text is easier to read in a finding, and keeps numbers in range.
 _EXTRA_REPEATS = 3
 
 
 @cache
-def _parsed(pattern: str) -> tuple[re.Pattern[str], Any] | None:
-    for go, python in _DIALECT.items():
-        pattern = pattern.replace(go, python)
-    with warnings.catch_warnings(action="ignore"):
-        try:
-            return re.compile(pattern, re.ASCII), _parser.parse(pattern)
-        except (re.error, OverflowError):
-            return None
+def _compiled(pattern: str) -> Any:
+    options = re2.Options()
+    options.log_errors = False
+    try:
+        return re2.compile(pattern.encode(errors="replace"), options)
+    except re2.error:
+        return None
 
 
 def matches(pattern: str, text: str) -> bool:
-    """Whether `text` matches. A pattern that Python cannot read is given the benefit of doubt."""
-    parsed = _parsed(pattern)
-    if parsed is None:
-        return True
-    # Go's `$` does not match before a last line break.
-    return bool(parsed[0].search(text)) and not (pattern.endswith("$") and text.endswith("\n"))
+    """Tell whether `text` has a match. A malformed pattern, which no cluster has, matches all."""
+    compiled = _compiled(pattern)
+    return compiled is None or compiled.search(text.encode(errors="replace")) is not None
 
 
 def text_for(pattern: str, rng: Random) -> str:
     """Return text that is likely to match `pattern`."""
-    parsed = _parsed(pattern)
-    return _text(parsed[1], rng) if parsed else "example"
+    return _text(_parsed(pattern), rng)
+
+
+@cache
+def _parsed(pattern: str) -> Any:
+    try:
+        return _parser.parse(_GO_SYNTAX.sub(_in_python, pattern)) if _parser else ()
+    except (re.error, OverflowError):
+        return ()
+
+
+def _in_python(part: re.Match[str]) -> str:
+    """Rewrite a class or an escape as a plain list of the characters that RE2 says it matches."""
+    if part.lastgroup:
+        return {"flags": "", "group": "("}.get(part.lastgroup, re.escape(part["quoted"] or ""))
+    for characters in (_CHARACTERS, _RARE_CHARACTERS):
+        if allowed := "".join(one for one in characters if matches(f"^{part[0]}$", one)):
+            return f"[{re.escape(allowed)}]"
+    return "()"  # An anchor such as `\z`.
 
 
 def _text(nodes: Any, rng: Random) -> str:
@@ -61,12 +78,8 @@ def _node_text(operator: str, argument: Any, rng: Random) -> str:
             return chr(argument)
         case "ANY":
             return rng.choice(string.ascii_lowercase)
-        case "NOT_LITERAL":
-            return rng.choice(string.ascii_lowercase.replace(chr(argument), ""))
         case "IN":
-            negated = str(argument[0][0]) == "NEGATE"
-            allowed = [one for one in _CHARACTERS if _in_class(one, argument) != negated]
-            return rng.choice(allowed or " ")
+            return _text([rng.choice(argument)], rng)
         case "BRANCH":
             return _text(rng.choice(argument[1]), rng)
         case "SUBPATTERN":
@@ -76,16 +89,3 @@ def _node_text(operator: str, argument: Any, rng: Random) -> str:
             count = rng.randint(least, min(most, least + _EXTRA_REPEATS))
             return "".join(_text(inner, rng) for _ in range(count))
     return ""
-
-
-def _in_class(character: str, members: Any) -> bool:
-    for operator, argument in members:
-        if str(operator) == "CATEGORY":
-            found = re.match(_CATEGORIES[str(argument).rpartition("_")[2]], character)
-            if bool(found) != ("_NOT_" in str(argument)):
-                return True
-        elif str(operator) in ("LITERAL", "RANGE"):
-            low, high = argument if str(operator) == "RANGE" else (argument, argument)
-            if low <= ord(character) <= high:
-                return True
-    return False

@@ -1,5 +1,6 @@
 """A CRD's structural schema: which fields a value may have, and their types and defaults."""
 
+import sys
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Final, Literal, Self
@@ -7,10 +8,14 @@ from typing import Final, Literal, Self
 from convsvc.kube.paths import EACH, FieldPath
 from convsvc.kube.values import ABSENT, Json, JsonObject
 
+# The fields that every object has, whatever its schema says.
+ENVELOPE: Final[tuple[str, ...]] = ("apiVersion", "kind", "metadata")
+
 _OPEN = "x-kubernetes-preserve-unknown-fields"
 _LIST_KEYS = "x-kubernetes-list-map-keys"
 # Our own keyword, on the parts of a `metadata`. See `Schema.when_empty`.
 _WHEN_EMPTY = "x-convsvc-when-empty"
+_SIZE_KEYWORDS = {"array": "Items", "object": "Properties"}
 _PYTHON_TYPES: dict[str, tuple[type, ...]] = {
     "object": (dict,),
     "array": (list,),
@@ -64,6 +69,26 @@ class Schema:
     def enum(self) -> list[Json] | None:
         """The only values that are allowed, if the schema lists them."""
         return self.raw.get("enum")
+
+    @property
+    def description(self) -> str:
+        """What the CRD's author says of the field."""
+        return str(self.raw.get("description") or "")
+
+    @property
+    def pattern(self) -> str | None:
+        """The regular expression that a string must match."""
+        return self.raw.get("pattern")
+
+    @property
+    def min_size(self) -> int:
+        """The fewest items, fields or characters that a value may have."""
+        return int(self.raw.get(f"min{_SIZE_KEYWORDS.get(self.type or '', 'Length')}", 0))
+
+    @property
+    def max_size(self) -> int:
+        """The most items, fields or characters that a value may have."""
+        return int(self.raw.get(f"max{_SIZE_KEYWORDS.get(self.type or '', 'Length')}", sys.maxsize))
 
     @property
     def list_type(self) -> str:
@@ -145,6 +170,21 @@ class Schema:
         """Return the schema at a path, or UNKNOWN."""
         return self.at(path) or UNKNOWN
 
+    def generalised(self, path: FieldPath) -> FieldPath:
+        """Return a path in a value as a path in this schema: its indexes and map keys are EACH."""
+        if not path or self.is_envelope(path[0]):
+            return path
+        is_item = isinstance(path[0], int) or (self.kind == "map" and path[0] not in self.fields)
+        return (EACH if is_item else path[0], *self.known_at(path[:1]).generalised(path[1:]))
+
+    def is_envelope(self, name: object) -> bool:
+        """Tell whether this is a whole object's schema and `name` is in `ENVELOPE`."""
+        return self.root and name in ENVELOPE
+
+    def same_as(self, other: "Schema") -> bool:
+        """Tell whether two schemas are written alike."""
+        return self.raw == other.raw
+
     def declares(self, path: FieldPath) -> bool:
         """Tell whether the schema lists the field at `path` by name."""
         return path[-1] in self.known_at(path[:-1]).fields
@@ -152,7 +192,7 @@ class Schema:
     def children(self) -> "Iterator[tuple[FieldPath, Schema]]":
         """Yield the listed fields, and the items or map values, each with its one-key path."""
         for name, child in self.fields.items():
-            if not (self.root and name in ("apiVersion", "kind", "metadata")):
+            if not self.is_envelope(name):
                 yield (name,), child
         if "items" in self.raw or isinstance(self.raw.get("additionalProperties"), dict):
             yield (EACH,), self.items
@@ -218,6 +258,17 @@ class Schema:
         """Return this list with other key fields."""
         return self.with_keywords(**{_LIST_KEYS: names})
 
+    def without_descriptions(self) -> Self:
+        """Return this schema with no description at any depth."""
+        inner = {
+            keyword: Schema(self.raw[keyword]).without_descriptions().raw
+            for keyword in ("items", "additionalProperties")
+            if isinstance(self.raw.get(keyword), dict)
+        }
+        if self.fields:
+            inner["properties"] = {n: f.without_descriptions().raw for n, f in self.fields.items()}
+        return self.with_keywords(description=ABSENT, **inner)
+
     def with_fields(self, fields: "dict[str, Schema | None]") -> Self:
         """Return this object with fields added or replaced. None removes one."""
         listed = dict(self.raw.get("properties", {}))
@@ -230,6 +281,11 @@ class Schema:
         return self.with_keywords(properties=listed, required=required or ABSENT)
 
 
+def type_of(value: Json) -> str:
+    """Return the narrowest schema type that a value has, or "null"."""
+    return next((name for name in _PYTHON_TYPES if Schema({"type": name}).has_type(value)), "null")
+
+
 def _wrap(raw: JsonObject) -> Schema:
     return UNKNOWN if raw is UNKNOWN.raw else ANY if raw is ANY.raw else Schema(raw)
 
@@ -238,6 +294,8 @@ def _wrap(raw: JsonObject) -> Schema:
 UNKNOWN: Final = Schema({_OPEN: True, "nullable": True})
 # A value beneath an open object: it is allowed, and neither pruned nor defaulted.
 ANY: Final = Schema({_OPEN: True, "nullable": True})
+# A whole object of a kind whose CRD is not known.
+UNKNOWN_OBJECT: Final = Schema({"type": "object", _OPEN: True}, root=True)
 # A value under `additionalProperties: true`. It may have any type, but objects in it are emptied.
 _UNTYPED: Final = Schema({"nullable": True})
 _STRING: Final = Schema({"type": "string"})

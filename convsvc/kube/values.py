@@ -3,12 +3,13 @@
 import enum
 import math
 import sys
+from collections.abc import Iterator
 from typing import Any, Final, TypeAlias
 
 import msgspec
 
-from convsvc.errors import ConversionError
-from convsvc.kube.paths import Path, format_path
+from convsvc.errors import ConversionError, Reason
+from convsvc.kube.paths import FieldPath, format_path
 
 # A recursive union would need a cast at every subscript, in authors' code too.
 Json: TypeAlias = Any
@@ -77,13 +78,52 @@ def same(a: Json, b: Json) -> bool:
     return bool(a == b or (INT64_MAX < abs(a) < 1e22 > abs(b) and float(a) == float(b)))
 
 
-def value_at(node: Json, path: Path) -> Json:
+def value_at(node: Json, path: FieldPath) -> Json:
     """Return the value at a path, or `ABSENT`."""
     for key in path:
-        if type(node) is not dict:
+        if type(node) is dict:
+            node = node.get(key, ABSENT)
+        elif type(node) is list and type(key) is int and key < len(node):
+            node = node[key]
+        else:
             return ABSENT
-        node = node.get(key, ABSENT)
     return node
+
+
+def with_value(node: Json, path: FieldPath, value: Json) -> Json:
+    """Return `node` with `value` at `path`, whose parent must exist. `ABSENT` deletes.
+
+    Only the lists and objects along the path are copied.
+    """
+    if not path:
+        return value
+    changed = node.copy()
+    child = with_value(value_at(node, path[:1]), path[1:], value)
+    if child is ABSENT:
+        del changed[path[0]]
+    else:
+        changed[path[0]] = child
+    return changed
+
+
+def descendants(node: Json, path: FieldPath = ()) -> Iterator[tuple[FieldPath, Json]]:
+    """Yield every value below `node` with its path, parents first."""
+    if isinstance(node, dict | list):
+        for key, child in node.items() if isinstance(node, dict) else enumerate(node):
+            yield (*path, key), child
+            yield from descendants(child, (*path, key))
+
+
+def differing_paths(a: Json, b: Json, path: FieldPath = ()) -> Iterator[FieldPath]:
+    """Yield the deepest paths at which two values differ. Lists of two lengths differ whole."""
+    if isinstance(a, dict) and isinstance(b, dict):
+        for key in {**a, **b}:
+            yield from differing_paths(a.get(key, ABSENT), b.get(key, ABSENT), (*path, key))
+    elif isinstance(a, list) and isinstance(b, list) and len(a) == len(b):
+        for index, pair in enumerate(zip(a, b, strict=True)):
+            yield from differing_paths(*pair, (*path, index))
+    elif not same(a, b):
+        yield path
 
 
 def type_name(value: Json) -> str:
@@ -140,11 +180,13 @@ def _text(value: str, trail: list[str | int]) -> str:
 
 
 def _not_json(problem: str, trail: list[str | int]) -> ConversionError:
-    return ConversionError(
+    error = ConversionError(
         f"the result {problem}, which JSON cannot hold",
         path=format_path(trail),
         fix="return only dicts with string keys, lists, strings, finite numbers, booleans and None",
     )
+    error.keys, error.reason = tuple(trail), Reason.INVALID_RESULT
+    return error
 
 
 def too_deep() -> ConversionError:

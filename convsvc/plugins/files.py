@@ -1,9 +1,9 @@
 """Reading the YAML and JSON files that people write."""
 
-import codecs
 import json
 import math
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from convsvc import yaml
@@ -12,11 +12,12 @@ from convsvc.kube.values import Json
 from convsvc.plugins.reads import note_read
 
 _SPACE = re.compile(r"\s*")
+# A line with `{{` outside quotes and comments.
 _TEMPLATE = re.compile(r"""[^#"']*\{\{""")
 
 
 def read_text(path: Path) -> str:
-    """Return the text of a UTF-8 file, or of a UTF-16 one as PowerShell writes them."""
+    """Return the text of a file in UTF-8, or in UTF-16 as PowerShell writes it."""
     note_read(path)
     try:
         return decode(path.read_bytes(), str(path))
@@ -24,29 +25,24 @@ def read_text(path: Path) -> str:
         raise DefinitionError(f"cannot read it: {error.strerror}", file=str(path)) from error
 
 
-def encoding_of(data: bytes) -> str:
-    """Return the codec that reads `data`, and writes it again with a byte order mark if any."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    return "utf-8-sig" if data.startswith(codecs.BOM_UTF8) else "utf-8"
-
-
 def decode(data: bytes, name: str) -> str:
     """Return `data` as text, without its byte order mark; errors cite `name`."""
     try:
-        return data.decode(encoding_of(data))
+        return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise DefinitionError("it is not UTF-8; save it as UTF-8", file=name, line=line) from None
+        raise DefinitionError(
+            "it is not UTF-8", fix="save it as UTF-8", file=name, line=line
+        ) from None
 
 
 def read_documents(path: Path) -> list[Json]:
-    """Return the documents of a YAML or JSON file, but the empty ones."""
+    """Return the documents of a YAML or JSON file that are not empty."""
     return parse_documents(read_text(path), str(path))
 
 
 def parse_documents(text: str, name: str) -> list[Json]:
-    """Return the documents of YAML or JSON text, but the empty ones; errors cite `name`."""
+    """Return the documents of YAML or JSON text that are not empty; errors cite `name`."""
     # JSON is not quite YAML: it has surrogate pairs, and documents with no `---` between them.
     if documents := _json_documents(text):
         return documents
@@ -60,15 +56,40 @@ def in_file(error: yaml.YamlError, text: str, name: str) -> DefinitionError:
     """Return `error` with the file's name, and with the real cause if `text` is a template."""
     for number, line in enumerate(text.split("\n"), 1):
         if _TEMPLATE.match(line) and (number == error.line or line.lstrip().startswith("{{")):
-            problem = (
-                "it is a template ({{ ... }}), not YAML; render it first, as helm template does"
-            )
-            return DefinitionError(problem, file=name, line=number)
+            return template_error(name, number)
     return DefinitionError(error.problem, file=name, line=error.line)
 
 
+def template_error(name: str, line: int) -> DefinitionError:
+    """Return the error for a file that is a Helm template."""
+    problem, fix = (
+        "it is a template ({{ ... }}), not YAML",
+        "render it first, as helm template does",
+    )
+    return DefinitionError(problem, fix=fix, file=name, line=line)
+
+
+def list_items(document: Json) -> list[Json] | None:
+    """Return the items of a `List`, or of a typed list such as a `WidgetList`."""
+    match document:
+        case {"kind": str(kind), "items": list(items)} if kind.endswith("List"):
+            return items if kind == "List" or "apiVersion" in document else None
+    return None
+
+
+def objects_in(documents: list[Json]) -> Iterator[Json]:
+    """Yield the documents, with each list replaced by its items."""
+    for document in documents:
+        items = document if isinstance(document, list) else list_items(document)
+        if items and isinstance(document, dict) and (kind := document["kind"][: -len("List")]):
+            # The API server leaves these two fields out of a typed list's items.
+            header = {"apiVersion": document["apiVersion"], "kind": kind}
+            items = [header | item if isinstance(item, dict) else item for item in items]
+        yield from [document] if items is None else objects_in(items)
+
+
 def is_json(text: str) -> bool:
-    """Whether `text` is one or more JSON documents."""
+    """Tell whether `text` is one or more JSON documents."""
     return bool(_json_documents(text))
 
 
@@ -81,7 +102,7 @@ def _json_documents(text: str) -> list[Json]:
         try:
             document, end = decoder.raw_decode(text, space.end())
         except (ValueError, RecursionError):
-            return []  # YAML's flow style starts the same way, and its error has the line.
+            return []  # It may be YAML in flow style. If not, YAML's error gives the line.
         documents.append(document)
     return documents
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from convsvc.errors import DefinitionError
-from convsvc.kube.values import Json, JsonObject
+from convsvc.kube.values import JsonObject, value_at
 from convsvc.plugins.discovery import SAMPLES_FOLDER, YAML_SUFFIXES, is_sample, walk
-from convsvc.plugins.files import parse_documents, read_text
+from convsvc.plugins.files import objects_in, parse_documents, read_text
 
 _KIND = re.compile(r"""\bkind["']?\s*:\s*["']?(\w+)""")
 
@@ -39,7 +39,7 @@ class _Folder:
             text = ""
             try:
                 text = read_text(path)
-                for obj in _objects(parse_documents(text, str(path)), path):
+                for obj in _objects(text, path):
                     group = str(obj["apiVersion"]).rpartition("/")[0]
                     self.objects[group, str(obj["kind"])].append((path, obj))
             except DefinitionError as error:
@@ -55,13 +55,9 @@ def _sample_files(folder: Path) -> Iterator[Path]:
                 yield path
 
 
-def _objects(documents: list[Json], path: Path) -> Iterator[JsonObject]:
-    for number, document in enumerate(documents, 1):
-        match document:
-            case list(items) | {"kind": "List", "items": list(items)}:
-                yield from _objects(items, path)
-            case {"apiVersion": str(), "kind": str()}:
-                yield document
-            case _:
-                problem = f"sample {number} is no Kubernetes object; give it apiVersion and kind"
-                raise DefinitionError(problem, file=str(path))
+def _objects(text: str, path: Path) -> Iterator[JsonObject]:
+    for number, obj in enumerate(objects_in(parse_documents(text, str(path))), 1):
+        if not all(isinstance(value_at(obj, (key,)), str) for key in ("apiVersion", "kind")):
+            problem = f"sample {number} is no Kubernetes object"
+            raise DefinitionError(problem, fix="give it apiVersion and kind", file=str(path))
+        yield obj

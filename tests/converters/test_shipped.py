@@ -1,9 +1,9 @@
 import pytest
 
 from convsvc import ConversionError
-from convsvc.engine.schema import normalise
 from convsvc.engine.stash.format import STASH
 from convsvc.kube.crd import Crd
+from convsvc.kube.pruning import prune_and_default
 from tests.support.shipped import (
     CORPUS_FOLDERS,
     published_crd,
@@ -25,9 +25,9 @@ def assert_round_trip(converter, crd, obj):
     here, there = version_of(obj), other_version(converter, obj)
     assert converter.convert(converter.convert(obj, there), here) == obj
 
-    live = normalise(obj, crd.raw_schemas[here])
+    live = prune_and_default(obj, crd.schemas[here])
     live["metadata"]["creationTimestamp"] = "2025-01-01T00:00:00Z"
-    stored = normalise(converter.convert(live, there), crd.raw_schemas[there])
+    stored = prune_and_default(converter.convert(live, there), crd.schemas[there])
     assert converter.convert(stored, here) == live
 
 

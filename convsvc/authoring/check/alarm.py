@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-# The alarm rings again and again, for code that catches everything.
+# Seconds after which the alarm rings again, in case a bare `except` caught it.
 _REPEAT_SECONDS = 0.1
 
 
@@ -37,5 +37,5 @@ def alarm(seconds: float) -> Iterator[None]:
         if left:
             left = max(left - (time.monotonic() - started), _REPEAT_SECONDS)
             signal.setitimer(signal.ITIMER_REAL, left, interval)
-        if rung:  # Whatever the block has made of it since.
+        if rung:  # The block may have swallowed the error, or turned it into another.
             raise rung[0]

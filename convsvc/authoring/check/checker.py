@@ -7,21 +7,30 @@ from contextlib import suppress
 from functools import partial
 from random import Random
 
-from convsvc.authoring.check.cases import Cases, emptied
-from convsvc.authoring.check.collector import Collector, StuckError
+from convsvc.authoring.check.cases import CaseGenerator, emptied
+from convsvc.authoring.check.collector import FindingCollector, StuckError
 from convsvc.authoring.check.coverage import Coverage
 from convsvc.authoring.check.edits import bare_fragments, pick_edit, pick_fragment
 from convsvc.authoring.check.faults import Law
-from convsvc.authoring.check.findings import Finding, Options, Outcome, Rule, Severity
+from convsvc.authoring.check.findings import (
+    CheckFinding,
+    CheckOptions,
+    CheckOutcome,
+    Rule,
+    Severity,
+)
 from convsvc.authoring.check.laws import Laws
-from convsvc.authoring.check.messages import Conversion, Progress, Repeat, Tell
-from convsvc.authoring.check.simulator import Hop, Trips, version_of
-from convsvc.authoring.check.step_index import Named
-from convsvc.authoring.check.trees import with_stash
-from convsvc.authoring.schemas import check_rules
-from convsvc.kube.generator import Generator
+from convsvc.authoring.check.messages import CheckProgress, Conversion, RepeatRequest, Tell
+from convsvc.authoring.check.simulator import (
+    ApiServerSimulator,
+    TimedResult,
+    version_of,
+    with_stash,
+)
+from convsvc.authoring.check.step_index import StepIndex
+from convsvc.kube.generator import ObjectGenerator
 from convsvc.kube.paths import format_path
-from convsvc.kube.validation import is_valid, violations
+from convsvc.kube.validation import check_keywords, is_valid, violations
 from convsvc.kube.values import JsonObject
 from convsvc.plugins.converter import Converter
 
@@ -29,46 +38,49 @@ from convsvc.plugins.converter import Converter
 _SLOW_MILLISECONDS = 10
 # With the default of 100 examples, this covers every edge case of a CRD with 300 changes.
 _EDGE_CASES_PER_EXAMPLE = 20
+# Edits to try on each object, in each other version.
 _EDITS = 3
-# Enough to meet each transform, and a second's work at most.
+# Conversions that a second process repeats: enough to meet each transform, in a second at most.
 _REPEATED = 200
 _GIVE_CRD = 'give the converter its CRD with crd="crd.yaml", or pass --crd'
 
 
-class Prover:
-    """Checks one converter. Call `prove`, then `examine` for any more objects, then `finish`."""
+class Checker:
+    """Checks one converter. StepCall `run`, then `examine` for any more objects, then `finish`."""
 
-    def __init__(self, converter: Converter, source: str, options: Options, tell: Tell) -> None:
+    def __init__(
+        self, converter: Converter, source: str, options: CheckOptions, tell: Tell
+    ) -> None:
         self.converter, self.options, self.tell = converter, options, tell
         self.tried: Counter[str] = Counter(dict.fromkeys(("sample", "generated object"), 0))
-        self.outcome = Outcome(source, converter.name, list(converter.versions))
-        self.trips = Trips(converter, options.timeout, tell)
+        self.outcome = CheckOutcome(source, converter.name, list(converter.versions))
+        self.server = ApiServerSimulator(converter, options.timeout, tell)
         self._rng = Random(options.seed)
-        self._named = Named(converter)
-        as_yaml = not (converter.origin or ("",))[0].endswith(".py")
+        self._index = StepIndex(converter)
         if crd := converter.crd:
-            check_rules(crd)
-        self._coverage = Coverage(converter, crd, as_yaml=as_yaml) if crd else None
-        narrower = self._coverage.narrower if self._coverage else set()
-        self._laws = Laws(self.trips, self._named, narrower)
-        unhandled = self._coverage.unhandled if self._coverage else {}
-        self.collector = Collector(self.trips, self.outcome.findings, unhandled)
-        self._cases = {v: Cases(crd, v, self._named, self._rng) for v in converter.versions if crd}
+            check_keywords(crd.schemas)
+        self._coverage = Coverage(converter, self._index)
+        self._laws = Laws(self.server, self._index, self._coverage)
+        unhandled = self._coverage.unhandled
+        self.collector = FindingCollector(self.server, self.outcome.findings, unhandled)
+        self._cases = {
+            v: CaseGenerator(crd, v, self._index, self._rng) for v in converter.versions if crd
+        }
         self._seconds: list[float] = []
         self._converted: dict[tuple[str, str], list[Conversion]] = defaultdict(list)
         self.stopped = False
 
-    def prove(self, samples: Sequence[tuple[str, JsonObject]]) -> None:
+    def run(self, samples: Sequence[tuple[str, JsonObject]]) -> None:
         """Check coverage, the samples (each with its file's name) and generated objects."""
         for step in self.converter.undecided:
             place = ":".join(map(str, step.origin or ()))
             fix = f"replace the `undecided` step at {place} with the steps that answer it"
             self._note("failure", Rule.UNDECIDED, step.question, fix)
-        # What is undecided would show again and again, as unhandled and as lost.
+        # Stop at an open question, whose fields would be reported again as unhandled and as lost.
         self.stopped = bool(self.converter.undecided)
         if self.stopped:
             return
-        if self._coverage:
+        if self.converter.crd:
             self.outcome.findings += self._coverage.findings
         elif samples:
             problem = "with no CRD, only the samples were tried, and coverage was not checked"
@@ -86,23 +98,23 @@ class Prover:
             self.stopped = True
 
     def examine(self, obj: JsonObject, noun: str, *, real: str = "", secret: bool = False) -> None:
-        """Hold one whole object against every law, towards each other version."""
+        """Apply every law to one whole object, with each other version."""
         self.tried[noun] += 1
-        obj = self.trips.stored(obj)
-        schema = self.trips.schema(version_of(obj))
+        obj = self.server.stored(obj)
+        schema = self.server.schema(version_of(obj))
 
         def apply(law: Law, given: JsonObject = obj) -> None:
             self.collector.apply(law, given, real=real, secret=secret)
 
         for to in self._others(obj):
-            if (hop := self._round_trip(obj, to, real, secret)) is None:
+            if (result := self._round_trip(obj, to, real, secret)) is None:
                 continue
-            self._seconds.append(hop.seconds)
-            there = self.trips.stored(hop.obj)
+            self._seconds.append(result.seconds)
+            there = self.server.stored(result.obj)
             apply(partial(self._laws.untouched, to=to))
             apply(partial(self._laws.damaged_stash, to=to))
             cases = self._cases.get(to)
-            generator = cases.generator if cases else Generator(schema, self._rng)
+            generator = cases.generator if cases else ObjectGenerator(schema, self._rng)
             for _ in range(_EDITS):
                 edit = pick_edit(there, generator, self._rng)
                 if edit and edit.apply(there, generator.schema) is not None:
@@ -115,11 +127,11 @@ class Prover:
     def finish(self) -> None:
         """Judge the speed, and hand over conversions for another process to repeat."""
         self.outcome.tried = dict(self.tried)
-        if self.trips.idle and not self.outcome.failures:
+        if self.server.idle and not self.outcome.failures:
             problem = "these steps changed no sample, so a misspelt path would not show"
             fix = "correct the path, or add a sample that has the field"
             self._note(
-                "warning", Rule.UNPROVEN, problem, fix, [*map(repr, self.trips.idle.values())]
+                "warning", Rule.UNPROVEN, problem, fix, [*map(repr, self.server.idle.values())]
             )
         if self._seconds:
             milliseconds = round(statistics.median(self._seconds) * 1000, 2)
@@ -132,11 +144,11 @@ class Prover:
                 fix = "move set-up out of the transform functions, and do no I/O in them"
                 self._note("warning", Rule.SLOW, problem, fix)
         conversions = [one for some in self._converted.values() for one in some]
-        if self._named.runs_python and not self.outcome.failures:
+        if self._index.runs_python and not self.outcome.failures:
             chosen = self._rng.sample(conversions, min(len(conversions), _REPEATED))
-            self.tell(Repeat(self.converter.name, chosen))
+            self.tell(RepeatRequest(self.converter.name, chosen))
 
-    def repeat(self, repeats: Iterable[Repeat]) -> None:
+    def repeat(self, repeats: Iterable[RepeatRequest]) -> None:
         """Convert what another process has converted, and compare."""
         for repeat in repeats:
             for one in repeat.conversions if repeat.converter == self.converter.name else ():
@@ -151,37 +163,38 @@ class Prover:
             problem = f"{file} is in version {version}, which the converter lacks"
             self._note("failure", Rule.SAMPLE, problem, "correct the sample's apiVersion")
             return
-        broken = violations(self.trips.stored(sample), self.trips.schema(version))
-        if details := [f"{format_path(one.trail)}: {one.keyword}" for one in broken]:
+        broken = violations(self.server.stored(sample), self.server.schema(version))
+        if details := [f"{format_path(one.path)}: {one.keyword}" for one in broken if one.refused]:
             problem = f"{file} is not valid in {version}, so it was not tried"
-            self._note("warning", Rule.SAMPLE, problem, "mend the sample", details)
+            self._note("warning", Rule.SAMPLE, problem, "correct the sample", details)
             return
         self.examine(sample, "sample", real=file)
         if not self._cases and self.options.examples:
-            self._edge_cases_of(self.trips.stored(sample))
+            self._edge_cases_of(self.server.stored(sample))
 
     def _edge_cases_of(self, sample: JsonObject) -> None:
-        hops = (self._round_trip(sample, to) for to in self._others(sample))
-        for form in (sample, *(with_stash(hop.obj, None) for hop in hops if hop)):
-            for obj in emptied(form, self._named):
-                self._round_trips(self.trips.stored(obj))
+        results = (self._round_trip(sample, to) for to in self._others(sample))
+        for form in (sample, *(with_stash(result.obj, None) for result in results if result)):
+            for obj in emptied(form, self._index):
+                self._round_trips(self.server.stored(obj))
 
     def _generated(self) -> None:
         examples = self.options.examples
         if not examples:
             return
-        # Text that one version's steps can read is what they make of the other version's values.
+        # Convert a few objects first: their results supply strings, such as durations, that the
+        # reverse steps can parse.
         for cases in self._cases.values():
             for _ in range(5):
-                self._round_trips(self.trips.stored(cases.random()))
+                self._round_trips(self.server.stored(cases.random()))
         for version, cases in self._cases.items():
             stage = f"{self.converter.name} {version}"
-            self.tell(Progress(stage, 0, examples))
+            self.tell(CheckProgress(stage, 0, examples))
             for obj in cases.edge_cases(examples * _EDGE_CASES_PER_EXAMPLE):
-                self._round_trips(self.trips.stored(obj))
+                self._round_trips(self.server.stored(obj))
             for done in range(examples):
-                self.tell(Progress(stage, done, examples))
-                obj = self.trips.stored(cases.random())
+                self.tell(CheckProgress(stage, done, examples))
+                obj = self.server.stored(cases.random())
                 if is_valid(obj, cases.generator.schema):
                     self.examine(obj, "generated object")
         for version in self._cases if not self.outcome.failures else ():
@@ -192,7 +205,7 @@ class Prover:
                     self._note("failure", Rule.UNPROVEN, problem, fix)
 
     def _round_trips(self, obj: JsonObject) -> None:
-        if not is_valid(obj, self.trips.schema(version_of(obj))):
+        if not is_valid(obj, self.server.schema(version_of(obj))):
             return
         self.tried["generated object"] += 1
         for to in self._others(obj):
@@ -200,19 +213,19 @@ class Prover:
 
     def _round_trip(
         self, obj: JsonObject, to: str, real: str = "", secret: bool = False
-    ) -> Hop | None:
+    ) -> TimedResult | None:
         """Return the first conversion of a round trip that holds, and learn from it."""
-        hops: list[Hop] = []
-        law = partial(self._laws.round_trip, to=to, on_result=hops.append)
+        results: list[TimedResult] = []
+        law = partial(self._laws.round_trip, to=to, on_result=results.append)
         if not self.collector.apply(law, obj, real=real, secret=secret):
             return None
         if not secret:
-            result = hops[0].obj
-            self._converted[version_of(obj), to].append(Conversion(obj, to, result))
+            converted = results[0].obj
+            self._converted[version_of(obj), to].append(Conversion(obj, to, converted))
             if self._cases:
-                self._cases[version_of(obj)].learn(obj, unless=result)
-                self._cases[to].learn(result, unless=obj)
-        return hops[0]
+                self._cases[version_of(obj)].learn(obj, unless=converted)
+                self._cases[to].learn(converted, unless=obj)
+        return results[0]
 
     def _others(self, obj: JsonObject) -> list[str]:
         return [version for version in self.converter.versions if version != version_of(obj)]
@@ -220,4 +233,6 @@ class Prover:
     def _note(
         self, severity: Severity, rule: Rule, problem: str, fix: str, details: Sequence[str] = ()
     ) -> None:
-        self.outcome.findings.append(Finding(severity, rule, problem, fix, details=list(details)))
+        self.outcome.findings.append(
+            CheckFinding(severity, rule, problem, fix, details=list(details))
+        )

@@ -6,33 +6,33 @@ import signal
 import sys
 from multiprocessing.connection import Connection
 
-from convsvc.authoring.check.checker import Prover
-from convsvc.authoring.check.findings import Finding, Outcome, Rule
-from convsvc.authoring.check.messages import Job, Tell
+from convsvc.authoring.check.checker import Checker
+from convsvc.authoring.check.findings import CheckFinding, CheckOutcome, Rule
+from convsvc.authoring.check.messages import CheckJob, Tell
 from convsvc.errors import ConvsvcError, DefinitionError, UsageError
 from convsvc.plugins.converter import Converter
 from convsvc.plugins.loading import Loaded, load_source
 
-# Many times what the largest CRD needs, and little enough that a runaway loop spares a laptop.
+# 2 GiB is many times what the largest CRD needs, and stops a runaway loop before a laptop swaps.
 _MEMORY_BYTES = 2 << 30
 
 
-def run(job: Job, tell: Tell) -> None:
-    """Do `job`, and tell what it finds."""
+def run(job: CheckJob, tell: Tell) -> None:
+    """Do `job`, and send the findings to the parent process."""
     try:
         all_loaded = load_source(job.source)
     except DefinitionError as error:
         tell(_unloadable(job, error))
         return
     for loaded in all_loaded:
-        tell(Outcome(job.source.name, loaded.converter.name, list(loaded.converter.versions)))
+        tell(CheckOutcome(job.source.name, loaded.converter.name, list(loaded.converter.versions)))
         try:
             _check(loaded, job, tell)
         except DefinitionError as error:
             tell(_unloadable(job, error, loaded.converter.name))
 
 
-def _check(loaded: Loaded, job: Job, tell: Tell) -> None:
+def _check(loaded: Loaded, job: CheckJob, tell: Tell) -> None:
     converter = _with_given_crd(loaded.converter, job)
     samples = list(zip(map(str, loaded.sample_files), loaded.samples, strict=True))
     if job.options.live:
@@ -40,18 +40,18 @@ def _check(loaded: Loaded, job: Job, tell: Tell) -> None:
         from convsvc.authoring.check import live
 
         converter = live.with_cluster_crd(converter, job.options)
-    prover = Prover(converter, job.source.name, job.options, tell)
+    checker = Checker(converter, job.source.name, job.options, tell)
     if job.repeats:
-        prover.repeat(job.repeats)
+        checker.repeat(job.repeats)
     else:
-        prover.prove(samples)
+        checker.run(samples)
         if job.options.live:
-            live.prove_objects(prover)
-        prover.finish()
-    tell(prover.outcome)
+            live.check_objects(checker)
+        checker.finish()
+    tell(checker.outcome)
 
 
-def _with_given_crd(converter: Converter, job: Job) -> Converter:
+def _with_given_crd(converter: Converter, job: CheckJob) -> Converter:
     if job.options.crd is None:
         return converter
     from convsvc.authoring.new.inputs import read_crds
@@ -62,20 +62,23 @@ def _with_given_crd(converter: Converter, job: Job) -> Converter:
     raise DefinitionError(f"it has no CRD for {converter.name}", file=str(job.options.crd))
 
 
-def _unloadable(job: Job, error: DefinitionError, converter: str = "") -> Outcome:
-    finding = Finding("failure", Rule.LOAD, str(error), "mend that, and check again")
-    return Outcome(job.source.name, converter, findings=[finding])
+def _unloadable(job: CheckJob, error: DefinitionError, converter: str = "") -> CheckOutcome:
+    problem = str(DefinitionError(error.problem, file=error.file, line=error.line))
+    finding = CheckFinding(
+        "failure", Rule.LOAD, problem, error.fix or "correct that, and check again"
+    )
+    return CheckOutcome(job.source.name, converter, findings=[finding])
 
 
 def _main() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # The command reports Ctrl-C; this just ends.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # End quietly: the parent reports Ctrl-C.
     with contextlib.suppress(ValueError, OSError):  # The limit is lower already.
         resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY_BYTES, _MEMORY_BYTES))
     with Connection(int(sys.argv[1])) as parent:
         try:
             run(parent.recv(), parent.send)
         except ConvsvcError as error:
-            # Not every subclass survives pickling.
+            # Send a base class, since not every subclass survives pickling.
             parent.send((UsageError if isinstance(error, UsageError) else ConvsvcError)(str(error)))
         parent.send(None)
 

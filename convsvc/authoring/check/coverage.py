@@ -1,116 +1,115 @@
 """What the schemas alone show: differences that no step handles, and narrower targets."""
 
+from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
 
-from convsvc.authoring.check.findings import Finding, Rule
-from convsvc.authoring.schemas import Place, fields_of, kind_of, letters, spell
-from convsvc.authoring.suggest.differences import Comparison, Difference
+from convsvc.authoring.check.findings import CheckFinding, Rule
+from convsvc.authoring.check.step_index import StepIndex
+from convsvc.authoring.suggest.differences import Difference, SchemaComparison, letters
 from convsvc.authoring.suggest.renames import with_renames
 from convsvc.authoring.suggest.source import one_line
 from convsvc.engine.projection import project
-from convsvc.engine.schema import Schema
-from convsvc.kube.crd import Crd
+from convsvc.engine.versions import Edge
+from convsvc.kube.paths import FieldPath, format_path
+from convsvc.kube.schema import ANY, Schema
+from convsvc.kube.validation import tighter_rules
+from convsvc.kube.values import ABSENT, Json
 from convsvc.plugins.converter import Converter
-
-_LOWER_BOUNDS = ("minimum", "minLength", "minItems", "minProperties")
-_UPPER_BOUNDS = ("maximum", "maxLength", "maxItems", "maxProperties")
-_OTHER_RULES = ("pattern", "format", "multipleOf")
-# These hold no less than a field with no format.
-_WIDEST_FORMATS = ("int64", "double")
 
 
 class Coverage:
-    """The converter's steps, held against each pair of neighbouring schemas."""
+    """Compares a converter's steps with each pair of neighbouring schemas, if it has a CRD."""
 
-    def __init__(self, converter: Converter, crd: Crd, *, as_yaml: bool) -> None:
-        self.findings: list[Finding] = []
-        # The finding for each place that no step handles.
-        self.unhandled: dict[Place, Finding] = {}
-        # The fields whose rules are narrower in some version, as (name, keyword).
-        self.narrower: set[tuple[str, str]] = set()
-        for version in crd.raw_schemas:
+    def __init__(self, converter: Converter, index: StepIndex) -> None:
+        self.findings: list[CheckFinding] = []
+        # The finding for each path that no step handles.
+        self.unhandled: dict[FieldPath, CheckFinding] = {}
+        # By version and path: the keywords that a `narrower` finding lists already.
+        self.narrower: dict[tuple[str, FieldPath], set[str]] = defaultdict(set)
+        self._index = index
+        if converter.crd is None:
+            return
+        schemas = converter.crd.schemas
+        as_yaml = not (converter.origin or ("",))[0].endswith(".py")
+        for version in schemas:
             if version not in converter.versions:
                 problem = f"the CRD has the version {version}, and the converter does not"
                 fix = "add it to the converter's versions; unserved ones are converted too"
-                self.findings.append(Finding("failure", Rule.COVERAGE, problem, fix))
+                self.findings.append(CheckFinding("failure", Rule.COVERAGE, problem, fix))
         for edge in converter.edges:
-            older, newer = crd.raw_schemas[edge.older], crd.raw_schemas[edge.newer]
+            older, newer = schemas[edge.older], schemas[edge.newer]
             versions = edge.older, edge.newer
-            comparison = Comparison(project(edge.steps, older, newer), newer, versions)
+            comparison = SchemaComparison(_project(edge, older, newer), newer, versions)
             for difference in with_renames(comparison):
                 self.findings.append(_unhandled(difference, versions, as_yaml))
                 for step in (step for choice in difference.choices for step in choice):
-                    self.unhandled[step.place] = self.findings[-1]
-            self._compare_rules(comparison, up=True)
-            self._compare_rules(comparison, up=False)
+                    self.unhandled[step.path] = self.findings[-1]
+            self._compare_rules(comparison, edge, up=True)
+            self._compare_rules(comparison, edge, up=False)
 
-    def _compare_rules(self, comparison: Comparison, *, up: bool) -> None:
+    def _compare_rules(self, comparison: SchemaComparison, edge: Edge, *, up: bool) -> None:
         source, target = comparison.versions if up else comparison.versions[::-1]
         details = []
-        for place, pair in comparison.shared.items():
-            for here, keyword, words in _narrower(place, *(pair if up else pair[::-1])):
-                self.narrower.add((last_name(here), "range" if keyword == "format" else keyword))
-                details.append(f"{spell(here)}: {words}")
+        for path, pair in comparison.shared.items():
+            for here, keyword, words in _narrower(path, *(pair if up else pair[::-1])):
+                details.append(f"{format_path(here)}: {words}")
+                for field in self._index.beyond(here, edge, up=up):
+                    self.narrower[field].add(keyword)
         if details:
             self.findings.append(narrower_finding(f"{source} -> {target}", details))
 
 
-def narrower_finding(versions: str, details: list[str]) -> Finding:
+def _project(edge: Edge, older: Schema, newer: Schema) -> Schema:
+    """Call the engine's `project`, which takes raw schemas and has an ANY of its own."""
+    declared = {id(field.raw) for schema in (older, newer) for _, field in schema.walk()}
+
+    def adopt(raw: Json) -> Json:
+        if raw == ANY.raw and id(raw) not in declared:
+            return ANY.raw
+        return {key: adopt(part) for key, part in raw.items()} if isinstance(raw, dict) else raw
+
+    return Schema(adopt(project(edge.steps, older.raw, newer.raw)), root=True)
+
+
+def narrower_finding(versions: str, details: list[str]) -> CheckFinding:
     """Return the one warning about all the rules that results can break in one direction."""
     problem = "the target is narrower, so a result can be invalid in it"
-    fix = (
-        "nothing is lost, but a client may have to mend such a value; a step can map or default it"
-    )
-    return Finding("warning", Rule.NARROWER, problem, fix, versions, details=details)
+    fix = "nothing is lost, but a client may have to fix such a value; a step can map or default it"
+    return CheckFinding("warning", Rule.NARROWER, problem, fix, versions, details=details)
 
 
-def last_name(place: Place) -> str:
-    """Return the name of the field at `place`, or of the list that it is an item of."""
-    return next((key for key in reversed(place) if key is not None), "")
-
-
-def _unhandled(difference: Difference, versions: tuple[str, str], as_yaml: bool) -> Finding:
+def _unhandled(difference: Difference, versions: tuple[str, str], as_yaml: bool) -> CheckFinding:
     lines = []
     for number, choice in enumerate(difference.choices):
         lines += ["or:"] * bool(number) + one_line(choice, as_yaml=as_yaml)
-    respelt = difference.choices[0][0].name == "remap"
-    return Finding(
+    return CheckFinding(
         "failure",
-        Rule.ENUM if respelt else Rule.COVERAGE,
+        Rule.ENUM if difference.choices[0][0].name == "remap" else Rule.COVERAGE,
         difference.problem,
         "\n".join([f"add to the steps of {versions[1]}:", *lines]),
         " -> ".join(versions),
-        spell(difference.place),
+        format_path(difference.path),
     )
 
 
-def _narrower(place: Place, source: Schema, target: Schema) -> Iterator[tuple[Place, str, str]]:
-    """Yield each rule of `target` that a value of `source` can break."""
-    kinds = kind_of(source), kind_of(target)
-    if kinds[0] != kinds[1] and kinds[0] in ("any", "int-or-string") and kinds[1] != "any":
-        yield place, "type", f"has to be of type {kinds[1]}"
-    if "enum" in target:
-        spellings = {letters(value) for value in target["enum"]}
-        if "enum" not in source:
-            yield place, "enum", f"has to be one of {_listed(target['enum'])}"
-        elif lacking := [value for value in source["enum"] if letters(value) not in spellings]:
-            yield place, "enum", f"lacks the enum values {_listed(lacking)}"
-    for keyword in (*_LOWER_BOUNDS, *_UPPER_BOUNDS, *_OTHER_RULES):
-        if keyword in target and _is_tighter(keyword, source.get(keyword), target[keyword]):
-            yield place, keyword, f"has {keyword} {target[keyword]}"
-    for name in target.get("required", ()):
-        always_there = name in source.get("required", ()) or any(
-            "default" in fields_of(one).get(name, {}) for one in (source, target)
-        )
-        if not always_there:
-            yield (*place, name), "required", "is required"
-
-
-def _is_tighter(keyword: str, source: Any, target: Any) -> bool:
-    if keyword in _OTHER_RULES:
-        return source != target and target not in _WIDEST_FORMATS
-    return source is None or bool(target > source if keyword in _LOWER_BOUNDS else target < source)
+def _narrower(
+    path: FieldPath, source: Schema, target: Schema
+) -> Iterator[tuple[FieldPath, str, str]]:
+    """Yield each rule of `target` that a value of `source` can break: path, keyword and wording."""
+    if source.kind in ("any", "int-or-string") and target.kind not in ("any", source.kind):
+        yield path, "type", f"has to be of type {target.kind}"
+    if target.enum is not None:
+        spellings = {letters(value) for value in target.enum}
+        if source.enum is None:
+            yield path, "enum", f"has to be one of {_listed(target.enum)}"
+        elif lacking := [value for value in source.enum if letters(value) not in spellings]:
+            yield path, "enum", f"lacks the enum values {_listed(lacking)}"
+    for keyword, rule in tighter_rules(source, target):
+        yield path, keyword, f"has {keyword} {rule}"
+    for name in target.required:
+        defaults = (one.known_at((name,)).default for one in (source, target))
+        if name not in source.required and all(default is ABSENT for default in defaults):
+            yield (*path, name), "required", "is required"
 
 
 def _listed(values: list[object]) -> str:

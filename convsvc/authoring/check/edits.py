@@ -2,25 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import reduce
 from random import Random
-from typing import Any, Literal
+from typing import Literal
 
-from convsvc.authoring.check.trees import at, nodes, replaced
-from convsvc.authoring.schemas import (
-    ROOT_FIELDS,
-    Trail,
-    child_of,
-    fields_of,
-    kind_of,
-    list_keys,
-    place_of,
-)
-from convsvc.engine.schema import Schema, normalise
-from convsvc.kube.generator import Generator
-from convsvc.kube.paths import format_path
-from convsvc.kube.validation import type_of, violations
-from convsvc.kube.values import ABSENT, JsonObject
+from convsvc.kube.generator import ObjectGenerator
+from convsvc.kube.paths import FieldPath, format_path
+from convsvc.kube.pruning import prune_and_default
+from convsvc.kube.schema import ENVELOPE, Schema
+from convsvc.kube.validation import violations
+from convsvc.kube.values import ABSENT, Json, JsonObject, descendants, value_at, with_value
 
 
 @dataclass(frozen=True)
@@ -28,17 +18,17 @@ class Edit:
     """One change to an object."""
 
     action: Literal["sets", "deletes", "reverses", "inserts an item into"]
-    trail: Trail
-    value: Any = None
+    path: FieldPath
+    value: Json = None
 
     def __str__(self) -> str:
-        return f"a client {self.action} {format_path(self.trail)}"
+        return f"a client {self.action} {format_path(self.path)}"
 
     def apply(self, obj: JsonObject, schema: Schema) -> JsonObject | None:
         """Return the edited object, or None if the edit does not fit it or makes it invalid."""
-        old = at(obj, self.trail)
+        old = value_at(obj, self.path)
         if self.action == "sets" and (
-            old is not ABSENT or isinstance(at(obj, self.trail[:-1]), dict)
+            old is not ABSENT or isinstance(value_at(obj, self.path[:-1]), dict)
         ):
             new = self.value
         elif self.action == "deletes" and old is not ABSENT:
@@ -47,46 +37,44 @@ class Edit:
             new = old[::-1] if self.action == "reverses" else [self.value, *old]
         else:
             return None
-        edited: JsonObject = replaced(obj, self.trail, new)
+        edited: JsonObject = with_value(obj, self.path, new)
         # The API server defaults first, which can give two items of a list the same key.
-        edited = normalise(edited, schema)
+        edited = prune_and_default(edited, schema)
         return edited if broken_rules(edited, schema) <= broken_rules(obj, schema) else None
 
 
 def broken_rules(obj: JsonObject, schema: Schema) -> set[tuple[object, str]]:
-    """Return the rules that `obj` breaks, each as its place and keyword."""
-    return {(place_of(one.trail, schema), one.keyword) for one in violations(obj, schema)}
+    """Return the rules that `obj` breaks, each as its path and keyword."""
+    return {(schema.generalised(one.path), one.keyword) for one in violations(obj, schema)}
 
 
-def pick_edit(obj: JsonObject, generator: Generator, rng: Random) -> Edit | None:
+def pick_edit(obj: JsonObject, generator: ObjectGenerator, rng: Random) -> Edit | None:
     """Return an edit of some part of `obj`, whose schema is the generator's."""
-    parts = [(trail, value) for trail, value in nodes(obj) if trail[0] not in ROOT_FIELDS]
+    parts = [(path, value) for path, value in descendants(obj) if path[0] not in ENVELOPE]
     if not parts:
         return None
-    trail, value = rng.choice(parts)
-    schema = reduce(child_of, trail, generator.schema)
+    path, value = rng.choice(parts)
+    schema = generator.schema.known_at(path)
 
-    def made(trail: Trail, schema: Schema, like: Any) -> Any:
-        if kind_of(schema) == "any" and like is not None:
-            schema = {"type": type_of(like)}
-        return generator.value(schema, place_of(trail, generator.schema), spare=4, awkward=0.2)
+    def made(path: FieldPath, like: Json) -> Json:
+        return generator.value(generator.schema.generalised(path), spare=4, awkward=0.2, like=like)
 
     if rng.random() < 0.25:
-        return Edit("deletes", trail)
+        return Edit("deletes", path)
     if isinstance(value, list):
         if len(value) > 1 and rng.random() < 0.5:
-            return Edit("reverses", trail)
-        item = made((*trail, 0), child_of(schema, 0), value[0] if value else None)
-        return Edit("inserts an item into", trail, item)
-    if isinstance(value, dict) and fields_of(schema):
-        name = rng.choice(list(fields_of(schema)))
-        trail, schema, value = (*trail, name), child_of(schema, name), value.get(name)
-    return Edit("sets", trail, made(trail, schema, value))
+            return Edit("reverses", path)
+        item = made((*path, 0), value[0] if value else None)
+        return Edit("inserts an item into", path, item)
+    if isinstance(value, dict) and schema.fields:
+        name = rng.choice(list(schema.fields))
+        path, value = (*path, name), value.get(name)
+    return Edit("sets", path, made(path, value))
 
 
 def bare_fragments(obj: JsonObject) -> Iterator[JsonObject]:
     """Yield `obj` with no body, with no name either, and with an empty body."""
-    head = {name: obj[name] for name in ROOT_FIELDS if name in obj}
+    head = {name: obj[name] for name in ENVELOPE if name in obj}
     yield head
     yield {**head, "metadata": {}}
     yield {name: {} for name, part in obj.items() if isinstance(part, dict)} | head
@@ -94,18 +82,18 @@ def bare_fragments(obj: JsonObject) -> Iterator[JsonObject]:
 
 def pick_fragment(obj: JsonObject, schema: Schema, rng: Random) -> JsonObject:
     """Return some of the fields of `obj`, as one field manager might own them."""
-    fragment: JsonObject = _some_of(obj, schema, rng, ROOT_FIELDS)
+    fragment: JsonObject = _some_of(obj, schema, rng, ENVELOPE)
     return fragment
 
 
-def _some_of(value: Any, schema: Schema, rng: Random, kept: tuple[str, ...] = ()) -> Any:
-    # Apply never divides an atomic list or map, nor parts an item from its keys.
-    if isinstance(value, list) and list_keys(schema):
-        keys = tuple(list_keys(schema))
-        return [_some_of(item, child_of(schema, 0), rng, keys) for item in value]
-    if isinstance(value, dict) and schema.get("x-kubernetes-map-type") != "atomic":
+def _some_of(value: Json, schema: Schema, rng: Random, kept: tuple[str, ...] = ()) -> Json:
+    # Server-side apply keeps an atomic list or map whole, and keeps the keys of each item.
+    if isinstance(value, list) and schema.list_keys:
+        keys = tuple(schema.list_keys)
+        return [_some_of(item, schema.items, rng, keys) for item in value]
+    if isinstance(value, dict) and not schema.atomic:
         return {
-            name: child if name in kept else _some_of(child, child_of(schema, name), rng)
+            name: child if name in kept else _some_of(child, schema.known_at((name,)), rng)
             for name, child in value.items()
             if name in kept or rng.random() < 0.7
         }

@@ -1,4 +1,4 @@
-"""One object's breach of a rule, and how the breaches of many become a few findings."""
+"""How one object breaks a rule. The collector gathers many such faults into one finding."""
 
 import difflib
 from collections.abc import Callable, Iterable
@@ -6,19 +6,19 @@ from dataclasses import dataclass
 from typing import Any
 
 from convsvc import yaml
-from convsvc.authoring.check.findings import Finding, Rule, Severity
+from convsvc.authoring.check.findings import CheckFinding, Rule, Severity
 from convsvc.authoring.check.messages import Conversion
-from convsvc.authoring.schemas import Place, spell
+from convsvc.kube.paths import FieldPath, format_path
 from convsvc.kube.values import JsonObject
 
 
 @dataclass(frozen=True)
-class Fault:
+class ObjectFault:
     """What went wrong with one object. Only `detail` and `sides` hold its values."""
 
     rule: Rule
     versions: str
-    place: Place
+    path: FieldPath
     problem: str
     fix: str
     severity: Severity = "failure"
@@ -27,18 +27,25 @@ class Fault:
     sides: dict[str, Any] | None = None
     # The conversion that gave no result, which may be of an edited or a converted object.
     failed: Conversion | None = None
+    # The converter's own words, if it refused the object.
+    refusal: str = ""
+
+    @property
+    def cause(self) -> str:
+        """The problem, as the end of a sentence about one particular object."""
+        return f"it is refused: {self.refusal}" if self.refusal else self.problem
 
     @property
     def key(self) -> tuple[object, ...]:
         """What the faults that make one finding have in common."""
-        return self.rule, self.versions, self.place, self.severity
+        return self.rule, self.versions, self.path, self.severity
 
-    def finding(self) -> Finding:
+    def finding(self) -> CheckFinding:
         """Return the finding, without the object's values."""
-        path = spell(self.place)
-        return Finding(self.severity, self.rule, self.problem, self.fix, self.versions, path)
+        path = format_path(self.path)
+        return CheckFinding(self.severity, self.rule, self.problem, self.fix, self.versions, path)
 
-    def illustrate(self, finding: Finding, example: JsonObject) -> None:
+    def illustrate(self, finding: CheckFinding, example: JsonObject) -> None:
         """Add the object's values to `finding`."""
         finding.example = example
         finding.details += [self.detail] * bool(self.detail)
@@ -55,18 +62,18 @@ def unified_diff(sides: dict[str, Any]) -> str:
 class ConversionFailedError(Exception):
     """A conversion gave no result, so the law that needed it cannot go on."""
 
-    def __init__(self, fault: Fault) -> None:
+    def __init__(self, fault: ObjectFault) -> None:
         super().__init__(fault.problem)
         self.fault = fault
 
 
 # A law, applied to one object.
-Law = Callable[[JsonObject], Iterable[Fault]]
+Law = Callable[[JsonObject], Iterable[ObjectFault]]
 
 
-def faults_of(law: Law, obj: JsonObject) -> list[Fault]:
-    """Return what `law` finds, up to and with a conversion that fails."""
-    faults: list[Fault] = []
+def faults_of(law: Law, obj: JsonObject) -> list[ObjectFault]:
+    """Return the faults that `law` finds. A conversion that fails is the last of them."""
+    faults: list[ObjectFault] = []
     try:
         faults += law(obj)
     except ConversionFailedError as error:

@@ -37,12 +37,12 @@ Severity = Literal["failure", "warning"]
 
 
 @dataclass(frozen=True)
-class Options:
+class CheckOptions:
     """How to check."""
 
     examples: int = 100
     seed: int = 0
-    # Seconds for one conversion: above serve's 2, so that a busy machine raises no false alarm.
+    # Seconds for one conversion. It is above serve's 2, so a busy machine raises no false alarm.
     timeout: float = 5.0
     crd: Path | None = None
     live: bool = False
@@ -52,7 +52,7 @@ class Options:
 
 
 @dataclass
-class Finding:
+class CheckFinding:
     """One thing that is wrong, however many objects show it."""
 
     severity: Severity
@@ -62,26 +62,26 @@ class Finding:
     versions: str = ""
     path: str = ""
     details: list[str] = field(default_factory=list)
-    # The smallest object that shows it, and how the result differs from what it should be.
+    # The smallest object that shows the problem, and how the result is wrong.
     example: JsonObject | None = None
     diff: str = ""
-    # The samples' files and the cluster's objects that show it.
+    # The samples' files and the cluster's objects that show the problem.
     seen_in: list[str] = field(default_factory=list)
 
 
 @dataclass
-class Outcome:
+class CheckOutcome:
     """The check of one converter, or of a file that does not load."""
 
     source: str
     converter: str = ""
     versions: list[str] = field(default_factory=list)
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[CheckFinding] = field(default_factory=list)
     # How many samples, generated objects, edits, fragments and live objects were tried.
     tried: dict[str, int] = field(default_factory=dict)
     milliseconds_per_object: float | None = None
 
     @property
-    def failures(self) -> list[Finding]:
+    def failures(self) -> list[CheckFinding]:
         """The findings that are more than a warning."""
         return [finding for finding in self.findings if finding.severity == "failure"]

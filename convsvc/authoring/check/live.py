@@ -5,34 +5,31 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-from convsvc.authoring.check.checker import Prover
+from convsvc.authoring.check.checker import Checker
 from convsvc.authoring.check.collector import StuckError
-from convsvc.authoring.check.faults import Fault, faults_of
-from convsvc.authoring.check.findings import Finding, Options, Rule
-from convsvc.authoring.check.messages import Progress
-from convsvc.authoring.check.simulator import version_of
-from convsvc.authoring.check.trees import at, differing, with_stash
-from convsvc.authoring.schemas import place_of
+from convsvc.authoring.check.faults import ObjectFault, faults_of
+from convsvc.authoring.check.findings import CheckFinding, CheckOptions, Rule
+from convsvc.authoring.check.messages import CheckProgress
+from convsvc.authoring.check.simulator import version_of, with_stash
 from convsvc.cluster import crds
 from convsvc.cluster.client import Cluster, connect
 from convsvc.cluster.errors import ApiError, ClusterError, Unreachable
 from convsvc.errors import DefinitionError
 from convsvc.kube.crd import Crd
-from convsvc.kube.schema import Schema
-from convsvc.kube.values import JsonObject
+from convsvc.kube.values import JsonObject, differing_paths, value_at
 from convsvc.plugins.converter import Converter
 
-# A page is checked before the next is asked for, and its token expires after five minutes.
+# Objects in a page. Each page must be checked in the five minutes before its token expires.
 _PAGE = 100
-# The API server waits 30 s for a webhook, and its answer then says what went wrong.
+# Seconds for a read. The API server waits 30 s for a webhook, and then says what went wrong.
 _READ_SECONDS = 40
 # A webhook that fails on so many objects in a row is down, and each try may take those 30 s.
 _FAILURES_IN_A_ROW = 3
-# The API server keeps these as they were, or rewrites them for each version.
+# The rest of `metadata` is the API server's own, and may differ between versions.
 _COMPARED_METADATA = ("name", "namespace", "labels", "annotations")
 
 
-def with_cluster_crd(converter: Converter, options: Options) -> Converter:
+def with_cluster_crd(converter: Converter, options: CheckOptions) -> Converter:
     """Return the converter with the cluster's CRD in the place of its own."""
 
     async def find() -> JsonObject:
@@ -41,12 +38,10 @@ def with_cluster_crd(converter: Converter, options: Options) -> Converter:
 
     crd = Crd.parse(asyncio.run(find()))
     # A cluster may not have the new version yet, which is the best time to check its objects.
-    schemas = (converter.crd.raw_schemas if converter.crd else {}) | crd.raw_schemas
+    schemas = (converter.crd.schemas if converter.crd else {}) | crd.schemas
     if not schemas.keys() >= set(converter.versions):
         return converter
-    return converter.with_crd(
-        replace(crd, schemas={name: Schema(raw, root=True) for name, raw in schemas.items()})
-    )
+    return converter.with_crd(replace(crd, schemas=schemas))
 
 
 async def _find(cluster: Cluster, converter: Converter) -> JsonObject:
@@ -55,32 +50,32 @@ async def _find(cluster: Cluster, converter: Converter) -> JsonObject:
         return await crds.find_crd(cluster, name)
     except (ApiError, Unreachable):
         raise
-    except ClusterError as error:  # It is not installed, which the next converter's may be.
+    except ClusterError as error:  # The CRD is not installed. That fails this converter alone.
         raise DefinitionError(str(error)) from error
 
 
-def prove_objects(prover: Prover) -> None:
+def check_objects(checker: Checker) -> None:
     """Examine every object of the converter's kind."""
-    if not prover.stopped:
+    if not checker.stopped:
         with suppress(StuckError):
-            asyncio.run(_Reader(prover).read_all())
+            asyncio.run(_LiveCheck(checker).read_all())
 
 
-class _Reader:
-    def __init__(self, prover: Prover) -> None:
-        self._prover = prover
-        self._secret = not prover.options.show_values
-        self._failures: dict[str, Finding] = {}
+class _LiveCheck:
+    def __init__(self, checker: Checker) -> None:
+        self._prover = checker
+        self._secret = not checker.options.show_values
+        self._failures: dict[str, CheckFinding] = {}
         self._in_a_row: dict[str, int] = {}
 
     async def read_all(self) -> None:
-        prover, options = self._prover, self._prover.options
-        stage, done, total = f"{prover.converter.name} in the cluster", 0, None
-        prover.tell(Progress(stage, done, total))
+        checker, options = self._prover, self._prover.options
+        stage, done, total = f"{checker.converter.name} in the cluster", 0, None
+        checker.tell(CheckProgress(stage, done, total))
         async with connect(options.kubeconfig, options.context) as cluster:
-            document = await _find(cluster, prover.converter)
+            document = await _find(cluster, checker.converter)
             crd = Crd.parse(document)
-            served = [version for version in crd.served if version in prover.converter.versions]
+            served = [version for version in crd.served if version in checker.converter.versions]
             if not served:
                 raise DefinitionError(f"{crd.name} serves none of the converter's versions")
             version = crd.storage if crd.storage in served else served[0]
@@ -89,12 +84,12 @@ class _Reader:
                 total = done + len(page["items"]) + page["metadata"].get("remainingItemCount", 0)
                 for obj in page["items"]:
                     obj["metadata"].pop("managedFields", None)
-                    prover.examine(obj, "live object", real=_label(obj), secret=self._secret)
+                    checker.examine(obj, "live object", real=_label(obj), secret=self._secret)
                     for other in others:
-                        prover.tell(Progress(stage, done, total))
+                        checker.tell(CheckProgress(stage, done, total))
                         await self._compare(cluster, document, obj, other)
                     done += 1
-                    prover.tell(Progress(stage, done, total))
+                    checker.tell(CheckProgress(stage, done, total))
 
     async def _compare(self, cluster: Cluster, crd: JsonObject, obj: JsonObject, to: str) -> None:
         if self._in_a_row.get(to, 0) >= _FAILURES_IN_A_ROW:
@@ -110,34 +105,34 @@ class _Reader:
             self._webhook_failed(obj, to, error)
             return
         self._in_a_row[to] = 0
-        if at(theirs, ("metadata", "resourceVersion")) != metadata["resourceVersion"]:
+        if value_at(theirs, ("metadata", "resourceVersion")) != metadata["resourceVersion"]:
             return  # It was changed or deleted meanwhile.
         self._prover.tried["webhook result"] += 1
 
-        def agrees(given: JsonObject) -> Iterator[Fault]:
+        def agrees(given: JsonObject) -> Iterator[ObjectFault]:
             if given is obj and theirs:
                 yield from self._disagreements(obj, theirs)
 
         for fault in faults_of(agrees, obj):
-            if fault.rule is Rule.WEBHOOK:  # That our own conversion fails is reported already.
+            if fault.rule is Rule.WEBHOOK:  # `examine` has reported a failure of our converter.
                 collector = self._prover.collector
                 collector.record(fault, agrees, obj, real=_label(obj), secret=self._secret)
 
-    def _disagreements(self, obj: JsonObject, theirs: JsonObject) -> Iterator[Fault]:
-        trips, to = self._prover.trips, version_of(theirs)
-        results = {"the cluster's webhook": theirs, "this converter": trips.convert(obj, to).obj}
-        sides = {title: _compared(trips.stored(result)) for title, result in results.items()}
+    def _disagreements(self, obj: JsonObject, theirs: JsonObject) -> Iterator[ObjectFault]:
+        server, to = self._prover.server, version_of(theirs)
+        results = {"the cluster's webhook": theirs, "this converter": server.convert(obj, to).obj}
+        sides = {title: _compared(server.stored(result)) for title, result in results.items()}
         one, other = sides.values()
-        places = {place_of(trail, trips.schema(to)): None for trail in differing(one, other)}
-        for place in places:
+        paths = {server.schema(to).generalised(path): None for path in differing_paths(one, other)}
+        for path in paths:
             problem = "the cluster's webhook gives another result"
-            fix = "mend the step for this field, unless you mean clients to see the change"
+            fix = "correct the step for this field, unless you mean clients to see the change"
             versions = f"{version_of(obj)} -> {to}"
-            yield Fault(Rule.WEBHOOK, versions, place, problem, fix, sides=sides)
+            yield ObjectFault(Rule.WEBHOOK, versions, path, problem, fix, sides=sides)
 
     def _webhook_failed(self, obj: JsonObject, to: str, error: ApiError) -> None:
         if to not in self._failures:
-            self._failures[to] = Finding(
+            self._failures[to] = CheckFinding(
                 "warning",
                 Rule.WEBHOOK,
                 "the cluster's webhook failed, so its result was not compared",

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from convsvc.authoring.check.findings import Options, Outcome
+from convsvc.authoring.check.findings import CheckOptions, CheckOutcome
 from convsvc.errors import ConvsvcError
 from convsvc.kube.values import JsonObject
 from convsvc.plugins.discovery import Source
@@ -11,7 +11,7 @@ from convsvc.plugins.discovery import Source
 
 @dataclass(frozen=True)
 class Conversion:
-    """A conversion that starts now, or one with its result that is to be made again."""
+    """A conversion that starts now or, with a `result`, one for a second process to repeat."""
 
     obj: JsonObject
     to: str
@@ -19,7 +19,7 @@ class Conversion:
 
 
 @dataclass(frozen=True)
-class Progress:
+class CheckProgress:
     """How far a stage is. `total` is None while it is not known."""
 
     stage: str
@@ -28,7 +28,7 @@ class Progress:
 
 
 @dataclass(frozen=True)
-class Repeat:
+class RepeatRequest:
     """Conversions for a second process to repeat, by the name of their converter."""
 
     converter: str
@@ -36,14 +36,14 @@ class Repeat:
 
 
 @dataclass(frozen=True)
-class Job:
+class CheckJob:
     """Check the converters of one source or, with `repeats`, only repeat those conversions."""
 
     source: Source
-    options: Options
-    repeats: list[Repeat]
+    options: CheckOptions
+    repeats: list[RepeatRequest]
 
 
-# An Outcome replaces the earlier one of its converter. An error ends the whole command.
-Message = Conversion | Progress | Repeat | Outcome | ConvsvcError
+# An outcome replaces its converter's earlier one. An error ends the whole command.
+Message = Conversion | CheckProgress | RepeatRequest | CheckOutcome | ConvsvcError
 Tell = Callable[[Message], None]

@@ -6,22 +6,23 @@ import textwrap
 from collections.abc import Iterator
 
 from convsvc import yaml
-from convsvc.authoring.check.findings import Finding, Outcome
+from convsvc.authoring.check.findings import CheckFinding, CheckOutcome
 from convsvc.text import counted, escaped
 
-# About two screens. The JSON report has everything.
+# Findings that the text shows in full, about two screens. The JSON report has everything.
 _FINDINGS_IN_FULL = 10
+# Entries that the text shows of a long list.
 _LISTED = 8
 
 
-def as_json(outcomes: list[Outcome]) -> str:
+def as_json(outcomes: list[CheckOutcome]) -> str:
     """Return the report that `-o json` prints."""
     converters = [{"ok": not one.failures, **dataclasses.asdict(one)} for one in outcomes]
     passed = not any(one.failures for one in outcomes)
     return json.dumps({"ok": passed, "converters": converters}, indent=2)
 
 
-def as_text(outcome: Outcome) -> str:
+def as_text(outcome: CheckOutcome) -> str:
     """Return one converter's report: what was tried, the failures, the warnings, a verdict."""
     name = outcome.converter or outcome.source
     lines = (
@@ -40,7 +41,7 @@ def as_text(outcome: Outcome) -> str:
     return "\n".join(map(escaped, lines)).lstrip("\n")
 
 
-def _finding(finding: Finding, *, in_full: bool) -> Iterator[str]:
+def _finding(finding: CheckFinding, *, in_full: bool) -> Iterator[str]:
     where = ": ".join(part for part in (finding.versions, finding.path, finding.problem) if part)
     yield f"  {finding.severity} [{finding.rule}] {where}"
     if in_full:

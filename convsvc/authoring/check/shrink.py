@@ -4,11 +4,10 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from convsvc.authoring.check.trees import at, nodes, replaced
-from convsvc.authoring.schemas import Trail
-from convsvc.kube.values import ABSENT, JsonObject
+from convsvc.kube.paths import FieldPath
+from convsvc.kube.values import ABSENT, JsonObject, descendants, value_at, with_value
 
-# Most objects need a tenth of this; a slow or stuck converter must not hold up the report.
+# Seconds to shrink one object. Most need a tenth; a slow converter must not hold up the report.
 _SECONDS = 4.0
 _KEPT = {("apiVersion",), ("kind",), ("metadata",), ("metadata", "name")}
 
@@ -19,21 +18,21 @@ def shrink(obj: JsonObject, shows_fault: Callable[[JsonObject], bool]) -> JsonOb
     shrinking = True
     while shrinking:
         shrinking = False
-        for trail in _largest_first(obj):
-            for simpler in _simpler(at(obj, trail)):
+        for path in _largest_first(obj):
+            for simpler in _simpler(value_at(obj, path)):
                 if time.monotonic() > deadline:
                     return obj
-                if shows_fault(candidate := replaced(obj, trail, simpler)):
+                if shows_fault(candidate := with_value(obj, path, simpler)):
                     obj, shrinking = candidate, True
                     break
     return obj
 
 
-def _largest_first(obj: JsonObject) -> list[Trail]:
+def _largest_first(obj: JsonObject) -> list[FieldPath]:
     # Backwards within a level, so that deleting a list's item moves none that is still to come.
-    trails = [trail for trail, _ in nodes(obj) if trail not in _KEPT]
-    trails.reverse()
-    return sorted(trails, key=len)
+    paths = [path for path, _ in descendants(obj) if path not in _KEPT]
+    paths.reverse()
+    return sorted(paths, key=len)
 
 
 def _simpler(value: Any) -> Iterator[Any]:

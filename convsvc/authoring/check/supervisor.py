@@ -8,63 +8,63 @@ from collections.abc import Callable, Iterable, Iterator
 from multiprocessing import Pipe
 from pathlib import Path
 
-from convsvc.authoring.check.findings import Finding, Options, Outcome, Rule
-from convsvc.authoring.check.messages import Conversion, Job, Progress, Repeat
+from convsvc.authoring.check.findings import CheckFinding, CheckOptions, CheckOutcome, Rule
+from convsvc.authoring.check.messages import CheckJob, CheckProgress, Conversion, RepeatRequest
 from convsvc.authoring.check.simulator import version_of
 from convsvc.errors import ConvsvcError, DefinitionError
 from convsvc.plugins.discovery import discover_files
 
-# Python's start-up, and an import of a large library, on a busy machine.
+# Seconds for the child to start and import a large library, on a busy machine.
 _START_SECONDS = 20.0
-# Longer than any call to the API server may take, and than a login in a browser does.
+# Seconds that the child may be silent between conversions: enough for a login in a browser.
 _QUIET_SECONDS = 300.0
 
 
 def check_paths(
     paths: Iterable[Path | str],
-    options: Options,
-    on_progress: Callable[[Progress], None] = lambda progress: None,
-) -> Iterator[Outcome]:
+    options: CheckOptions,
+    on_progress: Callable[[CheckProgress], None] = lambda progress: None,
+) -> Iterator[CheckOutcome]:
     """Check each converter at `paths`."""
     paths = list(paths)
     sources: dict[str, str] = {}
     for source in discover_files(paths):
-        outcomes, repeats = _run(Job(source, options, []), on_progress)
+        outcomes, repeats = _run(CheckJob(source, options, []), on_progress)
         if repeats:
-            for name, second in _run(Job(source, options, repeats), on_progress)[0].items():
-                outcomes.setdefault(name, Outcome(source.name)).findings += second.findings
+            for name, second in _run(CheckJob(source, options, repeats), on_progress)[0].items():
+                outcomes.setdefault(name, CheckOutcome(source.name)).findings += second.findings
         for name, outcome in outcomes.items():
             first = sources.setdefault(name or source.name, source.name)
             if first != source.name:
                 problem = f"{first} has a converter for {name} too"
-                outcome.findings.append(Finding("failure", Rule.LOAD, problem, "remove one"))
+                outcome.findings.append(CheckFinding("failure", Rule.LOAD, problem, "remove one"))
             yield outcome
     if not sources:
         raise DefinitionError(
-            f"found no converter in {', '.join(map(str, paths))}; "
-            "`convsvc new CRD.yaml --out DIR` writes one"
+            f"found no converter in {', '.join(map(str, paths))}",
+            fix="write one with `convsvc new CRD.yaml --out DIR`",
         )
 
 
 def _run(
-    job: Job, on_progress: Callable[[Progress], None]
-) -> tuple[dict[str, Outcome], list[Repeat]]:
-    outcomes: dict[str, Outcome] = {}
-    repeats: list[Repeat] = []
+    job: CheckJob, on_progress: Callable[[CheckProgress], None]
+) -> tuple[dict[str, CheckOutcome], list[RepeatRequest]]:
+    outcomes: dict[str, CheckOutcome] = {}
+    repeats: list[RepeatRequest] = []
     ours, theirs = Pipe()
     with theirs:
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", "convsvc.authoring.check.child", str(theirs.fileno())],
             pass_fds=[theirs.fileno()],
             stdout=subprocess.DEVNULL,  # What a converter prints is no part of the report.
-            # Two seeds, so that a result that depends on the order of a set shows.
+            # The second process gets another hash seed, to expose results that depend on set order.
             env={**os.environ, "PYTHONHASHSEED": "2" if job.repeats else "1"},
         )
     running: Conversion | None = None
     limit = _START_SECONDS + job.options.timeout
     try:
         ours.send(job)
-        # The process interrupts a slow conversion itself; this is for code that it cannot stop.
+        # The child interrupts a slow conversion itself. This limit is for code that blocks signals.
         while ours.poll(limit):
             message = ours.recv()
             running = message if isinstance(message, Conversion) else None
@@ -74,11 +74,11 @@ def _run(
                     return outcomes, repeats
                 case ConvsvcError():
                     raise message
-                case Outcome():
+                case CheckOutcome():
                     outcomes[message.converter] = message
-                case Repeat():
+                case RepeatRequest():
                     repeats.append(message)
-                case Progress():
+                case CheckProgress():
                     on_progress(message)
         rule, problem = Rule.STUCK, f"was still running after {limit:g} s"
     except (EOFError, ConnectionError):
@@ -90,16 +90,18 @@ def _run(
         process.kill()
         process.wait()
 
-    last = list(outcomes.values())[-1] if outcomes else Outcome(job.source.name)
+    last = list(outcomes.values())[-1] if outcomes else CheckOutcome(job.source.name)
     last.findings.append(_ended(rule, problem, running, job.options))
     return {**outcomes, last.converter: last}, []
 
 
-def _ended(rule: Rule, problem: str, running: Conversion | None, options: Options) -> Finding:
+def _ended(
+    rule: Rule, problem: str, running: Conversion | None, options: CheckOptions
+) -> CheckFinding:
     if running is None:
         fix = "keep what runs on import short: no network, no input, no exit"
-        return Finding("failure", rule, f"the converter's file {problem}", fix)
-    return Finding(
+        return CheckFinding("failure", rule, f"the converter's file {problem}", fix)
+    return CheckFinding(
         "failure",
         rule,
         f"the conversion {problem}",

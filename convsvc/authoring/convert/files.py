@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import json
 import os
 import shutil
 import sys
@@ -11,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from convsvc.errors import ConvsvcError, UsageError
-from convsvc.plugins.files import decode, encoding_of
+from convsvc.plugins.files import decode
 
 STDIN = Path("-")
 # What `kubectl apply -f FOLDER` reads.
@@ -19,7 +20,7 @@ _SUFFIXES = (".yaml", ".yml", ".json")
 
 
 @dataclass(frozen=True)
-class Input:
+class ManifestFile:
     """A file, or standard input, as it was read."""
 
     path: Path
@@ -27,30 +28,30 @@ class Input:
 
     @property
     def name(self) -> str:
-        """How messages name it."""
+        """The name that messages use."""
         return "<stdin>" if self.path == STDIN else str(self.path)
 
     def text(self) -> str:
-        """Its text, with the line ends that it has."""
+        """Return the text, with the line ends that it has."""
         return decode(self.data, self.name)
 
     def encode(self, text: str) -> bytes:
-        """`text` in this file's encoding, with its byte order mark."""
-        for mark, codec in ((codecs.BOM_UTF16_BE, "utf-16-be"), (codecs.BOM_UTF16_LE, "utf-16-le")):
-            if self.data.startswith(mark):
-                return mark + text.encode(codec)
-        return text.encode(encoding_of(self.data))
+        """Return `text` in this file's encoding, with its byte order mark."""
+        codec = json.detect_encoding(self.data)
+        # Python's codecs that write a mark always write little-endian.
+        big_endian = self.data.startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE))
+        return f"\ufeff{text}".encode(f"{codec}-be") if big_endian else text.encode(codec)
 
 
-def read_inputs(paths: list[Path]) -> list[Input]:
+def read_inputs(paths: list[Path]) -> list[ManifestFile]:
     """Read the files, and the manifests in the folders, each once however many names it has."""
-    inputs: dict[str, Input] = {}
+    inputs: dict[str, ManifestFile] = {}
     try:
         for path in (file for given in paths for file in _files(given)):
             real = "-" if path == STDIN else os.path.realpath(path)
             if real not in inputs:
                 data = sys.stdin.buffer.read() if path == STDIN else path.read_bytes()
-                inputs[real] = Input(path, data)
+                inputs[real] = ManifestFile(path, data)
     except OSError as error:
         raise UsageError(f"{error.filename}: cannot read it: {error.strerror}") from error
     return list(inputs.values())
@@ -72,13 +73,13 @@ def _walk(folder: Path) -> Iterator[Path]:
         if not path.is_dir():
             if path.suffix.lower() in _SUFFIXES:
                 yield path
-        elif not path.is_symlink():  # which could lead out of the folder, or in a circle
+        elif not path.is_symlink():  # A link could lead out of the folder, or in a circle.
             yield from _walk(path)
 
 
-def replace_all(changes: list[tuple[Input, str]]) -> None:
-    """Give each file its new text. None is replaced until all are safely on disk beside theirs."""
-    staged: list[tuple[Input, Path]] = []
+def replace_all(changes: list[tuple[ManifestFile, str]]) -> None:
+    """Give each file its new text. All new texts are on disk before any file is replaced."""
+    staged: list[tuple[ManifestFile, Path]] = []
     replaced = 0
     try:
         for file, text in changes:
@@ -97,8 +98,8 @@ def replace_all(changes: list[tuple[Input, str]]) -> None:
             temporary.unlink(missing_ok=True)
 
 
-def _stage(file: Input, text: str) -> Path:
-    real = file.path.resolve()  # so that a symbolic link stays one
+def _stage(file: ManifestFile, text: str) -> Path:
+    real = file.path.resolve()  # Replace the target, so that a symbolic link stays a link.
     if not real.is_file():
         raise ConvsvcError(f"{file.name}: it is not a regular file; nothing was written")
     descriptor, name = tempfile.mkstemp(dir=real.parent, prefix=".convsvc-")
@@ -108,7 +109,7 @@ def _stage(file: Input, text: str) -> Path:
             stream.flush()
             os.fsync(descriptor)
         status = real.stat()
-        with contextlib.suppress(PermissionError):  # only root may give a file away
+        with contextlib.suppress(PermissionError):  # Only root may give a file away.
             os.chown(name, status.st_uid, status.st_gid)
         shutil.copymode(real, name)
     except BaseException:

@@ -1,20 +1,20 @@
 """Converting the objects in one file's text."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from convsvc.authoring.convert.target import Target
+from convsvc.authoring.convert.target import TargetVersion
 from convsvc.errors import ConversionError, ConvsvcError
-from convsvc.kube.values import Json, JsonObject, same
-from convsvc.plugins.files import is_json, parse_documents
+from convsvc.kube.values import Json, same
+from convsvc.plugins.files import is_json, list_items, objects_in, parse_documents
 from convsvc.yaml.splice.splice import splice
 from convsvc.yaml.splice.syntax import Node, parse_json, parse_yaml
 
 
 @dataclass
-class Converted:
+class ConvertedFile:
     """A file's text before and after."""
 
     name: str
@@ -22,31 +22,36 @@ class Converted:
     after: str
     documents: list[Json]
     is_json: bool
-    known: int = 0  # objects that have a converter
-    changed: list[str] = field(default_factory=list)  # "file:line: Kind name is in VERSION"
+    # How many of its objects have a converter.
+    known: int = 0
+    # A line for each object that was converted: "file:line: Kind name is in VERSION".
+    changed: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
 def convert_text(
-    text: str, name: str, target: Target, explain: Callable[[str], None] | None = None
-) -> Converted:
+    text: str, name: str, target: TargetVersion, explain: Callable[[str], None] | None = None
+) -> ConvertedFile:
     """Convert every object in `text` that `target` has a converter for; errors cite `name`."""
     try:
-        return _Manifest(text, name, target, explain).convert()
+        return _Rewrite(text, name, target, explain).convert()
     except RecursionError:
         raise ConvsvcError(f"{name}: it nests too deeply to be rewritten") from None
 
 
-class _Manifest:
+class _Rewrite:
+    """Converts the objects in one file, and splices the results into its text."""
+
     def __init__(
-        self, text: str, name: str, target: Target, explain: Callable[[str], None] | None
+        self, text: str, name: str, target: TargetVersion, explain: Callable[[str], None] | None
     ) -> None:
         self.target = target
         self.explain = explain
-        self.result = Converted(name, text, text, [], is_json(text))
+        self.result = ConvertedFile(name, text, text, [], is_json(text))
+        # Lines that end in a lone carriage return.
         self.only_returns = "\r" in text and "\n" not in text
         text = text.replace("\r", "\n") if self.only_returns else text
-        # kubectl ends the last line itself, which a block scalar there keeps.
+        # kubectl adds a missing last line break, which becomes part of a block scalar there.
         self.ending = "" if text.endswith("\n") else "\r\n" if "\r\n" in text else "\n"
         self.text = text + self.ending
         self.old = parse_documents(self.text, name)
@@ -59,7 +64,7 @@ class _Manifest:
         trees = iter(parse_yaml(self.text, [d for d in self.old if isinstance(d, dict | list)]))
         return [next(trees) if isinstance(d, dict | list) else None for d in self.old]
 
-    def convert(self) -> Converted:
+    def convert(self) -> ConvertedFile:
         result = self.result
         result.documents = [self._convert(old, (index,)) for index, old in enumerate(self.old)]
         changed = [i for i, old in enumerate(self.old) if not same(old, result.documents[i])]
@@ -75,10 +80,10 @@ class _Manifest:
             ]
             if not self._reads_as(text, result.documents):
                 raise ConvsvcError(
-                    f"{result.name}: its layout cannot be rewritten safely. "
-                    "Fix: convert it with -o json, or reformat it first."
+                    f"{result.name}: its layout cannot be rewritten safely",
+                    fix="convert it with -o json, or reformat it first",
                 )
-        # The same values, with their fields in the order of the text.
+        # Read the documents again, so that `-o json` prints fields in the order of the text.
         result.documents = parse_documents(text, result.name)
         text = text.removesuffix(self.ending)
         result.after = text.replace("\n", "\r") if self.only_returns else text
@@ -106,7 +111,7 @@ class _Manifest:
             return False
 
     def _convert(self, document: Json, path: tuple[int, ...]) -> Json:
-        """`path` is the document's number, and then its number in each List."""
+        """Convert one document or item. `path` is its index in the file, then in each List."""
         if not isinstance(document, dict):
             return document
         items = list_items(document)
@@ -142,23 +147,10 @@ class _Manifest:
         return f"{self.result.name}:{line}"
 
 
-def list_items(document: JsonObject) -> list[Json] | None:
-    """The items of a `List` or of a typed list, such as a `WidgetList`."""
-    kind, items = document.get("kind"), document.get("items")
-    is_list = isinstance(kind, str) and kind.endswith("List") and "apiVersion" in document
-    return items if is_list and isinstance(items, list) else None
-
-
 def as_json(documents: list[Json]) -> str:
-    """One document as itself, and several as one `List`, as kubectl prints them."""
-    whole: Json = {"apiVersion": "v1", "kind": "List", "items": list(_objects(documents))}
+    """Return one document as itself, and several as one `List`, as kubectl prints them."""
+    whole: Json = {"apiVersion": "v1", "kind": "List", "items": list(objects_in(documents))}
     return (
         json.dumps(documents[0] if len(documents) == 1 else whole, indent=4, ensure_ascii=False)
         + "\n"
     )
-
-
-def _objects(documents: list[Json]) -> Iterator[Json]:
-    for document in documents:
-        items = list_items(document) if isinstance(document, dict) else None
-        yield from [document] if items is None else _objects(items)

@@ -3,15 +3,15 @@
 import difflib
 import re
 
-from convsvc.authoring.convert.manifest import Converted, as_json
+from convsvc.authoring.convert.manifest import ConvertedFile, as_json
 from convsvc.yaml.codec import dump
 
 _STARTS_DOCUMENT = re.compile(r"(?:\s*#[^\n]*\n)*\s*---\s")
 _DIRECTIVE = re.compile(r"(?:\s*#[^\n]*\n)*\s*%")
 
 
-def joined(results: list[Converted], output: str | None) -> str:
-    """All files as one stream that kubectl can read, in the format asked for or else their own."""
+def joined(results: list[ConvertedFile], output: str | None) -> str:
+    """Return all files as one stream for kubectl, in the format asked for or else their own."""
     if output == "json" or (output is None and all(result.is_json for result in results)):
         if (
             len(results) == 1
@@ -33,8 +33,8 @@ def joined(results: list[Converted], output: str | None) -> str:
     return "".join(pieces)
 
 
-def diff(result: Converted) -> str:
-    """A unified diff that `patch -p0` can apply."""
+def diff(result: ConvertedFile) -> str:
+    """Return a unified diff that `patch -p0` can apply."""
     before, after = (re.findall(r"[^\n]*\n|[^\n]+", text) for text in (result.before, result.after))
     return "".join(
         line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"

@@ -4,7 +4,7 @@ import difflib
 import json
 from dataclasses import dataclass, field
 
-from convsvc.authoring.check.trees import stash_of
+from convsvc.authoring.check.simulator import stash_of
 from convsvc.engine.raw import convert_raw
 from convsvc.engine.run import Run
 from convsvc.engine.stash.format import STASH, paths_held
@@ -20,7 +20,7 @@ from convsvc.yaml.codec import dump
 
 
 @dataclass
-class Outcome:
+class ConvertedObject:
     """A converted object, or the very same one if it was in the version already."""
 
     obj: JsonObject
@@ -29,7 +29,7 @@ class Outcome:
     explanation: list[str] = field(default_factory=list)
 
 
-class Target:
+class TargetVersion:
     """The converters at hand, and `--to`: a version, or `group/version` for that group alone."""
 
     def __init__(self, registry: Registry, to: str) -> None:
@@ -47,21 +47,21 @@ class Target:
         return self._registry.get(group, str(kind)) if self._group in ("", group) else None
 
     def list_version(self, document: JsonObject) -> Json:
-        """The `apiVersion` for a list: a typed one has that of its items."""
+        """Return the `apiVersion` for a list. A typed list has that of its items."""
         kind = str(document["kind"]).removesuffix("List")
         converter = self._converter(document["apiVersion"], kind)
         if converter and self.version in converter.versions:
             return f"{converter.group}/{self.version}"
         return document["apiVersion"]
 
-    def convert(self, obj: JsonObject, *, explain: bool) -> Outcome | None:
+    def convert(self, obj: JsonObject, *, explain: bool) -> ConvertedObject | None:
         """Convert `obj`, or return None if it is of some other kind."""
         converter = self._converter(obj.get("apiVersion"), obj.get("kind"))
         if converter is None:
             return None
         raw = read_object(json.dumps(obj).encode())
         if raw.version == self.version:
-            return Outcome(obj, raw.label)
+            return ConvertedObject(obj, raw.label)
         if self.version not in converter.versions:
             raise ConversionError(
                 f"{converter.name} has {', '.join(converter.versions)}, but no {self.version}",
@@ -69,7 +69,9 @@ class Target:
             )
         self.undecided += [step for step in converter.undecided if step not in self.undecided]
         run = Run()
-        outcome = Outcome(json.loads(convert_raw(converter, raw, self.version, run)), raw.label)
+        outcome = ConvertedObject(
+            json.loads(convert_raw(converter, raw, self.version, run)), raw.label
+        )
         if stash := stash_of(outcome.obj):
             held = ", ".join(paths_held(stash)) or "data of other versions"
             outcome.notes.append(f"carries a stash (annotation {STASH}) that holds {held}")

@@ -3,18 +3,16 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from convsvc import yaml
-from convsvc.authoring.new.inputs import Found
-from convsvc.authoring.new.plan import Plan, plan
+from convsvc.authoring.new.inputs import FoundCrd
+from convsvc.authoring.new.plan import VersionPlan, plan
 from convsvc.authoring.new.sample import sample_text
 from convsvc.authoring.new.text import python_converter, yaml_converter
-from convsvc.engine.schema import Schema
 from convsvc.errors import ConvsvcError, DefinitionError, UsageError
 from convsvc.kube.crd import Crd
 
-# `kubectl apply` copies a ConfigMap into an annotation, and annotations hold 256 KiB.
+# In characters. `kubectl apply` copies a ConfigMap into an annotation, which holds 256 KiB.
 _CRD_WITH_DESCRIPTIONS = 200_000
 _TEST = '''\
 """Run these with pytest, so that a change to the converter or the CRD loses nothing."""
@@ -31,24 +29,25 @@ def test_nothing_is_lost() -> None:
 
 
 @dataclass(frozen=True)
-class Draft:
+class ConverterDraft:
     """One converter's folder, not yet written."""
 
     crd: Crd
-    plans: list[Plan]
+    plans: list[VersionPlan]
     converter_file: Path
     files: dict[Path, str]
 
 
-def draft_all(found: list[Found], out: Path, *, as_yaml: bool) -> list[Draft]:
+def draft_all(found: list[FoundCrd], out: Path, *, as_yaml: bool) -> list[ConverterDraft]:
     """Draft a converter for each CRD with several versions: in `out`, or in a folder each."""
-    several = [one for one in found if len(one.crd.raw_schemas) > 1]
+    several = [one for one in found if len(one.crd.schemas) > 1]
     if not several:
         first = found[0]
         others = f", as has each of the other {len(found) - 1}" if found[1:] else ""
         raise DefinitionError(
             f"{first.crd.name} has one version, {', '.join(first.crd.schemas)}{others}, so there "
-            "is nothing to convert; add the new version to spec.versions first",
+            "is nothing to convert",
+            fix="add the new version to spec.versions first",
             file=first.file,
             line=first.line,
         )
@@ -58,20 +57,20 @@ def draft_all(found: list[Found], out: Path, *, as_yaml: bool) -> list[Draft]:
     ]
 
 
-def write_all(drafts: list[Draft], *, force: bool) -> None:
+def write_all(drafts: list[ConverterDraft], *, force: bool) -> None:
     """Write every file, or none if one is in the way."""
     for draft in drafts:
         for rival in map(draft.converter_file.with_suffix, (".py", ".yaml")):
             if rival != draft.converter_file and rival.exists():
                 raise ConvsvcError(
-                    f"{rival} exists, and a kind has one converter. Fix: remove it, or pick "
-                    "another --out."
+                    f"{rival} exists, and a kind has one converter",
+                    fix="remove it, or pick another --out",
                 )
     taken = [path for draft in drafts for path in draft.files if path.is_symlink() or path.exists()]
     if taken and not force:
         more = f" and {len(taken) - 1} more files exist" if taken[1:] else " exists"
         raise ConvsvcError(
-            f"{taken[0]}{more}; nothing was written. Fix: pick another --out, or pass --force."
+            f"{taken[0]}{more}; nothing was written", fix="pick another --out, or pass --force"
         )
     files = {path: text for draft in drafts for path, text in draft.files.items()}
     try:
@@ -83,7 +82,7 @@ def write_all(drafts: list[Draft], *, force: bool) -> None:
         raise UsageError(f"cannot write {error.filename}: {error.strerror}") from error
 
 
-def _draft(found: Found, folder: Path, as_yaml: bool) -> Draft:
+def _draft(found: FoundCrd, folder: Path, as_yaml: bool) -> ConverterDraft:
     crd, plans = found.crd, plan(found.crd)
     converter_file = folder / ("converter.yaml" if as_yaml else "converter.py")
     write = yaml_converter if as_yaml else python_converter
@@ -96,8 +95,8 @@ def _draft(found: Found, folder: Path, as_yaml: bool) -> Draft:
         folder / f"test_{test_name}.py": _TEST,
     }
     if (folder / "crd.yaml").resolve() == Path(found.file).resolve():
-        del files[folder / "crd.yaml"]  # It is the author's own, and already in its place.
-    return Draft(crd, plans, converter_file, files)
+        del files[folder / "crd.yaml"]  # The input is already there, and must stay as it is.
+    return ConverterDraft(crd, plans, converter_file, files)
 
 
 def _file_name(name: str) -> str:
@@ -105,35 +104,8 @@ def _file_name(name: str) -> str:
 
 
 def _crd_text(crd: Crd) -> str:
-    """Return the CRD without what belongs to one cluster: its status, webhook and metadata."""
-    document: Any = crd.document
-    spec = {name: part for name, part in document["spec"].items() if name != "conversion"}
-    metadata: dict[str, Any] = {"name": crd.name}
-    # The API server asks for this one on CRDs in Kubernetes' own groups.
-    approval = "api-approved.kubernetes.io"
-    if approval in (annotations := document.get("metadata", {}).get("annotations") or {}):
-        metadata["annotations"] = {approval: annotations[approval]}
-    clean: Any = {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": metadata,
-        "spec": spec,
-    }
-    text = yaml.dump(clean)
+    text = yaml.dump(crd.portable(descriptions=True))
     if len(text) <= _CRD_WITH_DESCRIPTIONS:
         return text
-    spec["versions"] = [
-        {**version, "schema": {"openAPIV3Schema": _undescribed(crd.raw_schemas[version["name"]])}}
-        for version in spec["versions"]
-    ]
-    return f"# Descriptions are left out, so that this fits in a ConfigMap.\n{yaml.dump(clean)}"
-
-
-def _undescribed(schema: Schema) -> Schema:
-    bare = {name: part for name, part in schema.items() if name != "description"}
-    if "properties" in bare:
-        bare["properties"] = {name: _undescribed(one) for name, one in bare["properties"].items()}
-    for name in ("items", "additionalProperties"):
-        if isinstance(bare.get(name), dict):
-            bare[name] = _undescribed(bare[name])
-    return bare
+    text = yaml.dump(crd.portable(descriptions=False))
+    return f"# Descriptions are left out, so that this fits in a ConfigMap.\n{text}"

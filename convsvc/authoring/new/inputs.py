@@ -7,25 +7,25 @@ import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from convsvc import Converter, Version
-from convsvc.authoring.schemas import check_rules
 from convsvc.errors import DefinitionError, UsageError
 from convsvc.kube.crd import Crd
+from convsvc.kube.validation import check_keywords
+from convsvc.kube.values import value_at
 from convsvc.plugins.discovery import YAML_SUFFIXES, walk
-from convsvc.plugins.files import decode, parse_documents
+from convsvc.plugins.files import decode, objects_in, parse_documents, template_error
 
 STDIN = "standard input"
 _KIND = "CustomResourceDefinition"
 _ENDINGS = tuple(f"{suffix}{gz}" for suffix in (*YAML_SUFFIXES, ".json") for gz in ("", ".gz"))
 _KIND_LINE = re.compile(rf"""^[^#\n]*kind["']?\s*:\s*["']?{_KIND}\b""", re.MULTILINE)
-# In quotes, a template's placeholder is valid YAML.
+# A name that is a template's placeholder in quotes, which parses as YAML.
 _TEMPLATE_NAME = re.compile(r"""\b(group|kind|name): *["']\{\{""")
 
 
 @dataclass(frozen=True)
-class Found:
+class FoundCrd:
     """A CRD, and where it stands."""
 
     crd: Crd
@@ -33,25 +33,27 @@ class Found:
     line: int | None
 
 
-def read_crds(paths: Iterable[Path]) -> list[Found]:
+def read_crds(paths: Iterable[Path]) -> list[FoundCrd]:
     """Return the CRDs in files, folders or standard input (`-`), each once."""
-    found: dict[str, Found] = {}
+    found: dict[str, FoundCrd] = {}
     for path in paths:
         here = list(_in_path(path))
         if not here:
             raise DefinitionError(
-                f"it holds no {_KIND}; name a CRD's file, or pipe `kubectl get crd NAME -o yaml`",
+                f"it holds no {_KIND}",
+                fix="name a CRD's file, or pipe `kubectl get crd NAME -o yaml`",
                 file=STDIN if str(path) == "-" else str(path),
             )
         for one in here:
             first = found.setdefault(one.crd.name, one)
-            if first.crd.raw_schemas != one.crd.raw_schemas:
-                problem = f"{one.crd.name} is also in {first.file}, with other schemas; name one"
-                raise DefinitionError(problem, file=one.file, line=one.line)
+            ours, theirs = first.crd.schemas, one.crd.schemas
+            if ours.keys() != theirs.keys() or not all(ours[v].same_as(theirs[v]) for v in ours):
+                problem = f"{one.crd.name} is also in {first.file}, with other schemas"
+                raise DefinitionError(problem, fix="name one file", file=one.file, line=one.line)
     return list(found.values())
 
 
-def _in_path(path: Path) -> Iterator[Found]:
+def _in_path(path: Path) -> Iterator[FoundCrd]:
     try:
         if str(path) == "-":
             if sys.stdin.isatty():
@@ -61,7 +63,7 @@ def _in_path(path: Path) -> Iterator[Found]:
             yield from _in_text(_read(path), str(path))
         else:
             for file in walk(path):
-                # Other manifests and templates in the folder are none of our business.
+                # Parse only files that mention a CRD, so that no other file can fail the command.
                 if file.name.lower().endswith(_ENDINGS) and _KIND_LINE.search(text := _read(file)):
                     yield from _in_text(text, str(file))
     except OSError as error:
@@ -76,33 +78,19 @@ def _read(path: Path) -> str:
         raise DefinitionError("it is not a whole gzip file", file=str(path)) from error
 
 
-def _in_text(text: str, name: str) -> Iterator[Found]:
+def _in_text(text: str, name: str) -> Iterator[FoundCrd]:
     lines = (text.count("\n", 0, match.end()) + 1 for match in _KIND_LINE.finditer(text))
-    for document in _crd_documents(parse_documents(text, name)):
+    for document in objects_in(parse_documents(text, name)):
+        if value_at(document, ("kind",)) != _KIND:
+            continue
         line = next(lines, None)
         try:
             crd = Crd.parse(document)
-            check_rules(crd)
-            Converter(
-                f"{crd.group}/{crd.kind}", *map(Version, crd.raw_schemas)
-            )  # Checks the names.
+            check_keywords(crd.schemas)
+            # This refuses a group, kind or version that a converter could not have.
+            Converter(f"{crd.group}/{crd.kind}", *map(Version, crd.schemas))
         except DefinitionError as error:
             if template := _TEMPLATE_NAME.search(text):
-                problem = "it is a template ({{ ... }}); render it first, as helm template does"
-                line = text.count("\n", 0, template.start()) + 1
-                raise DefinitionError(problem, file=name, line=line) from error
-            raise DefinitionError(error.problem, file=name, line=line) from error
-        yield Found(crd, name, line)
-
-
-def _crd_documents(documents: list[Any]) -> Iterator[dict[str, Any]]:
-    for document in documents:
-        match document:
-            case {"kind": "CustomResourceDefinitionList", "items": list(items)}:
-                # The API server leaves the type out of a list's items.
-                header = {"apiVersion": document.get("apiVersion"), "kind": _KIND}
-                yield from ({**header, **item} for item in items if isinstance(item, dict))
-            case list(items) | {"kind": "List", "items": list(items)}:
-                yield from _crd_documents(items)
-            case {"kind": "CustomResourceDefinition"}:
-                yield document
+                raise template_error(name, text.count("\n", 0, template.start()) + 1) from error
+            raise DefinitionError(error.problem, fix=error.fix, file=name, line=line) from error
+        yield FoundCrd(crd, name, line)

@@ -1,10 +1,10 @@
-"""What a new converter is to say about each version."""
+"""The steps and the open questions of each version of a new converter."""
 
 import re
 from dataclasses import dataclass
 from itertools import pairwise
 
-from convsvc.authoring.suggest.differences import Call, Comparison, Difference
+from convsvc.authoring.suggest.differences import Difference, SchemaComparison, StepCall
 from convsvc.authoring.suggest.renames import renamed_values, with_renames
 from convsvc.kube.crd import Crd
 
@@ -13,28 +13,30 @@ _STAGES = ("alpha", "beta", None)
 
 
 @dataclass(frozen=True)
-class Plan:
+class VersionPlan:
     """One version: the steps that lead to it, and what the author has to decide."""
 
     version: str
-    calls: list[Call]
+    calls: list[StepCall]
     questions: list[Difference]
-    # Objects that are removed only once the questions' moves have taken fields out of them.
-    last: list[Call]
+    # `removed` steps that must come last, after the questions' moves took fields out of them.
+    last: list[StepCall]
 
 
-def plan(crd: Crd) -> list[Plan]:
+def plan(crd: Crd) -> list[VersionPlan]:
     """Return the CRD's versions, oldest first, each compared with the one before it."""
-    versions = _oldest_first(list(crd.raw_schemas))
-    plans = [Plan(versions[0], [], [], [])]
+    versions = _oldest_first(list(crd.schemas))
+    plans = [VersionPlan(versions[0], [], [], [])]
     for older, newer in pairwise(versions):
-        comparison = Comparison(crd.raw_schemas[older], crd.raw_schemas[newer], (older, newer))
+        comparison = SchemaComparison(crd.schemas[older], crd.schemas[newer], (older, newer))
         found = [*with_renames(comparison), *renamed_values(comparison)]
         calls = [step for one in found if not one.question for step in one.choices[0]]
         questions = [one for one in found if one.question]
-        parents = {one.place[:end] for one in questions for end in range(len(one.place))}
-        last = [step for step in calls if step.name == "removed" and step.place in parents]
-        plans.append(Plan(newer, [step for step in calls if step not in last], questions, last))
+        parents = {one.path[:end] for one in questions for end in range(len(one.path))}
+        last = [step for step in calls if step.name == "removed" and step.path in parents]
+        plans.append(
+            VersionPlan(newer, [step for step in calls if step not in last], questions, last)
+        )
     return plans
 
 

@@ -3,41 +3,41 @@
 import textwrap
 from collections.abc import Iterator
 
-from convsvc.authoring.new.plan import Plan
-from convsvc.authoring.schemas import spell
-from convsvc.authoring.suggest.differences import Call, Difference
-from convsvc.authoring.suggest.grouping import Shared, nest, share
+from convsvc.authoring.new.plan import VersionPlan
+from convsvc.authoring.suggest.differences import Difference, StepCall
+from convsvc.authoring.suggest.grouping import SharedSteps, nest, share
 from convsvc.authoring.suggest.source import (
     WIDTH,
-    Code,
+    Expression,
     one_line,
     python_step,
     python_text,
     yaml_lines,
     yaml_text,
 )
+from convsvc.kube.paths import EACH, format_path
 
-# The widest usual setting. Ruff would join the pieces of a string that fits in it.
+# In characters; the widest usual ruff setting. Ruff would rejoin a split string that fits in it.
 _LONGEST_LINE = 100
-_HEADING = "Each version lists how it differs from the one before; the way back is derived."
+_HEADING = "Each version lists how it differs from the one before; the reverse is derived."
 
 
-def python_converter(name: str, plans: list[Plan]) -> str:
+def python_converter(name: str, plans: list[VersionPlan]) -> str:
     """Return a module that defines the converter for `name`, a "group/Kind"."""
     functions: list[str] = []
     body = [f"    {python_text(name)},"]
     for one in plans:
         groups, rest = share(one.calls)
-        parts = [Code(python_text(one.version))]
+        parts = [Expression(python_text(one.version))]
         for group in groups:
             function = "shared" + (f"_{len(functions) + 1}" if functions else "")
             functions.append(_function(function, group))
             parts += [
-                Code(f"*{function}(", [Code(python_text(spell(parent)))], ")")
+                Expression(f"*{function}(", [Expression(python_text(format_path(parent)))], ")")
                 for parent in group.parents
             ]
         parts += map(python_step, nest(rest))
-        lines = Code("Version(", parts, ")", tall=bool(one.calls or one.questions)).lines(4)
+        lines = Expression("Version(", parts, ")", tall=bool(one.calls or one.questions)).lines(4)
         questions = [line for question in one.questions for line in _python_question(question)]
         last = [line for step in nest(one.last) for line in python_step(step).lines(8)]
         body += [*lines[:-1], *questions, *last, lines[-1]]
@@ -47,23 +47,25 @@ def python_converter(name: str, plans: list[Plan]) -> str:
     names = ["Converter", *["Step"] * bool(functions), "Version", *sorted(steps)]
     imports = f"from convsvc import {', '.join(names)}"
     if len(imports) > WIDTH:
-        imports = "\n".join(Code("from convsvc import (", [*map(Code, names)], ")").lines(0, ""))
+        imports = "\n".join(
+            Expression("from convsvc import (", [*map(Expression, names)], ")").lines(0, "")
+        )
     converter = "\n".join(["converter = Converter(", *body, '    crd="crd.yaml",', ")"])
     gap = "\n\n\n" if functions else "\n\n"
     return f'"""{_HEADING}"""\n\n{gap.join([imports, *functions, converter])}\n'
 
 
-def _step_names(step: Call) -> list[str]:
-    return [step.name, "each"] if None in step.place else [step.name]
+def _step_names(step: StepCall) -> list[str]:
+    return [step.name, "each"] if EACH in step.path else [step.name]
 
 
-def _function(name: str, group: Shared) -> str:
+def _function(name: str, group: SharedSteps) -> str:
     steps = [python_step(step, under_parent=True) for step in nest(group.calls)]
     return "\n".join(
         [
             f"def {name}(parent: str) -> list[Step]:",
             '    """Return the steps that several parts of the object have in common."""',
-            *Code("return [", steps, "]", tall=True).lines(4, ""),
+            *Expression("return [", steps, "]", tall=True).lines(4, ""),
         ]
     )
 
@@ -82,7 +84,9 @@ def _python_question(difference: Difference) -> Iterator[str]:
             replace_whitespace=False,
         )
     lines = [f"        {line}" for line in _choices(difference, as_yaml=False)]
-    lines += Code("undecided(", [Code("\n".join(map(python_text, pieces)))], ")").lines(8)
+    lines += Expression("undecided(", [Expression("\n".join(map(python_text, pieces)))], ")").lines(
+        8
+    )
     for line in lines:  # A path is never split, and ruff excuses a line of one word.
         yield f"{line}  # noqa: E501" if len(line) > _LONGEST_LINE and line.split()[1:] else line
 
@@ -98,7 +102,7 @@ def _choices(difference: Difference, *, as_yaml: bool) -> Iterator[str]:
         yield from (f"#   {line}" for line in lines)
 
 
-def yaml_converter(name: str, plans: list[Plan]) -> str:
+def yaml_converter(name: str, plans: list[VersionPlan]) -> str:
     """Return a YAML document that defines the converter for `name`, a "group/Kind"."""
     lines = [f"# {_HEADING}", "apiVersion: convsvc/v1", "kind: Converter"]
     lines += [f"for: {yaml_text(name)}", "crd: crd.yaml", "versions:"]

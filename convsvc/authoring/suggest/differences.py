@@ -8,257 +8,257 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from convsvc.authoring.schemas import (
-    ROOT_FIELDS,
-    Place,
-    fields_of,
-    item_of,
-    kind_of,
-    letters,
-    list_keys,
-    spell,
-)
-from convsvc.engine.schema import FREE, OPEN, Schema
+from convsvc.kube.paths import EACH, FieldPath, format_path
+from convsvc.kube.schema import ANY, UNKNOWN, Schema
 
 _PYTHON_TYPES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool"}
-_SOUNDS_LIKE_TIME = re.compile("timeout|interval|duration|period|delay|ttl", re.IGNORECASE)
+# Text that `retype` can read as a boolean or a number.
 _READABLE = re.compile(r"true|false|-?[0-9]+(\.[0-9]+)?")
+# Words in a field's name, an enum value and a description that hint at what a step should do.
+_SOUNDS_LIKE_TIME = re.compile("timeout|interval|duration|period|delay|ttl", re.IGNORECASE)
 _SOUNDS_FALSE = ("false", "no", "off", "disabled", "never", "none")
 _SOUNDS_DELIMITED = re.compile("comma|separated|delimited", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Call:
-    """A step as data. A `to` is a Place, and `values` a tuple of pairs."""
+class StepCall:
+    """A step as data. The argument `to` is a FieldPath, and `values` is a tuple of pairs."""
 
     name: str
-    place: Place
+    path: FieldPath
     arguments: tuple[tuple[str, object], ...] = ()
 
 
 @dataclass(frozen=True)
 class Difference:
-    """One difference. Each choice is a way to handle it; with a question, the author picks."""
+    """One difference. Each choice lists steps that handle it. If in doubt, it has a question."""
 
-    place: Place
+    path: FieldPath
     problem: str
-    choices: tuple[tuple[Call, ...], ...]
+    choices: tuple[tuple[StepCall, ...], ...]
     question: str | None = None
 
 
-def call(name: str, place: Place, **arguments: object) -> Call:
-    """Return the step `name` at `place`."""
-    return Call(name, place, tuple(arguments.items()))
+def call(name: str, path: FieldPath, **arguments: object) -> StepCall:
+    """Return the step `name` at `path`."""
+    return StepCall(name, path, tuple(arguments.items()))
 
 
-class Comparison:
+def letters(text: object) -> str:
+    """Return `text` without case and punctuation, so that two spellings of a name are equal."""
+    return "".join(filter(str.isalnum, str(text))).casefold() or str(text)
+
+
+class SchemaComparison:
     """The differences between two versions' schemas, parents before their children."""
 
     def __init__(
-        self, older: Schema, newer: Schema, versions: tuple[str, str], place: Place = ()
+        self, older: Schema, newer: Schema, versions: tuple[str, str], path: FieldPath = ()
     ) -> None:
         self.versions = versions
-        # The places that both have once the steps have run, with their older and newer schemas.
-        self.shared: dict[Place, tuple[Schema, Schema]] = {}
+        # The paths that both versions have once the steps have run, with both schemas.
+        self.shared: dict[FieldPath, tuple[Schema, Schema]] = {}
         # The schemas of the fields that one version lacks.
-        self.removed: dict[Place, Schema] = {}
-        self.added: dict[Place, Schema] = {}
-        self.differences = list(self._compare(older, newer, place))
+        self.removed: dict[FieldPath, Schema] = {}
+        self.added: dict[FieldPath, Schema] = {}
+        self.differences = list(self._compare(older, newer, path))
 
-    def _compare(self, old: Schema, new: Schema, place: Place) -> Iterator[Difference]:
-        kinds = kind_of(old), kind_of(new)
+    def _compare(self, old: Schema, new: Schema, path: FieldPath) -> Iterator[Difference]:
+        kinds = old.kind, new.kind
         if kinds[0] != kinds[1] and not _one_includes_the_other(old, new):
-            yield from self._reshaped(old, new, place)
+            yield from self._reshaped(old, new, path)
             return
-        self.shared[place] = old, new
+        self.shared[path] = old, new
         if kinds in (("array", "array"), ("map", "map")):
-            yield from self._compare(item_of(old), item_of(new), (*place, None))
+            yield from self._compare(old.items, new.items, (*path, EACH))
         elif "object" in kinds and "map" not in kinds:
-            yield from self._fields(old, new, place)
+            yield from self._fields(old, new, path)
         else:
-            yield from self._enums(old, new, place)
+            yield from self._enums(old, new, path)
 
-    def _fields(self, old: Schema, new: Schema, place: Place) -> Iterator[Difference]:
-        before, after = fields_of(old), fields_of(new)
-        if bool(old.get(OPEN)) != bool(new.get(OPEN)):
-            keeps, prunes = self.versions if old.get(OPEN) else self.versions[::-1]
-            yield _open(place, f"keeps unknown fields in {keeps}, and {prunes} prunes them")
+    def _fields(self, old: Schema, new: Schema, path: FieldPath) -> Iterator[Difference]:
+        before, after = old.fields, new.fields
+        if old.open != new.open:
+            keeps, prunes = self.versions if old.open else self.versions[::-1]
+            yield _doubtful(path, f"keeps unknown fields in {keeps}, and {prunes} prunes them")
         for name in {**before, **after}:
-            here = (*place, name)
-            if not place and name in ROOT_FIELDS:
+            here = (*path, name)
+            if new.is_envelope(name):
                 continue
             if name in before and name in after:
                 yield from self._compare(before[name], after[name], here)
-            elif name in before and not new.get(OPEN):
+            elif name in before and not new.open:
                 self.removed[here] = before[name]
-                yield _settled(call("removed", here), self._only_in(*self.versions))
-            elif name in after and not old.get(OPEN):
+                yield _certain(call("removed", here), self._only_in(*self.versions))
+            elif name in after and not old.open:
                 self.added[here] = after[name]
-                yield _settled(call("added", here), self._only_in(*self.versions[::-1]))
+                yield _certain(call("added", here), self._only_in(*self.versions[::-1]))
 
     @staticmethod
     def _only_in(has: str, lacks: str) -> str:
         return f"is only in {has}, so the API server prunes it in {lacks}"
 
-    def _enums(self, old: Schema, new: Schema, place: Place) -> Iterator[Difference]:
-        gone, came = enum_changes(old, new)
-        spellings = {letters(value): value for value in [*new.get("enum", ()), *came]}
+    def _enums(self, old: Schema, new: Schema, path: FieldPath) -> Iterator[Difference]:
+        gone, _ = enum_changes(old, new)
+        spellings = {letters(value): value for value in new.enum or ()}
         pairs = tuple((v, spellings[letters(v)]) for v in gone if letters(v) in spellings)
         if pairs:
             told = ", ".join(f"{before} as {after}" for before, after in pairs)
             problem = f"has enum values that {self.versions[1]} respells: {told}"
-            yield _settled(call("remap", place, values=pairs), problem)
+            yield _certain(call("remap", path, values=pairs), problem)
 
-    def _reshaped(self, old: Schema, new: Schema, place: Place) -> Iterator[Difference]:
+    def _reshaped(self, old: Schema, new: Schema, path: FieldPath) -> Iterator[Difference]:
         problem = (
             f"is {_describe(old)} in {self.versions[0]} and {_describe(new)} in {self.versions[1]}"
         )
-        if certain := _certain_step(old, new, place):
+        if certain := _certain_step(old, new, path):
             step, old, new = certain
-            yield _settled(step, problem)
-            yield from self._compare(old, new, place)
+            yield _certain(step, problem)
+            yield from self._compare(old, new, path)
         else:
-            yield _open(place, problem, *_possible_steps(old, new, place))
+            yield _doubtful(path, problem, *_possible_steps(old, new, path))
 
 
 def enum_changes(old: Schema, new: Schema) -> tuple[list[str], list[str]]:
     """Return the text values that only the older enum has, and those that only the newer has."""
-    before, after = ([v for v in one.get("enum", ()) if isinstance(v, str)] for one in (old, new))
+    before, after = ([v for v in one.enum or () if isinstance(v, str)] for one in (old, new))
     if not before or not after:
         return [], []
     return [v for v in before if v not in after], [v for v in after if v not in before]
 
 
-def _settled(step: Call, problem: str) -> Difference:
-    return Difference(step.place, problem, ((step,),))
+def _certain(step: StepCall, problem: str) -> Difference:
+    return Difference(step.path, problem, ((step,),))
 
 
-def _open(place: Place, problem: str, *steps: Call) -> Difference:
-    choices = tuple((step,) for step in (*steps, call("transform", place)))
-    question = f"{spell(place) or 'The object'} {problem}. How does it convert?"
-    return Difference(place, problem, choices, question)
+def _doubtful(path: FieldPath, problem: str, *steps: StepCall) -> Difference:
+    choices = tuple((step,) for step in (*steps, call("transform", path)))
+    question = f"{format_path(path) or 'The object'} {problem}. How does it convert?"
+    return Difference(path, problem, choices, question)
 
 
 def _one_includes_the_other(old: Schema, new: Schema) -> bool:
-    """Whether the two types differ only in that one is narrower."""
-    kinds = {kind_of(old), kind_of(new)}
+    """Tell whether the two types differ only in that one is narrower."""
+    kinds = {old.kind, new.kind}
     if kinds == {"object", "map"}:
-        return any(one.get(OPEN) and not fields_of(one) for one in (old, new))
+        return any(one.open and not one.fields for one in (old, new))
     if kinds == {"int-or-string", "integer"}:
-        return not (old.get("pattern") or new.get("pattern"))  # With one, it is a Quantity.
-    if "any" in kinds:  # A step's result of unknown type is FREE; only objects tell what it is.
-        return FREE in (old, new) or all(one.get(OPEN) for one in (old, new))
+        return not (old.pattern or new.pattern)  # With a pattern, it is a Quantity.
+    if "any" in kinds:  # Where no schema gives the type of a step's result, only objects can.
+        return ANY in (old, new) or UNKNOWN in (old, new) or (old.open and new.open)
     return kinds == {"int-or-string", "string"}
 
 
 def _describe(schema: Schema) -> str:
-    kind = kind_of(schema).replace("array", "list").replace("any", "value of any type")
+    kind = schema.kind.replace("array", "list").replace("any", "value of any type")
     return f"an {kind}" if kind[0] in "aio" else f"a {kind}"
 
 
-def _certain_step(old: Schema, new: Schema, place: Place) -> tuple[Call, Schema, Schema] | None:
+def _certain_step(
+    old: Schema, new: Schema, path: FieldPath
+) -> tuple[StepCall, Schema, Schema] | None:
     """Return the one step that fits, with the two schemas that are left to compare after it."""
-    kinds = kind_of(old), kind_of(new)
+    kinds = old.kind, new.kind
     if kinds == ("array", "map") and (entry := _entry(old, new)):
         arguments, values = entry
-        return call("to_map", place, **arguments), {**new, "additionalProperties": values}, new
+        return call("to_map", path, **arguments), new.with_items(values), new
     if kinds == ("map", "array") and (entry := _entry(new, old)):
         # The steps that follow see the list, so the map's values take the place of the entry's.
         arguments, _ = entry
-        fields = {arguments["key"]: fields_of(item_of(new))[arguments["key"]]}
-        value = arguments.get("value")
-        fields |= {value: item_of(old)} if value else fields_of(item_of(old))
-        listed = {**new, "items": {**item_of(new), "properties": fields}}
-        return call("to_list", place, **arguments), listed, new
+        key, value = arguments["key"], arguments.get("value")
+        fields = {key: new.items.fields[key], **({value: old.items} if value else old.items.fields)}
+        listed = new.with_items(new.items.with_fields(dict.fromkeys(new.items.fields) | fields))
+        return call("to_list", path, **arguments), listed, new
     if kinds[0] == "array" and _is_singleton(old, new):
-        return call("unwrap", place), item_of(old), new
+        return call("unwrap", path), old.items, new
     if kinds[1] == "array" and _is_singleton(new, old):
-        return call("wrap", place), {**new, "items": old}, new
-    if _are_scalars(old, new) and not (_may_be_duration(old, new, place) or _has_words(old, new)):
-        return _retype(old, new, place), new, new
+        return call("wrap", path), new.with_items(old), new
+    if _are_scalars(old, new) and not (_may_be_duration(old, new, path) or _has_words(old, new)):
+        return _retype(old, new, path), new, new
     return None
 
 
 def _are_scalars(*schemas: Schema) -> bool:
-    return all(kind_of(schema) in _PYTHON_TYPES for schema in schemas)
+    return all(schema.kind in _PYTHON_TYPES for schema in schemas)
 
 
 def _has_words(*schemas: Schema) -> bool:
-    """Whether an enum has text that is no number or boolean, which `retype` would refuse."""
-    values = (value for schema in schemas for value in schema.get("enum", ()))
+    """Tell whether an enum has text that is no number or boolean, which `retype` would refuse."""
+    values = (value for schema in schemas for value in schema.enum or ())
     return any(isinstance(value, str) and not _READABLE.fullmatch(value) for value in values)
 
 
-def _retype(old: Schema, new: Schema, place: Place) -> Call:
-    return call("retype", place, old=_PYTHON_TYPES[old["type"]], new=_PYTHON_TYPES[new["type"]])
+def _retype(old: Schema, new: Schema, path: FieldPath) -> StepCall:
+    return call("retype", path, old=_PYTHON_TYPES[old.kind], new=_PYTHON_TYPES[new.kind])
 
 
 def _is_singleton(many: Schema, one: Schema) -> bool:
-    item = item_of(many)
-    if kind_of(item) != kind_of(one):
+    """Tell whether `one` looks like an item of the list `many`."""
+    item = many.items
+    if item.kind != one.kind:
         return False
-    if many.get("maxItems") == 1:
+    if many.max_size == 1:
         return True
-    if fields_of(item) and fields_of(one):
-        return bool(fields_of(item).keys() & fields_of(one).keys())
-    return kind_of(one) != "string" or not _SOUNDS_DELIMITED.search(str(one.get("description")))
+    if item.fields and one.fields:
+        return bool(item.fields.keys() & one.fields.keys())
+    return one.kind != "string" or not _SOUNDS_DELIMITED.search(one.description)
 
 
 def _entry(entries: Schema, mapping: Schema) -> tuple[dict[str, str], Schema] | None:
     """Return the `key` and `value` that make a map of `entries`, and the values' schema."""
-    item, values = item_of(entries), item_of(mapping)
-    fields = fields_of(item)
-    texts = [name for name, field in fields.items() if kind_of(field) == "string"]
-    lacking = [name for name in texts if name not in fields_of(values)]
-    for keys in (list_keys(entries), [n for n in lacking if n in ("name", "key")], lacking):
+    item, values = entries.items, mapping.items
+    fields = item.fields
+    texts = [name for name, field in fields.items() if field.kind == "string"]
+    lacking = [name for name in texts if name not in values.fields]
+    for keys in (entries.list_keys, [n for n in lacking if n in ("name", "key")], lacking):
         if len(keys) == 1 and keys[0] in texts:
             rest = {name: field for name, field in fields.items() if name != keys[0]}
-            if rest.keys() & fields_of(values).keys():
-                return {"key": keys[0]}, {**item, "properties": rest}
+            if rest.keys() & values.fields.keys():
+                return {"key": keys[0]}, item.with_fields({keys[0]: None})
             if len(rest) == 1:
                 [(name, field)] = rest.items()
-                if kind_of(field) == kind_of(values) or _are_scalars(field, values):
+                if field.kind == values.kind or _are_scalars(field, values):
                     return {"key": keys[0], "value": name}, field
     return None
 
 
-def _may_be_duration(old: Schema, new: Schema, place: Place) -> bool:
-    if {kind_of(old), kind_of(new)} not in ({"string", "integer"}, {"string", "number"}):
+def _may_be_duration(old: Schema, new: Schema, path: FieldPath) -> bool:
+    if {old.kind, new.kind} not in ({"string", "integer"}, {"string", "number"}):
         return False
-    formats = old.get("format"), new.get("format")
-    return "duration" in formats or bool(_SOUNDS_LIKE_TIME.search(str(place[-1])))
+    formats = old.format, new.format
+    return "duration" in formats or bool(_SOUNDS_LIKE_TIME.search(str(path[-1])))
 
 
 def _paired_values(old: Schema, new: Schema) -> tuple[tuple[object, object], ...]:
-    """Pair the values of two enums in their order; a boolean's `true` with what sounds like it."""
-    sides = [one.get("enum", []) for one in (old, new)]
-    if "boolean" in (kinds := (kind_of(old), kind_of(new))):
+    """Pair the values of two enums in order. A boolean's `false` gets a word such as `Off`."""
+    sides = [one.enum or [] for one in (old, new)]
+    if "boolean" in (kinds := (old.kind, new.kind)):
         sides = [sorted(side, key=lambda value: letters(value) in _SOUNDS_FALSE) for side in sides]
         sides[kinds.index("boolean")] = [True, False]
     return tuple(zip(*sides, strict=False))
 
 
-def _possible_steps(old: Schema, new: Schema, place: Place) -> Iterator[Call]:
-    kinds = kind_of(old), kind_of(new)
-    if _may_be_duration(old, new, place):
+def _possible_steps(old: Schema, new: Schema, path: FieldPath) -> Iterator[StepCall]:
+    kinds = old.kind, new.kind
+    if _may_be_duration(old, new, path):
         units = ("go", "seconds") if kinds[0] == "string" else ("seconds", "go")
-        yield call("duration", place, old=units[0], new=units[1])
-        yield _retype(old, new, place)
+        yield call("duration", path, old=units[0], new=units[1])
+        yield _retype(old, new, path)
     elif _are_scalars(old, new) and (pairs := _paired_values(old, new)):
-        yield call("remap", place, values=pairs)
+        yield call("remap", path, values=pairs)
     elif kinds == ("int-or-string", "integer"):
-        yield call("quantity", place, unit="Mi")
+        yield call("quantity", path, unit="Mi")
     elif kinds == ("string", "array"):
-        yield from (call("explode", place, separator=","), call("wrap", place))
+        yield from (call("explode", path, separator=","), call("wrap", path))
     elif kinds == ("array", "string"):
-        yield from (call("implode", place, separator=","), call("unwrap", place))
+        yield from (call("implode", path, separator=","), call("unwrap", path))
     elif kinds[0] == "string" and kinds[1] in ("object", "map"):
-        yield call("parse", place, format="yaml")
+        yield call("parse", path, format="yaml")
     elif kinds[1] == "string" and kinds[0] in ("object", "map"):
-        yield call("embed", place, format="yaml")
-    children = [name for name, field in fields_of(new).items() if kind_of(field) == kinds[0]]
+        yield call("embed", path, format="yaml")
+    children = [name for name, field in new.fields.items() if field.kind == kinds[0]]
     if len(children) == 1:
-        yield call("move", place, to=(*place, children[0]))
-    children = [name for name, field in fields_of(old).items() if kind_of(field) == kinds[1]]
+        yield call("move", path, to=(*path, children[0]))
+    children = [name for name, field in old.fields.items() if field.kind == kinds[1]]
     if len(children) == 1:
-        yield call("move", (*place, children[0]), to=place)
+        yield call("move", (*path, children[0]), to=path)

@@ -3,15 +3,22 @@
 from collections.abc import Iterator
 from difflib import SequenceMatcher
 
-from convsvc.authoring.schemas import Place, fields_of, kind_of, letters, spell, walk
-from convsvc.authoring.suggest.differences import Call, Comparison, Difference, call, enum_changes
-from convsvc.engine.schema import Schema
+from convsvc.authoring.suggest.differences import (
+    Difference,
+    SchemaComparison,
+    StepCall,
+    call,
+    enum_changes,
+    letters,
+)
+from convsvc.kube.paths import EACH, FieldPath, format_path
+from convsvc.kube.schema import Schema
 
-# difflib's ratio from which two names count as alike: "timeout" and "timeoutSeconds" have 0.67.
+# Two names count as alike from this difflib ratio on: "timeout" and "timeoutSeconds" get 0.67.
 _ALIKE = 0.6
 
 
-def with_renames(comparison: Comparison) -> list[Difference]:
+def with_renames(comparison: SchemaComparison) -> list[Difference]:
     """Return the differences, with a question in the place of each likely rename."""
     questions = [*_renames(comparison)]
     asked = {step for question in questions for step in question.choices[-1]}
@@ -22,20 +29,20 @@ def with_renames(comparison: Comparison) -> list[Difference]:
     return [one for one in comparison.differences if one.choices[0][0] not in asked] + questions
 
 
-def renamed_values(comparison: Comparison) -> Iterator[Difference]:
+def renamed_values(comparison: SchemaComparison) -> Iterator[Difference]:
     """Ask about each enum that lost values and gained others, spelling aside."""
-    for place, (old, new) in comparison.shared.items():
+    for path, (old, new) in comparison.shared.items():
         gone, came = enum_changes(old, new)
-        gone = [value for value in gone if letters(value) not in map(letters, new["enum"])]
-        came = [value for value in came if letters(value) not in map(letters, old["enum"])]
+        gone = [value for value in gone if letters(value) not in map(letters, new.enum or ())]
+        came = [value for value in came if letters(value) not in map(letters, old.enum or ())]
         if gone and came:
             pairs = tuple((v, max(came, key=lambda other: _likeness(v, other))) for v in gone)
             problem = f"lost the enum values {', '.join(gone)} and gained {', '.join(came)}"
-            question = f"{spell(place)} {problem}. Are they renamed? If not, delete this step."
-            yield Difference(place, problem, ((call("remap", place, values=pairs),),), question)
+            question = f"{format_path(path)} {problem}. Are they renamed? If not, delete this step."
+            yield Difference(path, problem, ((call("remap", path, values=pairs),),), question)
 
 
-def _renames(comparison: Comparison) -> Iterator[Difference]:
+def _renames(comparison: SchemaComparison) -> Iterator[Difference]:
     scored = [
         (score, source, target, removed, added, old, new)
         for removed, old_top in comparison.removed.items()
@@ -44,7 +51,7 @@ def _renames(comparison: Comparison) -> Iterator[Difference]:
         for source, old, target, new in _pairs(removed, old_top, added, new_top)
         if (score := _score(source, old, target, new, comparison))
     ]
-    taken: set[Place] = set()
+    taken: set[FieldPath] = set()
     for _, source, target, removed, added, old, new in sorted(scored, key=lambda row: -row[0]):
         if source in taken or target in taken:
             continue
@@ -53,82 +60,91 @@ def _renames(comparison: Comparison) -> Iterator[Difference]:
         unrelated = [call("removed", removed)] * (source == removed)
         unrelated += [call("added", added)] * (target == added)
         older, newer = comparison.versions
-        problem = f"is only in {older}, and looks like {newer}'s {spell(target)}"
-        question = f"Was {spell(source)} renamed to {spell(target)}?"
-        after = _after_move(Comparison(old, new, comparison.versions, target), target)
+        problem = f"is only in {older}, and looks like {newer}'s {format_path(target)}"
+        question = f"Was {format_path(source)} renamed to {format_path(target)}?"
+        after = _after_move(SchemaComparison(old, new, comparison.versions, target), target)
         choices = ((call("move", source, to=target), *after), tuple(unrelated))
         yield Difference(source, problem, choices, question)
 
 
-def _after_move(comparison: Comparison, target: Place) -> Iterator[Call]:
-    """Yield what else a renamed field needs. `check` asks about what is in doubt inside it."""
+def _after_move(comparison: SchemaComparison, target: FieldPath) -> Iterator[StepCall]:
+    """Yield the further steps that a renamed field needs. Doubtful ones are left to `check`."""
     for one in with_renames(comparison):
         step = one.choices[0][0]
-        if not one.question or (one.place == target and step.name not in ("transform", "move")):
+        if not one.question or (one.path == target and step.name not in ("transform", "move")):
             yield step
 
 
 def _pairs(
-    removed: Place, old: Schema, added: Place, new: Schema
-) -> Iterator[tuple[Place, Schema, Place, Schema]]:
-    """Yield the two fields, and each with its namesakes inside the other."""
+    removed: FieldPath, old: Schema, added: FieldPath, new: Schema
+) -> Iterator[tuple[FieldPath, Schema, FieldPath, Schema]]:
+    """Pair a removed field with an added one, and each with its namesakes inside the other."""
     yield removed, old, added, new
-    for place, inner in walk(new, added):
-        if _lists(place) == _lists(added) and letters(place[-1]) == letters(removed[-1]):
-            yield removed, old, place, inner
-    for place, inner in walk(old, removed):
-        if _lists(place) == _lists(removed) and letters(place[-1]) == letters(added[-1]):
-            yield place, inner, added, new
+    for path, inner in new.walk(added):
+        if _lists(path) == _lists(added) and letters(path[-1]) == letters(removed[-1]):
+            yield removed, old, path, inner
+    for path, inner in old.walk(removed):
+        if _lists(path) == _lists(removed) and letters(path[-1]) == letters(added[-1]):
+            yield path, inner, added, new
 
 
-def _score(source: Place, old: Schema, target: Place, new: Schema, both: Comparison) -> float:
-    """Return how sure a rename is, or 0."""
+def _score(
+    source: FieldPath, old: Schema, target: FieldPath, new: Schema, both: SchemaComparison
+) -> float:
+    """Rank a possible rename: the higher, the likelier. 0 rules it out."""
     likeness = _likeness(source[-1], target[-1])
     siblings = source[:-1] == target[:-1]
-    same_shape = kind_of(old) == kind_of(new)
+    same_shape = old.kind == new.kind
     if likeness == 1 and same_shape:
-        return 3 + siblings + _likeness(spell(source), spell(target)) / 2
+        return 3 + siblings + _likeness(format_path(source), format_path(target)) / 2
     if not siblings:
         return 0
-    if same_shape and any(
-        old.get(part) and old.get(part) == new.get(part)
-        for part in ("description", "properties", "enum")
-    ):
+    if same_shape and _have_the_same_content(old, new):
         return 2 + likeness
     names = sorted((letters(source[-1]), letters(target[-1])), key=len)
     if likeness >= _ALIKE or names[0] in names[1]:
         return 1 + likeness + same_shape / 2
     # One field went and one of its type came, as `size` and `replicas`.
     rivals = [
-        place
-        for place, schema in (both.removed | both.added).items()
-        if place[:-1] == source[:-1] and kind_of(schema) == kind_of(old)
+        path
+        for path, schema in (both.removed | both.added).items()
+        if path[:-1] == source[:-1] and schema.kind == old.kind
     ]
     return 0.5 if same_shape and len(rivals) == 2 else 0
 
 
-def _successors(comparison: Comparison) -> Iterator[Difference]:
+def _have_the_same_content(old: Schema, new: Schema) -> bool:
+    """Tell whether two fields have the same description, the same enum or the same fields."""
+    before, after = old.fields, new.fields
+    if before and before.keys() == after.keys() and all(before[n].same_as(after[n]) for n in after):
+        return True
+    return any(a and a == b for a, b in ((old.description, new.description), (old.enum, new.enum)))
+
+
+def _successors(comparison: SchemaComparison) -> Iterator[Difference]:
     """Ask about a removed field whose namesake lies one object further down."""
-    for place, old in comparison.removed.items():
+    for path, old in comparison.removed.items():
         # Words such as `name` and `enabled` have namesakes everywhere; `minReplicas` has not.
-        if str(place[-1]).islower() and "deprecated" not in str(old.get("description")).lower():
+        if str(path[-1]).islower() and "deprecated" not in old.description.lower():
             continue
-        for name, sibling in fields_of(comparison.shared[place[:-1]][1]).items():
-            if place[-1] in fields_of(sibling):
-                target = (*place[:-1], name, place[-1])
-                choices: tuple[tuple[Call, ...], ...] = (
-                    (call("move", place, to=target, back=False),),
-                    (call("removed", place),),
+        for name, sibling in comparison.shared[path[:-1]][1].fields.items():
+            if path[-1] in sibling.fields:
+                target = (*path[:-1], name, path[-1])
+                choices: tuple[tuple[StepCall, ...], ...] = (
+                    (call("move", path, to=target, back=False),),
+                    (call("removed", path),),
                 )
-                problem = f"is only in {comparison.versions[0]}, and may fold into {spell(target)}"
-                question = f"Does {spell(place)} fold into {spell(target)}?"
-                yield Difference(place, problem, choices, question)
+                problem = (
+                    f"is only in {comparison.versions[0]}, and may fold into {format_path(target)}"
+                )
+                question = f"Does {format_path(path)} fold into {format_path(target)}?"
+                yield Difference(path, problem, choices, question)
                 break
 
 
-def _lists(place: Place) -> Place:
-    """Return the part of `place` that ends with its innermost list or map."""
-    return place[: max((at + 1 for at, key in enumerate(place) if key is None), default=0)]
+def _lists(path: FieldPath) -> FieldPath:
+    """Return the part of `path` that ends with its innermost list or map."""
+    return path[: max((at + 1 for at, key in enumerate(path) if key is EACH), default=0)]
 
 
 def _likeness(one: object, other: object) -> float:

@@ -7,22 +7,24 @@ from dataclasses import dataclass, field
 from typing import cast
 
 from convsvc import yaml
-from convsvc.authoring.schemas import Place, spell
-from convsvc.authoring.suggest.differences import Call
-from convsvc.authoring.suggest.grouping import Each, nest
+from convsvc.authoring.suggest.differences import StepCall
+from convsvc.authoring.suggest.grouping import EachCall, nest
+from convsvc.kube.paths import FieldPath, format_path
 
-# Ruff's default. What is wider gets a trailing comma, which any wider setting leaves alone.
+# In characters; ruff's default. We split longer lines with a trailing comma, so that ruff leaves
+# them alone at any wider setting too.
 WIDTH = 88
+# The arguments that are written as `name=value`.
 _KEYWORDS = ("to", "key", "value", "back")
 _PLAIN_YAML = re.compile(r"[A-Za-z][A-Za-z0-9_./-]*")
 
 
 @dataclass(frozen=True)
-class Code:
+class Expression:
     """A Python expression: `text` alone, or `parts` between `text` and `close`."""
 
     text: str
-    parts: list["Code"] = field(default_factory=list)
+    parts: list["Expression"] = field(default_factory=list)
     close: str = ""
     # Give each part a line, even if all would fit on one.
     tall: bool = False
@@ -50,37 +52,43 @@ def python_text(text: str) -> str:
     return f"{quote}{body}{quote}"
 
 
-def _path(place: Place) -> str:
-    return spell(place) or "."  # Inside `each`, the item itself.
+def _path(path: FieldPath) -> str:
+    return format_path(path) or "."  # Inside `each`, the item itself.
 
 
-def python_step(step: Call | Each, *, under_parent: bool = False) -> Code:
+def python_step(step: StepCall | EachCall, *, under_parent: bool = False) -> Expression:
     """Return `step` in Python; `under_parent` starts its path at the variable `parent`."""
-    path = _path(step.place)
+    path = _path(step.path)
     if under_parent:
         tail = path.replace("{", "{{").replace("}", "}}")
-        first = [Code("f" + python_text("{parent}" + ("" if path[0] == "[" else ".") + tail))]
+        first = [Expression("f" + python_text("{parent}" + ("" if path[0] == "[" else ".") + tail))]
     else:
-        first = [Code(python_text(path))]
-    if isinstance(step, Each):
+        first = [Expression(python_text(path))]
+    if isinstance(step, EachCall):
         inner = [python_step(one) for one in step.steps]
-        return Code("each(", first + inner, ")", tall=len(inner) > 1)
+        return Expression("each(", first + inner, ")", tall=len(inner) > 1)
     if step.name == "transform":
-        return Code(
-            "transform(", [*first[: bool(step.place)], Code("up=..."), Code("down=...")], ")"
+        return Expression(
+            "transform(",
+            [*first[: bool(step.path)], Expression("up=..."), Expression("down=...")],
+            ")",
         )
-    return Code(f"{step.name}(", first + [_python_argument(*pair) for pair in step.arguments], ")")
+    return Expression(
+        f"{step.name}(", first + [_python_argument(*pair) for pair in step.arguments], ")"
+    )
 
 
-def _python_argument(name: str, value: object) -> Code:
+def _python_argument(name: str, value: object) -> Expression:
     if name == "values":
         pairs = cast(Iterable[tuple[object, object]], value)
-        return Code("{", [Code(": ".join(map(_python_scalar, pair))) for pair in pairs], "}")
+        return Expression(
+            "{", [Expression(": ".join(map(_python_scalar, pair))) for pair in pairs], "}"
+        )
     if name == "to":
-        value = spell(cast(Place, value))
+        value = format_path(cast(FieldPath, value))
     is_type = name in ("old", "new") and value in ("str", "int", "float", "bool")
     text = str(value) if is_type else _python_scalar(value)
-    return Code(f"{name}={text}" if name in _KEYWORDS else text)
+    return Expression(f"{name}={text}" if name in _KEYWORDS else text)
 
 
 def _python_scalar(value: object) -> str:
@@ -97,21 +105,21 @@ def yaml_text(text: str) -> str:
 
 
 def _yaml_character(character: str) -> str:
-    # JSON's escapes are YAML's too, but for its surrogate pairs.
+    # YAML has all of JSON's escapes except surrogate pairs.
     return json.dumps(character)[1:-1] if character <= "\uffff" else f"\\U{ord(character):08x}"
 
 
-def yaml_lines(step: Call | Each) -> list[str]:
+def yaml_lines(step: StepCall | EachCall) -> list[str]:
     """Return `step` as an item of a YAML list."""
-    if isinstance(step, Call):
+    if isinstance(step, StepCall):
         return [f"- {_yaml_flow(step)}"]
     inner = [f"      {line}" for one in step.steps for line in yaml_lines(one)]
-    return ["- each:", f"    path: {yaml_text(_path(step.place))}", "    steps:", *inner]
+    return ["- each:", f"    path: {yaml_text(_path(step.path))}", "    steps:", *inner]
 
 
-def _yaml_flow(step: Call | Each) -> str:
-    path = yaml_text(_path(step.place))
-    if isinstance(step, Each):
+def _yaml_flow(step: StepCall | EachCall) -> str:
+    path = yaml_text(_path(step.path))
+    if isinstance(step, EachCall):
         inner = ", ".join(_yaml_flow(one) for one in step.steps)
         return f"each: {{path: {path}, steps: [{inner}]}}"
     if not step.arguments:
@@ -124,14 +132,14 @@ def _yaml_argument(name: str, value: object) -> str:
     if name == "values":
         pairs = cast(Iterable[tuple[object, object]], value)
         return "{" + ", ".join(": ".join(map(_yaml_scalar, pair)) for pair in pairs) + "}"
-    return _yaml_scalar(spell(cast(Place, value)) if name == "to" else value)
+    return _yaml_scalar(format_path(cast(FieldPath, value)) if name == "to" else value)
 
 
 def _yaml_scalar(value: object) -> str:
     return yaml_text(value) if isinstance(value, str) else json.dumps(value)
 
 
-def one_line(calls: Iterable[Call], *, as_yaml: bool) -> list[str]:
+def one_line(calls: Iterable[StepCall], *, as_yaml: bool) -> list[str]:
     """Return each step on a line of its own, ready to paste."""
     calls = list(calls)
     if not as_yaml:

@@ -233,6 +233,7 @@ class _Each(Operation):
             walk(self.program.plan, box, inner)
         except ConversionError as error:
             error.path = join_paths(format_path([place]), error.path)
+            error.keys = (place, *error.keys)
             raise
         return box.get(SELF, ABSENT), inner.written
 

@@ -12,7 +12,7 @@ from convsvc.engine.stash.format import Entry
 from convsvc.engine.steps.base import Step
 from convsvc.engine.steps.lens import ANY, Function, Lens, LensOperation, Way
 from convsvc.engine.steps.models import typed
-from convsvc.errors import ConversionError
+from convsvc.errors import ConversionError, Reason
 from convsvc.kube.metadata import EDITABLE, check_sections, read_metadata
 from convsvc.kube.values import ABSENT, Json, JsonObject, copy, plain, type_name
 
@@ -32,9 +32,17 @@ def transform(
     return Transform(path, up, down)
 
 
+def _because(reason: Reason, error: ConversionError, *keys: str) -> ConversionError:
+    error.reason, error.keys = reason, keys
+    return error
+
+
 def _refuse(*arguments: object, **options: object) -> NoReturn:
-    raise ConversionError(
-        "the function changed `obj`, which is read-only", fix="return the new value instead"
+    raise _because(
+        Reason.INVALID_RESULT,
+        ConversionError(
+            "the function changed `obj`, which is read-only", fix="return the new value instead"
+        ),
     )
 
 
@@ -93,9 +101,12 @@ class _Call:
             code = getattr(inspect.unwrap(self.function), "__code__", None)
             ours = [frame for frame in frames if code and frame.filename == code.co_filename]
             place = f" at {ours[-1].filename.rpartition('/')[2]}:{ours[-1].lineno}" if ours else ""
-            raise ConversionError(
-                f"the function {self.name} raised {type(error).__name__}{place}",
-                fix="correct the value, or make the function handle it",
+            raise _because(
+                Reason.RAISED,
+                ConversionError(
+                    f"the function {self.name} raised {type(error).__name__}{place}",
+                    fix="correct the value, or make the function handle it",
+                ),
             ) from error
         return result if result is ABSENT else plain(result)
 
@@ -236,10 +247,14 @@ class _CallingOnObject(_Calling):
         before, after = read_metadata(given), read_metadata(result)
         changed = [key for key in ("name", "namespace", "uid") if before.get(key) != after.get(key)]
         if changed or result.get("kind") != given["kind"]:
-            raise ConversionError(
-                f"the function {call.name} changed or dropped it, which the API server refuses",
-                path=f"metadata.{changed[0]}" if changed else "kind",
-                fix="return kind, and metadata's name, namespace and uid, as they came",
+            raise _because(
+                Reason.INVALID_RESULT,
+                ConversionError(
+                    f"the function {call.name} changed or dropped it, which the API server refuses",
+                    path=f"metadata.{changed[0]}" if changed else "kind",
+                    fix="return kind, and metadata's name, namespace and uid, as they came",
+                ),
+                *(("metadata", changed[0]) if changed else ("kind",)),
             )
         check_sections(result, before)
         return _editable(result)
@@ -247,9 +262,12 @@ class _CallingOnObject(_Calling):
 
 def _not_an_object(value: Json) -> ConversionError:
     found = "ABSENT" if value is ABSENT else type_name(value)
-    return ConversionError(
-        f"the function gave {found} in place of the object",
-        fix="return the object that the function was given, changed",
+    return _because(
+        Reason.INVALID_RESULT,
+        ConversionError(
+            f"the function gave {found} in place of the object",
+            fix="return the object that the function was given, changed",
+        ),
     )
 
 

@@ -31,11 +31,13 @@ from convsvc import (
     unwrap,
     wrap,
 )
-from convsvc.authoring.check.checker import Prover
+from convsvc.authoring.check.checker import Checker
 from convsvc.authoring.check.edits import Edit
-from convsvc.authoring.check.findings import Options
+from convsvc.authoring.check.findings import CheckOptions
 from convsvc.authoring.check.report import as_text
+from convsvc.authoring.check.simulator import with_stash
 from convsvc.kube.crd import Crd
+from convsvc.kube.schema import Schema
 from tests.support.schemas import BOOLEAN, INTEGER, TEXT, crd_of, enum, fields, list_of, map_of
 
 OPEN = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
@@ -45,16 +47,25 @@ KEYED = {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["name"]
 A_TEXT = fields(a=TEXT)
 
 
-def prove(converter, *samples, examples=12, **options):
-    prover = Prover(converter, "test", Options(examples=examples, **options), lambda message: None)
-    prover.prove([("sample.yaml", sample) for sample in samples])
-    prover.finish()
-    return prover.outcome
+def check(converter, *samples, examples=12, **options):
+    checker = Checker(
+        converter, "test", CheckOptions(examples=examples, **options), lambda message: None
+    )
+    checker.run([("sample.yaml", sample) for sample in samples])
+    checker.finish()
+    return checker.outcome
 
 
-def widget(older, newer, *steps):
+class Forgetful(Converter):
+    """Stands for a fault in the engine, which no step can cause: it writes no stash."""
+
+    def convert(self, *arguments):
+        return with_stash(super().convert(*arguments), None)
+
+
+def widget(older, newer, *steps, form=Converter):
     crd = Crd.parse(crd_of(older, newer))
-    return Converter("example.com/Widget", Version("v1"), Version("v2", *steps), crd=crd)
+    return form("example.com/Widget", Version("v1"), Version("v2", *steps), crd=crd)
 
 
 def sample(version="v1", **spec):
@@ -177,7 +188,7 @@ RIGHT = {
 
 @pytest.mark.parametrize("case", RIGHT.values(), ids=RIGHT)
 def test_a_right_converter_passes(case):
-    outcome = prove(widget(*case))
+    outcome = check(widget(*case))
     assert not outcome.failures, as_text(outcome)
     assert outcome.tried["edit"] > 0
 
@@ -240,6 +251,31 @@ PLANTED = {
         (A_TEXT, fields(a=INTEGER)),
         ("coverage", "spec.a", {"a": "a"}, 'retype("spec.a", str, int)'),
     ),
+    "a wrong type, and a narrower field of the same name": (
+        (
+            fields(size={"x-kubernetes-int-or-string": True}, door=fields(size=TEXT)),
+            fields(size=TEXT, door=fields(size=INTEGER)),
+            transform("spec.door.size", up=lambda s: str(len(s)), down=str),
+        ),
+        ("type", "spec.door.size", {"door": {"size": "a"}}, "retype"),
+    ),
+    "a wrong type, and parsed text of the same name": (
+        (
+            fields(size=TEXT, door=fields(size=TEXT)),
+            fields(size=OPEN, door=fields(size=INTEGER)),
+            parse("spec.size", "yaml"),
+            transform("spec.door.size", up=lambda s: str(len(s)), down=str),
+        ),
+        ("type", "spec.door.size", {"door": {"size": "a"}}, "retype"),
+    ),
+    "a crash in a map's value": (
+        (
+            fields(a=map_of(A_TEXT)),
+            fields(a=map_of(A_TEXT)),
+            each("spec.a", transform("a", up=lambda text: text[0] + text[1:])),
+        ),
+        ("crash", "spec.a[].a", {"a": {"first": {"a": ""}}}, "ConversionError"),
+    ),
     "a misspelt key in a result": (
         (
             A_TEXT,
@@ -269,7 +305,7 @@ PLANTED = {
 
 @pytest.mark.parametrize(("case", "expected"), PLANTED.values(), ids=PLANTED)
 def test_a_planted_fault_is_found_with_the_smallest_object_and_a_fix(case, expected):
-    outcome = prove(widget(*case))
+    outcome = check(widget(*case))
     rule, path, spec, fix = expected
     assert outcome.failures, as_text(outcome)
     first = outcome.failures[0]
@@ -280,14 +316,14 @@ def test_a_planted_fault_is_found_with_the_smallest_object_and_a_fix(case, expec
 
 
 def test_an_unhandled_field_is_one_finding_with_a_diff():
-    [finding] = prove(widget(A_TEXT, fields(a=TEXT, b=INTEGER))).findings
+    [finding] = check(widget(A_TEXT, fields(a=TEXT, b=INTEGER))).findings
     assert "-  b: 1" in finding.diff.splitlines()
 
 
 def test_a_narrower_target_is_one_warning():
     older = fields(a=INTEGER, b=enum("x", "gone"), c=TEXT)
     newer = {**fields(a={**INTEGER, "minimum": 1}, b=enum("x"), c=TEXT), "required": ["c"]}
-    [finding] = prove(widget(older, newer)).findings
+    [finding] = check(widget(older, newer)).findings
     assert (finding.severity, finding.rule, finding.versions) == ("warning", "narrower", "v1 -> v2")
     assert finding.details == [
         "spec.c: is required",
@@ -298,33 +334,33 @@ def test_a_narrower_target_is_one_warning():
 
 def test_a_refusal_is_a_warning_for_a_made_up_object_and_a_failure_for_a_sample():
     converter = widget(A_TEXT, fields(a=INTEGER), duration("spec.a", "go", "seconds"))
-    assert {(one.severity, one.rule) for one in prove(converter).findings} == {
+    assert {(one.severity, one.rule) for one in check(converter).findings} == {
         ("warning", "refused")
     }
-    [failure] = prove(converter, sample(a="soon")).failures
+    [failure] = check(converter, sample(a="soon")).failures
     assert (failure.rule, failure.seen_in) == ("refused", ["sample.yaml"])
 
 
-def test_refusing_everything_proves_nothing():
+def test_refusing_everything_shows_nothing():
     schema = required(A_TEXT)
     crd = crd_of(schema, schema)
     for version in crd["spec"]["versions"]:
         version["schema"]["openAPIV3Schema"]["required"] = ["spec"]
     versions = Version("v1"), Version("v2", transform("spec.a", up=refuse, down=refuse))
-    outcome = prove(Converter("example.com/Widget", *versions, crd=Crd.parse(crd)))
+    outcome = check(Converter("example.com/Widget", *versions, crd=Crd.parse(crd)))
     assert {one.rule for one in outcome.failures} == {"unproven"}
 
 
 def test_without_a_crd_the_samples_are_all_there_is():
     converter = Converter("example.com/Widget", Version("v1"), Version("v2", unwrap("spec.a")))
-    assert [one.rule for one in prove(converter).failures] == ["unproven"]
-    outcome = prove(converter, sample(a=[{"b": 1}, {"b": 2}], c=["x"]))
+    assert [one.rule for one in check(converter).failures] == ["unproven"]
+    outcome = check(converter, sample(a=[{"b": 1}, {"b": 2}], c=["x"]))
     assert [(one.severity, one.rule) for one in outcome.findings] == [("warning", "unproven")]
     assert outcome.tried["sample"] == 1
 
 
 def test_samples_that_cannot_be_tried_are_named():
-    outcome = prove(widget(A_TEXT, A_TEXT), sample(a=1), sample("v9"), examples=0)
+    outcome = check(widget(A_TEXT, A_TEXT), sample(a=1), sample("v9"), examples=0)
     assert [(one.severity, one.details) for one in outcome.findings] == [
         ("warning", ["spec.a: type"]),
         ("failure", []),
@@ -333,7 +369,7 @@ def test_samples_that_cannot_be_tried_are_named():
 
 def test_a_version_that_the_converter_lacks_fails():
     crd = Crd.parse(crd_of(A_TEXT, A_TEXT, A_TEXT))
-    [failure] = prove(
+    [failure] = check(
         Converter("example.com/Widget", Version("v1"), Version("v2"), crd=crd)
     ).failures
     assert "has the version v3" in failure.problem
@@ -341,7 +377,7 @@ def test_a_version_that_the_converter_lacks_fails():
 
 def test_a_slow_converter_gets_a_warning():
     slow = transform("spec.a", up=lambda text: time.sleep(0.015) or text)
-    outcome = prove(widget(A_TEXT, A_TEXT, slow), sample(a="x"), examples=0)
+    outcome = check(widget(A_TEXT, A_TEXT, slow), sample(a="x"), examples=0)
     assert [(one.severity, one.rule) for one in outcome.findings] == [("warning", "slow")]
 
 
@@ -349,14 +385,15 @@ def test_the_seed_decides_the_objects():
     def objects(seed):
         told = []
         converter = widget(fields(a=list_of(PAIR)), fields(a=PAIR), unwrap("spec.a"))
-        Prover(converter, "test", Options(examples=3, seed=seed), told.append).prove([])
+        Checker(converter, "test", CheckOptions(examples=3, seed=seed), told.append).run([])
         return told
 
     assert objects(1) == objects(1) != objects(2)
 
 
 def test_no_edit_is_made_that_a_default_turns_into_a_second_item_with_one_key():
-    schema = fields(spec=fields(a=list_of(fields(name={**TEXT, "default": "x"}), **KEYED)))
+    keyed = list_of(fields(name={**TEXT, "default": "x"}), **KEYED)
+    schema = Schema(fields(spec=fields(a=keyed)), root=True)
     obj = sample(a=[{"name": "x"}])
     assert Edit("inserts an item into", ("spec", "a"), {}).apply(obj, schema) is None
     edited = Edit("inserts an item into", ("spec", "a"), {"name": "y"}).apply(obj, schema)
@@ -370,30 +407,103 @@ def without_crd(*steps):
 @pytest.mark.parametrize(("way", "version"), [("up", "v1"), ("down", "v2")])
 def test_without_a_crd_a_crash_on_an_empty_value_is_found_from_the_sample(way, version):
     step = transform("spec.a", **{way: lambda text: text[0] + text[1:]})
-    [failure] = prove(without_crd(step), sample(a="x", b="y")).failures
+    [failure] = check(without_crd(step), sample(a="x", b="y")).failures
     assert (failure.rule, failure.example["spec"]) == ("crash", {"a": ""})
     assert failure.example["apiVersion"] == f"example.com/{version}"
 
 
 def test_without_a_crd_a_step_that_changes_no_sample_is_named():
     steps = move("spec.imgae", to="spec.imageRef"), retype("spec.size", int, str)
-    _, idle = prove(without_crd(*steps), sample(image="x", size=1)).findings
+    _, idle = check(without_crd(*steps), sample(image="x", size=1)).findings
     assert (idle.severity, idle.details) == ("warning", [repr(steps[0])])
 
 
 def test_without_a_crd_the_refusal_of_a_made_up_value_is_no_finding():
     step = transform("spec.a", up=lambda text: "X" if text == "x" else refuse(text))
-    assert [one.rule for one in prove(without_crd(step), sample(a="x")).findings] == ["unproven"]
+    assert [one.rule for one in check(without_crd(step), sample(a="x")).findings] == ["unproven"]
 
 
 def test_a_step_that_fails_is_one_finding_however_many_versions_lie_beyond_it():
     crd = Crd.parse(crd_of(A_TEXT, fields(a=INTEGER), fields(a=INTEGER)))
     versions = Version("v1"), Version("v2", retype("spec.a", str, int)), Version("v3")
-    [finding] = prove(Converter("example.com/Widget", *versions, crd=crd), examples=3).findings
+    [finding] = check(Converter("example.com/Widget", *versions, crd=crd), examples=3).findings
     assert (finding.rule, finding.versions) == ("refused", "v1 -> v2")
 
 
 def test_a_null_that_one_version_cannot_hold_is_a_warning():
-    [finding] = prove(widget(fields(a={**TEXT, "nullable": True}), A_TEXT)).findings
+    [finding] = check(widget(fields(a={**TEXT, "nullable": True}), A_TEXT)).findings
     assert (finding.severity, finding.rule) == ("warning", "round-trip")
     assert finding.example["spec"] == {"a": None}
+
+
+def failed(outcome):
+    return {(finding.rule, finding.path) for finding in outcome.failures}
+
+
+def test_keep_false_excuses_its_own_field_and_not_one_of_the_same_name():
+    steps = removed("spec.note", keep=False), removed("spec.door.note")
+    older, newer = fields(note=TEXT, door=fields(note=TEXT)), fields(door=fields())
+    converter = widget(older, newer, *steps, form=Forgetful)
+    outcome = check(converter, sample(door={"note": "x"}), examples=0)
+    assert failed(outcome) == {("round-trip", "spec.door.note")}
+
+
+def test_keep_false_is_followed_through_the_steps_around_it():
+    converter = widget(
+        fields(a=fields(b=TEXT), m=map_of(fields())),
+        fields(
+            c=list_of(fields(b=TEXT, n=INTEGER)),
+            m=list_of(fields(name=TEXT, value=fields(n=INTEGER))),
+        ),
+        added("spec.a.n", default=3, keep=False),
+        move("spec.a", to="spec.c"),
+        wrap("spec.c"),
+        each("spec.m", added("n", default=3, keep=False)),
+        to_list("spec.m", key="name", value="value"),
+    )
+    given = sample("v2", c=[{"b": "x"}], m=[{"name": "k", "value": {}}])
+    assert failed(check(converter, given, examples=0)) == set()
+
+
+def test_a_narrower_rule_is_listed_once_wherever_its_field_moves():
+    older = fields(a=list_of(fields(n={**INTEGER, "minimum": 1})))
+    steps = unwrap("spec.a"), move("spec.a.n", to="spec.m")
+    [finding] = check(widget(older, fields(a=fields(), m=INTEGER), *steps)).findings
+    assert (finding.versions, finding.details) == ("v2 -> v1", ["spec.m: has minimum 1"])
+
+
+def test_an_edit_that_is_lost_is_found():
+    converter = widget(A_TEXT, fields(a=TEXT, b=TEXT), added("spec.b"), form=Forgetful)
+    assert ("edit", "spec.b") in failed(check(converter))
+
+
+def test_a_result_that_depends_on_a_damaged_stash_is_found():
+    class Fragile(Converter):
+        def convert(self, obj, *arguments):
+            result = super().convert(obj, *arguments)
+            return {**result, "spec": {}} if obj["metadata"].get("annotations") else result
+
+    converter = widget(A_TEXT, A_TEXT, form=Fragile)
+    assert failed(check(converter, sample(a="x"), examples=0)) == {("stash", "spec.a")}
+
+
+def test_a_refusal_is_no_crash_even_if_it_was_raised_from_another_error():
+    def up(text):
+        raise ConversionError("it will not do", path="inner") from ValueError()
+
+    [failure] = check(
+        widget(A_TEXT, A_TEXT, transform("spec.a", up=up)), sample(a="x"), examples=0
+    ).failures
+    assert (failure.rule, failure.path) == ("refused", "spec.a")
+    assert (failure.problem, failure.details) == (
+        "it is refused: it will not do",
+        ["At spec.a.inner"],
+    )
+
+
+def test_objects_under_additional_properties_true_are_seen_to_be_emptied():
+    newer = fields(options={"type": "object", "additionalProperties": True})
+    steps = [move("spec.extras", to="spec.options")]
+    converter = widget(fields(extras=OPEN), newer, *steps, form=Forgetful)
+    outcome = check(converter, sample(extras={"cone": 6, "ramp": {"rate": 80}}), examples=0)
+    assert [path[-len("rate") :] for _, path in failed(outcome)] == ["rate"]

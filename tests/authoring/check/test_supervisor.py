@@ -6,7 +6,7 @@ import pytest
 
 from convsvc import yaml
 from convsvc.authoring.check import supervisor
-from convsvc.authoring.check.findings import Options
+from convsvc.authoring.check.findings import CheckOptions
 from convsvc.authoring.check.supervisor import check_paths
 from tests.support.schemas import TEXT, convsvc, crd_of, fields
 
@@ -30,7 +30,7 @@ def write(folder, body="pass", path="spec.name", name="converter.py"):
 
 
 def failures(folder, **options):
-    outcomes = check_paths([folder], Options(examples=3, **options))
+    outcomes = check_paths([folder], CheckOptions(examples=3, **options))
     return [failure for outcome in outcomes for failure in outcome.failures]
 
 

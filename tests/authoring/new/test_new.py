@@ -251,7 +251,7 @@ def test_a_crd_that_is_in_its_place_stays_as_it_is(tmp_path):
 def test_a_large_crd_loses_its_descriptions_but_no_field_of_that_name(tmp_path):
     spec = fields(description={**TEXT, "description": "words " * 20_000})
     out = new(tmp_path, json.dumps(crd_of(spec, spec)))
-    assert load_converter(out).crd.raw_schemas["v1"] == fields(spec=fields(description=TEXT))
+    assert load_converter(out).crd.schemas["v1"].raw == fields(spec=fields(description=TEXT))
 
 
 def test_a_folder_and_standard_input_give_a_folder_for_each_crd(tmp_path):

@@ -1,8 +1,9 @@
 import pytest
 
-from convsvc.authoring.suggest.differences import Comparison
+from convsvc.authoring.suggest.differences import SchemaComparison
 from convsvc.authoring.suggest.renames import renamed_values, with_renames
 from convsvc.authoring.suggest.source import one_line
+from convsvc.kube.schema import Schema
 from tests.support.schemas import BOOLEAN, INTEGER, TEXT, enum, fields, list_of, map_of
 
 PAIR = fields(name=TEXT, value=TEXT)
@@ -10,11 +11,11 @@ OPEN = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
 
 
 def compare(older, newer):
-    comparison = Comparison(fields(spec=older), fields(spec=newer), ("v1", "v2"))
+    comparison = SchemaComparison(*(Schema(fields(spec=s)) for s in (older, newer)), ("v1", "v2"))
     return [*with_renames(comparison), *renamed_values(comparison)]
 
 
-def spelt(calls):
+def formatted(calls):
     return " ".join(one_line(calls, as_yaml=False)).removesuffix(",")
 
 
@@ -40,7 +41,7 @@ SETTLED = {
         fields(size=INTEGER),
         'removed("spec.colour"), added("spec.size")',
     ),
-    "respelt enum": (
+    "reformatted enum": (
         fields(a=enum("read-only", "x")),
         fields(a=enum("ReadOnly", "x", "More")),
         'remap("spec.a", {"read-only": "ReadOnly"})',
@@ -80,7 +81,7 @@ SETTLED = {
 def test_what_the_schemas_prove_becomes_steps(older, newer, steps):
     found = compare(older, newer)
     assert [one.question for one in found] == [None] * len(found)
-    assert spelt(step for one in found for step in one.choices[0]) == steps
+    assert formatted(step for one in found for step in one.choices[0]) == steps
 
 
 OPEN_QUESTIONS = {
@@ -141,4 +142,11 @@ OPEN_QUESTIONS = {
 @pytest.mark.parametrize(("older", "newer", "first"), OPEN_QUESTIONS.values(), ids=OPEN_QUESTIONS)
 def test_what_they_only_suggest_becomes_one_question(older, newer, first):
     [question] = [one for one in compare(older, newer) if one.question]
-    assert spelt(question.choices[0]) == first
+    assert formatted(question.choices[0]) == first
+
+
+def test_a_field_of_any_type_that_becomes_a_string_is_a_question():
+    anything = {"x-kubernetes-preserve-unknown-fields": True, "nullable": True}
+    [difference] = compare(fields(extra=anything), fields(extra=TEXT))
+    assert difference.problem == "is a value of any type in v1 and a string in v2"
+    assert difference.question
