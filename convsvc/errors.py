@@ -33,7 +33,7 @@ class UsageError(ConvsvcError):
 
 
 class DefinitionError(ConvsvcError):
-    """A mistake in a converter, with where it stands once that is known."""
+    """A mistake in a converter, with its file and line once those are known."""
 
     def __init__(
         self,
@@ -64,7 +64,7 @@ class Reason(enum.StrEnum):
 
 
 class ObjectName(NamedTuple):
-    """Which object a message is about. Each part is safe to print."""
+    """The object that a message is about. Each part is safe to print."""
 
     kind: str
     namespace: str
@@ -72,6 +72,15 @@ class ObjectName(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.kind} {self.namespace}{'/' if self.namespace else ''}{self.name}"
+
+
+def format_subject(
+    name: ObjectName | None, from_version: str | None, to_version: str | None
+) -> str | None:
+    """Write what a message is about, as in "Widget prod/a, v1 -> v2", as far as that is known."""
+    if name is None:
+        return None
+    return str(name) if from_version is None else f"{name}, {from_version} -> {to_version}"
 
 
 class ConversionError(ConvsvcError):
@@ -90,11 +99,15 @@ class ConversionError(ConvsvcError):
         self.object: ObjectName | None = None
         self.from_version: str | None = None
         self.to_version: str | None = None
-        self.subject: str | None = None
+
+    @property
+    def subject(self) -> str | None:
+        """The object and its versions, as in "Widget prod/a, v1 -> v2"."""
+        return format_subject(self.object, self.from_version, self.to_version)
 
     @property
     def cause(self) -> str:
-        """The problem, under the name that authors give it."""
+        """The `problem`, under the name of the constructor's parameter."""
         return self.problem
 
     @cause.setter

@@ -1,13 +1,15 @@
-"""`convsvc serve`."""
+"""`convsvc serve`. Its flags are the fields of `Settings`, which holds their types and defaults."""
 
+import inspect
 import os
 import signal
 import sys
-from typing import Annotated, Any
+from typing import Annotated, Any, get_origin
 
 import typer
 
 from convsvc.cli.options import Context, Kubeconfig
+from convsvc.server.settings import Settings
 
 EXAMPLES = [
     "convsvc serve --bundled",
@@ -15,188 +17,57 @@ EXAMPLES = [
     "convsvc serve --converters ./converters --preflight",
 ]
 
-_CONVERTERS, _LIMITS, _PROCESS, _CLUSTER = (
-    "Converters",
-    "Limits",
-    "Process",
-    "Certificates and wiring",
-)
-
-
-def _flag(panel: str, name: str, text: str, value: str | None = None, default: str = "") -> Any:
-    """Values arrive as text: `Settings` checks them, and holds the defaults that are shown here."""
-    return typer.Option(
-        name, help=text, metavar=value, show_default=default or False, rich_help_panel=panel
-    )
-
-
-def command(
-    converters: Annotated[
-        list[str] | None,
-        _flag(
-            _CONVERTERS,
-            "--converters",
-            "A converter's file, or a folder of them; reloaded on change. Repeatable.",
-            "PATH",
-        ),
-    ] = None,
-    bundled: Annotated[
-        bool, _flag(_CONVERTERS, "--bundled", "Add the converters that ship with convsvc.")
-    ] = False,
-    require_all: Annotated[
-        bool, _flag(_CONVERTERS, "--require-all", "Stay unready if any converter fails to load.")
-    ] = False,
-    quarantine: Annotated[
-        list[str] | None,
-        _flag(
-            _CONVERTERS,
-            "--quarantine",
-            "Serve an object that cannot be converted to this version without the fields that "
-            "failed, and label it. Not for the storage version. Repeatable.",
+# For each panel of --help, its settings: the placeholder of the value, and the help.
+_HELP: dict[str, dict[str, tuple[str | None, str]]] = {
+    "Converters": {
+        "converters": ("PATH", "A converter's file, or a folder of them; reloaded on change."),
+        "bundled": (None, "Add the converters that ship with convsvc."),
+        "require_all": (None, "Stay unready if any converter fails to load."),
+        "quarantine": (
             "GROUP/VERSION/KIND",
+            "Serve an object that cannot be converted to this version without the fields that "
+            "failed, and label it. Not for the storage version.",
         ),
-    ] = None,
-    preflight: Annotated[
-        bool,
-        _flag(
-            _CONVERTERS,
-            "--preflight",
-            "Load the converters, convert their samples, report and exit.",
-        ),
-    ] = False,
-    timeout: Annotated[
-        str | None, _flag(_LIMITS, "--timeout", "The deadline of a review.", "TIME", "2s")
-    ] = None,
-    load_timeout: Annotated[
-        str | None,
-        _flag(
-            _LIMITS,
-            "--load-timeout",
-            "The deadline for loading one source, and for one sample.",
-            "TIME",
-            "10s",
-        ),
-    ] = None,
-    workers: Annotated[
-        str | None,
-        _flag(
-            _LIMITS,
-            "--workers",
-            "Worker processes, beside a spare.",
-            "N",
-            "the CPU limit, from 2 to 8",
-        ),
-    ] = None,
-    worker_memory: Annotated[
-        str | None,
-        _flag(
-            _LIMITS, "--worker-memory", "The most memory that one worker may take.", "SIZE", "512Mi"
-        ),
-    ] = None,
-    host: Annotated[
-        str | None,
-        _flag(
-            _PROCESS,
-            "--host",
-            "The address to listen on.",
-            "HOST",
-            "all in a cluster, else 127.0.0.1",
-        ),
-    ] = None,
-    port: Annotated[
-        str | None,
-        _flag(_PROCESS, "--port", "The webhook's HTTPS port; 0 picks a free one.", "PORT", "9443"),
-    ] = None,
-    ops_port: Annotated[
-        str | None,
-        _flag(_PROCESS, "--ops-port", "The HTTP port for probes and metrics.", "PORT", "8080"),
-    ] = None,
-    drain_delay: Annotated[
-        str | None,
-        _flag(_PROCESS, "--drain-delay", "How long to keep answering after SIGTERM.", "TIME", "5s"),
-    ] = None,
-    log_format: Annotated[
-        str | None,
-        _flag(
-            _PROCESS, "--log-format", "json, text, or auto: text on a terminal.", "FORMAT", "auto"
-        ),
-    ] = None,
-    log_level: Annotated[
-        str | None,
-        _flag(_PROCESS, "--log-level", "debug, info, warning or error.", "LEVEL", "info"),
-    ] = None,
-    cert_dir: Annotated[
-        str | None,
-        _flag(
-            _CLUSTER, "--cert-dir", "Folder with tls.crt and tls.key; reloaded on change.", "DIR"
-        ),
-    ] = None,
-    client_ca: Annotated[
-        str | None,
-        _flag(
-            _CLUSTER, "--client-ca", "Admit only callers with a certificate from this CA.", "FILE"
-        ),
-    ] = None,
-    service: Annotated[
-        str | None,
-        _flag(
-            _CLUSTER,
-            "--service",
-            "The Service in front of this installation; turns the canary on.",
-            "NS/NAME[:PORT]",
-        ),
-    ] = None,
-    cert_secret: Annotated[
-        str | None,
-        _flag(
-            _CLUSTER,
-            "--cert-secret",
-            "Issue and renew certificates in this Secret, in the Service's namespace.",
-            "NAME",
-        ),
-    ] = None,
-    wire: Annotated[
-        list[str] | None,
-        _flag(
-            _CLUSTER,
-            "--wire",
-            "Point this CRD (plural.group) at the Service once the way is proven. Repeatable.",
-            "CRD",
-        ),
-    ] = None,
-    canary_period: Annotated[
-        str | None, _flag(_CLUSTER, "--canary-period", "Time between canary calls.", "TIME", "30s")
-    ] = None,
-    leaf_lifetime: Annotated[
-        str | None,
-        _flag(
-            _CLUSTER,
-            "--leaf-lifetime",
-            "Lifetime of a managed serving certificate.",
-            "TIME",
-            "720h",
-        ),
-    ] = None,
-    ca_lifetime: Annotated[
-        str | None, _flag(_CLUSTER, "--ca-lifetime", "Lifetime of a managed CA.", "TIME", "87600h")
-    ] = None,
-    ca_overlap: Annotated[
-        str | None,
-        _flag(_CLUSTER, "--ca-overlap", "Time between the steps of a CA rotation.", "TIME", "10m"),
-    ] = None,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
-) -> None:
+        "preflight": (None, "Load the converters, convert their samples, report and exit."),
+        "stash_format": ("N", "Refuse to start unless this release writes that stash format."),
+    },
+    "Limits": {
+        "timeout": ("TIME", "The deadline of a review."),
+        "load_timeout": ("TIME", "The deadline for loading one source, and for one sample."),
+        "workers": ("N", "Worker processes, beside a spare. By default --cpu-limit, from 2 to 8."),
+        "cpu_limit": ("CORES", "The container's CPU limit, which the chart passes."),
+        "worker_memory": ("SIZE", "The most memory that one worker may take."),
+    },
+    "Process": {
+        "host": ("HOST", "The address to listen on. By default all in a cluster, else 127.0.0.1."),
+        "port": ("PORT", "The webhook's HTTPS port; 0 picks a free one."),
+        "ops_port": ("PORT", "The HTTP port for probes and metrics."),
+        "drain_delay": ("TIME", "How long to keep answering after SIGTERM."),
+        "log_format": ("FORMAT", "json, text, or auto: text on a terminal."),
+        "log_level": ("LEVEL", "debug, info, warning or error."),
+    },
+    "Certificates and wiring": {
+        "cert_dir": ("DIR", "Folder with tls.crt and tls.key; reloaded on change."),
+        "client_ca": ("FILE", "Admit only callers with a certificate from this CA."),
+        "service": ("NS/NAME[:PORT]", "The Service in front of the pods; turns the canary on."),
+        "cert_secret": ("NAME", "Keep certificates in this Secret, in the Service's namespace."),
+        "wire": ("CRD", "Point this CRD (plural.group) at the Service once the canary passes."),
+        "canary_period": ("TIME", "Time between canary calls."),
+        "leaf_lifetime": ("TIME", "Lifetime of a managed serving certificate."),
+        "ca_lifetime": ("TIME", "Lifetime of a managed CA."),
+        "ca_overlap": ("TIME", "Time between the steps of a CA rotation."),
+    },
+}
+
+
+def command(**flags: object) -> None:
     """Answer the API server's conversion requests.
 
     Each flag is also a variable, such as CONVSVC_OPS_PORT. Times are seconds, or Go durations.
     """
-    flags = dict(locals())
-    # Until the service handles them: process 1 would ignore SIGTERM, and SIGHUP would be fatal.
+    # Until the service has its own handlers: process 1 would ignore SIGTERM, and SIGHUP would kill.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     signal.signal(signal.SIGHUP, lambda *_: None)
-
-    from convsvc.server.settings import Settings
 
     settings = Settings.read(flags, os.environ)
     if not settings.preflight:
@@ -205,9 +76,38 @@ def command(
         serve(settings)
         return
 
-    from convsvc.server.preflight import preflight as try_converters
+    from convsvc.server.preflight import preflight
 
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # An unfinished trial has not passed.
-    lines, passed = try_converters(settings)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # An unfinished preflight has not passed.
+    lines, passed = preflight(settings)
     typer.echo("\n".join(lines))
     raise typer.Exit(0 if passed else 1)
+
+
+def _option(panel: str, name: str, placeholder: str | None, text: str) -> Any:
+    """Return a setting's annotation for typer. Values stay text, for `Settings` to check."""
+    field = Settings.model_fields[name]
+    repeatable = get_origin(field.annotation) is tuple
+    option = typer.Option(
+        f"--{name.replace('_', '-')}",
+        help=f"{text} Repeatable." if repeatable else text,
+        metavar=placeholder,
+        show_default=str(field.default) if field.default else False,
+        rich_help_panel=panel,
+    )
+    value = bool if field.annotation is bool else list[str] if repeatable else str
+    return Annotated[value | None, option]
+
+
+_OPTIONS = {
+    name: _option(panel, name, *words)
+    for panel, settings in _HELP.items()
+    for name, words in settings.items()
+} | {"kubeconfig": Kubeconfig, "context": Context}
+# typer reads a command's flags from its signature.
+command.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+    [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=option)
+        for name, option in _OPTIONS.items()
+    ]
+)

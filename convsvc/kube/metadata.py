@@ -118,7 +118,6 @@ def about(error: ConversionError, obj: JsonObject, source: str, target: str) -> 
     """Name the object and the versions in an error."""
     error.object = describe(obj)
     error.from_version, error.to_version = printable(source), printable(target)
-    error.subject = f"{error.object}, {error.from_version} -> {error.to_version}"
     return error
 
 

@@ -8,7 +8,7 @@ from typing import Literal
 import msgspec
 from msgspec import Raw
 
-from convsvc.errors import ConversionError, ConvsvcError
+from convsvc.errors import ConversionError, ConvsvcError, ObjectName
 from convsvc.kube.metadata import describe
 from convsvc.kube.values import JsonObject, too_deep
 
@@ -20,22 +20,23 @@ _START = re.compile(
     rb'"objects": ?\[\{"apiVersion": ?"[\w./-]+", ?"kind": ?"(\w+)"' % (_VERSION, _VERSION)
 )
 _TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]', re.DOTALL)
-# Far more than the envelope and an object's name need, and far less than any runtime can parse.
-_KEPT_DEPTH = 100
+# A body that is too deep to parse is cut at this depth, which keeps the envelope and the names.
+_KEPT_DEPTH = 100  # levels
+# The string that stands in for each part that was cut.
 _CUT = b'"\\u0000cut"'
-# Cutting is slow. The API server accepts no object over 3 MiB.
-_LARGEST_TO_CUT = 4 * 2**20
+# Cutting is slow, so a larger body is refused. The API server accepts no object over 3 MiB.
+_LARGEST_TO_CUT = 4 * 2**20  # bytes
 
 
 class NotAReviewError(ConvsvcError):
-    """The body is no ConversionReview, so there is no uid to answer with."""
+    """The body is not a ConversionReview, so there is no uid to answer with."""
 
     def __init__(self, problem: object) -> None:
         super().__init__(f"the body is not a ConversionReview: {problem}")
 
 
 class Head(msgspec.Struct, frozen=True, gc=False):
-    """What routing and a Failure need of a review. `kind` is that of its first object."""
+    """The fields that routing and a Failure need. `kind` is that of the review's first object."""
 
     api_version: str
     uid: str
@@ -45,7 +46,7 @@ class Head(msgspec.Struct, frozen=True, gc=False):
 
 class _Request(msgspec.Struct, gc=False):
     uid: str
-    # A mistake in these two can be answered with a Failure, so they are checked later.
+    # These two stay raw: a mistake in them is answered with a Failure, and not with an HTTP error.
     desired: msgspec.Raw = msgspec.field(name="desiredAPIVersion", default=msgspec.Raw(b"null"))
     objects: msgspec.Raw = msgspec.Raw(b"null")
 
@@ -101,9 +102,14 @@ class RawObject:
         self.kind = _decode_text(fields["kind"])
 
     @property
+    def name(self) -> ObjectName:
+        """The object's kind, namespace and name."""
+        return describe(self.identity())
+
+    @property
     def label(self) -> str:
-        """Name the object for a message, as in "Widget prod/a"."""
-        return str(describe(self.identity()))
+        """The object's name for a message, as in "Widget prod/a"."""
+        return str(self.name)
 
     def identity(self) -> JsonObject:
         """Return an object with just the kind and the names."""
@@ -135,7 +141,7 @@ def peek(start: bytes) -> Head | None:
 
 
 def read_head(body: bytes) -> Head:
-    """Read the head from a whole body. What is missing from it, but for the uid, is empty."""
+    """Read the head from a whole body. The uid is required; other missing fields are empty."""
     try:
         review = _read_loosely(body)
     except RecursionError:
@@ -165,7 +171,7 @@ def read_review(body: bytes | memoryview) -> tuple[Head, list[msgspec.Raw]]:
 
 
 def success(head: Head) -> tuple[bytes, bytes]:
-    """Write what stands before and after the converted objects, which commas separate."""
+    """Return the bytes before and after the comma-separated objects of a successful answer."""
     opening = (
         b'{"apiVersion":"%b","kind":"ConversionReview","response":{"uid":%b,'
         b'"result":{"status":"Success"},"convertedObjects":['
@@ -204,7 +210,7 @@ def _read_loosely(body: bytes) -> _Review:
     except UnicodeDecodeError:
         raise NotAReviewError("it is not UTF-8") from None
     except msgspec.DecodeError as error:
-        # msgspec quotes the value that is not one of a Literal's, and that may be anything.
+        # Remove the value that msgspec quotes for a Literal, because it could be a secret.
         problem = re.sub(r"enum value .* - at", "value at", str(error), flags=re.DOTALL)
         raise NotAReviewError(problem) from None
 
@@ -237,12 +243,15 @@ def _too_deep(body: bytes) -> ConversionError:
     )
     _, objects = read_review(_cut_deep_parts(body))
     culprit = next((raw for raw in objects if _CUT in bytes(raw)), None)
-    error.subject = "The review" if culprit is None else read_object(culprit).label
+    if culprit is None:
+        error.problem = f"the review: {error.problem}"
+    else:
+        error.object = read_object(culprit).name
     return error
 
 
 def _deepest() -> int:
-    """Measure the parser's limit: on newer Pythons it is not the recursion limit."""
+    """Measure the parser's depth limit, which on newer Pythons is not the recursion limit."""
     readable, unreadable = 0, 2**20
     while unreadable - readable > 1:
         depth = (readable + unreadable) // 2

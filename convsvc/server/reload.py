@@ -3,81 +3,90 @@
 import asyncio
 import contextlib
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from convsvc.errors import ConvsvcError
+from convsvc.errors import ConvsvcError, render
 from convsvc.kube.review import Head
 from convsvc.plugins.discovery import fingerprint
 from convsvc.plugins.reads import Stamp, stamp
-from convsvc.server.scheduler.queue import Lane
+from convsvc.server.scheduler.call import ReviewCall
+from convsvc.server.scheduler.faults import failure_of
 from convsvc.server.settings import Settings
 from convsvc.server.telemetry.metrics import UNKNOWN, Metrics, ReviewMetrics
-from convsvc.server.workers.generation import Generation, Kind
+from convsvc.server.workers.generation import Generation, ServedKind
+from convsvc.server.workers.pool import OnAnswer
+from convsvc.worker.outcome import ReviewResult
 
 _log = logging.getLogger(__name__)
 
-# A look at the files takes some milliseconds. A ConfigMap itself takes up to a minute to arrive.
-_LOOK_EVERY = 1.0
-# Files are loaded once they have been still for this long, so that a copy is seldom seen half done.
-_SETTLE = 0.2
+# Checking the files takes a few milliseconds. A ConfigMap itself takes up to a minute to arrive.
+_POLL_PERIOD = 1.0  # seconds
+# Files are loaded once they have not changed for this long, so that a copy in progress can finish.
+_SETTLE_TIME = 0.2  # seconds
+
+# Takes a call, and calls its second argument once, by the call's deadline.
+Answerer = Callable[[ReviewCall, OnAnswer], None]
 
 
 @dataclass(slots=True)
-class Route:
-    """All that is the same for each review towards one version of one kind."""
+class ReviewRoute:
+    """Who answers the reviews towards one version of one kind, and where they are counted."""
 
-    kind: Kind | None
-    version: str
+    answer: Answerer
     metrics: ReviewMetrics
-    small: Lane
-    large: Lane
+    kind: ServedKind | None = None
+    version: str = UNKNOWN
     quarantine: bool = False
 
 
+def _always_fail(result: ReviewResult, problem: str) -> Answerer:
+    return lambda call, on_answer: on_answer(failure_of(call, result, problem), [])
+
+
 class Converters:
-    """Holds the generation that serves, and replaces it only with one that passes."""
+    """Holds the generation that serves, and replaces it only with one that breaks nothing."""
 
     def __init__(self, settings: Settings, metrics: Metrics) -> None:
         self.current: Generation | None = None
         self.loaded = asyncio.Event()
+        # Set this to load again, whether or not a file has changed.
+        self.reload_asked = asyncio.Event()
         self._settings = settings
         self._metrics = metrics
-        self._routes: dict[tuple[str, str], Route] = {}
-        self._unknown = Route(None, UNKNOWN, metrics.unknown, Lane(large=False), Lane(large=True))
-        self._asked = asyncio.Event()
-        # How the files at --converters were at the last load, and those that it read anywhere.
+        self._routes: dict[tuple[str, str], ReviewRoute] = {}
+        self._unknown = ReviewRoute(
+            _always_fail(ReviewResult.SHED, "the converters are still loading"),
+            ReviewMetrics(metrics, UNKNOWN, UNKNOWN, UNKNOWN, ()),
+        )
+        # As of the last load: a digest of the files at --converters, and each file that was read.
         self._files = ""
         self._read: dict[str, Stamp] = {}
         self._retiring: dict[asyncio.Task[None], Generation] = {}
-        # The sources that kept the latest reload from being used, and why it was not.
+        # If the latest reload was refused: the errors of the sources to blame, and the reason.
         self._refused: dict[str, str] = {}
         self._reload_error: str | None = None
-        self._published: set[str] = set()
 
-    def route(self, head: Head) -> Route:
-        """Return the route for a review. Even an unknown kind has one, and a worker explains."""
+    def route(self, head: Head) -> ReviewRoute:
+        """Return a review's route. An unknown kind goes to a worker, which writes the Failure."""
         return (
             self._routes.get((head.desired, head.kind))
             or self._routes.get((head.desired.partition("/")[0], head.kind))
             or self._unknown
         )
 
-    def generations(self) -> list[Generation]:
-        """The one that serves, and those that still finish their calls."""
-        return [*filter(None, [self.current]), *self._retiring.values()]
-
     def ready_kinds(self) -> dict[str, tuple[str, ...]]:
-        """The versions of each "group/Kind" that serves."""
+        """Return the versions of each "group/Kind" that serves."""
         kinds = self.current.kinds if self.current else {}
         return {name: kind.info.versions for name, kind in kinds.items() if kind.error is None}
 
     def failures(self) -> dict[str, str]:
-        """The error of each source that failed when it was last loaded."""
+        """Return the error of each source that failed when it was last loaded."""
         return {**(self.current.failures if self.current else {}), **self._refused}
 
     def status(self) -> dict[str, object]:
-        """The report at /converters."""
+        """Return the report for /converters."""
         kinds = self.current.kinds.values() if self.current else ()
         return {
             "converters": [_describe(kind, self._settings) for kind in kinds],
@@ -85,13 +94,28 @@ class Converters:
             "reloadError": self._reload_error,
         }
 
-    def ask_reload(self) -> None:
-        """Load again, whether or not a file has changed."""
-        self._asked.set()
+    def update_metrics(self) -> None:
+        """Set the gauges of the converters and their workers. Call this before a scrape."""
+        if self.current is None:
+            return
+        metrics, failures = self._metrics, self.failures()
+        metrics.converter_ready.clear()
+        for kind in self.current.kinds.values():
+            metrics.converter_ready.labels(kind.info.group, kind.info.kind).set(not kind.error)
+        metrics.load_failed.clear()
+        for source in (*self.current.sources, *failures):
+            metrics.load_failed.labels(source).set(source in failures)
+        pools = [generation.pool for generation in (self.current, *self._retiring.values())]
+        metrics.queued.set(sum(len(pool.scheduler.queue) for pool in pools))
+        metrics.workers.labels("idle").set(sum(len(pool.scheduler.idle) for pool in pools))
+        metrics.workers.labels("busy").set(sum(len(pool.scheduler.busy) for pool in pools))
+        metrics.workers.labels("starting").set(sum(pool.scheduler.starting for pool in pools))
+        sizes = [worker.memory for pool in pools for worker in pool.workers.values()]
+        metrics.worker_memory.set(max(sizes, default=0))
 
     async def load(self) -> None:
         """Load for the first time. Raises ConvsvcError if the service cannot start."""
-        self._files, _ = await self._look()
+        self._files, _ = await self._stamp_files()
         generation = await Generation.load(self._settings, self._metrics)
         if problem := generation.unusable(self._settings):
             await generation.close()
@@ -99,20 +123,20 @@ class Converters:
         self._switch(generation)
 
     async def watch(self) -> None:
-        """Reload whenever there is a reason. Runs until it is cancelled."""
+        """Reload on a changed file, on request or if the fork server ends, until cancelled."""
         assert self.current is not None
         while True:
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_LOOK_EVERY):
-                    await self._asked.wait()
-            seen = await self._look()
+                async with asyncio.timeout(_POLL_PERIOD):
+                    await self.reload_asked.wait()
+            seen = await self._stamp_files()
             if seen != (self._files, self._read):
-                await asyncio.sleep(_SETTLE)
-                if seen != await self._look() and not self._asked.is_set():
+                await asyncio.sleep(_SETTLE_TIME)
+                if seen != await self._stamp_files() and not self.reload_asked.is_set():
                     continue
-            elif self.current.template.alive and not self._asked.is_set():
+            elif self.current.fork_server.alive and not self.reload_asked.is_set():
                 continue
-            self._asked.clear()
+            self.reload_asked.clear()
             self._files, self._read = seen
             await self._reload(self.current)
 
@@ -122,21 +146,21 @@ class Converters:
             await self.current.close()
         await asyncio.gather(*self._retiring)
 
-    async def _look(self) -> tuple[str, dict[str, Stamp]]:
+    async def _stamp_files(self) -> tuple[str, dict[str, Stamp]]:
         return await asyncio.to_thread(
             lambda: (fingerprint(self._settings.converters), {f: stamp(f) for f in self._read})
         )
 
     async def _reload(self, old: Generation) -> None:
-        if not old.template.alive:
-            _log.error("the process that forks workers has ended; loading the converters again")
+        if not old.fork_server.alive:
+            _log.error("the fork server has ended; loading the converters again")
         try:
             new = await Generation.load(self._settings, self._metrics)
         except (ConvsvcError, OSError) as error:
             self._refuse(str(error), {})
             return
-        # Without a template, the old converters cannot be kept for long.
-        broken = new.breaks(old) if old.template.alive else {}
+        # Without their fork server the old converters cannot serve on, so take what loads.
+        broken = new.breaks(old) if old.fork_server.alive else {}
         if problem := new.unusable(self._settings) or "; ".join(broken.values()):
             self._read = {**self._read, **new.read}
             self._refuse(problem, {**new.failures, **broken})
@@ -150,7 +174,6 @@ class Converters:
 
     def _refuse(self, problem: str, failures: dict[str, str]) -> None:
         self._refused, self._reload_error = failures, problem
-        self._publish_failures()
         self._metrics.reloads.labels("failure").inc()
         _log.error("reload refused; the old converters serve on", extra={"cause": problem})
 
@@ -158,17 +181,11 @@ class Converters:
         old, self.current = self.current, new
         self._refused, self._reload_error = {}, None
         self._read = new.read
-        self._routes = {}
-        for name, gone in old.kinds.items() if old else ():
-            if name not in new.kinds:
-                self._metrics.converter_ready.remove(gone.info.group, gone.info.kind)
-                _log.warning("converter removed", extra={"kind": name})
+        self._routes, self._unknown.answer = {}, new.pool.submit
+        for name in sorted(old.kinds.keys() - new.kinds.keys()) if old else ():
+            _log.warning("converter removed", extra={"kind": name})
         for kind in new.kinds.values():
-            self._add_routes(kind)
-            self._metrics.converter_ready.labels(kind.info.group, kind.info.kind).set(
-                not kind.error
-            )
-        self._publish_failures()
+            self._add_routes(kind, new.pool.submit)
         self.loaded.set()
         for source, error in new.failures.items():
             _log.error("converter failed to load", extra={"source": source, "cause": error})
@@ -177,30 +194,19 @@ class Converters:
         counts = {"ready": len(self.ready_kinds()), "failed": len(new.failures)}
         _log.info("converters loaded", extra=counts)
 
-    def _add_routes(self, kind: Kind) -> None:
+    def _add_routes(self, kind: ServedKind, answer: Answerer) -> None:
         info = kind.info
-        for version in (*info.versions, UNKNOWN):
-            known = version != UNKNOWN
-            desired = f"{info.group}/{version}" if known else info.group
-            sources = info.versions if known else ()
-            self._routes[desired, info.kind] = Route(
-                kind,
-                version,
-                ReviewMetrics(self._metrics, info.group, info.kind, version, sources),
-                kind.small,
-                kind.large,
-                quarantine=f"{desired}/{info.kind}" in self._settings.quarantine,
-            )
-
-    def _publish_failures(self) -> None:
-        assert self.current is not None
-        failures = self.failures()
-        sources = {*self.current.sources, *failures}
-        for source in self._published - sources:
-            self._metrics.load_failed.remove(source)
-        for source in sources:
-            self._metrics.load_failed.labels(source).set(source in failures)
-        self._published = sources
+        if kind.error:
+            answer = _always_fail(ReviewResult.ERROR, f"its converter failed to load: {kind.error}")
+        for version in info.versions:
+            desired = f"{info.group}/{version}"
+            metrics = ReviewMetrics(self._metrics, info.group, info.kind, version, info.versions)
+            quarantine = f"{desired}/{info.kind}" in self._settings.quarantine
+            route = ReviewRoute(answer, metrics, kind, version, quarantine)
+            self._routes[desired, info.kind] = route
+        # The group alone stands for every version that the converter lacks.
+        metrics = ReviewMetrics(self._metrics, info.group, info.kind, UNKNOWN, ())
+        self._routes[info.group, info.kind] = ReviewRoute(answer, metrics, kind)
 
 
 def quarantine_warnings(generation: Generation, settings: Settings) -> list[str]:
@@ -212,14 +218,15 @@ def quarantine_warnings(generation: Generation, settings: Settings) -> list[str]
         if kind is None or version not in kind.info.versions:
             warnings.append(f"{target} has no effect: no converter has that kind and version")
         elif version == kind.info.storage:
-            warnings.append(
+            problem = (
                 f"{target} is the storage version, so a write that should be refused is stored "
-                "without its fields. Fix: quarantine only versions that are read through."
+                "without its fields"
             )
+            warnings.append(render(problem, "quarantine only versions that are read through"))
     return warnings
 
 
-def _describe(kind: Kind, settings: Settings) -> dict[str, object]:
+def _describe(kind: ServedKind, settings: Settings) -> dict[str, object]:
     info = kind.info
     when, message = kind.last_failure or (None, kind.error)
     return {

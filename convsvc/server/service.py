@@ -1,8 +1,7 @@
-"""The service as a whole: its start, its gates, its upkeep and its drain."""
+"""The service as a whole: its start, its probes, its housekeeping and its drain."""
 
 import asyncio
 import contextlib
-import dataclasses
 import gc
 import logging
 import os
@@ -16,10 +15,11 @@ import time
 import psutil
 import uvloop
 
-from convsvc.server.background import Attachment, AttachSettings
-from convsvc.server.http.body import Intake
+from convsvc.server.background import BackgroundTasks
+from convsvc.server.dispatch import Dispatcher
+from convsvc.server.http.body import BodyReader
 from convsvc.server.http.listener import Listener, bind
-from convsvc.server.http.ops import Gates, Operations
+from convsvc.server.http.ops import Gates, OpsHandler
 from convsvc.server.http.webhook import Webhook
 from convsvc.server.reload import Converters
 from convsvc.server.settings import Settings
@@ -31,16 +31,17 @@ from convsvc.server.telemetry.reporting import Reporter
 _log = logging.getLogger(__name__)
 
 # An API server opens a connection for each call in flight, and 100 have been seen from one.
-CONNECTION_LIMIT, _OPS_CONNECTION_LIMIT = 1024, 128
-# Those, and the workers' sockets, with plenty to spare.
+CONNECTION_LIMIT = 1024  # connections
+_OPS_CONNECTION_LIMIT = 128  # connections
+# Enough for those connections and the workers' sockets, with plenty to spare.
 _DESCRIPTORS = 4096
-# The API server waits no longer for a call.
-_DRAIN_LIMIT = 30.0
-# A fork takes milliseconds, so after this long only a restart may help.
-_WORKERLESS_LIMIT = 60.0
-_UPKEEP_EVERY = 1.0
-# While a thread writes a large scrape, a call waits this long at each of its reads and writes.
-_SWITCH_INTERVAL = 0.0005
+# The API server waits no longer than this for a call.
+_DRAIN_LIMIT = 30.0  # seconds
+# /livez fails after this long with no worker. A fork takes milliseconds, so only a restart helps.
+_WORKERLESS_LIMIT = 60.0  # seconds
+_HOUSEKEEPING_PERIOD = 1.0  # seconds
+# While a thread writes a large scrape, a call waits this long for the GIL at each read and write.
+_SWITCH_INTERVAL = 0.0005  # seconds
 
 
 def serve(settings: Settings) -> None:
@@ -55,36 +56,22 @@ def serve(settings: Settings) -> None:
 
 
 class Service:
-    """One front, with all that it holds."""
+    """The front process: both ports, the converters and the background tasks."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        in_cluster = bool(os.environ.get("KUBERNETES_SERVICE_HOST"))
-        self._host = settings.host or (None if in_cluster else "127.0.0.1")
         self._metrics = Metrics()
         self._metrics.worker_memory_limit.set(settings.worker_memory)
         self._converters = Converters(settings, self._metrics)
-        attached = {field.name for field in dataclasses.fields(AttachSettings)}
-        self._attachment = Attachment(
-            AttachSettings(**settings.model_dump(include=attached, exclude_none=True)),
-            self._metrics.registry,
-            in_cluster=in_cluster,
-            host=settings.host,
-            ready_kinds=self._converters.ready_kinds,
-        )
+        self._background = BackgroundTasks(settings, self._metrics, self._converters.ready_kinds)
         self._tracer = tracing.from_environment()
-        self._reporter = Reporter(self._metrics, self._tracer)
-        self._webhook = Webhook(
-            self._converters,
-            Intake(settings.timeout),
-            self._reporter,
-            self._attachment.answer_canary,
-        )
+        self._reporter = Reporter(self._tracer)
+        self._reader = BodyReader(settings.timeout)
         self._stop = asyncio.Event()
         self._hurry = asyncio.Event()
         self._had_workers = time.monotonic()
         self._readiness: Gates = {
-            "certificate": self._attachment.unready,
+            "certificate": self._background.certificate.unready,
             "workers": self._workers_gate,
             "converters": self._converters_gate,
             "drain": lambda: "the service is shutting down" if self._stop.is_set() else None,
@@ -95,22 +82,23 @@ class Service:
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGTERM, self._on_signal, False)
         loop.add_signal_handler(signal.SIGINT, self._on_signal, True)
-        loop.add_signal_handler(signal.SIGHUP, self._converters.ask_reload)
+        loop.add_signal_handler(signal.SIGHUP, self._converters.reload_asked.set)
+        in_cluster = bool(os.environ.get("KUBERNETES_SERVICE_HOST"))
+        host = self._settings.host or (None if in_cluster else "127.0.0.1")
         async with contextlib.AsyncExitStack() as stack:
-            port = stack.enter_context(bind(self._host, self._settings.port, "--port"))
-            ops_port = stack.enter_context(bind(self._host, self._settings.ops_port, "--ops-port"))
-            await stack.enter_async_context(self._attachment)
+            port = stack.enter_context(bind(host, self._settings.port, "--port"))
+            ops_port = stack.enter_context(bind(host, self._settings.ops_port, "--ops-port"))
+            await stack.enter_async_context(self._background)
+            self._background.start(in_cluster=in_cluster)
             if self._tracer:
                 stack.push_async_callback(self._tracer.close)
             stack.push_async_callback(self._converters.close)
             self._listen(port, ops_port)
-            stack.push_async_callback(self._operations.close, 0)
+            stack.push_async_callback(self._ops.close, 0)
             stack.push_async_callback(self._calls.close, 0)
-            # The first two end only in an error, and then the service must not run on without them.
-            tasks = [
-                asyncio.create_task(work)
-                for work in (self._load_and_watch(port), self._keep_up(), self._drain_when_told())
-            ]
+            # Loading and housekeeping end only by an error, which must stop the service too.
+            work = self._load_and_watch(port), self._keep_house(), self._drain_when_told()
+            tasks = [*map(asyncio.create_task, work)]
             done, pending = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             for task in pending:
                 task.cancel()
@@ -120,51 +108,52 @@ class Service:
         _log.info("stopped")
 
     def _listen(self, port: socket.socket, ops_port: socket.socket) -> None:
+        dispatcher = Dispatcher(self._converters, self._reporter, self._background.answer_canary)
+        webhook = Webhook(self._reader, dispatcher)
         self._calls = Listener(
             port,
-            self._webhook.handle,
+            webhook.handle,
             limit=CONNECTION_LIMIT,
-            shortcut=self._webhook.take_plain_call,
-            context=lambda: self._attachment.ssl_context,
+            shortcut=webhook.take_plain_call,
+            context=lambda: self._background.certificate.context,
             on_drop=lambda cause: self._metrics.connections_dropped.labels(cause).inc(),
         )
-        operations = Operations(
-            liveness={"workers": self._liveness_gate},
-            readiness=self._readiness,
+        ops = OpsHandler(
+            probes={"/livez": {"workers": self._liveness_gate}, "/readyz": self._readiness},
             registry=self._metrics.registry,
             before_scrape=self._update_metrics,
-            status=lambda: {**self._converters.status(), **self._attachment.status()},
+            status=lambda: {**self._converters.status(), **self._background.status()},
         )
-        self._operations = Listener(ops_port, operations.handle, limit=_OPS_CONNECTION_LIMIT)
+        self._ops = Listener(ops_port, ops.handle, limit=_OPS_CONNECTION_LIMIT)
         urls = {
             "url": f"https://{_address(port)}/convert",
             "ops_url": f"http://{_address(ops_port)}",
         }
-        _log.info("listening", extra={**urls, "workers": self._settings.workers})
+        _log.info("listening", extra={**urls, "workers": self._settings.worker_count})
 
     async def _load_and_watch(self, port: socket.socket) -> None:
         await self._converters.load()
-        if ca := self._attachment.temporary_ca:
+        if ca := self._background.temporary_ca:
             address = _address(port).replace("[::]", "localhost").replace("0.0.0.0", "localhost")
             command = ["curl", "--cacert", str(ca), "-d", "@review.json"]
             call = shlex.join([*command, f"https://{address}/convert"])
             _log.info("using a temporary certificate", extra={"call": call})
-        # What exists by now lasts, and looking through it again would only delay some call.
+        # The objects that exist by now stay alive, so scanning them would only delay some call.
         gc.freeze()
         await self._converters.watch()
 
-    async def _keep_up(self) -> None:
+    async def _keep_house(self) -> None:
         zombies: set[int] = set()
         while True:
-            await asyncio.sleep(_UPKEEP_EVERY)
+            await asyncio.sleep(_HOUSEKEEPING_PERIOD)
             self._calls.sweep()
-            self._operations.sweep()
+            self._ops.sweep()
             current = self._converters.current
             if current is not None:
-                current.pool.tidy()
-            if current is None or current.pool.idle or current.pool.busy:
+                current.pool.measure()
+            if current is None or current.pool.workers:
                 self._had_workers = time.monotonic()
-            if os.getpid() == 1:  # Orphans of the whole container become ours.
+            if os.getpid() == 1:  # Process 1 inherits every orphan of the container.
                 zombies = _reap_orphans(zombies)
 
     def _on_signal(self, hurry: bool) -> None:
@@ -183,7 +172,7 @@ class Service:
         await self._calls.close(_DRAIN_LIMIT)
 
     def _workers_gate(self) -> str | None:
-        # Once they have answered it passes for good: what stops them now would stop each replica's.
+        # This gate never fails again: a fault that stops workers would make every replica unready.
         return None if self._converters.current else "the workers have not answered yet"
 
     def _converters_gate(self) -> str | None:
@@ -201,22 +190,15 @@ class Service:
 
     def _update_metrics(self) -> None:
         self._reporter.count()
-        metrics = self._metrics
-        pools = [generation.pool for generation in self._converters.generations()]
-        metrics.in_flight.set(self._webhook.in_flight)
-        metrics.connections.set(len(self._calls))
-        metrics.queued.set(sum(len(pool.queue) for pool in pools))
-        metrics.workers.labels("idle").set(sum(len(pool.idle) for pool in pools))
-        metrics.workers.labels("busy").set(sum(len(pool.busy) for pool in pools))
-        metrics.workers.labels("starting").set(sum(len(pool.starting) for pool in pools))
-        sizes = [worker.memory for pool in pools for worker in (*pool.idle, *pool.busy)]
-        metrics.worker_memory.set(max(sizes, default=0))
+        self._converters.update_metrics()
+        self._metrics.in_flight.set(self._reader.in_flight)
+        self._metrics.connections.set(len(self._calls))
         for gate, check in self._readiness.items():
-            metrics.ready.labels(gate).set(check() is None)
+            self._metrics.ready.labels(gate).set(check() is None)
 
 
 def _reap_orphans(seen_before: set[int]) -> set[int]:
-    """Reap the zombies that were there last time too: whoever started one would have by now."""
+    """Reap the zombies that were seen last time too. asyncio reaps its own children sooner."""
     zombies = set()
     for child in psutil.Process().children():
         with contextlib.suppress(psutil.Error, ChildProcessError):

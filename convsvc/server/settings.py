@@ -8,18 +8,22 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
 
+from convsvc.cluster.crds import LABEL, ServiceRef
 from convsvc.engine.steps.units import read_go_duration, read_quantity
 from convsvc.errors import ConversionError, UsageError
-from convsvc.server.cpus import cpu_limit
 
 # Kubernetes sets CONVSVC_PORT=tcp://... in each pod beside a Service that is named convsvc.
 _SERVICE_LINK = ("tcp://", "udp://", "sctp://")
-# How a variable holds a flag that can be repeated.
+# What separates the values in the variable of a flag that can be repeated.
 _SEPARATORS = {"converters": os.pathsep, "quarantine": r"[,\s]", "wire": r"[,\s]"}
-# Two, so that one stuck object does not stop its kind. One front cannot keep more than eight busy.
-_FEWEST_WORKERS, _MOST_WORKERS = 2, 8
+# With two workers, one stuck object does not stop its kind.
+_FEWEST_WORKERS = 2
+# One front cannot keep more workers busy.
+_MOST_WORKERS = 8
+# A certificate must end before the year 10000.
+_CENTURY = 36500 * 86400  # seconds
 
 
 def seconds(value: str | float) -> float:
@@ -40,59 +44,74 @@ def _size(value: str | int) -> int:
     raise ValueError("it is not a size of 64Mi or more, such as 512Mi or 1Gi")
 
 
-def _target(value: str) -> str:
-    if not re.fullmatch(r"[a-z0-9.-]+/[a-z0-9-]+/[A-Za-z][A-Za-z0-9-]*", value):
-        raise ValueError("it is not GROUP/VERSION/KIND, such as example.com/v2/Widget")
-    return value
+def _matching(pattern: str, expected: str) -> AfterValidator:
+    def check(value: str) -> str:
+        if not re.fullmatch(pattern, value):
+            raise ValueError(f"it is not {expected}")
+        return value
+
+    return AfterValidator(check)
 
 
-def _default_workers() -> int:
-    return min(max(math.ceil(cpu_limit() or 0), _FEWEST_WORKERS), _MOST_WORKERS)
+_Seconds = Annotated[float, BeforeValidator(seconds), Field(le=_CENTURY)]
+_Port = Annotated[int, Field(ge=0, le=65535)]
+_LogLevel = Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)]
+_SECRET_NAME = _matching(rf"{LABEL}(\.{LABEL})*", "a Secret's name alone")
+_CRD_NAME = _matching(rf"{LABEL}(\.{LABEL}){{2,}}", "a CRD's full name, such as pens.example.com")
+_QUARANTINE_TARGET = _matching(
+    r"[a-z0-9.-]+/[a-z0-9-]+/[A-Za-z][A-Za-z0-9-]*",
+    "GROUP/VERSION/KIND, such as example.com/v2/Widget",
+)
 
 
-Period = Annotated[float, BeforeValidator(seconds), Field(gt=0)]
-Delay = Annotated[float, BeforeValidator(seconds), Field(ge=0)]
-Port = Annotated[int, Field(ge=0, le=65535)]
-
-
-class Settings(BaseModel):
-    """Each field is a flag. Those that are None here take their default from `AttachSettings`."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
+class Settings(BaseModel, frozen=True, extra="forbid"):
+    """Each field is a flag. A default is written as a user would, and `--help` shows it."""
 
     converters: tuple[Path, ...] = ()
     bundled: bool = False
-    host: str | None = None
-    port: Port = 9443
-    ops_port: Port = 8080
-    # A thousand times what a conversion takes, and still a wait that a person accepts.
-    timeout: Period = 2.0
-    # Enough to import a large library on a fraction of a core.
-    load_timeout: Period = 10.0
-    workers: Annotated[int, Field(ge=1, le=64, default_factory=_default_workers)]
-    # The largest review and its answer, and as much again for the converter.
-    worker_memory: Annotated[int, BeforeValidator(_size)] = 512 * 2**20
-    quarantine: tuple[Annotated[str, AfterValidator(_target)], ...] = ()
     require_all: bool = False
-    # For every node to stop sending new connections to a pod that is being deleted.
-    drain_delay: Delay = 5.0
-    log_format: Literal["auto", "json", "text"] = "auto"
-    log_level: Annotated[
-        Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)
-    ] = "info"
+    quarantine: tuple[Annotated[str, _QUARANTINE_TARGET], ...] = ()
     preflight: bool = False
+    # The chart passes this, so that an image which writes another format cannot start in its pods.
+    stash_format: Literal["2"] | None = None
+
+    # A thousand times what a conversion takes, and still a wait that a person accepts.
+    timeout: _Seconds = Field("2s", gt=0, validate_default=True)
+    # Enough to import a large library on a fraction of a core.
+    load_timeout: _Seconds = Field("10s", gt=0, validate_default=True)
+    workers: int | None = Field(None, ge=1, le=64)
+    cpu_limit: float = Field(0, ge=0, allow_inf_nan=False)
+    # Room for the largest review and its answer, and as much again for the converter.
+    worker_memory: Annotated[int, BeforeValidator(_size)] = Field("512Mi", validate_default=True)
+
+    host: str | None = None
+    port: _Port = 9443
+    ops_port: _Port = 8080
+    # Time for every node to stop sending new connections to a pod that is being deleted.
+    drain_delay: _Seconds = Field("5s", ge=0, validate_default=True)
+    log_format: Literal["auto", "json", "text"] = "auto"
+    log_level: _LogLevel = "info"
 
     cert_dir: Path | None = None
     client_ca: Path | None = None
     service: str | None = None
-    cert_secret: str | None = None
-    wire: tuple[str, ...] | None = None
-    canary_period: Period | None = None
-    leaf_lifetime: Period | None = None
-    ca_lifetime: Period | None = None
-    ca_overlap: Delay | None = None
+    cert_secret: Annotated[str, _SECRET_NAME] | None = None
+    wire: tuple[Annotated[str, _CRD_NAME], ...] = ()
+    # A usual scrape interval. A shorter period would tell Prometheus nothing more.
+    canary_period: _Seconds = Field("30s", ge=0.1, validate_default=True)
+    # 30 days. Renewal at half of that leaves two weeks to notice that it fails.
+    leaf_lifetime: _Seconds = Field("720h", ge=4, validate_default=True)
+    # Ten years, because each rotation closes every watch on the wired kinds twice.
+    ca_lifetime: _Seconds = Field("87600h", ge=4, validate_default=True)
+    # API servers take up a caBundle in seconds. This also covers one that is restarting.
+    ca_overlap: _Seconds = Field("10m", ge=1, validate_default=True)
     kubeconfig: Path | None = None
     context: str | None = None
+
+    @property
+    def worker_count(self) -> int:
+        """`--workers`, or else a worker for each core of the CPU limit."""
+        return self.workers or min(max(math.ceil(self.cpu_limit), _FEWEST_WORKERS), _MOST_WORKERS)
 
     @classmethod
     def read(cls, flags: Mapping[str, object], environment: Mapping[str, str]) -> Self:
@@ -109,9 +128,29 @@ class Settings(BaseModel):
                 values[name] = list(filter(None, re.split(separator, text))) if separator else text
                 origins[name] = variable
         try:
-            return cls.model_validate(values)
+            settings = cls.model_validate(values)
         except ValidationError as invalid:
             error = invalid.errors()[0]
-            problem = error["msg"].removeprefix("Value error, ").replace("Input should", "it must")
-            origin = origins[str(error["loc"][0])]
-            raise UsageError(f"{origin} is {error['input']!r}: {problem}") from None
+            problem = error.get("ctx", {}).get("error") or error["msg"]
+            problem = str(problem).replace("Input should", "it must")
+            name = str(error["loc"][0])
+            given = error["input"] if name in _SEPARATORS else values[name]
+            raise UsageError(f"{origins[name]} is {given!r}: {problem}") from None
+        # The chart's preflight Job gets the user's extra flags, but no --service.
+        if not settings.preflight:
+            settings._check_together()
+        return settings
+
+    def _check_together(self) -> None:
+        if self.service:
+            ServiceRef.parse(self.service)
+        elif self.cert_secret or self.wire:
+            flag = "--cert-secret" if self.cert_secret else "--wire"
+            raise UsageError(f"{flag} needs --service NS/NAME, the Service in front of the pods")
+        if self.cert_secret and self.cert_dir:
+            raise UsageError("--cert-secret and --cert-dir both name a certificate", fix="give one")
+        if self.ca_lifetime < max(self.leaf_lifetime, 9 * self.ca_overlap):
+            raise UsageError(
+                "--ca-lifetime must be at least --leaf-lifetime, and nine times --ca-overlap "
+                "so that a rotation fits in its last third"
+            )

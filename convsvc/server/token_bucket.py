@@ -1,17 +1,17 @@
-"""A token bucket, for all that may happen often but not without bound."""
+"""A rate limit that is given the time, and reads no clock."""
 
 
-class Allowance:
-    """Permits `burst` events at once, and `rate` a second in the long run."""
+class TokenBucket:
+    """Permits `burst` events at once, and `rate` events a second in the long run."""
 
-    def __init__(self, rate: float, burst: float) -> None:
+    def __init__(self, *, rate: float, burst: float) -> None:
         self._rate = rate
         self._burst = burst
         # When the bucket will be full again.
         self._full_at = 0.0
 
     def available(self, now: float) -> bool:
-        """Whether one more event is permitted."""
+        """Tell whether one more event is permitted."""
         return self._full_at - now <= (self._burst - 1) / self._rate
 
     def spend(self, now: float) -> None:

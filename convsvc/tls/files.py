@@ -7,58 +7,58 @@ from pathlib import Path
 from convsvc.tls.issue import CertificateError, Pair, read_certificates
 from convsvc.tls.serving import ServingCertificate
 
-# Where controller-runtime looks and OLM mounts, then where older OLM mounts.
+# The first folder is controller-runtime's default, which OLM mounts. Older OLM mounts the second.
 DEFAULT_FOLDERS = (
     Path("/tmp/k8s-webhook-server/serving-certs"),
     Path("/apiserver.local.config/certificates"),
 )
 NAMES = (("tls.crt", "tls.key"), ("tls.cert", "tls.key"), ("apiserver.crt", "apiserver.key"))
-# Reading three small files costs next to nothing, and unlike inotify it sees every kind of swap.
-POLL_SECONDS = 1.0
+# Polling three small files costs next to nothing, and unlike inotify it sees every kind of swap.
+POLL_PERIOD = 1.0  # seconds
 
 
 class CertificateFiles:
-    """Keeps a `ServingCertificate` in step with the first pair of files that is there."""
+    """Keeps a `ServingCertificate` in step with the first pair of files in `folders`."""
 
     def __init__(
         self, serving: ServingCertificate, folders: Sequence[Path], client_ca: Path | None = None
     ) -> None:
         self._serving = serving
-        self._folders = folders
+        self.folders = folders
         self._client_ca = client_ca
 
     def find(self) -> tuple[Path, Path] | None:
-        """Return the certificate's file and the key's."""
-        for folder in self._folders:
+        """Return the paths of the first certificate that exists, and of its key."""
+        for folder in self.folders:
             for certificate, key in NAMES:
                 if _exists(folder / certificate):
                     return folder / certificate, folder / key
         return None
 
     def load(self) -> None:
-        """Load what is there now, or raise with the file and the cause."""
-        if self._folders:
+        """Load the files, or raise CertificateError with the file and the cause."""
+        if self.folders:
             self._load_pair()
         if self._client_ca is not None:
             self._serving.admit_clients_of(read_authorities(self._client_ca))
 
     def reload(self) -> None:
-        """Load what is there now; if it is no good, count that and keep the last good pair."""
+        """Load the files. If they are unusable, count the failure and keep the last good pair."""
         try:
             self.load()
         except CertificateError as error:
             self._serving.reject(str(error))
 
     async def watch(self) -> None:
-        """Reload for ever, in a thread, since a mount can stall."""
+        """Reload until cancelled. A thread does the reading, because a mount can stall."""
         while True:
-            await asyncio.sleep(POLL_SECONDS)
+            await asyncio.sleep(POLL_PERIOD)
             await asyncio.to_thread(self.reload)
 
     def _load_pair(self) -> None:
         if (found := self.find()) is None:
             names = ", ".join(certificate for certificate, _ in NAMES)
-            places = " or ".join(map(str, self._folders))
+            places = " or ".join(map(str, self.folders))
             raise CertificateError(f"no certificate ({names}) in {places}")
         certificate, key = found
         contents = _read(certificate), _read(key)
@@ -82,7 +82,7 @@ def _exists(path: Path) -> bool:
     try:
         return path.is_file()
     except OSError:
-        return True  # A folder that we may not enter: reading will name the cause.
+        return True  # The folder is closed to us. Reading the file will report that.
 
 
 def _read(path: Path) -> bytes:

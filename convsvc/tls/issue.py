@@ -41,7 +41,7 @@ class Pair:
         if not chain or len(chain) != cert_pem.count(b"-----BEGIN CERTIFICATE"):
             raise CertificateError("the certificate is not PEM, or is cut short")
         try:
-            # OpenSSL checks the key again on loading; this check would cost 50 ms and more for RSA.
+            # Validating an RSA key takes 50 ms or more, and OpenSSL does so again when it loads it.
             key = serialization.load_pem_private_key(
                 key_pem, None, unsafe_skip_rsa_key_validation=True
             )
@@ -60,7 +60,7 @@ class Pair:
         return read_certificates(self.cert_pem)[0]
 
     def write(self, folder: Path) -> None:
-        """Write `tls.crt` and `tls.key`, the key for its owner alone."""
+        """Write `tls.crt` and `tls.key`, the key readable only by its owner."""
         (folder / "tls.crt").write_bytes(self.cert_pem)
         (folder / "tls.key").touch(mode=0o600)
         (folder / "tls.key").write_bytes(self.key_pem)

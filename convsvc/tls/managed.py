@@ -13,6 +13,7 @@ from datetime import datetime, timedelta
 
 from cryptography import x509
 
+from convsvc.errors import render
 from convsvc.tls.issue import (
     CertificateError,
     Pair,
@@ -51,7 +52,7 @@ class Certificates:
     def issue(
         cls, host: str, policy: Policy, now: datetime, trusted: Sequence[x509.Certificate] = ()
     ) -> "Certificates":
-        """Start anew. CAs that are `trusted` stay so for a while: a replica may still use one."""
+        """Make a new CA and leaf. `trusted` CAs become `retired`, since a replica may use one."""
         ca = new_ca(host, policy.ca_lifetime, now)
         leaf = _leaf(ca, host, policy, now)
         return cls(host, ca, leaf, retired=tuple(trusted), since=now if trusted else None)
@@ -85,7 +86,7 @@ class Certificates:
     def decode(
         cls, data: Mapping[str, bytes], host: str, policy: Policy, now: datetime
     ) -> "Certificates | None":
-        """Read a Secret's data, making good what the CA allows. None if the CA itself is lost."""
+        """Read a Secret's data, and replace a damaged leaf. Return None if the CA is lost."""
         if (ca := _pair(data, "signer")) is None:
             return None
         leaf = _pair(data, "tls")
@@ -112,23 +113,22 @@ class Certificates:
     ) -> "Certificates":
         """Take the next step of a CA rotation, if one is due."""
         waited = self.has_waited(policy, now)
-        left = self.ca.certificate.not_valid_after_utc - now
+        current = self.ca.certificate
+        left = current.not_valid_after_utc - now
         if self.next_ca is None:
             if self.retired and left > timedelta(0):
                 lapsed = all(ca.not_valid_after_utc < now for ca in self.retired)
                 if lapsed or (waited and all_switched):
                     return replace(self, retired=(), since=None)
-            # By the shorter of the two lifetimes, so that changing the flag starts no rotation.
-            life = (
-                self.ca.certificate.not_valid_after_utc - self.ca.certificate.not_valid_before_utc
-            )
+            # Take the shorter lifetime, so that raising --ca-lifetime starts no rotation.
+            life = current.not_valid_after_utc - current.not_valid_before_utc
             if asked or left < min(life, timedelta(seconds=policy.ca_lifetime)) / 3:
                 return replace(self, next_ca=new_ca(self.host, policy.ca_lifetime, now), since=None)
             return self
-        # Once the old CA has expired, waiting for a CRD protects nobody.
+        # Once the old CA has expired calls fail anyway, so do not wait for the CRDs.
         if (all_trust and waited) or left <= timedelta(0):
             leaf = _leaf(self.next_ca, self.host, policy, now)
-            retired = (self.ca.certificate, *self.retired)
+            retired = (current, *self.retired)
             return Certificates(self.host, self.next_ca, leaf, None, retired, now)
         return replace(self, since=(self.since or now) if all_trust else None)
 
@@ -137,15 +137,13 @@ def refusal(data: Mapping[str, bytes], host: str) -> str | None:
     """Say why a Secret with this data must not be written, if so."""
     version = data.get("format", b"")
     if version.isdigit() and version != FORMAT:
-        return "a newer convsvc wrote it. Fix: upgrade, or delete it to start with a new CA"
+        return render("a newer convsvc wrote it", "upgrade, or delete it to start with a new CA")
     if data and not data.keys() & {"format", "signer.crt", "signer.key"}:
-        return (
-            "it holds something else. Fix: name a new or empty Secret, "
-            "or mount this one and use --cert-dir"
-        )
+        fix = "name a new or empty Secret, or mount this one and use --cert-dir"
+        return render("it holds something else", fix)
     owner = data.get("host", b"")
     if owner.endswith(b".svc") and owner != host.encode():
-        return "it belongs to another Service. Fix: give each installation a Secret of its own"
+        return render("it belongs to another Service", "give each installation a Secret of its own")
     return None
 
 

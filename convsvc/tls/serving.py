@@ -37,7 +37,7 @@ class ServingCertificate:
         self.reloads: Counter[str] = Counter(success=0, failure=0)
 
     def load(self, pair: Pair, source: str) -> None:
-        """Serve `pair` from the next handshake on, or raise and keep what is served."""
+        """Serve `pair` from the next handshake on, or raise and keep the present pair."""
         if pair != self._pair:
             if problem := _out_of_date(pair.certificate):
                 raise CertificateError(problem)
@@ -67,7 +67,7 @@ class ServingCertificate:
         return _out_of_date(self.leaf)
 
     def status(self) -> dict[str, str | None]:
-        """Describe the certificate for people."""
+        """Describe the certificate, for `/converters`."""
         return {"source": self.source, **self._identity(), "lastError": self.problem}
 
     def _identity(self) -> dict[str, str]:

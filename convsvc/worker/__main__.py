@@ -1,9 +1,10 @@
-"""The keeper: starts the template, and sees that nothing below it outlives the front.
+"""The supervisor: starts the fork server, and kills all processes below it when the front ends.
 
-    front -> keeper -> template -> workers -> whatever converters start
+    front -> supervisor -> fork server -> workers -> whatever converters start
 
-It runs no converter code, so it cannot be stuck. Its standard input is a pipe that only the front
-holds, which closes however the front ends. A byte on it says that a worker has ended.
+The supervisor runs no converter code, so it cannot hang. Its standard input is a pipe that only
+the front holds, and that closes however the front ends. The front writes a byte to the pipe when a
+worker has ended, and the supervisor then kills the orphans that the worker left.
 """
 
 import contextlib
@@ -15,7 +16,7 @@ from collections.abc import Iterable
 
 import psutil
 
-from convsvc.worker.children import Waiter, adopt_orphans, reap
+from convsvc.worker.children import ChildWaiter, adopt_orphans, reap
 from convsvc.worker.messages import Exited, frame
 
 
@@ -24,14 +25,14 @@ def main() -> None:
     control = socket.socket(fileno=int(sys.argv[1]))
     control.set_inheritable(False)
     adopt_orphans()
-    template = os.fork()
-    if template == 0:
-        from convsvc.worker.forkserver import run_template
+    fork_server = os.fork()
+    if fork_server == 0:
+        from convsvc.worker.forkserver import run_fork_server
 
         os.dup2(os.open(os.devnull, os.O_RDONLY), sys.stdin.fileno())
-        run_template(control)
+        run_fork_server(control)
     try:
-        _keep(control, template)
+        _supervise(control, fork_server)
     finally:
         # A process may fork while its family is being killed, so look again until none is left.
         while children := psutil.Process().children():
@@ -40,26 +41,22 @@ def main() -> None:
             list(reap())
 
 
-def _keep(control: socket.socket, template: int | None) -> None:
+def _supervise(control: socket.socket, fork_server: int | None) -> None:
     lifeline = sys.stdin.fileno()
-    waiter = Waiter(lifeline)
+    waiter = ChildWaiter(lifeline)
     while True:
         for pid, status in reap():
-            if pid == template:
-                template = None
-                _tell(control, Exited(None, status))
-            elif template is None:  # Its workers are ours now, and serve on.
-                _tell(control, Exited(pid, status))
+            with contextlib.suppress(OSError):  # The front may have gone.
+                if pid == fork_server:
+                    fork_server = None
+                    control.sendall(frame(Exited(None, status)))
+                elif fork_server is None:  # The supervisor has adopted the workers, which serve on.
+                    control.sendall(frame(Exited(pid, status)))
         if waiter.wait():
             if not os.read(lifeline, 4096):
                 return
-            if template is not None:
-                _kill_families(c for c in psutil.Process().children() if c.pid != template)
-
-
-def _tell(control: socket.socket, event: Exited) -> None:
-    with contextlib.suppress(OSError):
-        control.sendall(frame(event))
+            if fork_server is not None:
+                _kill_families(c for c in psutil.Process().children() if c.pid != fork_server)
 
 
 def _kill_families(parents: Iterable[psutil.Process]) -> None:

@@ -12,7 +12,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 def adopt_orphans() -> None:
-    """Become the parent of any descendant that loses its own, so that none can slip away."""
+    """Become the parent of each descendant whose own parent ends, so that it can be killed."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
@@ -24,7 +24,7 @@ def reap() -> Iterator[tuple[int, int]]:
             yield child[0], os.waitstatus_to_exitcode(child[1])
 
 
-class Waiter:
+class ChildWaiter:
     """Sleeps until a descriptor has input or a child has ended."""
 
     def __init__(self, descriptor: int) -> None:

@@ -1,4 +1,4 @@
-"""A worker's life: read a review, convert its objects one at a time, write the answer."""
+"""A worker's loop: read a review, convert its objects one at a time, write the answer."""
 
 import contextlib
 import difflib
@@ -13,49 +13,60 @@ import msgspec
 
 from convsvc.engine.raw import convert_raw
 from convsvc.engine.run import NO_STEP, Run
-from convsvc.errors import ConversionError
+from convsvc.errors import ConversionError, ObjectName
 from convsvc.kube import review
 from convsvc.kube.metadata import printable
 from convsvc.kube.review import RawObject, read_object
 from convsvc.plugins.converter import Converter
 from convsvc.plugins.registry import Registry
-from convsvc.worker.messages import LENGTHS, LONGEST_MESSAGE, FailedSteps, Outcome, Result
-from convsvc.worker.progress import NOWHERE, Progress
+from convsvc.worker.messages import LENGTHS
+from convsvc.worker.outcome import (
+    LONGEST_MESSAGE,
+    NOWHERE,
+    FailedSteps,
+    Incident,
+    Notice,
+    ReviewOutcome,
+    ReviewResult,
+)
+from convsvc.worker.progress import ProgressPage
 
 # A call of up to this size takes one read, and its answer one write.
-_BUFFER = 2**18
-# Small enough for the socket to take whole, and for the allocator to give the same memory again.
-_PART = 2**16
-# A huge page. Filling a larger body page by page takes a sixth of the time of converting it.
-_HUGE = 2**21
-# Below this size, the built-in steps cannot take long or use much memory.
-_NAMED_FROM = 2**15
+_BUFFER_SIZE = 2**18  # bytes
+# A part of an answer fits whole in the socket's buffer, and the allocator reuses its memory.
+_PART_SIZE = 2**16  # bytes
+# A larger body is read into huge pages. Faulting in small ones takes a sixth of its whole time.
+_HUGE_PAGE = 2**21  # bytes
+# A larger object is named on the progress page, since even built-in steps could take long on it.
+_LARGE_OBJECT = 2**15  # bytes
+# These three keep messages and log events readable.
+_MOST_KINDS_LISTED = 10
+_MOST_PATHS_LISTED = 20
+_MOST_FRAMES = 20
 _NO_OBJECT = read_object(b'{"apiVersion":"","kind":""}')
-# A message is for a person to read.
-_MOST_KINDS_LISTED, _MOST_FRAMES = 10, 20
 
 
 class _UnknownKindError(ConversionError):
-    pass
+    """The service has no converter for the object's kind."""
 
 
 class Reviewer:
     """Answers reviews with one set of converters."""
 
-    def __init__(self, registry: Registry, quarantine: frozenset[str], progress: Progress) -> None:
+    def __init__(self, registry: Registry, quarantine: frozenset[str], page: ProgressPage) -> None:
         self._registry = registry
         self._quarantine = quarantine
-        self._progress = progress
-        # Where it is in the review.
+        self._page = page
+        # The rest describes the object that is being converted.
         self._converter: Converter
         self._object = _NO_OBJECT
-        self._position = 0
+        self._index = 0
         self._to = ""
         self._named = False
 
     def answer(
         self, body: bytes | memoryview, failed: FailedSteps, send_part: Callable[[bytearray], None]
-    ) -> tuple[Outcome, bytes | bytearray]:
+    ) -> tuple[ReviewOutcome, bytes | bytearray]:
         """Return how the review ended and, if it succeeded, the last part of the answer.
 
         A large answer leaves in parts as it grows, so the front reads while the worker converts.
@@ -63,53 +74,56 @@ class Reviewer:
         try:
             head, objects = review.read_review(body)
         except review.NotAReviewError as error:
-            return Outcome(Result.BAD_REQUEST, message=str(error), unreadable=True), b""
+            failure = Incident(sendable(error.problem))
+            return ReviewOutcome(ReviewResult.BAD_REQUEST, failure, unreadable=True), b""
         except ConversionError as error:
-            result = Result.ERROR if error.subject else Result.BAD_REQUEST
-            return Outcome(result, message=str(error), subject=error.subject or ""), b""
-        outcome = Outcome(Result.SUCCESS)
+            return _failed(error), b""
+        outcome = ReviewOutcome(ReviewResult.SUCCESS)
         group, _, self._to = head.desired.rpartition("/")
         opening, closing = review.success(head)
         part = bytearray(opening)
         quarantine = False
         try:
-            for position, raw in enumerate(objects):
+            for index, raw in enumerate(objects):
                 obj = None
-                self._position, self._named = position, False
-                self._progress.note_object(position)
+                self._index, self._named = index, False
+                self._page.note_object(index)
                 self._object = obj = read_object(raw)
-                if position == 0:
+                if index == 0:
                     self._converter = self._converter_for(obj, group)
                     quarantine = f"{head.desired}/{obj.kind}" in self._quarantine
                 elif obj.kind != self._converter.kind or obj.group != group:
                     raise ConversionError(
                         f"the review began with a {self._converter.name}, and holds one kind only"
                     )
-                if len(raw) > _NAMED_FROM:
+                if len(raw) > _LARGE_OBJECT:
                     self._name_object()
-                run = Run(quarantine=quarantine, on_step=self._on_step, failed=failed.get(position))
-                if position:
+                run = Run(quarantine=quarantine, on_step=self._on_step, failed=failed.get(index))
+                if index:
                     part += b","
-                    if len(part) >= _PART:
+                    if len(part) >= _PART_SIZE:
                         send_part(part)
                         part = bytearray()
                 part += convert_raw(self._converter, obj, self._to, run)
                 self._tally(outcome, run)
         except ConversionError as error:
-            error.subject = self._subject() if obj else f"Object {self._position + 1} of the review"
-            outcome, part = _refusal(error, readable=obj is not None), bytearray()
+            if obj is None:
+                error.problem = f"Object {self._index + 1} of the review: {error.problem}"
+            else:
+                error.object, error.from_version, error.to_version = self._names()
+            outcome, part = _failed(error), bytearray()
         else:
             part += closing
-        self._progress.note_object(NOWHERE)
-        self._object = _NO_OBJECT  # It holds on to the whole body.
+        self._page.note_object(NOWHERE)
+        self._object = _NO_OBJECT  # A RawObject keeps the whole body in memory.
         return outcome, part
 
-    def _subject(self) -> str:
-        return subject_of(self._object, self._to)
+    def _names(self) -> tuple[ObjectName, str, str]:
+        return self._object.name, printable(self._object.version), printable(self._to)
 
     def _name_object(self) -> None:
-        """Name the object to the front. That takes time, so it is done only where there is risk."""
-        self._progress.note_object(self._position, self._subject())
+        """Name the object on the page. Parsing its metadata is too slow to do for every object."""
+        self._page.name_object(self._index, *self._names())
         self._named = True
 
     def _converter_for(self, obj: RawObject, group: str) -> Converter:
@@ -127,41 +141,46 @@ class Reviewer:
         if step != NO_STEP:
             if not self._named:
                 self._name_object()
-            self._progress.note_step(step, self._converter.describe_step(step))
-        elif not isinstance(sys.exception(), MemoryError):  # The worker dies of it, in that step.
-            self._progress.note_step(step)
+            self._page.note_step(step, self._converter.describe_step(step))
+        # A MemoryError ends the worker, and the page must then still show the step that raised it.
+        elif not isinstance(sys.exception(), MemoryError):
+            self._page.note_step(step)
 
-    def _tally(self, outcome: Outcome, run: Run) -> None:
+    def _tally(self, outcome: ReviewOutcome, run: Run) -> None:
         version = self._object.version
         outcome.objects[version] = outcome.objects.get(version, 0) + 1
         outcome.stash_written += run.stash_written
         outcome.stash_restored += run.stash_restored
-        outcome.stash_dropped += run.stash_dropped
         if run.stash_bytes:
             outcome.stash_sizes.append(run.stash_bytes)
+        if run.stash_dropped:
+            outcome.stash_dropped += run.stash_dropped
+            self._note(outcome, Notice.DROPPED)
+        if run.stash_stranded:
+            outcome.stash_stranded += run.stash_stranded
+            paths = [sendable(path) for path in run.stash_stranded_paths[:_MOST_PATHS_LISTED]]
+            self._note(outcome, Notice.STRANDED).stranded_paths = paths
         if run.quarantined is not None:
             outcome.quarantined += 1
-            outcome.result = Result.QUARANTINED
-            outcome.subject = self._subject()
-            outcome.message = encodable(run.quarantined[:LONGEST_MESSAGE])
-        elif run.stash_dropped and not outcome.quarantined:
-            outcome.subject = self._subject()
+            outcome.result = ReviewResult.QUARANTINED
+            self._note(outcome, Notice.QUARANTINED).problem = sendable(run.quarantined)
+
+    def _note(self, outcome: ReviewOutcome, notice: Notice) -> Incident:
+        incident = outcome.notices[notice] = Incident()
+        incident.object, incident.from_version, incident.to_version = self._names()
+        return incident
 
 
-def subject_of(obj: RawObject, to: str) -> str:
-    """Name an object and its versions, as in "Widget prod/a, v1 -> v2"."""
-    return f"{obj.label}, {printable(obj.version)} -> {printable(to)}"
-
-
-def _refusal(error: ConversionError, *, readable: bool) -> Outcome:
-    result = Result.ERROR if readable else Result.BAD_REQUEST
-    return Outcome(
-        Result.UNKNOWN_KIND if isinstance(error, _UnknownKindError) else result,
-        message=encodable(str(error)[:LONGEST_MESSAGE]),
-        subject=error.subject or "",
-        traceback=describe_exception(error.__cause__) if error.__cause__ else "",
-        curable=error.path is not None or error.__cause__ is not None,
-    )
+def _failed(error: ConversionError) -> ReviewOutcome:
+    result = ReviewResult.ERROR if error.object else ReviewResult.BAD_REQUEST
+    if isinstance(error, _UnknownKindError):
+        result = ReviewResult.UNKNOWN_KIND
+    problem, fix, path = (sendable(text or "") for text in (error.problem, error.fix, error.path))
+    failure = Incident(problem, fix, path, error.object, error.from_version, error.to_version)
+    if error.__cause__:
+        failure.traceback = describe_exception(error.__cause__)
+    in_a_step = error.path is not None or error.__cause__ is not None
+    return ReviewOutcome(result, failure, quarantine_would_help=in_a_step)
 
 
 def _unknown_kind(name: str, known: list[str]) -> ConversionError:
@@ -177,25 +196,26 @@ def _unknown_kind(name: str, known: list[str]) -> ConversionError:
 
 def describe_exception(error: BaseException) -> str:
     """Return a traceback without the exception's text, which often quotes a value."""
-    frames = traceback.format_tb(error.__traceback__, limit=-_MOST_FRAMES)
-    return encodable(f"Traceback (most recent call last):\n{''.join(frames)}{type(error).__name__}")
+    frames = map(sendable, traceback.format_tb(error.__traceback__, limit=-_MOST_FRAMES))
+    return f"Traceback (most recent call last):\n{''.join(frames)}{type(error).__name__}"
 
 
-def encodable(text: str) -> str:
-    """Return `text` without the lone surrogates that no message to the front can hold."""
-    return text.encode(errors="replace").decode()
+def sendable(text: object) -> str:
+    """Cut text to a message's length, and replace lone surrogates, which msgpack cannot encode."""
+    return str(text)[:LONGEST_MESSAGE].encode(errors="replace").decode()
 
 
 def serve_calls(descriptor: int, reviewer: Reviewer) -> None:
     """Answer the front's calls until it hangs up.
 
-    The socket stays open to the end, or the front would kill the worker before it gave its status.
+    The socket stays open until the process exits. The front kills a worker whose socket closes,
+    and SIGKILL would hide the real exit status.
     """
     encode = msgspec.msgpack.Encoder().encode
     pid = os.getpid()
     with (
-        open(descriptor, "rb", _BUFFER, closefd=False) as reader,
-        open(descriptor, "wb", _BUFFER, closefd=False) as writer,
+        open(descriptor, "rb", _BUFFER_SIZE, closefd=False) as reader,
+        open(descriptor, "wb", _BUFFER_SIZE, closefd=False) as writer,
     ):
 
         def send(body: bytes | bytearray, note: bytes = b"") -> None:
@@ -216,12 +236,12 @@ def serve_calls(descriptor: int, reviewer: Reviewer) -> None:
 
 
 def _read_body(reader: BinaryIO, size: int) -> bytes | memoryview:
-    if size < _HUGE:
+    if size < _HUGE_PAGE:
         return reader.read(size)
     try:
         pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
     except OSError:
         raise MemoryError from None
-    with contextlib.suppress(AttributeError, OSError):  # Only Linux has them, and may refuse.
+    with contextlib.suppress(AttributeError, OSError):  # Only Linux has this, and may refuse it.
         pages.madvise(mmap.MADV_HUGEPAGE)
     return memoryview(pages)[: reader.readinto(pages)]  # type: ignore[attr-defined]

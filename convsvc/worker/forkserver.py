@@ -1,4 +1,4 @@
-"""The template: loads the converters once, then forks a worker each time that the front asks."""
+"""The fork server: loads the converters once, then forks a worker whenever the front asks."""
 
 import contextlib
 import faulthandler
@@ -16,42 +16,32 @@ from typing import NoReturn
 import msgspec
 
 from convsvc.engine.steps.base import mistake
-from convsvc.errors import ConvsvcError
+from convsvc.errors import ConvsvcError, render
 from convsvc.plugins import loading
 from convsvc.plugins.reads import noting_reads
 from convsvc.plugins.registry import Registry
 from convsvc.plugins.samples import Samples
-from convsvc.worker.children import Waiter, adopt_orphans, reap
-from convsvc.worker.convert import Reviewer, describe_exception, encodable, serve_calls
-from convsvc.worker.messages import (
-    LONGEST_MESSAGE,
-    OUT_OF_MEMORY,
-    ConverterInfo,
-    Exited,
-    Forked,
-    Loaded,
-    Loading,
-    Plan,
-    frame,
-    receive_plan,
-)
-from convsvc.worker.progress import Progress
+from convsvc.worker import messages
+from convsvc.worker.children import ChildWaiter, adopt_orphans, reap
+from convsvc.worker.convert import Reviewer, describe_exception, sendable, serve_calls
+from convsvc.worker.outcome import OUT_OF_MEMORY
+from convsvc.worker.progress import ProgressPage
 
 # The API server stores objects nested 10,000 levels deep, and a level may take several frames.
-_RECURSION_LIMIT = 60_000
-# Enough for that many frames of C code. Only what is used takes memory.
-_STACK = 100 * 2**20
-# While loading. It leaves some MiB of garbage at most.
-_OBJECTS_A_COLLECTION = 50_000
+_RECURSION_LIMIT = 60_000  # frames
+# A stack for that many frames of C code. Only the part that is used takes memory.
+_STACK_LIMIT = 100 * 2**20  # bytes
+# Most objects that loading creates stay alive, so collecting garbage often would only slow it.
+_GC_THRESHOLD_WHILE_LOADING = 50_000  # allocations
 
 
-def run_template(control: socket.socket) -> NoReturn:
-    """Load what the front's plan names, and serve its requests until it goes."""
+def run_fork_server(control: socket.socket) -> NoReturn:
+    """Load the sources that the front names, and fork workers until the front hangs up."""
     _exit_after(lambda: _run(control))
 
 
 def _exit_after(work: Callable[[], None]) -> NoReturn:
-    """End the process here: it is a fork, and must not return into its parent's code."""
+    """Run `work` and exit, because a forked process must not return into its parent's code."""
     status = 1
     try:
         work()
@@ -69,23 +59,26 @@ def _exit_after(work: Callable[[], None]) -> NoReturn:
 
 
 def _run(control: socket.socket) -> None:
-    plan = receive_plan(control)
+    # Read the plan and not a byte more, because the bytes after it carry file descriptors.
+    if not (start := control.recv(messages.LENGTH.size, socket.MSG_WAITALL)):
+        return
+    data = control.recv(messages.LENGTH.unpack(start)[0], socket.MSG_WAITALL)
+    plan = msgspec.msgpack.decode(data, type=messages.LoadPlan)
     faulthandler.enable()
-    # The front reads UTF-8, and no text that a converter prints may raise an error in it.
+    # The front reads the output as UTF-8, and a converter's print() must never raise.
     assert isinstance(sys.stdout, io.TextIOWrapper)
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-    _limit(resource.RLIMIT_DATA, plan.memory)
-    _limit(resource.RLIMIT_STACK, _STACK)
+    _limit(resource.RLIMIT_DATA, plan.memory_limit)
+    _limit(resource.RLIMIT_STACK, _STACK_LIMIT)
     _limit(resource.RLIMIT_CORE, 0)  # A core file would hold objects, and take long to write.
-    # Most of what loading makes lasts, so looking through it again and again finds little.
     thresholds = gc.get_threshold()
-    gc.set_threshold(_OBJECTS_A_COLLECTION)
+    gc.set_threshold(_GC_THRESHOLD_WHILE_LOADING)
     with noting_reads() as read:
         registry, report = _load(plan, control)
     report.read = read
-    control.sendall(frame(report))
+    control.sendall(messages.frame(report))
     sys.setrecursionlimit(_RECURSION_LIMIT)
-    # The collector would otherwise write to each loaded object, and so copy its page in each fork.
+    # Unfrozen, each loaded object is written to by the collector, which copies its page in a fork.
     gc.collect()
     gc.freeze()
     gc.set_threshold(*thresholds)
@@ -100,41 +93,42 @@ def _limit(which: int, value: int) -> None:
         )
 
 
-def _load(plan: Plan, control: socket.socket) -> tuple[Registry, Loaded]:
-    report = Loaded([], {}, set())
+def _load(plan: messages.LoadPlan, control: socket.socket) -> tuple[Registry, messages.LoadReport]:
+    report = messages.LoadReport()
     by_name: dict[str, loading.Loaded] = {}
     samples = Samples()
     pid = os.getpid()
     for source in plan.sources:
-        control.sendall(frame(Loading(source.name)))
+        control.sendall(messages.frame(messages.LoadingSource(source.name)))
         try:
             found = loading.load_source(source, samples)
             for step in (step for loaded in found for step in loaded.converter.undecided):
-                # Served as it is, the API server would prune the field in question.
+                # If the converter were served, the API server would prune the undecided field.
                 raise mistake(f"a question is still open: {step.question}", step.origin)
         except ConvsvcError as error:
             found = []
-            report.failures[source.name] = encodable(str(error)[:LONGEST_MESSAGE])
             if isinstance(error.__cause__, MemoryError):
-                report.failures[source.name] += ". Fix: use less memory, or raise --worker-memory."
+                error.fix = "use less memory, or raise --worker-memory"
+            report.failures[source.name] = sendable(error)
         if os.getpid() != pid:  # The source has forked, and the child has come back here.
             os._exit(0)
         for loaded in found:
             first = by_name.setdefault(loaded.converter.name, loaded)
             if first is loaded:
-                report.converters.append(_describe(loaded))
+                report.converters[loaded.converter.name] = _describe(loaded)
             elif first.converter is not loaded.converter:
                 report.duplicates.add(source.name)
-                report.failures[source.name] = (
+                report.failures[source.name] = render(
                     f"there are two converters for {loaded.converter.name}, in "
-                    f"{first.source.name} and in {source.name}. Fix: remove one."
+                    f"{first.source.name} and in {source.name}",
+                    "remove one",
                 )
     return Registry(loaded.converter for loaded in by_name.values()), report
 
 
-def _describe(loaded: loading.Loaded) -> ConverterInfo:
+def _describe(loaded: loading.Loaded) -> messages.ConverterInfo:
     converter = loaded.converter
-    return ConverterInfo(
+    return messages.ConverterInfo(
         group=converter.group,
         kind=converter.kind,
         versions=converter.versions,
@@ -147,16 +141,17 @@ def _describe(loaded: loading.Loaded) -> ConverterInfo:
     )
 
 
-def _fork_on_request(control: socket.socket, reviewer: Callable[[Progress], Reviewer]) -> None:
-    waiter = Waiter(control.fileno())
+def _fork_on_request(control: socket.socket, reviewer: Callable[[ProgressPage], Reviewer]) -> None:
+    waiter = ChildWaiter(control.fileno())
     workers: set[int] = set()
 
     def work(calls: int, page: int) -> None:
         waiter.close()
         control.close()
-        _set_apart()
+        adopt_orphans()
+        _lower_priority()
         os.set_inheritable(calls, False)
-        progress = Progress(page)
+        progress = ProgressPage(page)
         os.close(page)
         serve_calls(calls, reviewer(progress))
 
@@ -166,7 +161,7 @@ def _fork_on_request(control: socket.socket, reviewer: Callable[[Progress], Revi
                 if pid in workers:
                     workers.remove(pid)
                     _kill_group(pid)
-                    control.sendall(frame(Exited(pid, status)))
+                    control.sendall(messages.frame(messages.Exited(pid, status)))
             if not waiter.wait():
                 continue
             asked, descriptors, _, _ = socket.recv_fds(control, 1, 2)
@@ -181,18 +176,17 @@ def _fork_on_request(control: socket.socket, reviewer: Callable[[Progress], Revi
                 os.close(descriptor)
             if child is not None:
                 workers.add(child)
-                # Here and not in the child, so that the group exists before the front hears of it.
+                # The parent sets the group, so that it exists before the front learns the pid.
                 with contextlib.suppress(OSError):
                     os.setpgid(child, child)
-            control.sendall(frame(Forked(child)))
+            control.sendall(messages.frame(messages.Forked(child)))
     finally:
         for pid in workers:
             _kill_group(pid)
 
 
-def _set_apart() -> None:
-    adopt_orphans()
-    # A worker that is woken does not push the front off its core, which every call passes through.
+def _lower_priority() -> None:
+    # With SCHED_BATCH a waking worker does not preempt the front, which every call passes through.
     with contextlib.suppress(AttributeError, OSError):
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     # If the kernel must kill something for memory, a worker is the cheapest loss.

@@ -1,67 +1,70 @@
-"""A page of shared memory in which a worker notes where it is, for the front to read if it dies."""
+"""Shared memory in which a worker notes its position, so that the front can name a culprit."""
 
 import mmap
 import os
 import struct
 import tempfile
 import time
-from typing import NamedTuple
 
 from convsvc.engine.run import NO_STEP
+from convsvc.errors import ObjectName
+from convsvc.worker.outcome import NOWHERE, WorkerPosition
 
-# The texts hold a kind, a namespace and a name at their longest, or a very long path.
-_OBJECT = struct.Struct("=id512s")
+# The object's index, when its conversion began, and whether the names below are this object's.
+_OBJECT = struct.Struct("=id?")
+# The step's id, when it began, and its path.
 _STEP = struct.Struct("=id512s")
-# The position of a worker that is on no object.
-NOWHERE = -1
+# Kind, namespace, name and both versions. Kubernetes allows no name over 253 bytes.
+_NAMES = struct.Struct("256s" * 5)
+_NAMES_OFFSET = _OBJECT.size + _STEP.size
 
 
-class Place(NamedTuple):
-    """The object that a worker is on, and the step if it is one that could hang or crash."""
-
-    position: int
-    began: float
-    subject: str
-    step: int
-    step_began: float
-    path: str
-
-
-class Progress:
+class ProgressPage:
     """One worker's page. The worker writes, and the front reads."""
 
     def __init__(self, descriptor: int) -> None:
-        self._page = mmap.mmap(descriptor, _OBJECT.size + _STEP.size)
+        self._page = mmap.mmap(descriptor, _NAMES_OFFSET + _NAMES.size)
 
     @staticmethod
     def allocate() -> int:
-        """Return the descriptor of a new page; on Linux it needs no writable file system."""
+        """Return the descriptor of a new page. On Linux this needs no writable file system."""
         if hasattr(os, "memfd_create"):
             descriptor = os.memfd_create("convsvc-progress")
         else:
             with tempfile.TemporaryFile() as file:
                 descriptor = os.dup(file.fileno())
-        os.write(descriptor, _OBJECT.pack(NOWHERE, 0, b"") + _STEP.pack(NO_STEP, 0, b""))
+        start = _OBJECT.pack(NOWHERE, 0, False) + _STEP.pack(NO_STEP, 0, b"")
+        os.write(descriptor, start + bytes(_NAMES.size))
         return descriptor
 
-    def note_object(self, position: int, subject: str = "") -> None:
-        """Note the object that is being converted."""
-        text = subject.encode(errors="replace")
-        _OBJECT.pack_into(self._page, 0, position, time.monotonic(), text)
+    def note_object(self, index: int, named: bool = False) -> None:
+        """Note the object whose conversion starts now."""
+        _OBJECT.pack_into(self._page, 0, index, time.monotonic(), named)
+
+    def name_object(self, index: int, name: ObjectName, from_version: str, to_version: str) -> None:
+        """Note the object together with its name and versions."""
+        _NAMES.pack_into(
+            self._page, _NAMES_OFFSET, *map(str.encode, (*name, from_version, to_version))
+        )
+        self.note_object(index, named=True)
 
     def note_step(self, step: int, path: str = "") -> None:
         """Note the step that starts now."""
         text = path.encode(errors="replace")
         _STEP.pack_into(self._page, _OBJECT.size, step, time.monotonic(), text)
 
-    def read(self) -> Place:
+    def read(self) -> WorkerPosition:
         """Return the latest notes."""
-        position, began, subject = _OBJECT.unpack_from(self._page)
+        index, began, named = _OBJECT.unpack_from(self._page)
         step, step_began, path = _STEP.unpack_from(self._page, _OBJECT.size)
-        return Place(position, began, _text(subject), step, step_began, _text(path))
+        position = index, began, step, step_began, _text(path)
+        if not named:
+            return WorkerPosition(*position)
+        *name, from_version, to_version = map(_text, _NAMES.unpack_from(self._page, _NAMES_OFFSET))
+        return WorkerPosition(*position, ObjectName(*name), from_version, to_version)
 
     def close(self) -> None:
-        """Give the page back."""
+        """Unmap the page."""
         self._page.close()
 
 

@@ -291,6 +291,12 @@ spec:
             drop:
             - ALL
           readOnlyRootFilesystem: true
+        env:
+        - name: CONVSVC_CPU_LIMIT
+          valueFrom:
+            resourceFieldRef:
+              divisor: '1'
+              resource: limits.cpu
         args:
         - serve
         - --port=10250

@@ -155,6 +155,21 @@ def test_the_grace_period_follows_the_drain():
     assert pod["terminationGracePeriodSeconds"] > 100 + 30
 
 
+@pytest.mark.parametrize(
+    ("setting", "variables"),
+    [
+        ("resources.limits.cpu=4", ["CONVSVC_CPU_LIMIT"]),
+        ("extraEnv[0].name=A,extraEnv[0].value=b", ["CONVSVC_CPU_LIMIT", "A"]),
+        ("resources.limits.cpu=null", []),
+        ("resources.limits=null", []),
+        ("resources=null,extraEnv[0].name=A,extraEnv[0].value=b", ["A"]),
+    ],
+)
+def test_the_cpu_limit_is_passed_only_if_there_is_one(setting, variables):
+    (container,) = pod_of(one(render(*FILES, f"--set={setting}"), "Deployment"))["containers"]
+    assert [variable["name"] for variable in container.get("env", [])] == variables
+
+
 def test_releases_in_two_namespaces_share_no_name(default):
     def names(found):
         return {(d["kind"], d["metadata"].get("namespace"), d["metadata"]["name"]) for d in found}

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import re
 import subprocess
@@ -6,7 +7,6 @@ from pathlib import Path
 
 import pytest
 import yaml
-from prometheus_client import CollectorRegistry
 
 from convsvc.cluster import annotations as marks
 from convsvc.cluster import canary
@@ -14,12 +14,15 @@ from convsvc.cluster.causes import Cause
 from convsvc.cluster.controller.state import State
 from convsvc.cluster.crds import ServiceRef
 from convsvc.cluster.wiring.patch import conversion_patch
-from convsvc.errors import ConvsvcError, UsageError
+from convsvc.errors import ConvsvcError
 from convsvc.kube import review
 from convsvc.sandbox.cluster import with_webhook
 from convsvc.sandbox.tools import tool
 from convsvc.server import background
-from convsvc.server.background import Attachment, AttachSettings
+from convsvc.server.background import BackgroundTasks
+from convsvc.server.scheduler.call import ReviewCall
+from convsvc.server.settings import Settings
+from convsvc.server.telemetry.metrics import Metrics
 from convsvc.tls.issue import new_ca, new_leaf
 from tests.support.polling import eventually_async
 from tests.support.rbac import least_rules
@@ -33,60 +36,42 @@ def default_folder(tmp_path, monkeypatch):
     monkeypatch.setattr(background, "DEFAULT_FOLDERS", [tmp_path])
 
 
-def attachment(*, in_cluster=False, **settings):
-    return Attachment(
-        AttachSettings(**settings),
-        CollectorRegistry(),
-        in_cluster=in_cluster,
-        host=None,
-        ready_kinds=lambda: {"example.com/Widget": ("v1", "v2")},
-    )
-
-
-@pytest.mark.parametrize(
-    ("settings", "words"),
-    [
-        ({"service": "convsvc"}, "NS/NAME"),
-        ({"service": "a/b:70000"}, "NS/NAME"),
-        ({"wire": ("widgets.example.com",)}, "--wire needs --service"),
-        ({"cert_secret": "a"}, "--cert-secret needs --service"),
-        ({"service": "a/b", "cert_secret": "a/c"}, "name alone"),
-        ({"service": "a/b", "cert_secret": "c", "cert_dir": Path("d")}, "give one"),
-        ({"service": "a/b", "wire": ("widgets",)}, "full name"),
-        ({"canary_period": float("nan")}, "--canary-period"),
-        ({"ca_lifetime": 3600}, "--ca-lifetime"),
-    ],
-)
-def test_wrong_settings(settings, words):
-    with pytest.raises(UsageError, match=words):
-        AttachSettings(**settings)
+@contextlib.asynccontextmanager
+async def running(*, in_cluster=False, **flags):
+    async with BackgroundTasks(Settings.read(flags, {}), Metrics(), dict) as tasks:
+        tasks.start(in_cluster=in_cluster)
+        yield tasks
 
 
 async def test_outside_a_cluster_it_makes_a_certificate_and_tidies_up():
-    async with attachment() as attached:
-        assert attached.unready() is None
-        assert attached.temporary_ca.read_text().startswith("-----BEGIN CERTIFICATE")
-    assert not attached.temporary_ca.parent.exists()
+    async with running() as tasks:
+        assert tasks.certificate.unready() is None
+        assert tasks.temporary_ca.read_text().startswith("-----BEGIN CERTIFICATE")
+    assert not tasks.temporary_ca.parent.exists()
 
 
 async def test_outside_a_cluster_an_empty_cert_dir_is_an_error(tmp_path):
     with pytest.raises(ConvsvcError, match="no certificate"):
-        await attachment(cert_dir=tmp_path).__aenter__()
+        await running(cert_dir=tmp_path).__aenter__()
 
 
 async def test_in_a_cluster_it_waits_for_files_and_needs_no_credentials(tmp_path):
-    settings = {"service": "a/b", "kubeconfig": tmp_path / "none"}
-    async with attachment(in_cluster=True, **settings) as attached:
-        assert str(tmp_path) in attached.unready()
+    async with running(in_cluster=True, service="a/b", kubeconfig=tmp_path / "none") as tasks:
+        assert str(tmp_path) in tasks.certificate.unready()
         new_leaf(new_ca("test", 3600), ["b.a.svc"], 3600).write(tmp_path)
-        await eventually_async(lambda: attached.unready() is None)
-        await eventually_async(lambda: attached.status()["apiServerReachable"] is False)
-        assert attached.temporary_ca is None
+        await eventually_async(lambda: tasks.certificate.unready() is None)
+        await eventually_async(lambda: tasks.status()["apiServerReachable"] is False)
+        assert tasks.temporary_ca is None
+
+
+def answer_canary(objects):
+    tasks = BackgroundTasks(Settings(), Metrics(), lambda: {"example.com/Widget": ("v1", "v2")})
+    body = review.request("7", objects, CANARY_V1)
+    return tasks.answer_canary(ReviewCall(review.read_head(body), [body], len(body), 0, 2, 2))
 
 
 def test_a_canary_is_answered_with_the_proof_and_the_ready_kinds():
-    body = review.request("7", [{"kind": canary.KIND, "nonce": "n"}], CANARY_V1)
-    response = json.loads(attachment().answer_canary(CANARY_V1, body))["response"]
+    response = json.loads(answer_canary([{"kind": canary.KIND, "nonce": "n"}]))["response"]
     [converted] = response["convertedObjects"]
     assert (response["uid"], converted["proof"]) == ("7", canary.proof("n"))
     assert converted["there"]["kinds"] == {"example.com/Widget": ["v1", "v2"]}
@@ -94,11 +79,11 @@ def test_a_canary_is_answered_with_the_proof_and_the_ready_kinds():
 
 @pytest.mark.parametrize("objects", [[], [1], [{"kind": "Other"}], [{"kind": canary.KIND}] * 2])
 def test_anything_else_is_left_to_the_front(objects):
-    assert attachment().answer_canary(CANARY_V1, review.request("7", objects, CANARY_V1)) is None
+    assert answer_canary(objects) is None
 
 
 def test_the_cluster_client_is_not_imported_until_it_is_needed():
-    code = "import sys, convsvc.server.background; sys.exit('httpx2' in sys.modules)"
+    code = "import sys, convsvc.server.service; sys.exit('httpx2' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 

@@ -18,10 +18,13 @@ from tests.support.calls import (
     address,
     assert_converts,
     at_once,
+    body_for,
     converted,
     descendants,
     is_gone,
+    post,
     refused,
+    result_of,
     steady_load,
     thing,
 )
@@ -99,6 +102,20 @@ def test_a_source_that_fails_to_load_fails_alone(tmp_path):
         ]
 
 
+def test_a_review_waits_for_the_first_load_until_its_deadline(tmp_path):
+    gate = f"import os, time\nwhile not os.path.exists({str(tmp_path / 'go')!r}): time.sleep(0.01)"
+    folder = write(tmp_path / "converters", {"slow.py": gate + converter()})
+    flags = ("--timeout", "60", "--load-timeout", "60")
+    with LocalService("--converters", folder, *flags, ready=False) as service:
+        _, answer = post(service, body_for(thing(name="a")), path="/convert?timeout=100ms")
+        message = result_of(answer)["message"]
+        assert message == "Widget prod/a, v1 -> v2: the converters are still loading"
+        with at_once(lambda obj: converted(service, obj), [thing()]) as (call,):
+            eventually(lambda: service.metric("reviews_in_flight") == 1)
+            (tmp_path / "go").touch()
+        assert call.result()["spec"] == {"replicas": 3}
+
+
 def test_an_odd_import_gets_no_other_source_blamed(tmp_path):
     files = {
         "a.py": 'raise ValueError("\\ud800")',
@@ -120,7 +137,7 @@ def test_two_copies_of_a_file_with_many_kinds_are_reported_once(tmp_path):
     assert result.stderr.count("there are two converters") == 1
 
 
-def test_require_all_is_unready_until_the_source_is_mended(tmp_path):
+def test_require_all_is_unready_until_the_source_is_fixed(tmp_path):
     write(tmp_path, {"good.py": converter(), "bad.py": "def ("})
     with LocalService("--converters", tmp_path, "--require-all", ready=False) as service:
         eventually(lambda: "bad.py:1: SyntaxError" in service.get("/readyz")[1])
@@ -290,10 +307,10 @@ def test_a_reload_forgets_faults_and_lets_a_call_finish(tmp_path):
         refused(service, crashing)
         assert service.metric("worker_restarts_total", cause="crash") == 2
 
-        # The template is replaced in the same way, should it die.
+        # The fork server is replaced in the same way, should it die.
         eventually(lambda: service.metric("workers") == 3 and len(descendants(service)) == 5)
-        (template,) = [p for p in descendants(service) if len(p.children()) == 3]
-        template.kill()
+        (fork_server,) = [p for p in descendants(service) if len(p.children()) == 3]
+        fork_server.kill()
         assert_converts(service)
         eventually(lambda: service.metric("reloads_total", result="success") == 2)
         assert "SIGABRT" in refused(service, crashing)

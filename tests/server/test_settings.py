@@ -1,4 +1,3 @@
-import dataclasses
 from pathlib import Path
 
 import pytest
@@ -6,9 +5,6 @@ import typer
 
 from convsvc.cli.app import build
 from convsvc.errors import UsageError
-from convsvc.server import settings
-from convsvc.server.background import AttachSettings
-from convsvc.server.cpus import cpu_limit
 from convsvc.server.settings import Settings
 
 OPTIONS = typer.main.get_command(build(["serve"])).commands["serve"].params
@@ -24,7 +20,13 @@ OPTIONS = typer.main.get_command(build(["serve"])).commands["serve"].params
         pytest.param({}, {"CONVSVC_PORT": "tcp://10.0.0.1:443"}, "port", 9443, id="service link"),
         pytest.param({}, {"CONVSVC_PORT": ""}, "port", 9443, id="empty variable"),
         pytest.param({"bundled": False}, {"CONVSVC_BUNDLED": "true"}, "bundled", True, id="switch"),
-        pytest.param({}, {"CONVSVC_WIRE": "a.b, c.d"}, "wire", ("a.b", "c.d"), id="list"),
+        pytest.param(
+            {"service": "a/b"},
+            {"CONVSVC_WIRE": "a.b.c, d.e.f"},
+            "wire",
+            ("a.b.c", "d.e.f"),
+            id="list",
+        ),
         pytest.param({}, {"CONVSVC_CONVERTERS": "a b:c"}, "converters", (Path("a b"), Path("c"))),
         pytest.param({"worker_memory": "1.5Gi"}, {}, "worker_memory", 3 * 2**29, id="quantity"),
         pytest.param({"log_level": "DEBUG"}, {}, "log_level", "debug", id="capitals"),
@@ -54,13 +56,38 @@ def test_a_wrong_setting_is_one_line_that_names_it(flags, environment, start):
     assert "\n" not in str(raised.value)
 
 
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ({"service": "convsvc"}, "NS/NAME"),
+        ({"service": "a/b:70000"}, "NS/NAME"),
+        ({"wire": ["widgets.example.com"]}, "--wire needs --service"),
+        ({"cert_secret": "a"}, "--cert-secret needs --service"),
+        ({"service": "a/b", "cert_secret": "a/c"}, "name alone"),
+        ({"service": "a/b", "cert_secret": "c", "cert_dir": "d"}, "give one"),
+        ({"service": "a/b", "wire": ["widgets"]}, "full name"),
+        ({"canary_period": "nan"}, "--canary-period"),
+        ({"canary_period": "10ms"}, "--canary-period"),
+        ({"ca_lifetime": "3600"}, "--ca-lifetime"),
+        ({"ca_lifetime": "900000h"}, "--ca-lifetime"),
+        ({"stash_format": "3"}, "--stash-format is '3': it must be '2'"),
+    ],
+)
+def test_wrong_settings_for_a_cluster(flags, words):
+    with pytest.raises(UsageError, match=words):
+        Settings.read(flags, {})
+
+
+def test_a_preflight_takes_the_flags_of_a_pod_without_its_service():
+    assert Settings.read({"preflight": True, "wire": ["widgets.example.com"]}, {}).wire
+
+
 def test_the_help_has_each_setting_and_its_true_default():
     assert {option.name for option in OPTIONS} == set(Settings.model_fields)
-    defaults = {**Settings().model_dump(), **dataclasses.asdict(AttachSettings())}
-    for option in OPTIONS:
-        if isinstance(option.show_default, str) and " " not in option.show_default:
-            shown = Settings.read({option.name: option.show_default}, {})
-            assert getattr(shown, option.name) == defaults[option.name]
+    shown = {o.name: o.show_default for o in OPTIONS if isinstance(o.show_default, str)}
+    assert {"timeout": "2s", "port": "9443", "worker_memory": "512Mi"}.items() <= shown.items()
+    assert Settings.read(shown, {}).model_dump() == Settings().model_dump()
+    assert (Settings().timeout, Settings().ca_overlap) == (2, 600)
 
 
 def test_the_manual_has_each_flag():
@@ -68,40 +95,7 @@ def test_the_manual_has_each_flag():
     assert [option.opts[0] for option in OPTIONS if f"`{option.opts[0]}" not in manual] == []
 
 
-@pytest.mark.parametrize(
-    ("cgroup", "files", "expected"),
-    [
-        pytest.param("0::/", {"cpu.max": "250000 100000"}, 2.5, id="v2"),
-        pytest.param("0::/", {"cpu.max": "max 100000"}, None, id="v2 with no limit"),
-        pytest.param(
-            "0::/pod/c",
-            {"pod/cpu.max": "50000 100000", "pod/c/cpu.max": "max 100000"},
-            0.5,
-            id="pod",
-        ),
-        pytest.param(
-            "5:memory:/x\n4:cpu,cpuacct:/kubepods/c",
-            {
-                "cpu,cpuacct/cpu.cfs_quota_us": "400000\n",
-                "cpu,cpuacct/cpu.cfs_period_us": "100000\n",
-            },
-            4,
-            id="v1",
-        ),
-        pytest.param(
-            "4:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, None
-        ),
-    ],
-)
-def test_cpu_limit(tmp_path, cgroup, files, expected):
-    tree = {"proc/self/cgroup": cgroup, **{f"sys/fs/cgroup/{n}": t for n, t in files.items()}}
-    for name, text in tree.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    assert cpu_limit(tmp_path) == expected
-
-
-@pytest.mark.parametrize(("limit", "workers"), [(None, 2), (0.1, 2), (3.5, 4), (64, 8)])
-def test_workers_follow_the_cpu_limit(monkeypatch, limit, workers):
-    monkeypatch.setattr(settings, "cpu_limit", lambda: limit)
-    assert Settings().workers == workers
+@pytest.mark.parametrize(("limit", "workers"), [("", 2), ("0.1", 2), ("3.5", 4), ("64", 8)])
+def test_workers_follow_the_cpu_limit(limit, workers):
+    assert Settings.read({}, {"CONVSVC_CPU_LIMIT": limit}).worker_count == workers
+    assert Settings.read({"workers": "1"}, {"CONVSVC_CPU_LIMIT": limit}).worker_count == 1

@@ -6,7 +6,10 @@ import time
 import pytest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
+from convsvc.errors import ObjectName
+from convsvc.kube.review import Head
 from convsvc.server.telemetry import tracing
+from convsvc.worker.outcome import Incident, ReviewOutcome, ReviewResult
 from tests.support import otlp
 
 TRACE, PARENT = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
@@ -22,22 +25,16 @@ def collector(monkeypatch):
         yield server
 
 
-async def trace(headers=None, **fields):
+async def trace(headers=None, outcome=None, uid="u-1"):
     tracer = tracing.from_environment()
-    tracer.record(headers or {}, **{"duration": 0.25, "result": "success", **fields})
+    head = Head("apiextensions.k8s.io/v1", uid, "example.com/v2", "Widget")
+    outcome = outcome or ReviewOutcome(ReviewResult.SUCCESS, objects={"v1": 3})
+    tracer.record(headers or {}, head, outcome, duration=0.25, queue_wait=0.125)
     await tracer.close()
 
 
 async def test_a_review_is_one_span_in_the_callers_trace(collector):
-    await trace(
-        {"traceparent": f"00-{TRACE}-{PARENT}-01"},
-        queue_wait=0.125,
-        uid="u-1",
-        group="example.com",
-        kind="Widget",
-        to_version="v2",
-        objects=3,
-    )
+    await trace({"traceparent": f"00-{TRACE}-{PARENT}-01"})
 
     (span,) = collector.spans
     assert (span.trace_id.hex(), span.parent_span_id.hex()) == (TRACE, PARENT)
@@ -59,7 +56,8 @@ async def test_a_review_is_one_span_in_the_callers_trace(collector):
 
 
 async def test_a_failure_is_an_error_with_bounded_text(collector):
-    await trace(result="timeout", message="Widget prod/a: too slow", uid="u" * 100_000)
+    failure = Incident("too slow", object=ObjectName("Widget", "prod", "a"))
+    await trace(outcome=ReviewOutcome(ReviewResult.TIMEOUT, failure), uid="u" * 100_000)
 
     (span,) = collector.spans
     assert span.status == Status(code=Status.STATUS_CODE_ERROR, message="Widget prod/a: too slow")

@@ -11,6 +11,7 @@ from contextlib import ExitStack
 import psutil
 import pytest
 
+from convsvc.cluster import canary
 from convsvc.sandbox.service import LocalService
 from convsvc.server.http.body import BODY_LIMIT
 from convsvc.server.http.listener import IDLE_LIMIT
@@ -238,6 +239,23 @@ def test_a_chunked_body_and_expect_continue(service):
         assert sock.recv(100).startswith(b"HTTP/1.1 100 ")
         sock.sendall(body)
         assert result_of(read_response(sock)[1]) == {"status": "Success"}
+
+
+@pytest.mark.parametrize("size", [100, 30_000, 200_000, 500_000])
+@pytest.mark.parametrize("extra_header", [b"", b"X-Odd: 1\r\n"], ids=["shortcut", "aiohttp"])
+def test_a_canary_is_answered_however_it_arrives(service, size, extra_header):
+    obj = {"apiVersion": "a.b.convsvc.internal/v1", "kind": canary.KIND, "there": "x" * size}
+    body = body_for({**obj, "nonce": "n"}, to="a.b.convsvc.internal/v2")
+    counted = service.metric("reviews_total")
+    with tls_socket(service) as sock:
+        sock.sendall(headers(len(body)).replace(b"Host", extra_header + b"Host"))
+        for start in range(0, len(body), 2**14):
+            sock.sendall(body[start : start + 2**14])
+            service.get("/livez")  # The front reads this piece before the next is sent.
+        (answer,) = json.loads(read_response(sock)[1])["response"]["convertedObjects"]
+        assert sock.recv(1) == b"", "the next canary must need a new connection"
+    assert (answer["proof"], answer["there"]) == (canary.proof("n"), obj["there"])
+    assert service.metric("reviews_total") == counted
 
 
 def test_a_body_that_is_declared_too_large_is_refused_unread(service):

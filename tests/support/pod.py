@@ -4,6 +4,7 @@ This checkout's `convsvc` stands in for the image. The one thing added to the po
 `--host`, its loopback address.
 """
 
+import math
 import os
 import shlex
 import shutil
@@ -53,7 +54,8 @@ class Pod:
             "HOSTNAME": self.name,
             "KUBERNETES_SERVICE_HOST": api.hostname,
             "KUBERNETES_SERVICE_PORT": str(api.port),
-            **{entry["name"]: entry["value"] for entry in self._container.get("env", [])},
+            "PYTHONPATH": str(REPOSITORY),
+            **{entry["name"]: self._value_of(entry) for entry in self._container.get("env", [])},
         }
         command = [sys.executable, "-m", "convsvc", *self._container["args"]]
         if self._container["args"][0] == "serve":
@@ -66,6 +68,17 @@ class Pod:
                 stdout=log,
                 stderr=log,
             )
+
+    def _value_of(self, variable):
+        """Return a variable's value. The kubelet rounds a CPU limit up to whole cores."""
+        if "value" in variable:
+            return variable["value"]
+        assert variable["valueFrom"]["resourceFieldRef"] == {
+            "resource": "limits.cpu",
+            "divisor": "1",
+        }
+        cpu = self._container["resources"]["limits"]["cpu"]
+        return str(math.ceil(int(cpu[:-1]) / 1000) if cpu.endswith("m") else cpu)
 
     def _script(self, mounts, command):
         root = self._folder / "root"

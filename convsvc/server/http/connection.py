@@ -2,7 +2,7 @@
 
 A list costs one call for each object, and aiohttp's task, request and response take longer than the
 conversion does. So a request of exactly the API server's form is recognised here and answered
-directly. At the first that is not, aiohttp gets its bytes, and keeps the connection.
+directly. The first request of any other form goes to aiohttp, which then keeps the connection.
 """
 
 import asyncio
@@ -14,13 +14,13 @@ from typing import Any, cast
 
 from aiohttp import web
 
-# Given a connection, a request's target and its body. Returns whether it will answer.
+# Takes a connection, a request's target and its body, and returns whether it will answer.
 Shortcut = Callable[["Connection", str, bytes], bool]
 
 # Long enough for a refused caller to finish sending and read why.
-LINGER = 5.0
+LINGER = 5.0  # seconds
 
-# No header among these bears on how the request is framed or answered.
+# None of these headers affects how the request is framed or answered.
 _HEADERS = (
     rb"(?:(?:Host|User-Agent|Accept|Accept-Encoding|Content-Type): [ -~]{0,300}+\r\n"
     rb"|Connection: keep-alive\r\n){0,6}+"
@@ -29,10 +29,10 @@ _PLAIN_CALL = re.compile(
     rb"POST (/convert(?:\?timeout=\w{1,20})?) HTTP/1\.1\r\n%bContent-Length: (\d{1,6})\r\n%b\r\n"
     % (_HEADERS, _HEADERS)
 )
-# Most objects are a few kB. The shortcut holds a body outside the limit on bytes in flight.
-_LARGEST_PLAIN_CALL = 2**17
-# A body that takes longer is left to the handler, which holds it to its deadline.
-_PATIENCE = 0.2
+# Most objects are a few kB. Keep this small: a body that is arriving here is not counted in flight.
+_LARGEST_PLAIN_CALL = 2**17  # bytes
+# A body that takes longer to arrive is left to aiohttp's handler, which enforces the deadline.
+_BODY_WAIT = 0.2  # seconds
 _ANSWER = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\n%bContent-Length: %d\r\n\r\n%b"
 _REFUSAL = (
     b"HTTP/1.1 %d %b\r\nContent-Type: text/plain; charset=utf-8\r\nConnection: close\r\n"
@@ -41,7 +41,7 @@ _REFUSAL = (
 
 
 def refusal(status: int, line: str, **headers: str) -> web.Response:
-    """An HTTP error with one line of text. The body may be unread, so the connection ends."""
+    """Make a one-line HTTP error. It ends the connection, because the body may be unread."""
     response = web.Response(status=status, text=_one_line(line), headers=headers)
     response.force_close()
     return response
@@ -52,19 +52,7 @@ def _one_line(text: str) -> str:
 
 
 class Connection(web.RequestHandler):
-    """Knows when its request began, and whether one is being answered."""
-
-    __slots__ = (
-        "_held",
-        "_on_lost",
-        "_shortcut",
-        "_watching",
-        "began",
-        "busy",
-        "closing",
-        "idle_since",
-        "used",
-    )  # fmt: skip
+    """A connection that tracks when its request began, and whether it is being answered."""
 
     def __init__(
         self, server: web.Server, shortcut: Shortcut | None, on_lost: Callable[["Connection"], None]
@@ -72,7 +60,7 @@ class Connection(web.RequestHandler):
         super().__init__(
             server,
             loop=asyncio.get_running_loop(),
-            # In effect never: aiohttp does not see each call, so the listener closes what is idle.
+            # aiohttp does not see every call, so it is the listener that closes idle connections.
             keepalive_timeout=10**9,
             lingering_time=LINGER,
             access_log=None,  # type: ignore[arg-type]
@@ -80,6 +68,7 @@ class Connection(web.RequestHandler):
         )
         self._shortcut = shortcut
         self._on_lost = on_lost
+        # The bytes that have arrived, and that neither the shortcut nor aiohttp has taken yet.
         self._held = b""
         self._watching = False
         self.began = 0.0
@@ -96,7 +85,7 @@ class Connection(web.RequestHandler):
             super().data_received(data)
             return
         self._held = data = self._held + data
-        if self.busy:  # A second request before the first is answered: it waits its turn.
+        if self.busy:  # A pipelined request waits until the one before it is answered.
             if self.transport is not None:
                 self.transport.pause_reading()
             return
@@ -115,7 +104,7 @@ class Connection(web.RequestHandler):
 
     def answer(self, body: bytes) -> None:
         """Answer a call that took the shortcut."""
-        self.rest()
+        self.mark_idle()
         if self.transport is None or self.transport.is_closing():
             return
         ending = b"Connection: close\r\n" if self.closing else b""
@@ -128,14 +117,14 @@ class Connection(web.RequestHandler):
             self._leave_to_aiohttp()
 
     def refuse(self, status: HTTPStatus, line: str) -> None:
-        """Send an HTTP error for a request that no handler has, and end the connection."""
-        self.rest()
+        """Send an HTTP error without aiohttp, and end the connection."""
+        self.mark_idle()
         if self.transport is not None and not self.transport.is_closing():
             text = _one_line(line).encode()
             self.transport.write(_REFUSAL % (status, status.phrase.encode(), len(text), text))
             self.force_close()
 
-    def rest(self) -> None:
+    def mark_idle(self) -> None:
         """Note that a request has been answered."""
         self.busy, self.used = False, True
         self.began, self.idle_since = 0.0, time.monotonic()
@@ -158,7 +147,7 @@ class Connection(web.RequestHandler):
         return refusal(status, "the request is not valid HTTP/1.1, or its headers are too large")
 
     def log_exception(self, *args: Any, **kw: Any) -> None:
-        """Log, unless it is only that a refused body was malformed too."""
+        """Log an exception, unless it comes from discarding the body of a refused request."""
         if not isinstance(kw.get("exc_info"), web.RequestPayloadError | OSError):
             super().log_exception(*args, **kw)
 
@@ -167,10 +156,10 @@ class Connection(web.RequestHandler):
         super().data_received(held)
 
     def _watch_body(self) -> None:
-        """Hand over a body that is slow. Cancelling the timer would cost each call, so it runs."""
+        """Hand a slow body to aiohttp. The timer is never cancelled, which would slow each call."""
         self._watching = bool(self._held) and not self.busy
         if self._watching:
-            left = self.began + _PATIENCE - time.monotonic()
+            left = self.began + _BODY_WAIT - time.monotonic()
             if left > 0:
                 asyncio.get_running_loop().call_later(left, self._watch_body)
             else:

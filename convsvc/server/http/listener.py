@@ -20,13 +20,13 @@ _log = logging.getLogger(__name__)
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
-# The API server closes an idle connection after 90 s. If we closed first, a call could be sent
-# just then, and it is not retried.
-IDLE_LIMIT = 120.0
-# For a TLS handshake, and for a request's headers. Go's own limit for a handshake is the same.
-SLOW_LIMIT = 10.0
-# A connection that is this new, or was used this lately, may have a call or an answer on the way.
-_NEXT_CALL = 1.0
+# The API server closes an idle connection after 90 s. If we closed it first, a call that was sent
+# at that moment would fail, and the API server would not retry it.
+IDLE_LIMIT = 120.0  # seconds
+# The time for a TLS handshake, and for a request's headers. Go allows a handshake the same.
+SLOW_LIMIT = 10.0  # seconds
+# A connection that is this new, or was used this recently, may have a call or an answer on the way.
+_NEXT_CALL = 1.0  # seconds
 _TOO_SLOW = f"the request's headers did not arrive within {SLOW_LIMIT:g} s"
 
 
@@ -44,7 +44,7 @@ def bind(host: str | None, port: int, flag: str) -> socket.socket:
     except OSError as error:
         reason = os.strerror(error.errno or errno.EIO).lower()
         fix = "correct --host" if error.errno == errno.EADDRNOTAVAIL else f"choose another {flag}"
-    raise ConvsvcError(f"cannot listen on {host or '*'}:{port}: {reason}. Fix: {fix}.")
+    raise ConvsvcError(f"cannot listen on {host or '*'}:{port}: {reason}", fix=fix)
 
 
 class Listener:
@@ -69,7 +69,7 @@ class Listener:
         self._on_drop = on_drop
         self._loop = asyncio.get_running_loop()
         self._server = web.Server(self._handle)
-        # Each with the task that sets it up, until that is done.
+        # Each connection, with the task that opens it until its handshake is done.
         self._connections: dict[Connection, asyncio.Task[None] | None] = {}
         listening.setblocking(False)
         self._resume()
@@ -100,7 +100,7 @@ class Listener:
         if self._socket.fileno() < 0:
             return
         self.wind_down()
-        self._accept()  # Those that the kernel has let in already.
+        self._accept()  # Take the connections that the kernel has queued already.
         self._loop.remove_reader(self._socket)
         self._socket.close()
         give_up = time.monotonic() + limit
@@ -124,20 +124,20 @@ class Listener:
                 response.force_close()
             return response
         finally:
-            connection.rest()
+            connection.mark_idle()
 
     def _resume(self) -> None:
         if self._socket.fileno() >= 0:
             self._loop.add_reader(self._socket, self._accept)
 
     def _accept(self) -> None:
-        # Bounded, so that a flood of connections leaves time for calls.
+        # Accept a limited batch, so that a flood of connections leaves time for calls.
         for _ in range(128):
             try:
                 accepted, peer = self._socket.accept()
             except (BlockingIOError, ConnectionAbortedError):
                 return
-            except OSError as error:  # Out of descriptors: trying at once would spin.
+            except OSError as error:  # Out of descriptors. Retrying at once would spin.
                 _log.error("cannot accept a connection", extra={"cause": error.strerror})
                 self._loop.remove_reader(self._socket)
                 self._loop.call_later(0.1, self._resume)

@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from http import HTTPStatus
 
 from aiohttp import hdrs, web
@@ -11,46 +12,39 @@ from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_late
 
 from convsvc.server.http.connection import refusal
 
-# Each by its name; it returns why it fails, or None.
+# A probe's checks by name. Each returns a failure reason, or None if it passes.
 Gates = Mapping[str, Callable[[], str | None]]
 
 
-class Operations:
+@dataclass
+class OpsHandler:
     """The handler of the operations port."""
 
-    def __init__(
-        self,
-        *,
-        liveness: Gates,
-        readiness: Gates,
-        registry: CollectorRegistry,
-        before_scrape: Callable[[], None],
-        status: Callable[[], Mapping[str, object]],
-    ) -> None:
-        self._probes = {"/livez": liveness, "/readyz": readiness}
-        self._registry = registry
-        self._before_scrape = before_scrape
-        self._status = status
-        self._scraping = asyncio.Lock()
+    # Each probe's checks, by its path.
+    probes: Mapping[str, Gates]
+    registry: CollectorRegistry
+    before_scrape: Callable[[], None]
+    status: Callable[[], Mapping[str, object]]
+    _scraping: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         """Answer one request."""
         path = request.path
-        if path not in (*self._probes, "/metrics", "/converters"):
+        if path not in (*self.probes, "/metrics", "/converters"):
             line = "this port has /livez, /readyz, /metrics and /converters"
             return refusal(HTTPStatus.NOT_FOUND, line)
         if request.method not in (hdrs.METH_GET, hdrs.METH_HEAD):
             return refusal(HTTPStatus.METHOD_NOT_ALLOWED, f"use GET {path}", Allow="GET, HEAD")
         if path == "/converters":
-            text = json.dumps(self._status(), indent=2, default=str)
+            text = json.dumps(self.status(), indent=2, default=str)
             return web.Response(text=f"{text}\n", content_type="application/json")
         if path == "/metrics":
-            # With hundreds of kinds this takes long enough to hold up calls, hence the thread.
+            # Use a thread, because writing the series of hundreds of kinds would hold up calls.
             async with self._scraping:
-                self._before_scrape()
-                body = await asyncio.to_thread(generate_latest, self._registry)
+                self.before_scrape()
+                body = await asyncio.to_thread(generate_latest, self.registry)
             return web.Response(body=body, headers={hdrs.CONTENT_TYPE: CONTENT_TYPE_PLAIN_0_0_4})
-        return _probe(path[1:], self._probes[path], verbose="verbose" in request.query)
+        return _probe(path[1:], self.probes[path], verbose="verbose" in request.query)
 
 
 def _probe(name: str, gates: Gates, *, verbose: bool) -> web.Response:

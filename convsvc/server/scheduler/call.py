@@ -1,55 +1,42 @@
 """A review on its way through the queue and a worker."""
 
 import hashlib
-from collections.abc import Callable
+
+import msgspec
 
 from convsvc.kube.review import Head
-from convsvc.worker.messages import FailedSteps, Outcome
+from convsvc.worker.outcome import FailedSteps
 
-# A worker takes some milliseconds over this much. Beyond it, a review holds others up.
-LARGE = 2**20
-
-# How a review ended, and the body of the answer if it succeeded.
-Answer = tuple[Outcome, list[bytes]]
+# A review of this size takes a worker a few milliseconds. A larger one would hold up small ones.
+LARGE = 2**20  # bytes
 
 
-class Call:
-    """One review. Times are those of `time.monotonic`."""
+class ReviewCall(msgspec.Struct, eq=False, gc=False):
+    """One review. Times are in seconds, on the clock whose time the scheduler is given."""
 
-    __slots__ = (
-        "_key", "answered", "arrived", "budget", "chunks", "deadline", "failed", "head",
-        "on_answer", "quarantine", "queued", "retries", "size", "started", "waited",
-    )  # fmt: skip
-
-    def __init__(
-        self,
-        head: Head,
-        chunks: list[bytes],
-        size: int,
-        arrived: float,
-        budget: float,
-        deadline: float,
-    ) -> None:
-        self.head = head
-        self.chunks = chunks
-        self.size = size
-        self.arrived = arrived
-        # How long it may run before it is blamed, whatever it waited and its caller allows.
-        self.budget = budget
-        # When it is answered at the latest.
-        self.deadline = deadline
-        self.quarantine = False
-        self.failed: FailedSteps = {}
-        self.queued = self.started = arrived
-        self.waited = 0.0
-        self.retries = 0
-        self.answered = False
-        self.on_answer: Callable[[Answer], None]
-        self._key = b""
+    head: Head
+    chunks: list[bytes]
+    size: int
+    arrived: float
+    # How long it may run before it is blamed, however long it waited or its caller allows.
+    budget: float
+    # When it is answered at the latest.
+    deadline: float
+    # The converter's "group/Kind". All calls that have no converter share the empty name.
+    kind: str = ""
+    quarantine: bool = False
+    failed: FailedSteps = {}
+    # When it last joined the queue, when it last got a worker, and its whole time in the queue.
+    queued: float = 0.0
+    started: float = 0.0
+    waited: float = 0.0
+    retries: int = 0
+    answered: bool = False
+    _key: bytes = b""
 
     @property
     def key(self) -> bytes:
-        """What is the same when the same objects are asked for again: all but the review's uid."""
+        """A digest of the body without the review's uid: equal for calls with the same objects."""
         if not self._key:
             first, *rest = self.chunks
             digest = hashlib.sha256(first.replace(f'"{self.head.uid}"'.encode(), b"", 1))
@@ -57,11 +44,3 @@ class Call:
                 digest.update(chunk)
             self._key = digest.digest()
         return self._key
-
-    def finish(self, outcome: Outcome, body: list[bytes] | None = None) -> None:
-        """Answer the caller, unless the deadline has done so."""
-        if not self.answered:
-            self.answered = True
-            self.on_answer((outcome, body or []))
-            # It may refer to this call, which would then wait for the collector.
-            del self.on_answer

@@ -1,179 +1,182 @@
-"""Whose fault a stopped worker is, what to say about it, and not to try that object again soon."""
+"""Which object is to blame for a stopped worker, what its caller is told, and for how long."""
 
 import contextlib
 import signal
 
-from msgspec.structs import replace
-
 from convsvc.engine.run import NO_STEP
-from convsvc.errors import ConversionError, ConvsvcError
+from convsvc.errors import ConvsvcError
 from convsvc.kube import review
 from convsvc.kube.metadata import printable
-from convsvc.kube.review import read_object
-from convsvc.server.scheduler.call import Call
-from convsvc.server.workers.forkserver import describe_exit
-from convsvc.worker.convert import subject_of
-from convsvc.worker.messages import OUT_OF_MEMORY, FailedSteps, Outcome, Result
-from convsvc.worker.progress import NOWHERE, Place
+from convsvc.server.scheduler.call import ReviewCall
+from convsvc.worker.outcome import (
+    NOWHERE,
+    OUT_OF_MEMORY,
+    FailedSteps,
+    Incident,
+    ReviewOutcome,
+    ReviewResult,
+    WorkerPosition,
+    describe_exit,
+)
 
-# The API server asks again ten times a second. At the default deadline a stuck object then holds
-# a worker a sixth of the time, and one that was only unlucky is soon served again.
-_REMEMBER_FOR = 10.0
-# A quarantined object is served, so trying it again only costs its readers a wait.
-_REMEMBER_QUARANTINED_FOR = 60.0
-_MOST_REMEMBERED = 4096
-# Endings that may come from outside, or from memory that earlier calls left behind.
-_DOUBTFUL = (-signal.SIGKILL, -signal.SIGTERM, OUT_OF_MEMORY)
-# What killed a worker before it read the call may have killed all the idle ones with it.
+# How long an object that timed out or crashed is refused. At the default deadline a stuck object
+# then holds a worker a sixth of the time, and an object that was only unlucky is soon served again.
+_REFUSE_FOR = 10.0  # seconds
+# How long a quarantined step is left out. Its object is served, so a retry only delays readers.
+_SKIP_STEP_FOR = 60.0  # seconds
+_MOST_REMEMBERED = 4096  # reviews
+# Exit statuses that may be caused from outside, or by memory that earlier calls left behind.
+_DOUBTFUL_EXITS = (-signal.SIGKILL, -signal.SIGTERM, OUT_OF_MEMORY)
+# Retries for a call that its worker never read. An OOM kill can end several idle workers at once.
 _RETRIES_UNREAD = 10
-# Reading a body of this size takes the front well under a millisecond.
-_SMALL_ENOUGH_TO_NAME = 2**16
+# The front parses a body of up to this size to name its object, in well under a millisecond.
+_LARGEST_TO_NAME = 2**16  # bytes
+_TIMED_OUT = "the conversion timed out after {:.3g} s"
+_FIX_TIMEOUT = "correct what makes the converter hang, or raise --timeout if it is only slow"
 
 
-class Faults:
-    """The recent faults of one set of converters, by the content of the review."""
+class FaultMemory:
+    """Judges and remembers faults. Each judgement is an answer, or None to run the call (again)."""
 
     def __init__(self, memory_limit: int) -> None:
         self._memory_limit = memory_limit
-        # When each is forgotten, and the answer to give or the steps to leave out; oldest first.
-        self._remembered: dict[bytes, tuple[float, Outcome | FailedSteps]] = {}
-        # Hashing takes time, so it is done only for a review that is as long as a remembered one.
+        # By call key, oldest first: the expiry, and the answer to give or the steps to leave out.
+        self._remembered: dict[bytes, tuple[float, ReviewOutcome | FailedSteps]] = {}
+        # The remembered reviews' lengths and expiries. A call of another length is not hashed.
         self._lengths: dict[int, float] = {}
 
-    def recall(self, call: Call, now: float) -> bool:
-        """Answer `call` or mark its failed steps from memory. Return whether it is answered."""
-        if not self._lengths or _length(call) not in self._lengths:
-            return False
-        until, verdict = self._remembered.get(call.key, (0.0, {}))
-        if until < now:
-            return False
-        if isinstance(verdict, Outcome):
-            call.finish(verdict)
-            return True
-        call.failed = verdict
-        return False
+    def recall(self, call: ReviewCall, now: float) -> ReviewOutcome | None:
+        """Return the remembered answer to a call, or else mark its remembered failed steps."""
+        if self._lengths and _length(call) in self._lengths:
+            until, verdict = self._remembered.get(call.key, (0.0, {}))
+            if until >= now:
+                if isinstance(verdict, ReviewOutcome):
+                    return verdict
+                call.failed = verdict
+        return None
 
     def forget_old(self, now: float) -> None:
-        """Drop what has been remembered long enough."""
+        """Drop the faults that have expired."""
         self._remembered = {key: kept for key, kept in self._remembered.items() if kept[0] >= now}
         self._lengths = {length: until for length, until in self._lengths.items() if until >= now}
 
-    def timed_out(self, call: Call, place: Place, limit: float, now: float) -> bool:
-        """Settle a call whose worker was stopped after `limit`. Return whether to run it again."""
-        error = _timeout(limit)
-        if limit == call.budget and _is_bystander(call, place, now):
-            outcome = _too_slow_in_all(call, place, error, now)
-            self._remember(call, outcome, now + _REMEMBER_FOR)
-            call.finish(outcome)
-            return False
-        again = self._blame(call, place, Result.TIMEOUT, error, now)
-        if again and now >= call.deadline:  # Too late for this caller; the next one is served.
-            call.finish(_outcome(call, place, Result.TIMEOUT, error))
-        return again
+    def timed_out(
+        self, call: ReviewCall, at: WorkerPosition, limit: float, now: float
+    ) -> ReviewOutcome | None:
+        """Judge a call whose worker was killed after `limit` seconds."""
+        problem = _TIMED_OUT.format(limit)
+        if limit == call.budget and (outcome := _too_slow_in_all(call, at, problem, now)):
+            self._remember(call, outcome, now + _REFUSE_FOR)
+            return outcome
+        outcome = failure_of(call, ReviewResult.TIMEOUT, problem, _FIX_TIMEOUT, at)
+        # After the deadline, leaving the step out helps only the next call for this object.
+        again = self._blame(call, at, outcome, problem, now) and now < call.deadline
+        return None if again else outcome
 
-    def crashed(self, call: Call, place: Place, status: int, used: bool, now: float) -> bool:
-        """Settle a call whose worker has died. Return whether to run it again."""
-        unread = place.position == NOWHERE and status != OUT_OF_MEMORY
-        doubtful = used and status in _DOUBTFUL
+    def crashed(
+        self, call: ReviewCall, at: WorkerPosition, status: int, used: bool, now: float
+    ) -> ReviewOutcome | None:
+        """Judge a call whose worker has died. A `used` worker had answered other calls before."""
+        unread = at.object_index == NOWHERE and status != OUT_OF_MEMORY
+        doubtful = used and status in _DOUBTFUL_EXITS
         if call.retries < (_RETRIES_UNREAD if unread else 1 if doubtful else 0):
             call.retries += 1
-            return True
-        cause = f"the converter {describe_exit(status)}"
+            return None
+        problem = f"the converter {describe_exit(status)}"
         fix = "correct the converter; what it printed is in the service's log"
         if status == OUT_OF_MEMORY:
-            cause += f" (a worker may take {self._memory_limit / 2**20:.0f} MiB)"
+            problem += f" (a worker may take {self._memory_limit / 2**20:.0f} MiB)"
             fix = "make the converter use less memory, or raise --worker-memory"
-        return self._blame(call, place, Result.CRASH, ConversionError(cause, fix=fix), now)
+        outcome = failure_of(call, ReviewResult.CRASH, problem, fix, at)
+        return None if self._blame(call, at, outcome, problem, now) else outcome
 
     def _blame(
-        self, call: Call, place: Place, result: Result, error: ConversionError, now: float
+        self, call: ReviewCall, at: WorkerPosition, outcome: ReviewOutcome, problem: str, now: float
     ) -> bool:
-        outcome = _outcome(call, place, result, error)
-        if place.position == NOWHERE:  # The worker never got to an object, so none is to blame.
-            call.finish(outcome)
+        """Remember the fault, and return whether quarantine can convert the object without it."""
+        if at.object_index == NOWHERE:  # The worker never got to an object, so none is to blame.
             return False
-        earlier = call.failed.get(place.position, {})
+        earlier = call.failed.get(at.object_index, {})
         if call.quarantine and NO_STEP not in earlier:
             # There is time for one more attempt only, so a second fault rules out all such steps.
-            step = NO_STEP if earlier else place.step
-            call.failed = {**call.failed, place.position: {**earlier, step: error.cause}}
-            self._remember(call, call.failed, now + _REMEMBER_QUARANTINED_FOR)
+            step = NO_STEP if earlier else at.step
+            call.failed = {**call.failed, at.object_index: {**earlier, step: problem}}
+            self._remember(call, call.failed, now + _SKIP_STEP_FOR)
             return True
-        outcome = replace(outcome, curable=place.step != NO_STEP)
-        self._remember(call, outcome, now + _REMEMBER_FOR)
-        call.finish(outcome)
+        outcome.quarantine_would_help = at.step != NO_STEP
+        self._remember(call, outcome, now + _REFUSE_FOR)
         return False
 
-    def _remember(self, call: Call, verdict: Outcome | FailedSteps, until: float) -> None:
+    def _remember(
+        self, call: ReviewCall, verdict: ReviewOutcome | FailedSteps, until: float
+    ) -> None:
         self._remembered[call.key] = until, verdict
         self._lengths[_length(call)] = max(until, self._lengths.get(_length(call), 0))
         if len(self._remembered) > _MOST_REMEMBERED:
             del self._remembered[next(iter(self._remembered))]
 
 
-def out_of_time(call: Call, place: Place, now: float) -> Outcome:
-    """The answer at the deadline of a call that has not run long enough to be blamed."""
-    allowed, ran = call.deadline - call.arrived, now - call.started
-    if ran < call.waited:
+def out_of_time(call: ReviewCall, at: WorkerPosition, now: float) -> ReviewOutcome:
+    """Return the answer, at its deadline, to a call that has not run long enough to be blamed."""
+    if now - call.started < call.waited:
         return shed(call)
-    error = _timeout(allowed)
+    allowed = call.deadline - call.arrived
+    problem, fix = _TIMED_OUT.format(allowed), _FIX_TIMEOUT
     if call.deadline < call.arrived + call.budget:
-        error.fix = "correct what makes the converter slow, or call with a longer ?timeout="
+        fix = "correct what makes the converter slow, or call with a longer ?timeout="
     if call.waited > allowed / 100:
-        error.cause += f", of which it waited {call.waited:.2f} s for a worker"
-    if _is_bystander(call, place, now):
-        return _too_slow_in_all(call, place, error, now)
-    return _outcome(call, place, Result.TIMEOUT, error)
+        problem += f", of which it waited {call.waited:.2f} s for a worker"
+    too_slow = _too_slow_in_all(call, at, problem, now)
+    return too_slow or failure_of(call, ReviewResult.TIMEOUT, problem, fix, at)
 
 
-def _is_bystander(call: Call, place: Place, now: float) -> bool:
-    """Whether the objects before the one at `place` took most of the review's time."""
-    return place.position > 0 and now - place.began < place.began - call.started
-
-
-def _too_slow_in_all(call: Call, place: Place, error: ConversionError, now: float) -> Outcome:
-    name = f" ({place.subject.partition(', ')[0]})" if place.subject else ""
-    error.cause += (
-        f"; the objects before number {place.position + 1}{name} had taken "
-        f"{place.began - call.started:.2f} s, and that one {now - place.began:.2f} s"
+def _too_slow_in_all(
+    call: ReviewCall, at: WorkerPosition, problem: str, now: float
+) -> ReviewOutcome | None:
+    """Blame the review as a whole, if the objects before the current one took most of its time."""
+    before, current = at.object_began - call.started, now - at.object_began
+    if at.object_index <= 0 or current >= before:
+        return None
+    problem += (
+        f"; the objects before number {at.object_index + 1}{f' ({at.object})' if at.object else ''}"
+        f" had taken {before:.2f} s, and that one {current:.2f} s"
     )
-    error.fix = "make the converter faster, send fewer objects in one review, or raise --timeout"
-    return _outcome(call, None, Result.TIMEOUT, error)
+    fix = "make the converter faster, send fewer objects in one review, or raise --timeout"
+    return failure_of(call, ReviewResult.TIMEOUT, problem, fix)
 
 
-def shed(call: Call) -> Outcome:
-    """The answer to a call that has waited too long for a worker."""
-    error = ConversionError(
+def shed(call: ReviewCall) -> ReviewOutcome:
+    """Return the answer to a call that has waited too long for a worker."""
+    return failure_of(
+        call,
+        ReviewResult.SHED,
         f"no worker was free in time to answer within {call.deadline - call.arrived:.3g} s, "
         "through no fault of this object",
-        fix="try again; if it lasts, look in the service's log for objects that time out, "
+        "try again; if it lasts, look in the service's log for objects that time out, "
         "or add replicas or --workers",
     )
-    return _outcome(call, None, Result.SHED, error)
 
 
-def _timeout(limit: float) -> ConversionError:
-    return ConversionError(
-        f"the conversion timed out after {limit:.3g} s",
-        fix="correct what makes the converter hang, or raise --timeout if it is only slow",
-    )
-
-
-def _outcome(call: Call, place: Place | None, result: Result, error: ConversionError) -> Outcome:
-    error.path = place.path if place else None
-    error.subject = place.subject if place and place.subject else name_call(call)
-    return Outcome(result, message=str(error), subject=error.subject)
-
-
-def name_call(call: Call) -> str:
-    """Name a call's only object and its versions as a worker would, or else its kind."""
-    to = call.head.desired.rpartition("/")[2]
-    if call.size <= _SMALL_ENOUGH_TO_NAME:
+def failure_of(
+    call: ReviewCall,
+    result: ReviewResult,
+    problem: str,
+    fix: str | None = None,
+    at: WorkerPosition | None = None,
+) -> ReviewOutcome:
+    """Make a failure that names the worker's object, or the call's only one, or else its kind."""
+    if at and at.object:
+        failure = Incident(problem, fix, at.path, at.object, at.from_version, at.to_version)
+        return ReviewOutcome(result, failure)
+    to = printable(call.head.desired.rpartition("/")[2])
+    if call.size <= _LARGEST_TO_NAME:
         with contextlib.suppress(ConvsvcError, ValueError):
-            (only,) = review.read_review(b"".join(call.chunks))[1]
-            return subject_of(read_object(only), to)
-    return f"A review of {printable(call.head.kind or 'objects')} for {printable(to)}"
+            (only,) = map(review.read_object, review.read_review(b"".join(call.chunks))[1])
+            failure = Incident(problem, fix, None, only.name, printable(only.version), to)
+            return ReviewOutcome(result, failure)
+    problem = f"A review of {printable(call.head.kind or 'objects')} for {to}: {problem}"
+    return ReviewOutcome(result, Incident(problem, fix))
 
 
-def _length(call: Call) -> int:
+def _length(call: ReviewCall) -> int:
     return call.size - len(call.head.uid)

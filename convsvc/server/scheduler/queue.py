@@ -1,68 +1,68 @@
-"""Which waiting call gets a free worker: the oldest of the kind whose turn it is.
-
-Each kind has a lane, and a second one for large reviews.
-"""
+"""Which waiting call gets a free worker. `scheduler.py` states the rules."""
 
 import math
 from collections import deque
 from collections.abc import Callable
 
-from convsvc.server.scheduler.call import Call
-from convsvc.server.token_bucket import Allowance
+from convsvc.server.scheduler.call import LARGE, ReviewCall
+from convsvc.server.token_bucket import TokenBucket
 
-# While calls are stuck, further workers are forked so that the rest go on. One kind may have four
-# of those, for its own healthy objects. Only six go to kinds that hold a worker already, so it
-# takes eight stuck kinds at once, at the least, to hold up another.
-EXTRA_WORKERS, _EXTRA_FOR_BUSY_KINDS, _EXTRA_FOR_ONE_KIND = 12, 6, 4
-# A kind whose converter keeps crashing is slowed to this. A fork takes a few milliseconds.
-_CRASHES_A_SECOND, _CRASHES_AT_ONCE = 10, 20
-# Several flooded kinds never leave two workers free. A large review that has waited this long
-# takes the last one, since another is then forked in its place.
-_LARGE_WAITS = 0.25
+# The most workers that are forked beyond the usual number while calls are stuck.
+EXTRA_WORKERS = 12
+# Only this many of the extra workers go to kinds that hold a worker already.
+_EXTRA_FOR_BUSY_KINDS = 6
+# One kind may hold this many of the extra workers, so that its healthy objects go on.
+_EXTRA_FOR_ONE_KIND = 4
+# Several flooded kinds never leave two workers free. So after this wait a large review takes the
+# last free worker, and another is forked in its place.
+_LARGE_REVIEW_WAIT = 0.25  # seconds
 
 
 class Lane:
-    """The calls of one kind that are small, or those that are large."""
+    """The small calls of one kind, or its large calls."""
 
     def __init__(self, *, large: bool) -> None:
         self.large = large
-        self.waiting: deque[Call] = deque()
-        self.running: list[Call] = []
+        self.waiting: deque[ReviewCall] = deque()
+        self.running: list[ReviewCall] = []
         self.last_turn = 0.0
-        self.crashes = Allowance(_CRASHES_A_SECOND, _CRASHES_AT_ONCE)
+        # Each crash costs a fork of a few milliseconds, so a kind that keeps crashing is slowed.
+        self.crashes = TokenBucket(rate=10, burst=20)
         self.recent_durations: deque[float] = deque([0.0], maxlen=16)
 
-    def next_other(self) -> Call | None:
+    def next_other(self) -> ReviewCall | None:
         """Return the oldest waiting call whose objects are not being converted already."""
         running = {call.key for call in self.running}
         return next((call for call in self.waiting if call.key not in running), None)
 
 
-class Queue:
+class CallQueue:
     """The calls that wait for one pool's workers."""
 
     def __init__(self, workers: int) -> None:
         self._workers = workers
-        self._lanes_waiting: dict[Lane, None] = {}
+        self._lanes: dict[tuple[str, bool], Lane] = {}
+        # The lanes that have calls waiting, as an ordered set.
+        self.waiting: dict[Lane, None] = {}
 
     def __len__(self) -> int:
-        return sum(len(lane.waiting) for lane in self._lanes_waiting)
+        return sum(len(lane.waiting) for lane in self.waiting)
 
-    def __bool__(self) -> bool:
-        return bool(self._lanes_waiting)
-
-    def add(self, lane: Lane, call: Call, *, first: bool = False) -> None:
-        """Queue a call; `first` is for one that has had its turn and must run again."""
+    def add(self, call: ReviewCall, *, first: bool = False) -> None:
+        """Queue a call. One that has had its turn and must run again goes `first`."""
+        large = call.size > LARGE
+        if (lane := self._lanes.get((call.kind, large))) is None:
+            lane = self._lanes[call.kind, large] = Lane(large=large)
         (lane.waiting.appendleft if first else lane.waiting.append)(call)
-        self._lanes_waiting[lane] = None
+        self.waiting[lane] = None
 
-    def take(self, idle: int, busy: int, now: float) -> tuple[Lane, Call] | None:
+    def take(self, idle: int, busy: int, now: float) -> tuple[Lane, ReviewCall] | None:
         """Remove and return the call that may have one of the `idle` workers.
 
         A lane's wait counts from its last turn, so that no kind waits for another's backlog.
         """
         oldest, since = None, math.inf
-        for lane in self._lanes_waiting:
+        for lane in self.waiting:
             call = self._candidate(lane, idle, busy, now)
             if call is not None and (waits_since := max(call.queued, lane.last_turn)) < since:
                 oldest, since = (lane, call), waits_since
@@ -71,28 +71,28 @@ class Queue:
             lane.last_turn = now
             lane.waiting.remove(call)
             if not lane.waiting:
-                del self._lanes_waiting[lane]
+                del self.waiting[lane]
         return oldest
 
-    def remove_if(self, settled: Callable[[Lane, Call], bool]) -> None:
+    def remove_if(self, settled: Callable[[ReviewCall], bool]) -> None:
         """Remove each call for which `settled` is true."""
-        for lane in list(self._lanes_waiting):
-            lane.waiting = deque(call for call in lane.waiting if not settled(lane, call))
+        for lane in list(self.waiting):
+            lane.waiting = deque(call for call in lane.waiting if not settled(call))
             if not lane.waiting:
-                del self._lanes_waiting[lane]
+                del self.waiting[lane]
 
-    def _candidate(self, lane: Lane, idle: int, busy: int, now: float) -> Call | None:
+    def _candidate(self, lane: Lane, idle: int, busy: int, now: float) -> ReviewCall | None:
         held = len(lane.running)
         if not lane.crashes.available(now):
             return None
         if held or lane.large:
             if busy >= self._workers + _EXTRA_FOR_BUSY_KINDS:
                 return None
-            if idle < 2 and (held or now - lane.waiting[0].queued < _LARGE_WAITS):
-                return None  # The last worker is for a small call of a kind that has none.
+            if idle < 2 and (held or now - lane.waiting[0].queued < _LARGE_REVIEW_WAIT):
+                return None  # The last free worker is for a small call of a kind that has none.
         if held < self._workers:
             return lane.waiting[0]
         if lane.large or held >= self._workers + _EXTRA_FOR_ONE_KIND:
             return None
-        # The extra workers are for the kind's other objects, and not for a stuck one again.
+        # The extra workers are for the kind's other objects, and not for a stuck object again.
         return lane.next_other()

@@ -4,6 +4,7 @@ An event's message is a constant. Whatever varies goes into `extra`.
 """
 
 import contextlib
+import functools
 import json
 import logging
 import os
@@ -15,41 +16,40 @@ import traceback
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from convsvc.server.token_bucket import Allowance
+from convsvc.server.token_bucket import TokenBucket
 from convsvc.text import escaped
 
-Event = dict[str, object]
+LogEvent = dict[str, object]
 
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 # Warnings that agree in their message and these fields are repeats of one another.
 _IDENTITY = ("kind", "object", "to_version", "crd", "source", "cause")
-# The API server asks for a failing object ten times a second.
-_REPEAT_WINDOW = 10.0
-# Room for a burst of 100 failures several times over; a longer flood is left to the metrics.
-_WARNINGS_A_SECOND, _WARNINGS_AT_ONCE = 20, 500
+# A repeat is logged once in this time. The API server asks for a failing object ten times a second.
+_REPEAT_WINDOW = 10.0  # seconds
 # If nobody reads the log, events are dropped beyond this, so that calls are still answered.
-_BACKLOG = 2000
+_BACKLOG = 2000  # events
 # Log collectors split lines at 16 kB.
-_LONGEST_FIELD = 6000
+_LONGEST_FIELD = 6000  # characters
 
 
 class RepeatLimiter:
     """Holds back repeated warnings, and counts them into the next one that passes."""
 
     def __init__(self) -> None:
-        self._allowance = Allowance(_WARNINGS_A_SECOND, _WARNINGS_AT_ONCE)
-        # When each was last logged and its repeats since, oldest first.
+        # The burst holds 100 parallel failures several times over. Metrics count a longer flood.
+        self._permitted = TokenBucket(rate=20, burst=500)
+        # For each warning, oldest first: when it was last logged, and its repeats since then.
         self._seen: dict[tuple[str, ...], tuple[float, int]] = {}
         self._dropped = 0
 
-    def admit(self, event: Event, now: float) -> bool:
-        """Return whether to log `event`, to which the counts are then added."""
+    def admit(self, event: LogEvent, now: float) -> bool:
+        """Return whether to log `event`, and if so add the `repeats` and `dropped` counts to it."""
         key = tuple(str(event.get(field)) for field in ("event", *_IDENTITY))
         logged, repeats = self._seen.get(key, (now - _REPEAT_WINDOW - 1, 0))
         if now - logged < _REPEAT_WINDOW:
             self._seen[key] = logged, repeats + 1
             return False
-        if not self._allowance.take(now):
+        if not self._permitted.take(now):
             self._dropped += 1
             return False
         if repeats:
@@ -63,12 +63,7 @@ class RepeatLimiter:
         return True
 
 
-def as_json(event: Event) -> str:
-    """Format an event for a log collector."""
-    return json.dumps(event, default=str)
-
-
-def as_text(event: Event) -> str:
+def as_text(event: LogEvent) -> str:
     """Format an event for a terminal. No field can forge a line or move the cursor."""
     fields = dict(event)
     clock, level, name = (str(fields.pop(key)) for key in ("time", "level", "event"))
@@ -82,15 +77,15 @@ def _quoted(text: str) -> str:
     return f'"{text}"' if " " in text or not text else text
 
 
-class _Handler(logging.Handler):
+class _LogHandler(logging.Handler):
     def __init__(self, lines: queue.Queue[str | None], *, text: bool) -> None:
         super().__init__()
         self._lines = lines
-        self._format = as_text if text else as_json
+        self._format = as_text if text else functools.partial(json.dumps, default=str)
         self._limiter = RepeatLimiter()
 
     def emit(self, record: logging.LogRecord) -> None:
-        event: Event = {
+        event: LogEvent = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
             "level": record.levelname.lower(),
             "event": record.getMessage(),
@@ -107,7 +102,7 @@ class _Handler(logging.Handler):
 
 
 def _write(lines: queue.Queue[str | None]) -> None:
-    # Not through sys.stderr: a thread that is blocked in it keeps the process from exiting.
+    # Write to the descriptor: a thread blocked in sys.stderr keeps the process from exiting.
     while (line := lines.get()) is not None:
         data = f"{line}\n".encode(errors="replace")
         with contextlib.suppress(OSError):
@@ -120,7 +115,7 @@ def logging_to_stderr(log_format: str, level: str) -> Iterator[None]:
     """Send the process's log to standard error, and flush it on the way out."""
     lines: queue.Queue[str | None] = queue.Queue(_BACKLOG)
     text = log_format == "text" or (log_format == "auto" and sys.stderr.isatty())
-    handler = _Handler(lines, text=text)
+    handler = _LogHandler(lines, text=text)
     writer = threading.Thread(target=_write, args=(lines,), daemon=True)
     writer.start()
     logging.getLogger().addHandler(handler)
@@ -130,7 +125,7 @@ def logging_to_stderr(log_format: str, level: str) -> Iterator[None]:
         yield
     finally:
         logging.getLogger().removeHandler(handler)
-        # A reader that has not taken the log in this time never will.
+        # Wait only briefly, since nobody may be reading standard error.
         with contextlib.suppress(queue.Full):
             lines.put(None, timeout=2)
             writer.join(2)

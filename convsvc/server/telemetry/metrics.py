@@ -1,25 +1,20 @@
 """The server's metrics. Label values come from the converters or a fixed set, never a request."""
 
 import platform
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib.metadata import version
+from typing import TypeVar
 
-from prometheus_client import (
-    CollectorRegistry,
-    Counter,
-    Gauge,
-    Histogram,
-    ProcessCollector,
-    disable_created_metrics,
-)
+import prometheus_client as prometheus
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
 
-from convsvc.engine.stash.format import ANNOTATION_LIMIT
-from convsvc.worker.messages import Outcome, Result
+from convsvc.cluster.controller.state import ControllerStatus
+from convsvc.kube.metadata import ANNOTATION_LIMIT
+from convsvc.tls.serving import ServingCertificate
+from convsvc.worker.outcome import ReviewOutcome, ReviewResult
 
 UNKNOWN = "unknown"
-RESTART_CAUSES = ("timeout", "crash", "memory", "recycled")
-DROP_CAUSES = ("handshake", "slow", "limit")
-
 # From a healthy call, past Kubernetes' 50 ms target and the default deadline, to the API server's.
 _SECONDS = (2e-4, 5e-4, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2, 2.5, 6, 30)
 _SHARES = (0.01, 0.1, 0.5, 0.8, 1)
@@ -30,19 +25,24 @@ class Metrics:
     """One service's metrics, in a registry of their own."""
 
     def __init__(self) -> None:
-        disable_created_metrics()  # type: ignore[no-untyped-call]
-        self.registry = CollectorRegistry()
-        ProcessCollector(registry=self.registry)
-        counter, gauge, histogram = self._counter, self._gauge, self._histogram
+        prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
+        self.registry = registry = prometheus.CollectorRegistry()
+        prometheus.ProcessCollector(registry=registry)
+
+        def counter(name: str, text: str, *labels: str) -> prometheus.Counter:
+            return prometheus.Counter(name, text, labels, "convsvc", registry=registry)
+
+        def gauge(name: str, text: str, *labels: str) -> prometheus.Gauge:
+            return prometheus.Gauge(name, text, labels, "convsvc", registry=registry)
+
+        def histogram(name: str, text: str, le: Sequence[float], *by: str) -> prometheus.Histogram:
+            return prometheus.Histogram(name, text, by, "convsvc", registry=registry, buckets=le)
 
         self.reviews = counter(
             "reviews", "Reviews answered, by how they ended.", *_KIND, "to_version", "result"
         )
         self.duration = histogram(
-            "review_duration_seconds",
-            "Time from a review's first byte to its answer.",
-            _SECONDS,
-            *_KIND,
+            "review_duration_seconds", "From a review's first byte to its answer.", _SECONDS, *_KIND
         )
         self.objects = counter(
             "objects", "Objects converted.", *_KIND, "from_version", "to_version"
@@ -51,36 +51,24 @@ class Metrics:
             "quarantined_objects", "Conversions that quarantined an object.", *_KIND
         )
         self.stash_entries = counter(
-            "stash_entries",
-            "Values written to, restored from or dropped from a stash.",
-            *_KIND,
-            "action",
+            "stash_entries", "Stashed values, by what a conversion did with them.", *_KIND, "action"
         )
         self.stash_size = histogram(
-            "stash_size_ratio",
-            "Size of each stash written, as a share of the annotation limit.",
-            _SHARES,
-            *_KIND,
+            "stash_size_ratio", "Stash sizes, as a share of the annotation limit.", _SHARES, *_KIND
         )
 
-        self.queue_wait = histogram(
-            "queue_wait_seconds", "Time that a review waited for a worker.", _SECONDS
-        )
+        self.queue_wait = histogram("queue_wait_seconds", "A review's wait for a worker.", _SECONDS)
         self.in_flight = gauge("reviews_in_flight", "Reviews that have begun and are not answered.")
         self.queued = gauge("reviews_queued", "Reviews that wait for a worker.")
         self.connections = gauge("connections", "Open connections to the webhook port.")
         self.connections_dropped = counter(
-            "connections_dropped",
-            "Connections to the webhook port that failed or were cut off.",
-            "cause",
+            "connections_dropped", "Webhook connections that failed or were cut off.", "cause"
         )
 
         self.workers = gauge("workers", "Worker processes.", "state")
         self.worker_restarts = counter("worker_restarts", "Workers that were replaced.", "cause")
         self.worker_memory = gauge("worker_memory_bytes", "Resident memory of the largest worker.")
-        self.worker_memory_limit = gauge(
-            "worker_memory_limit_bytes", "The most memory that one worker may take."
-        )
+        self.worker_memory_limit = gauge("worker_memory_limit_bytes", "One worker's memory limit.")
         self.worker_cpu = counter("worker_cpu_seconds", "CPU time that all workers have used.")
 
         self.converter_ready = gauge(
@@ -96,22 +84,13 @@ class Metrics:
 
         # A series that first appears at 1 shows no increase, so each starts at zero.
         for family, values in (
-            (self.worker_restarts, RESTART_CAUSES),
-            (self.connections_dropped, DROP_CAUSES),
+            (self.worker_restarts, ("timeout", "crash", "memory", "recycled")),
+            (self.connections_dropped, ("handshake", "slow", "limit")),
+            (self.workers, ("idle", "busy", "starting")),
             (self.reloads, ("success", "failure")),
         ):
             for value in values:
                 family.labels(value)
-        self.unknown = ReviewMetrics(self, UNKNOWN, UNKNOWN, UNKNOWN, ())
-
-    def _counter(self, name: str, text: str, *labels: str) -> Counter:
-        return Counter(f"convsvc_{name}", text, labels, registry=self.registry)
-
-    def _gauge(self, name: str, text: str, *labels: str) -> Gauge:
-        return Gauge(f"convsvc_{name}", text, labels, registry=self.registry)
-
-    def _histogram(self, name: str, text: str, buckets: Sequence[float], *labels: str) -> Histogram:
-        return Histogram(f"convsvc_{name}", text, labels, registry=self.registry, buckets=buckets)
 
 
 class ReviewMetrics:
@@ -120,27 +99,24 @@ class ReviewMetrics:
     def __init__(
         self, metrics: Metrics, group: str, kind: str, to: str, versions: Iterable[str]
     ) -> None:
-        self._reviews = {
-            result: metrics.reviews.labels(group, kind, to, result.value) for result in Result
-        }
+        self._reviews = {r: metrics.reviews.labels(group, kind, to, r.value) for r in ReviewResult}
         self._duration = metrics.duration.labels(group, kind)
-        self._objects = {
-            source: metrics.objects.labels(group, kind, source, to)
-            for source in versions
-            if source != to
-        }
+        self._queue_wait = metrics.queue_wait
+        self._objects = {v: metrics.objects.labels(group, kind, v, to) for v in versions if v != to}
         if kind != UNKNOWN:
             self._quarantined = metrics.quarantined.labels(group, kind)
             self._size = metrics.stash_size.labels(group, kind)
-            self._written, self._restored, self._dropped = (
+            self._written, self._restored, self._dropped, self._stranded = (
                 metrics.stash_entries.labels(group, kind, action)
-                for action in ("written", "restored", "dropped")
+                for action in ("written", "restored", "dropped", "stranded")
             )
 
-    def count(self, outcome: Outcome, duration: float) -> None:
-        """Count a review that has been answered."""
+    def count(self, outcome: ReviewOutcome, duration: float, waited: float | None) -> None:
+        """Count a review that has been answered. One that was never queued has no `waited`."""
         self._reviews[outcome.result].inc()
         self._duration.observe(duration)
+        if waited is not None:
+            self._queue_wait.observe(waited)
         if not self._objects:
             return
         for source, count in outcome.objects.items():
@@ -150,9 +126,68 @@ class ReviewMetrics:
             self._written.inc(outcome.stash_written)
         if outcome.stash_restored:
             self._restored.inc(outcome.stash_restored)
-        if outcome.stash_dropped:
+        if outcome.notices:
             self._dropped.inc(outcome.stash_dropped)
-        if outcome.quarantined:
+            self._stranded.inc(outcome.stash_stranded)
             self._quarantined.inc(outcome.quarantined)
         for size in outcome.stash_sizes:
             self._size.observe(size / ANNOTATION_LIMIT)
+
+
+class BackgroundCollector(Collector):
+    """Reads the metrics of certificates, the canary and wiring from their state at each scrape.
+
+    What is not known has no sample, so that an alert on 0 never fires for lack of news.
+    """
+
+    def __init__(self, serving: ServingCertificate, status: ControllerStatus) -> None:
+        self._serving = serving
+        self._status = status
+
+    def collect(self) -> Iterator[Metric]:
+        """Yield the present values."""
+        yield from self._certificates()
+        status, canary = self._status, self._status.canary
+        success = {(): canary.success} if canary and canary.success is not None else {}
+        yield _gauge("canary_success", "Whether the last canary reached the service.", success)
+        cause = {(canary.cause,): 1} if canary and canary.cause else {}
+        yield _gauge("canary_failure", "1 for the cause of a failing canary.", cause, "cause")
+        states = {(crd, wiring.state): 1 for crd, wiring in status.wiring.items()}
+        yield _gauge("wiring_state", "1 for each --wire CRD's state.", states, "crd", "state")
+        blocked = {(crd,): 1 for crd in status.rotation_blocked}
+        yield _gauge("ca_rotation_blocked", "1 for a CRD that blocks CA rotation.", blocked, "crd")
+        denied = {(verb, resource): 1 for verb, resource, _ in status.denied}
+        yield _gauge("permission_denied", "1 for each denied API call.", denied, "verb", "resource")
+        reachable = {} if status.reachable is None else {(): status.reachable}
+        yield _gauge("api_server_reachable", "Whether the API server accepts our calls.", reachable)
+
+    def _certificates(self) -> Iterator[Metric]:
+        leaf, authorities = self._serving.leaf, self._serving.authorities
+        shown = {"serving": leaf} if leaf else {}
+        # Of the CAs in a bundle, show the one that signed the served certificate.
+        issuers = [ca for ca in authorities if leaf and ca.subject == leaf.issuer] or authorities
+        if issuers:
+            shown["ca"] = max(issuers, key=lambda ca: ca.not_valid_after_utc)
+        ends = {(name,): each.not_valid_after_utc.timestamp() for name, each in shown.items()}
+        starts = {(name,): each.not_valid_before_utc.timestamp() for name, each in shown.items()}
+        for name, text, times in (
+            ("certificate_expiry_timestamp_seconds", "When the certificate expires.", ends),
+            ("certificate_not_before_timestamp_seconds", "When it became valid.", starts),
+        ):
+            yield _gauge(name, text, times, "certificate")
+        reloads = CounterMetricFamily(
+            "convsvc_certificate_reloads", "Certificates loaded or rejected.", labels=["result"]
+        )
+        for result, count in self._serving.reloads.items():
+            reloads.add_metric([result], count)
+        yield reloads
+
+
+_Labels = TypeVar("_Labels", bound=tuple[str, ...])
+
+
+def _gauge(name: str, text: str, samples: Mapping[_Labels, float], *labels: str) -> Metric:
+    gauge = GaugeMetricFamily(f"convsvc_{name}", text, labels=labels)
+    for values, value in samples.items():
+        gauge.add_metric([str(each) for each in values], float(value))
+    return gauge

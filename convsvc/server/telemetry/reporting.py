@@ -1,89 +1,76 @@
-"""Telling how each review ended: in the metrics, the log and a trace."""
+"""Reporting how each review ended: in the metrics, the log and a trace."""
 
 import logging
 import time
 from collections.abc import Mapping
 
-from convsvc.kube.review import Head
-from convsvc.server.reload import Route
-from convsvc.server.telemetry.metrics import Metrics
+from convsvc.errors import render
+from convsvc.server.scheduler.call import ReviewCall
+from convsvc.server.telemetry.metrics import ReviewMetrics
 from convsvc.server.telemetry.tracing import Tracer
-from convsvc.worker.messages import Outcome, Result
+from convsvc.server.token_bucket import TokenBucket
+from convsvc.worker.outcome import Incident, Notice, ReviewOutcome
 
 _log = logging.getLogger(__name__)
 
-# Between two calls the CPU's caches go cold, so counting many reviews at once is much cheaper.
-_BATCH = 64
+# Reviews are counted in batches, which is much cheaper because CPU caches go cold between calls.
+_BATCH = 64  # reviews
 
 
 class Reporter:
     """Counts every review, and logs those that had trouble."""
 
-    def __init__(self, metrics: Metrics, tracer: Tracer | None) -> None:
-        self._queue_wait = metrics.queue_wait
+    def __init__(self, tracer: Tracer | None) -> None:
         self._tracer = tracer
-        self._uncounted: list[tuple[Route, Outcome, float, float | None]] = []
+        self._uncounted: list[tuple[ReviewMetrics, ReviewOutcome, float, float | None]] = []
+        # One converter change can strand values in every object of a kind. This limit keeps a
+        # list of those objects from using up the log's own, which would hide failures.
+        self._stranded_events = TokenBucket(rate=1, burst=100)
 
     def count(self) -> None:
-        """Bring the metrics up to date, as a scrape must first."""
-        for route, outcome, duration, waited in self._uncounted:
-            route.metrics.count(outcome, duration)
-            if waited is not None:
-                self._queue_wait.observe(waited)
+        """Bring the metrics up to date. Call this before a scrape."""
+        for metrics, outcome, duration, waited in self._uncounted:
+            metrics.count(outcome, duration, waited)
         self._uncounted.clear()
 
-    def tell(
+    def report(
         self,
+        call: ReviewCall,
+        metrics: ReviewMetrics,
+        outcome: ReviewOutcome,
         headers: Mapping[str, str],
-        head: Head,
-        route: Route,
-        outcome: Outcome,
-        began: float,
-        waited: float | None,
     ) -> None:
-        """Report a review that has been answered; one that was never queued has no `waited`."""
-        duration = time.monotonic() - began
-        self._uncounted.append((route, outcome, duration, waited))
+        """Report a review that has been answered."""
+        now = time.monotonic()
+        duration, waited = now - call.arrived, call.waited if call.queued else None
+        self._uncounted.append((metrics, outcome, duration, waited))
         if len(self._uncounted) >= _BATCH:
             self.count()
-        if outcome.result is not Result.SUCCESS or outcome.stash_dropped:
-            _log_trouble(head, route, outcome, duration)
+        if outcome.failure is not None:
+            _log_incident("conversion failed", outcome.failure, call, outcome, duration)
+        elif outcome.notices:
+            for notice, incident in outcome.notices.items():
+                if notice is not Notice.STRANDED or self._stranded_events.take(now):
+                    _log_incident(notice.value, incident, call, outcome, duration)
         if self._tracer:
-            group, _, version = head.desired.rpartition("/")
-            self._tracer.record(
-                headers,
-                duration=duration,
-                queue_wait=waited,
-                result=outcome.result.value,
-                uid=head.uid or None,
-                group=group or None,
-                kind=head.kind or None,
-                to_version=version or None,
-                objects=sum(outcome.objects.values()) or None,
-                message=outcome.message or None,
-            )
+            self._tracer.record(headers, call.head, outcome, duration, waited)
 
 
-def _log_trouble(head: Head, route: Route, outcome: Outcome, duration: float) -> None:
-    event = "conversion failed"
-    if outcome.result is Result.SUCCESS:
-        event = "stashed values dropped"
-    elif outcome.result is Result.QUARANTINED:
-        event = "object quarantined"
-    elif route.kind is not None:
-        route.kind.last_failure = time.time(), outcome.message
-    group, _, to = head.desired.rpartition("/")
-    named = outcome.subject.startswith(f"{head.kind} ")
-    label, _, versions = (outcome.subject if named else "").partition(", ")
+def _log_incident(
+    event: str, incident: Incident, call: ReviewCall, outcome: ReviewOutcome, duration: float
+) -> None:
+    head, name = call.head, incident.object
+    group, _, to_version = head.desired.rpartition("/")
     fields = {
         "uid": head.uid,
         "result": outcome.result.value,
         "kind": head.kind and f"{group}/{head.kind}",
-        "object": label.partition(" ")[2],
-        "from_version": versions.partition(" -> ")[0],
-        "to_version": to,
-        "cause": outcome.message.removeprefix(f"{outcome.subject}: "),
+        "object": name and "/".join(filter(None, (name.namespace, name.name))),
+        "from_version": incident.from_version,
+        "to_version": to_version,
+        "cause": render(incident.problem, incident.fix, incident.path),
+        "paths": incident.stranded_paths,
         "duration": round(duration, 6),
-        "traceback": outcome.traceback,
+        "traceback": incident.traceback,
     }
-    _log.warning(event, extra={name: value for name, value in fields.items() if value})
+    _log.warning(event, extra={field: value for field, value in fields.items() if value})

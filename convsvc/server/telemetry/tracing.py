@@ -11,13 +11,15 @@ import time
 from collections.abc import Mapping
 from importlib.metadata import version
 
+from convsvc.kube.review import Head
+from convsvc.worker.outcome import ReviewOutcome
+
 _log = logging.getLogger(__name__)
 
 # A collector that is down must not use up the pod's grace period, which the drain needs.
-_FLUSH_LIMIT = 3.0
+_FLUSH_LIMIT = 3.0  # seconds
 # A caller chooses its uid and names, and a queue of 2,048 spans must stay small.
-_TEXT_LIMIT = 1024
-_ANSWERED = ("success", "quarantined")
+_TEXT_LIMIT = 1024  # characters
 
 
 class Tracer:
@@ -42,28 +44,23 @@ class Tracer:
     def record(
         self,
         headers: Mapping[str, str],
-        *,
+        head: Head,
+        outcome: ReviewOutcome,
         duration: float,
-        result: str,
-        queue_wait: float | None = None,
-        uid: str | None = None,
-        group: str | None = None,
-        kind: str | None = None,
-        to_version: str | None = None,
-        objects: int | None = None,
-        message: str | None = None,
+        queue_wait: float | None,
     ) -> None:
         """Record a review that has just ended, in the caller's trace if `headers` name one."""
         end = time.time_ns()
+        group, _, to_version = head.desired.rpartition("/")
         attributes = {
             "http.request.method": "POST",
             "http.route": "/convert",
-            "convsvc.review.uid": uid,
+            "convsvc.review.uid": head.uid,
             "convsvc.group": group,
-            "convsvc.kind": kind,
+            "convsvc.kind": head.kind,
             "convsvc.to_version": to_version,
-            "convsvc.objects": objects,
-            "convsvc.result": result,
+            "convsvc.objects": sum(outcome.objects.values()) or None,
+            "convsvc.result": outcome.result.value,
             "convsvc.queue_wait_seconds": queue_wait,
         }
         span = self._tracer.start_span(
@@ -73,13 +70,13 @@ class Tracer:
             attributes={
                 name: value[:_TEXT_LIMIT] if isinstance(value, str) else value
                 for name, value in attributes.items()
-                if value is not None
+                if value is not None and value != ""
             },
             start_time=end - int(duration * 1e9),
         )
-        if result not in _ANSWERED:
-            span.set_attribute("error.type", result)
-            span.set_status(self._error, message and message[:_TEXT_LIMIT])
+        if outcome.failure is not None:
+            span.set_attribute("error.type", outcome.result.value)
+            span.set_status(self._error, str(outcome.failure)[:_TEXT_LIMIT])
         span.end(end)
 
     async def close(self) -> None:

@@ -1,4 +1,4 @@
-"""The front's end of a template: the process that holds the converters and forks workers."""
+"""The front's end of a fork server: the process that holds the converters and forks workers."""
 
 import asyncio
 import contextlib
@@ -15,47 +15,41 @@ from typing import Self
 import msgspec
 
 from convsvc.errors import ConvsvcError, DefinitionError
-from convsvc.server.token_bucket import Allowance
+from convsvc.server.token_bucket import TokenBucket
 from convsvc.worker.messages import (
     LENGTH,
-    OUT_OF_MEMORY,
-    Event,
     Exited,
     Forked,
-    Loaded,
-    Loading,
-    Plan,
+    ForkServerEvent,
+    LoadingSource,
+    LoadPlan,
+    LoadReport,
     frame,
 )
+from convsvc.worker.outcome import describe_exit
 
 _log = logging.getLogger(__name__)
-_decode_event = msgspec.msgpack.Decoder(Event).decode
+_decode_event = msgspec.msgpack.Decoder(ForkServerEvent).decode
 
-# For Python to start on a starved node, and for the keeper to clear up.
-_START_LIMIT, _STOP_LIMIT = 60.0, 10.0
-# Enough to debug with print(), and too little to slow the front down or fill a disk.
-_LINES_A_SECOND, _LINES_AT_ONCE, _LONGEST_LINE = 100, 500, 2000
-
-
-def describe_exit(status: int) -> str:
-    """Say how a process ended, after a subject such as "the converter"."""
-    if status == OUT_OF_MEMORY:
-        return "ran out of memory"
-    if status >= 0:
-        return f"exited with status {status}"
-    name = next((s.name for s in signal.Signals if s == -status), f"signal {-status}")
-    return f"crashed with {name}"
+# Time for Python to start on a starved node.
+_START_LIMIT = 60.0  # seconds
+# Time for the supervisor to kill the processes below it.
+_STOP_LIMIT = 10.0  # seconds
+# These three allow debugging with print(), but not slowing the front down or filling a disk.
+_OUTPUT_RATE = 100  # lines a second
+_OUTPUT_BURST = 500  # lines
+_LONGEST_LINE = 2000  # bytes
 
 
-class Template:
-    """A running template, with the keeper above it."""
+class ForkServer:
+    """A running fork server, with the supervisor above it."""
 
-    def __init__(self, keeper: asyncio.subprocess.Process, control: socket.socket) -> None:
+    def __init__(self, supervisor: asyncio.subprocess.Process, control: socket.socket) -> None:
         self.alive = True
         self.on_worker_exit: Callable[[int, int], None] = lambda pid, status: None
-        self._keeper = keeper
+        self._supervisor = supervisor
         self._control = control
-        self._loading: asyncio.Queue[Loading | Loaded | Exited] = asyncio.Queue()
+        self._loading: asyncio.Queue[LoadingSource | LoadReport | Exited] = asyncio.Queue()
         self._forks: deque[Callable[[int | None], None]] = deque()
         self._listening = asyncio.create_task(self._listen())
         self._relaying = asyncio.create_task(self._relay_output())
@@ -67,7 +61,7 @@ class Template:
         ours.setblocking(False)
         with theirs:
             try:
-                keeper = await asyncio.create_subprocess_exec(
+                supervisor = await asyncio.create_subprocess_exec(
                     *(sys.executable, "-P", "-u", "-m", "convsvc.worker", str(theirs.fileno())),
                     stdin=asyncio.subprocess.PIPE,
                     stdout=asyncio.subprocess.PIPE,
@@ -78,97 +72,90 @@ class Template:
                 )
             except OSError as error:
                 ours.close()
-                raise ConvsvcError(f"cannot start a worker process: {error.strerror}") from error
-        return cls(keeper, ours)
+                raise ConvsvcError(f"cannot start the fork server: {error.strerror}") from error
+        return cls(supervisor, ours)
 
-    async def load(self, plan: Plan, limit: float) -> Loaded:
-        """Load the converters. DefinitionError names a source that hangs or ends the template."""
+    async def load(self, plan: LoadPlan, limit: float) -> LoadReport:
+        """Load the converters. DefinitionError names a source that hangs or ends the process."""
         source = None
         try:
             async with asyncio.timeout(_START_LIMIT) as timer:
-                with contextlib.suppress(ConnectionError):  # Then an event says how it ended.
+                with contextlib.suppress(ConnectionError):  # An Exited event follows.
                     await asyncio.get_running_loop().sock_sendall(self._control, frame(plan))
-                while isinstance(event := await self._loading.get(), Loading):
+                while isinstance(event := await self._loading.get(), LoadingSource):
                     source = event.source
                     timer.reschedule(asyncio.get_running_loop().time() + limit)
         except TimeoutError:
             if source is None:
-                raise ConvsvcError("the worker process did not start in time") from None
-            problem = (
-                f"it did not load within {limit:g} s. "
-                "Fix: do no slow work on import, or raise --load-timeout."
-            )
-            raise DefinitionError(problem, file=source) from None
-        if isinstance(event, Loaded):
+                raise ConvsvcError("the fork server did not start in time") from None
+            problem = f"it did not load within {limit:g} s"
+            fix = "do no slow work on import, or raise --load-timeout"
+            raise DefinitionError(problem, fix=fix, file=source) from None
+        if isinstance(event, LoadReport):
             return event
         ending = describe_exit(event.status)
         if source is None:
-            raise ConvsvcError(f"the worker process {ending} as it started; see the log")
+            raise ConvsvcError(f"the fork server {ending} as it started; see the log")
         raise DefinitionError(f"it {ending} while it was loading.", file=source)
 
     def fork(self, calls: int, page: int, done: Callable[[int | None], None]) -> None:
         """Ask for a worker with these descriptors. `done` gets its id, or None if there is none."""
         if not self.alive:
-            raise OSError("the template has ended")
+            raise OSError("the fork server has ended")
         socket.send_fds(self._control, [b"f"], [calls, page])
         self._forks.append(done)
 
     async def close(self) -> None:
-        """End the template, its workers and all that they started."""
-        self._lose()
+        """End the fork server, its workers and every process that they started."""
+        self._mark_dead()
         self._listening.cancel()
-        assert self._keeper.stdin is not None
-        self._keeper.stdin.close()
+        assert self._supervisor.stdin is not None
+        self._supervisor.stdin.close()
+        self._control.close()
         try:
-            await asyncio.wait([self._listening])
-            self._control.close()
-            await asyncio.wait_for(asyncio.gather(self._keeper.wait(), self._relaying), _STOP_LIMIT)
+            async with asyncio.timeout(_STOP_LIMIT):
+                await asyncio.gather(self._supervisor.wait(), self._relaying)
         except TimeoutError:
             with contextlib.suppress(ProcessLookupError):
-                os.killpg(self._keeper.pid, signal.SIGKILL)
+                os.killpg(self._supervisor.pid, signal.SIGKILL)
 
     async def _listen(self) -> None:
-        loop = asyncio.get_running_loop()
-        received = bytearray()
-        with contextlib.suppress(ConnectionError, msgspec.DecodeError):
-            while data := await loop.sock_recv(self._control, 2**16):
-                received += data
-                while len(received) >= LENGTH.size:
-                    end = LENGTH.size + LENGTH.unpack_from(received)[0]
-                    if len(received) < end:
-                        break
-                    self._handle(_decode_event(received[LENGTH.size : end]))
-                    del received[:end]
+        reader, writer = await asyncio.open_unix_connection(sock=self._control.dup())
+        ended = contextlib.suppress(EOFError, ConnectionError, msgspec.DecodeError)
+        with ended, contextlib.closing(writer):
+            while True:
+                (length,) = LENGTH.unpack(await reader.readexactly(LENGTH.size))
+                self._handle(_decode_event(await reader.readexactly(length)))
         self._handle(Exited(None, 1))
 
-    def _handle(self, event: Event) -> None:
+    def _handle(self, event: ForkServerEvent) -> None:
         if isinstance(event, Forked):
             if self._forks:
                 self._forks.popleft()(event.pid)
         elif isinstance(event, Exited) and event.pid is not None:
             self.on_worker_exit(event.pid, event.status)
-            if (lifeline := self._keeper.stdin) and not lifeline.is_closing():
-                lifeline.write(b"x")
+            if (pipe := self._supervisor.stdin) and not pipe.is_closing():
+                pipe.write(b"x")  # The supervisor then kills the worker's orphans.
         else:
             self._loading.put_nowait(event)
             if isinstance(event, Exited):
-                self._lose()
+                self._mark_dead()
 
-    def _lose(self) -> None:
+    def _mark_dead(self) -> None:
         self.alive = False
         while self._forks:
             self._forks.popleft()(None)
 
     async def _relay_output(self) -> None:
-        """Log what converters print. It is always read, so that printing never blocks them."""
-        assert self._keeper.stdout is not None
-        allowance = Allowance(_LINES_A_SECOND, _LINES_AT_ONCE)
+        """Log what converters print. The pipe is always read, so that printing never blocks."""
+        assert self._supervisor.stdout is not None
+        permitted = TokenBucket(rate=_OUTPUT_RATE, burst=_OUTPUT_BURST)
         unfinished = b""
-        while data := await self._keeper.stdout.read(2**16):
+        while data := await self._supervisor.stdout.read(2**16):
             lines, _, unfinished = (unfinished + data).rpartition(b"\n")
             unfinished = unfinished[:_LONGEST_LINE]
-            for line in lines.split(b"\n", _LINES_AT_ONCE) if lines else ():
-                if not allowance.take(time.monotonic()):
+            for line in lines.split(b"\n", _OUTPUT_BURST) if lines else ():
+                if not permitted.take(time.monotonic()):
                     _log.warning("converters print too much; some lines are dropped")
                     break
                 _log_line(line)

@@ -2,47 +2,47 @@
 
 import asyncio
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Self
 
 import msgspec
 
-from convsvc.errors import ConvsvcError, DefinitionError
+from convsvc.errors import ConvsvcError, DefinitionError, render
 from convsvc.kube import review
 from convsvc.plugins.discovery import Source, discover
-from convsvc.server.scheduler.call import Answer, Call
-from convsvc.server.scheduler.queue import Lane
+from convsvc.server.scheduler.call import ReviewCall
 from convsvc.server.settings import Settings
 from convsvc.server.telemetry.metrics import Metrics
-from convsvc.server.workers.forkserver import Template
-from convsvc.server.workers.pool import Pool
-from convsvc.worker.messages import ConverterInfo, Loaded, Plan, Result
+from convsvc.server.workers.forkserver import ForkServer
+from convsvc.server.workers.pool import WorkerPool
+from convsvc.worker.messages import ConverterInfo, LoadPlan, LoadReport
+from convsvc.worker.outcome import Notice, ReviewOutcome
 
 
 @dataclass
-class Kind:
+class ServedKind:
     """A converter as the front sees it."""
 
+    # Such as "example.com/Widget".
+    name: str
     info: ConverterInfo
-    # Why it does not serve: a sample of its own did not convert.
+    # Set if one of its samples did not convert. The converter then does not serve.
     error: str | None = None
     # The time and the message of its latest failed review.
     last_failure: tuple[float, str] | None = None
-    small: Lane = field(default_factory=lambda: Lane(large=False))
-    large: Lane = field(default_factory=lambda: Lane(large=True))
 
 
 class Generation:
     """The converters that loaded, the sources that did not, and the workers."""
 
     def __init__(
-        self, template: Template, pool: Pool, sources: list[Source], report: Loaded
+        self, fork_server: ForkServer, pool: WorkerPool, sources: list[Source], report: LoadReport
     ) -> None:
-        self.template = template
+        self.fork_server = fork_server
         self.pool = pool
         self.sources = [source.name for source in sources]
-        self.kinds = {info.name: Kind(info) for info in report.converters}
-        # The error of each source that failed, in loading or over a sample.
+        self.kinds = {name: ServedKind(name, info) for name, info in report.converters.items()}
+        # The error of each source that failed to load, or to convert a sample.
         self.failures = report.failures
         self.duplicates = report.duplicates
         self.read = report.read
@@ -50,12 +50,12 @@ class Generation:
     @classmethod
     async def load(cls, settings: Settings, metrics: Metrics) -> Self:
         """Load the converters in new processes, and convert their samples there."""
-        template, sources, report = await _load_template(settings)
-        pool = Pool(template, settings.workers, settings.worker_memory, metrics)
-        generation = cls(template, pool, sources, report)
+        fork_server, sources, report = await _start_fork_server(settings)
+        pool = WorkerPool(fork_server, settings, metrics)
+        generation = cls(fork_server, pool, sources, report)
         try:
             await pool.start()
-            await generation._call_a_worker(settings.load_timeout)
+            await generation._check_workers(settings.load_timeout)
             await generation._convert_samples(settings)
         except BaseException:
             await generation.close()
@@ -63,7 +63,7 @@ class Generation:
         return generation
 
     def unusable(self, settings: Settings) -> str | None:
-        """Why a service cannot start with these converters, if it cannot."""
+        """Say why a service cannot start with these converters, if so."""
         if self.duplicates:
             return " ".join(self.failures[source] for source in sorted(self.duplicates))
         if self.kinds:
@@ -71,14 +71,12 @@ class Generation:
         if self.failures:
             return f"no converter loaded: {'; '.join(self.failures.values())}"
         places = ", ".join(self.sources or map(str, settings.converters))
-        return (
-            f"found no converter{f' in {places}' if places else ''}. "
-            "Fix: name a converter's file or folder with --converters, or use --bundled."
-        )
+        fix = "name a converter's file or folder with --converters, or use --bundled"
+        return render(f"found no converter{f' in {places}' if places else ''}", fix)
 
     def breaks(self, old: "Generation") -> dict[str, str]:
-        """The error of each source that would serve less well than it does in `old`."""
-        # One that was broken already must not hold up a change to the others.
+        """Return the error of each source that works in `old` and is broken here."""
+        # A source that was broken already must not hold up a change to the others.
         broken = {name: error for name, error in self.failures.items() if name not in old.failures}
         defining = {kind.info.source for kind in self.kinds.values()}
         for name, kind in old.kinds.items():
@@ -87,97 +85,90 @@ class Generation:
                 continue
             if source in self.failures:
                 broken[source] = self.failures[source]
-            elif source in self.sources and source not in defining:  # As when it is half written.
-                broken[source] = (
-                    f"{source}: it holds no converter now, and had the one for {name}. "
-                    "Fix: restore it, or remove the file to stop converting that kind."
-                )
+            elif source in self.sources and source not in defining:  # Perhaps half written.
+                problem = f"it holds no converter now, and had the one for {name}"
+                fix = "restore it, or remove the file to stop converting that kind"
+                broken[source] = render(problem, fix, source)
         return broken
 
     async def retire(self) -> None:
-        """Close once the calls that it has taken are answered, which their deadlines bound."""
+        """Close once every call in the pool is answered, which is by its deadline at the latest."""
         try:
-            while self.pool.unanswered():  # noqa: ASYNC110
+            while self.pool.unanswered:  # noqa: ASYNC110
                 await asyncio.sleep(0.05)
         finally:
             await self.close()
 
     async def close(self) -> None:
-        """End its processes."""
+        """End the fork server and the workers."""
         self.pool.close()
-        await self.template.close()
+        await self.fork_server.close()
 
-    async def _call_a_worker(self, limit: float) -> None:
-        """There may be no sample to show that workers answer, and none is at fault if not."""
-        outcome, _ = await self._convert(Lane(large=False), [], "", limit)
-        if outcome.result is not Result.SUCCESS:
+    async def _check_workers(self, limit: float) -> None:
+        """Send an empty review: there may be no sample, and a sample must not get the blame."""
+        if (await self._convert("", [], "", limit))[0].failure:
             raise ConvsvcError(
-                "the converters loaded, but no worker process answers. Fix: look in the log for "
-                "why; the limit on processes or memory may be too low."
+                "the converters loaded, but no worker process answers",
+                fix="look in the log for why; the limit on processes or memory may be too low",
             )
 
     async def _convert_samples(self, settings: Settings) -> None:
-        # No more at once than there are workers, so that none waits and is shed.
-        turns = asyncio.Semaphore(settings.workers)
+        # Convert no more samples at once than there are workers, so that none waits and is shed.
+        turns = asyncio.Semaphore(settings.worker_count)
 
-        async def try_kind(kind: Kind) -> None:
+        async def try_kind(kind: ServedKind) -> None:
+            source = kind.info.source
             for file, sample in kind.info.samples:
                 async with turns:
                     problem = await self._try_sample(kind, sample, settings.load_timeout)
                 if problem is not None:
-                    source = kind.info.source
                     kind.error = f"{source}: its sample {file} does not convert: {problem}"
                     self.failures[source] = kind.error
                     return
 
         await asyncio.gather(*map(try_kind, self.kinds.values()))
 
-    async def _try_sample(self, kind: Kind, sample: bytes, limit: float) -> str | None:
+    async def _try_sample(self, kind: ServedKind, sample: bytes, limit: float) -> str | None:
         """Convert a sample to each other version and back, and return what went wrong."""
         own = msgspec.json.decode(sample).get("apiVersion")
         for desired in (f"{kind.info.group}/{version}" for version in kind.info.versions):
-            if desired == own:
-                continue
             obj = sample
-            for target in (desired, own):
-                outcome, body = await self._convert(kind.small, [obj], target, limit)
-                if outcome.result not in (Result.SUCCESS, Result.QUARANTINED):
-                    return outcome.message
-                if outcome.quarantined:
-                    return f"{outcome.subject}: {outcome.message}"
+            for target in (desired, own) if desired != own else ():
+                outcome, body = await self._convert(kind.name, [obj], target, limit)
+                if incident := outcome.failure or outcome.notices.get(Notice.QUARANTINED):
+                    return str(incident)
                 (obj,) = review.converted_objects(b"".join(body))
         return None
 
     async def _convert(
-        self, lane: Lane, objects: list[bytes], desired: str, limit: float
-    ) -> Answer:
+        self, kind: str, objects: list[bytes], desired: str, limit: float
+    ) -> tuple[ReviewOutcome, list[bytes]]:
         body = review.request("sample", [msgspec.Raw(obj) for obj in objects], desired)
         now = time.monotonic()
-        call = Call(review.read_head(body), [body], len(body), now, limit, now + limit)
-        return await self.pool.convert(lane, call)
+        call = ReviewCall(review.read_head(body), [body], len(body), now, limit, now + limit, kind)
+        answered: asyncio.Future[tuple[ReviewOutcome, list[bytes]]] = asyncio.Future()
+        self.pool.submit(call, lambda *answer: answered.set_result(answer))
+        return await asyncio.shield(answered)
 
 
-async def _load_template(settings: Settings) -> tuple[Template, list[Source], Loaded]:
-    """Start templates until one has loaded, each time without the source that ended the last."""
+async def _start_fork_server(settings: Settings) -> tuple[ForkServer, list[Source], LoadReport]:
+    """Start fork servers until one has loaded, each without the sources that ended earlier ones."""
     fatal: dict[str, str] = {}
     while True:
-        template = await Template.start()
+        fork_server = await ForkServer.start()
         try:
-            # Only now, so that Python starts in the template meanwhile.
+            # Look for the sources while the fork server's Python starts.
             sources = await asyncio.to_thread(
                 discover, settings.converters, bundled=settings.bundled
             )
-            plan = Plan(
-                [source for source in sources if source.name not in fatal],
-                frozenset(settings.quarantine),
-                settings.worker_memory,
-            )
-            report = await template.load(plan, settings.load_timeout)
+            untried = [source for source in sources if source.name not in fatal]
+            plan = LoadPlan(untried, frozenset(settings.quarantine), settings.worker_memory)
+            report = await fork_server.load(plan, settings.load_timeout)
         except BaseException as error:
-            await template.close()
+            await fork_server.close()
             if not isinstance(error, DefinitionError):
                 raise
             fatal[str(error.file)] = str(error)
         else:
             report.failures.update(fatal)
-            return template, sources, report
+            return fork_server, sources, report

@@ -5,20 +5,18 @@ import contextlib
 import os
 import signal
 import socket
-import time
 from collections.abc import Callable
-from typing import cast
 
 import msgspec
 import psutil
 
-from convsvc.server.scheduler.call import Call
-from convsvc.server.workers.forkserver import Template
-from convsvc.worker.messages import LENGTHS, Outcome, Result
-from convsvc.worker.progress import Progress
+from convsvc.server.scheduler.call import ReviewCall
+from convsvc.server.workers.forkserver import ForkServer
+from convsvc.worker.messages import LENGTHS
+from convsvc.worker.outcome import ReviewOutcome
+from convsvc.worker.progress import ProgressPage
 
-_CONVERTED = (Result.SUCCESS, Result.QUARANTINED)
-_decode_outcome = msgspec.msgpack.Decoder(Outcome).decode
+_decode_outcome = msgspec.msgpack.Decoder(ReviewOutcome).decode
 
 
 class Worker(asyncio.Protocol):
@@ -26,27 +24,26 @@ class Worker(asyncio.Protocol):
 
     def __init__(
         self,
-        on_answer: Callable[["Worker", Outcome, list[bytes]], None],
-        on_hang_up: Callable[["Worker"], None],
+        on_answer: Callable[[int, ReviewOutcome, list[bytes]], None],
+        on_disconnect: Callable[["Worker"], None],
     ) -> None:
         self.pid = 0
-        self.served = 0
-        self.idle_since = time.monotonic()
-        self.first_memory = self.memory = 0
+        self.memory = 0
         self._on_answer = on_answer
-        self._on_hang_up = on_hang_up
+        self._on_disconnect = on_disconnect
         self._cpu = 0.0
         self._unread = b""
-        self._outcome: Outcome | None = None
+        self._outcome: ReviewOutcome | None = None
         self._body: list[bytes] = []
+        # The bytes of the present part that have not arrived yet.
         self._missing = 0
 
-    async def start(self, template: Template, on_start: Callable[["Worker"], None]) -> None:
-        """Have the process forked, or raise OSError. `on_start` comes before news of its end."""
+    async def start(self, fork_server: ForkServer, on_start: Callable[["Worker"], None]) -> None:
+        """Fork the process, or raise OSError. `on_start` runs before any exit is reported."""
         loop = asyncio.get_running_loop()
         forked: asyncio.Future[bool] = loop.create_future()
 
-        def hear(pid: int | None) -> None:
+        def on_fork(pid: int | None) -> None:
             if not forked.cancelled():
                 forked.set_result(pid is not None)
                 if pid is not None:
@@ -56,18 +53,18 @@ class Worker(asyncio.Protocol):
         with contextlib.ExitStack() as always, contextlib.ExitStack() as on_failure:
             ours, theirs = socket.socketpair()
             always.enter_context(theirs)
-            await loop.connect_accepted_socket(lambda: self, ours)
+            self._transport, _ = await loop.connect_accepted_socket(lambda: self, ours)
             on_failure.callback(self._transport.abort)
-            page = Progress.allocate()
+            page = ProgressPage.allocate()
             always.callback(os.close, page)
-            self.progress = Progress(page)
-            on_failure.callback(self.progress.close)
-            template.fork(theirs.fileno(), page, hear)
+            self.page = ProgressPage(page)
+            on_failure.callback(self.page.close)
+            fork_server.fork(theirs.fileno(), page, on_fork)
             if not await forked:
-                raise OSError("the template could not fork")
+                raise OSError("the fork server could not fork")
             on_failure.pop_all()
 
-    def send(self, call: Call) -> None:
+    def send(self, call: ReviewCall) -> None:
         """Hand the worker a call. A large body goes out as the chunks that came in."""
         note = msgspec.msgpack.encode(call.failed) if call.failed else b""
         start = LENGTHS.pack(len(note), call.size) + note
@@ -83,28 +80,23 @@ class Worker(asyncio.Protocol):
             process = psutil.Process(self.pid)
             self._cpu = max(before, sum(process.cpu_times()[:4]))
             self.memory = process.memory_info().rss
-            self.first_memory = self.first_memory or self.memory
         return self._cpu - before
 
     def kill(self) -> None:
         """End the process and its group. No converter can catch or put off this signal."""
-        # Both, in case the converter has left the group.
+        # The process is named as well as its group, which a converter may have left.
         for target in (-self.pid, self.pid):
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.kill(target, signal.SIGKILL)
 
     def close(self) -> None:
-        """Free the front's side."""
+        """Close the socket and the progress page."""
         self._transport.abort()
-        self.progress.close()
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        """Keep the transport."""
-        self._transport = cast(asyncio.Transport, transport)
+        self.page.close()
 
     def connection_lost(self, exc: Exception | None) -> None:
         """Tell the pool."""
-        self._on_hang_up(self)
+        self._on_disconnect(self)
 
     def data_received(self, data: bytes) -> None:
         """Collect an answer. Each part has two lengths, an outcome if it is the last, and bytes."""
@@ -120,7 +112,7 @@ class Worker(asyncio.Protocol):
                     return
                 try:
                     self._outcome = _decode_outcome(data[end : end + note]) if note else None
-                except msgspec.DecodeError:  # A converter has written to a descriptor of ours.
+                except msgspec.DecodeError:  # A converter has written to the worker's socket.
                     self._transport.abort()
                     return
                 start, self._missing = end + note, size
@@ -131,6 +123,4 @@ class Worker(asyncio.Protocol):
             if self._outcome is not None and not self._missing:
                 outcome, body = self._outcome, self._body
                 self._outcome, self._body = None, []
-                self.served += 1
-                # The parts that came before a failure are of no use.
-                self._on_answer(self, outcome, body if outcome.result in _CONVERTED else [])
+                self._on_answer(self.pid, outcome, body)

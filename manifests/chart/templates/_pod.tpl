@@ -18,7 +18,13 @@ imagePullPolicy: {{ .pullPolicy }}
 {{- end }}
 terminationMessagePolicy: FallbackToLogsOnError
 {{ pick .Values "securityContext" "resources" | toYaml }}
-{{- with .Values.extraEnv }}
+{{- $env := .Values.extraEnv }}
+{{- /* Without a CPU limit, the kubelet would pass the number of the node's cores instead. */}}
+{{- if (.Values.resources | default dict | dig "limits" dict | default dict).cpu }}
+{{- $limit := dict "resourceFieldRef" (dict "resource" "limits.cpu" "divisor" "1") }}
+{{- $env = prepend ($env | default list) (dict "name" "CONVSVC_CPU_LIMIT" "valueFrom" $limit) }}
+{{- end }}
+{{- with $env }}
 env:
   {{- toYaml . | nindent 2 }}
 {{- end }}

@@ -1,0 +1,315 @@
+"""The decisions about calls and workers. An event and the time go in, and actions come out.
+
+Isolation. Calls get a worker first come, first served, with these exceptions:
+
+1. Kinds that have calls waiting take turns, so that none waits for another's backlog.
+2. The last free worker goes only to a kind that has no worker, and to a large call only after that
+   call has waited 0.25 s.
+3. For each call that is large or in an author's code after 20 ms, or still running after 0.25 s,
+   another worker is forked, up to 12. An extra worker goes after 5 s of idleness.
+4. One kind may hold four extra workers, each with a different object. Six are kept for kinds that
+   have no worker, so it takes at least eight stuck kinds to hold up another.
+5. A call that runs on after its answer gives way to a waiting call of its kind.
+6. After 20 crashes in a row, a kind is slowed to ten crashes a second.
+
+Deadlines. Every call is answered by its deadline, and:
+
+7. Its object is blamed, and its worker killed, only after nine tenths of its budget in a worker.
+   A call that lost its time in the queue is not blamed, nor is an object that follows slow ones.
+8. A blamed object is refused at once for 10 s, since the API server asks ten times a second.
+9. A call is retried if its worker never read it, or was killed from outside, or ran out of memory
+   after earlier calls.
+10. With quarantine, a step has half of the budget, and is then left out for that object for 60 s.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import msgspec
+
+from convsvc.engine.run import NO_STEP
+from convsvc.server.scheduler import faults
+from convsvc.server.scheduler.call import LARGE, ReviewCall
+from convsvc.server.scheduler.queue import EXTRA_WORKERS, CallQueue, Lane
+from convsvc.server.token_bucket import TokenBucket
+from convsvc.worker.outcome import NOWHERE, ReviewOutcome, WorkerPosition
+
+# The period of the one timer that all calls share. Forking for a call that is stuck for one tick
+# keeps other calls within Kubernetes' target of 50 ms.
+TICK = 0.02  # seconds
+# Any call that runs this long is stuck. A worker waits far less for the CPU, short of overload.
+_SURELY_STUCK = 0.25  # seconds
+# A tick this late means that the front itself was held up, and answers may be waiting to be read.
+_LATE_TICK = 0.25  # seconds
+# The share of its budget that a call must have spent in a worker before it is blamed.
+_BLAME_SHARE = 0.9
+# With quarantine, the share of the budget for a step that hangs.
+_FIRST_STEP_SHARE = 0.5
+# The share for a second such step of the same object. The rest is for converting without them.
+_SECOND_STEP_SHARE = 0.25
+# An idle extra worker stays this long, because the trouble that needed it tends to come back.
+_KEEP_EXTRA_FOR = 5.0  # seconds
+
+
+class SendCall(msgspec.Struct, gc=False):
+    """Hand a call to a worker."""
+
+    pid: int
+    call: ReviewCall
+
+
+class AnswerCall(msgspec.Struct, gc=False):
+    """Answer a call. This happens exactly once for each."""
+
+    call: ReviewCall
+    outcome: ReviewOutcome
+    body: list[bytes]
+
+
+class KillWorker(msgspec.Struct, gc=False):
+    """Kill a worker. `cause` labels the restart metric, and is None if no replacement is needed."""
+
+    pid: int
+    cause: str | None
+
+
+class ForkWorker(msgspec.Struct, gc=False):
+    """Fork a worker, and report the result with `forked`."""
+
+
+class SetTimer(msgspec.Struct, gc=False):
+    """Call `tick` after `TICK` seconds."""
+
+
+SchedulerAction = SendCall | AnswerCall | KillWorker | ForkWorker | SetTimer
+
+
+@dataclass(slots=True)
+class _WorkerState:
+    idle_since: float
+    # Whether it has answered a call.
+    used: bool = False
+    # Its resident bytes when they were first measured.
+    first_memory: int = 0
+
+
+class Scheduler:
+    """Schedules calls on `workers` processes and a spare, and on more while calls are stuck."""
+
+    def __init__(self, workers: int, memory_limit: int) -> None:
+        self.queue = CallQueue(workers)
+        # The last pid is used first, so that its caches are warm and the spare stays unused.
+        self.idle: list[int] = []
+        self.busy: dict[int, tuple[Lane, ReviewCall]] = {}
+        self.starting = 0
+        self._workers: dict[int, _WorkerState] = {}
+        # The busy workers that the last tick found stuck.
+        self._stuck: set[int] = set()
+        self._usual_size = workers + 1
+        self._memory_limit = memory_limit
+        self._faults = faults.FaultMemory(memory_limit)
+        # A backstop for workers that die as they start. Each kind's limit on crashes is far lower.
+        self._forks = TokenBucket(rate=50, burst=100)
+        self._timer_set_at: float | None = None
+        self._skipped_a_tick = False
+        self._actions: list[SchedulerAction] = []
+
+    def submitted(self, call: ReviewCall, now: float) -> list[SchedulerAction]:
+        """A call has arrived."""
+        call.queued = now
+        if (remembered := self._faults.recall(call, now)) is not None:
+            self._answer(call, remembered)
+        else:
+            self.queue.add(call)
+            self._dispatch(now)
+            if self._timer_set_at is None:
+                self._set_timer(now)
+        return self._take_actions()
+
+    def answered(
+        self, pid: int, outcome: ReviewOutcome, body: list[bytes], now: float
+    ) -> list[SchedulerAction]:
+        """A worker has finished its call."""
+        if pid in self.busy:
+            lane, call = self._release(pid)
+            worker = self._workers[pid]
+            worker.idle_since, worker.used = now, True
+            if not lane.large:
+                lane.recent_durations.append(now - call.started)
+            self.idle.append(pid)
+            self._answer(call, outcome, body)
+            if self.queue.waiting:
+                self._dispatch(now)
+        return self._take_actions()
+
+    def forked(self, pid: int | None, now: float) -> list[SchedulerAction]:
+        """A worker has started. With no `pid` the fork failed, and a later event asks again."""
+        self.starting -= 1
+        if pid is not None:
+            self._workers[pid] = _WorkerState(now)
+            self.idle.insert(0, pid)
+            self._dispatch(now)
+        return self._take_actions()
+
+    def disconnected(self, pid: int) -> None:
+        """A worker can take no more calls. `exited` follows."""
+        if pid in self.idle:
+            self.idle.remove(pid)
+
+    def exited(
+        self, pid: int, status: int, at: WorkerPosition, now: float
+    ) -> list[SchedulerAction]:
+        """A worker has ended that the scheduler did not kill."""
+        self.disconnected(pid)
+        used = self._workers.pop(pid).used
+        if pid in self.busy:
+            lane, call = self._release(pid)
+            lane.crashes.spend(now)
+            self._answer_or_retry(call, self._faults.crashed(call, at, status, used, now), now)
+        self._serve_the_queue(now)
+        return self._take_actions()
+
+    def tick(self, positions: Mapping[int, WorkerPosition], now: float) -> list[SchedulerAction]:
+        """The timer has run out. `positions` has an entry for each busy worker."""
+        assert self._timer_set_at is not None
+        late = now - self._timer_set_at > _LATE_TICK
+        self._timer_set_at = None
+        if self.busy or self.queue.waiting:
+            self._set_timer(now)
+        # Skip a late tick, so that waiting answers are read first, but never two in a row.
+        self._skipped_a_tick = late and not self._skipped_a_tick
+        if not self._skipped_a_tick:
+            for pid, (_, call) in list(self.busy.items()):
+                if now - call.started >= TICK or now >= call.deadline:
+                    self._check_running(pid, call, positions[pid], now)
+            self._serve_the_queue(now)
+        return self._take_actions()
+
+    def measured(self, memory: Mapping[int, int], now: float) -> list[SchedulerAction]:
+        """Each worker's resident bytes have been measured, as at the start and each second."""
+        self._faults.forget_old(now)
+        for pid, worker in list(self._workers.items()):
+            worker.first_memory = worker.first_memory or memory[pid]
+            if pid not in self.idle:
+                continue
+            # Replace a leaking worker between calls, before it hits its limit in an innocent one.
+            if memory[pid] > (self._memory_limit + worker.first_memory) / 2:
+                self._kill(pid, "recycled")
+            elif len(self.idle) > self._usual_size and now - worker.idle_since > _KEEP_EXTRA_FOR:
+                self._kill(pid, None)
+        self._replenish(now)
+        return self._take_actions()
+
+    def _dispatch(self, now: float) -> None:
+        queue, idle = self.queue, self.idle
+        while queue.waiting and idle and (turn := queue.take(len(idle), len(self.busy), now)):
+            lane, call = turn
+            call.waited += now - call.queued
+            # Shed a call that cannot finish in time, to leave the worker to a call that can.
+            if call.waited and now + min(lane.recent_durations) > call.deadline:
+                self._answer(call, faults.shed(call))
+                continue
+            pid = idle.pop(0 if call.retries else -1)  # A retry gets the newest worker.
+            call.started = now
+            self.busy[pid] = turn
+            lane.running.append(call)
+            self._actions.append(SendCall(pid, call))
+
+    def _check_running(self, pid: int, call: ReviewCall, at: WorkerPosition, now: float) -> None:
+        ran = now - call.started
+        # A small call outside an author's code only lacks CPU, and a fork would make that worse.
+        if ran >= _SURELY_STUCK or call.size > LARGE or at.step != NO_STEP:
+            self._stuck.add(pid)
+        unread = at.object_index == NOWHERE and call.size <= LARGE
+        if unread and not call.retries and ran >= call.budget / 2:
+            # The worker has not even begun, so it is at fault, and there is time to try another.
+            call.retries += 1
+            self._kill(pid, "timeout")
+            self._answer_or_retry(call, None, now)
+        elif (limit := _exceeded_limit(call, at, now)) is not None:
+            self._kill(pid, "timeout")
+            self._answer_or_retry(call, self._faults.timed_out(call, at, limit, now), now)
+        elif now >= call.deadline and not call.answered:
+            # The worker runs on: it is spared if it finishes, and the object is blamed if not.
+            self._answer(call, faults.out_of_time(call, at, now))
+
+    def _serve_the_queue(self, now: float) -> None:
+        """Answer the waiting calls that are due or known to fail; find workers for the rest."""
+
+        def settled(call: ReviewCall) -> bool:
+            if (remembered := self._faults.recall(call, now)) is not None:
+                self._answer(call, remembered)
+            elif now >= call.deadline:
+                call.waited += now - call.queued
+                self._answer(call, faults.shed(call))
+            return call.answered
+
+        self.queue.remove_if(settled)
+        self._dispatch(now)
+        self._replenish(now)
+        if self.queue.waiting and not self.starting:
+            self._preempt(now)
+
+    def _preempt(self, now: float) -> None:
+        """Kill one call that is answered already, without blame, if it holds up its own kind."""
+        for pid, (lane, call) in self.busy.items():
+            waiting = lane.next_other() if call.answered and not lane.large else None
+            # Preempt only for a call with half of its deadline left. Under overload we would
+            # otherwise kill every worker in turn.
+            if waiting and TICK < now - waiting.queued < waiting.deadline - now:
+                self._kill(pid, "timeout")
+                self._dispatch(now)
+                self._replenish(now)
+                return
+
+    def _replenish(self, now: float) -> None:
+        wanted = self._usual_size + min(len(self._stuck), EXTRA_WORKERS)
+        while len(self.idle) + len(self.busy) + self.starting < wanted and self._forks.take(now):
+            self.starting += 1
+            self._actions.append(ForkWorker())
+
+    def _answer_or_retry(self, call: ReviewCall, outcome: ReviewOutcome | None, now: float) -> None:
+        if outcome is not None:
+            self._answer(call, outcome)
+        elif not call.answered:
+            call.queued = now
+            self.queue.add(call, first=True)
+
+    def _answer(
+        self, call: ReviewCall, outcome: ReviewOutcome, body: list[bytes] | None = None
+    ) -> None:
+        if not call.answered:
+            call.answered = True
+            self._actions.append(AnswerCall(call, outcome, body or []))
+
+    def _release(self, pid: int) -> tuple[Lane, ReviewCall]:
+        lane, call = turn = self.busy.pop(pid)
+        lane.running.remove(call)
+        self._stuck.discard(pid)
+        return turn
+
+    def _kill(self, pid: int, cause: str | None) -> None:
+        if pid in self.busy:
+            self._release(pid)
+        self.disconnected(pid)
+        del self._workers[pid]
+        self._actions.append(KillWorker(pid, cause))
+
+    def _set_timer(self, now: float) -> None:
+        self._timer_set_at = now
+        self._actions.append(SetTimer())
+
+    def _take_actions(self) -> list[SchedulerAction]:
+        actions, self._actions = self._actions, []
+        return actions
+
+
+def _exceeded_limit(call: ReviewCall, at: WorkerPosition, now: float) -> float | None:
+    """Return the limit in seconds for which a running call must be killed now, if there is one."""
+    if call.quarantine and at.step != NO_STEP:
+        share = _SECOND_STEP_SHARE if at.object_index in call.failed else _FIRST_STEP_SHARE
+        if now - at.step_began >= call.budget * share:
+            return call.budget * share
+    if now >= call.deadline and now - call.started >= call.budget * _BLAME_SHARE:
+        return call.budget
+    return None
