@@ -5,7 +5,6 @@ compared with what it was given, and whatever it left alone is taken from the or
 """
 
 import functools
-import inspect
 import math
 import sys
 import typing
@@ -15,93 +14,94 @@ from typing import Any, NamedTuple
 import msgspec
 
 from convsvc.engine.stash.alignment import align
-from convsvc.engine.steps.base import calling_frame, mistake
+from convsvc.engine.steps.annotations import argument_type
 from convsvc.errors import ConversionError
 from convsvc.kube.paths import format_path
 from convsvc.kube.values import ABSENT, Json, same
 
-# These messages repeat the input, which may be secret.
+# Pydantic's messages for these errors repeat the input, which may be secret.
 _QUOTING_ERRORS = ("value_error", "assertion_error", "union_tag_invalid", "uuid_parsing")
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
 def typed(function: Callable[..., Any]) -> Callable[..., Any]:
     """Wrap a function so that it takes and returns JSON, whatever models it works with."""
-    if "pydantic" not in sys.modules:  # Then the author uses none, and a worker stays small.
-        return function
-    import pydantic
-
-    annotation = _annotation(function)
-    adapter = pydantic.TypeAdapter[Any](annotation) if _mentions_model(annotation) else None
+    annotation = argument_type(function)
+    if _mentions_model(annotation):
+        return _taking_model(function, annotation)
 
     @functools.wraps(function)
     def call(raw: Json, **more: object) -> Json:
-        if adapter is None:
-            result = function(raw, **more)
-            return _Result(result, {}).json(result) if any(_models(result)) else result
+        result = function(raw, **more)
+        # Any function may return a model. Skip the search while none can exist.
+        if "pydantic" in sys.modules and any(_models(result)):
+            return _ResultWriter(result, {}).json(result)
+        return result
+
+    return call
+
+
+def _taking_model(function: Callable[..., Any], annotation: Any) -> Callable[..., Any]:
+    import pydantic  # Imported late, so that a worker without models stays small.
+
+    adapter = pydantic.TypeAdapter[Any](annotation)
+
+    @functools.wraps(function)
+    def call(raw: Json, **more: object) -> Json:
         try:
             value = adapter.validate_json(msgspec.json.encode(raw))
         except pydantic.ValidationError as error:
             first = error.errors(include_url=False, include_input=False)[0]
             problem = first["type"] if first["type"] in _QUOTING_ERRORS else first["msg"]
-            raise ConversionError(
+            refusal = ConversionError(
                 f"the value does not fit the model {error.title}: {problem}",
                 path=format_path(first["loc"]),
                 fix="correct the value, or widen the model",
-            ) from None
+            )
+            refusal.keys = first["loc"]
+            raise refusal from None
         given: dict[int, _Given] = {}
         dumped = adapter.dump_python(value, mode="json", by_alias=True, warnings=False)
         root = _Given(value, dumped, raw, "", given)
         result = function(value, **more)
-        return _Result(result, given).json(result, before=root)
+        return _ResultWriter(result, given).json(result, before=root)
 
     return call
 
 
-def _annotation(function: Callable[..., Any]) -> Any:
-    try:
-        annotation = next(iter(inspect.signature(function).parameters.values())).annotation
-    except (StopIteration, TypeError, ValueError):
-        return None
-    if not isinstance(annotation, str):
-        return annotation
-    frame = calling_frame()
-    names = getattr(inspect.unwrap(function), "__globals__", {})
-    try:  # It is text under `from __future__ import annotations`.
-        return eval(annotation, {**(frame.f_locals if frame else {}), **names})
-    except NameError as error:
-        raise mistake(
-            f"the annotation {annotation!r} may be a model, but {error.name} is not defined here; "
-            "import it, or remove the annotation"
-        ) from None
+def _mentions_model(annotation: object, aliases: tuple[object, ...] = ()) -> bool:
+    if isinstance(annotation, type) and hasattr(annotation, "model_validate"):
+        return True
+    parts = [*typing.get_args(annotation)]
+    # The alias of a `type` statement, which may refer to itself.
+    if hasattr(annotation, "__value__") and annotation not in aliases:
+        parts.append(annotation.__value__)
+        aliases = (*aliases, annotation)
+    return any(_mentions_model(part, aliases) for part in parts)
 
 
-def _mentions_model(annotation: object) -> bool:
-    is_model = isinstance(annotation, type) and hasattr(annotation, "model_validate")
-    return is_model or any(map(_mentions_model, typing.get_args(annotation)))
-
-
-class _Field(NamedTuple):
+class _ModelField(NamedTuple):
     name: str
-    # The keys that validation reads it from.
+    # The JSON keys that validation reads the field from: its aliases, then its name.
     inputs: tuple[str, ...]
     definition: Any
 
 
 @functools.cache
-def _fields(kind: Any) -> dict[str, _Field] | None:
-    """Return a model class's fields by the key that they are dumped under; None if no model."""
+def _fields(kind: Any) -> dict[str, _ModelField] | None:
+    """Return a model class's fields by their key in a dump, or None for another class."""
     if not hasattr(kind, "model_validate"):
         return None
     fields = {}
     for name, field in kind.model_fields.items():
         aliases = getattr(field.validation_alias, "choices", [field.validation_alias])
         inputs = (*(alias for alias in aliases if isinstance(alias, str)), name)
-        fields[field.serialization_alias or name] = _Field(name, inputs, field)
+        fields[field.serialization_alias or name] = _ModelField(name, inputs, field)
     return fields
 
 
 def _models(value: Any) -> Iterator[int]:
+    """Yield the id of each model instance in a value."""
     if _fields(value.__class__) is not None:
         yield id(value)
         value = value.__dict__
@@ -126,11 +126,12 @@ def _parts(value: Any, dumped: Json) -> dict[Any, object] | None:
 
 
 def _leaf(value: Any, dumped: Json) -> Json:
+    """Return the JSON of a value that has no parts, correcting pydantic's where it loses data."""
     if type(value) is float and not math.isfinite(value):
-        return value  # pydantic writes null, and it must be refused.
+        return value  # Pydantic would write null. Keep the NaN, so that it is refused.
     if type(value) not in _SCALARS and hasattr(value, "get_secret_value"):
-        return value.get_secret_value()  # pydantic writes asterisks.
-    # A set's order differs between processes, and the result must not.
+        return value.get_secret_value()  # Pydantic would write asterisks.
+    # Sort a set, whose order differs between processes.
     is_set = isinstance(value, (set, frozenset)) and type(dumped) is list
     return sorted(dumped, key=repr) if is_set else dumped
 
@@ -143,7 +144,7 @@ class _Given:
     def __init__(
         self, value: Any, dumped: Json, raw: Json, key: Json, models: "dict[int, _Given]"
     ) -> None:
-        self.value = value  # Held, so that its id is not given to a new object.
+        self.value = value  # Keep the value alive, so that no new object gets its id.
         self.raw, self.key = raw, key
         self.parts: dict[Any, _Given] = {}
         parts = None if type(value) in _SCALARS else _parts(value, dumped)
@@ -171,14 +172,14 @@ class _Given:
 
 
 def _values(value: Json) -> dict[str, int]:
-    """Reduce an item to the values in it, which a function that renames fields leaves alone."""
+    """Reduce an item to its scalar values, which identify it even after fields are renamed."""
     if not isinstance(value, (dict, list)):
         return {} if value is None else {repr(value): 1}
     parts = value.values() if isinstance(value, dict) else value
     return {text: 1 for part in parts for text in _values(part)}
 
 
-class _Result:
+class _ResultWriter:
     """Turns a function's result into JSON."""
 
     def __init__(self, result: object, given: dict[int, _Given]) -> None:
@@ -186,11 +187,15 @@ class _Result:
         self.used = set(_models(result)) if given else set()
 
     def json(self, value: Any, dumped: Json = ABSENT, before: _Given | None = None) -> Json:
-        """`dumped` is pydantic's JSON, within a model. `before` stood in this place earlier."""
+        """Return `value` as JSON, with the original's text for whatever is unchanged.
+
+        `dumped` is pydantic's JSON for it, if it lies within a model. `before` is the part of the
+        argument that stood in the same place.
+        """
         if id(value) in self.given:
             before = self.given[id(value)]
         elif before is not None and id(before.value) in self.used:
-            before = None  # That model has gone elsewhere, and takes its unknown fields along.
+            before = None  # The function moved that model, and its unknown fields go with it.
         if dumped is ABSENT and _fields(value.__class__) is not None:
             dumped = value.model_dump(mode="json", by_alias=True, warnings=False)
         if dumped is not ABSENT:
@@ -229,7 +234,7 @@ class _Result:
         for key, part in parts.items():
             was, field = earlier.get(key), fields.get(key)
             if field is not None:
-                # A model says "no value" with None, so only a null that came in goes out.
+                # In a model, None means absent. Write a null only where the input had one.
                 if part is None and (was is None or was.raw is not None):
                     continue
                 if _unset(value, field, part, new=not same_model):
@@ -244,12 +249,12 @@ class _Result:
         return result
 
 
-def _unset(model: Any, field: _Field, value: object, new: bool) -> bool:
-    """Tell whether nobody gave a field its value, not even by changing the default in place."""
+def _unset(model: Any, field: _ModelField, value: object, new: bool) -> bool:
+    """Tell whether a field still has the model's default, which nobody set or changed."""
     definition = field.definition
     if field.name in model.model_fields_set:
         return False
-    # A field that can have one value only says which kind of object the author made.
+    # In a new model, a Literal with one value is a tag such as `kind`, and must be written.
     if new and typing.get_origin(definition.annotation) is typing.Literal:
         return len(typing.get_args(definition.annotation)) > 1
     return value is definition.default or bool(

@@ -9,6 +9,7 @@ from convsvc.engine.compare import fill_defaults, has_type, lacks_required
 from convsvc.engine.operation import SELF, Operation, Scope, Site
 from convsvc.engine.schema import Schema, beneath, stored
 from convsvc.engine.stash.format import Entry
+from convsvc.engine.steps.annotations import signature_of
 from convsvc.engine.steps.base import Step
 from convsvc.engine.steps.lens import ANY, Function, Lens, LensOperation, Way
 from convsvc.engine.steps.models import typed
@@ -76,7 +77,7 @@ class _Call:
         if not callable(function) or inspect.iscoroutinefunction(function):
             raise step.mistake(f"{direction} must be a plain function")
         try:
-            signature = inspect.signature(function)
+            signature = signature_of(function)
         except (TypeError, ValueError):  # Some built-in functions have none.
             self.wants_object = False
         else:
