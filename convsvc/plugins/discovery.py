@@ -19,8 +19,8 @@ SAMPLES_FOLDER = "samples"
 
 _SAMPLE_ENDINGS = (".sample.yaml", ".sample.yml", ".sample.json")
 _WATCHED_SUFFIXES = (".py", ".json", *YAML_SUFFIXES)
-# A look at the text, not a parse: CRDs are large, and a converter with a syntax error must
-# still be found, to be reported.
+# Text that marks a YAML file as a converter. We search and do not parse, since CRDs are large,
+# and a converter with a syntax error must still be found and reported.
 _CONVERTER_MARKS = [
     re.compile(r"""kind["']?\s*:\s*["']?Converter\b"""),
     re.compile(r"""apiVersion["']?\s*:\s*["']?convsvc/"""),
@@ -34,7 +34,7 @@ class Source(msgspec.Struct, frozen=True):
     form: Literal["python", "yaml", "entry point"]
     # An absolute path, or an entry point's "module:attribute".
     location: str
-    # Someone named this very source, so it is a mistake if it holds no converter.
+    # The user named this source itself, not its folder, so it must hold a converter.
     named: bool = False
 
 
@@ -76,20 +76,20 @@ def fingerprint(paths: Iterable[Path | str]) -> str:
         try:
             files = list(_walk(str(path)) if path.is_dir() else _beside(path))
         except OSError:
-            continue  # Gone or unreadable, which is a change too; loading it says why.
+            continue  # A missing or unreadable path changes the result too. Loading reports why.
         stamps += [(f, stamp(f)) for f in files if f.lower().endswith(_WATCHED_SUFFIXES)]
         stamps += [] if path.is_dir() else [(str(path), stamp(str(path)))]
     return hashlib.sha256(repr(stamps).encode()).hexdigest()
 
 
 def is_converter_module(path: Path) -> bool:
-    """Whether a folder's Python file is loaded, and not left as a helper or a test."""
+    """Tell whether a folder's Python file is loaded, and not left as a helper or a test."""
     name = path.name
     return name.endswith(".py") and not name.startswith(("_", "test_")) and name != "conftest.py"
 
 
 def is_sample(path: Path) -> bool:
-    """Whether a file beside a converter holds samples."""
+    """Tell whether a file beside a converter holds samples."""
     return path.name.lower().endswith(_SAMPLE_ENDINGS) and not path.name.startswith(".")
 
 
@@ -99,7 +99,7 @@ def walk(folder: Path) -> Iterator[Path]:
 
 
 def _walk(folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
-    # Text, since this runs every second and Path objects would take most of the time.
+    # Paths are strings here: this runs every second, and Path objects would take most of the time.
     entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
     if above and any(entry.name == "pyvenv.cfg" for entry in entries):
         return
@@ -108,10 +108,10 @@ def _walk(folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
         if entry.name.startswith(".") or entry.name in ("__pycache__", "lost+found"):
             continue
         if entry.is_dir():
-            # Links are followed, because each entry of a mounted ConfigMap is one.
+            # Follow links, since each entry of a mounted ConfigMap is a link. Stop at a cycle.
             if not (entry.is_symlink() and any(map(Path(entry).samefile, above))):
                 yield from _walk(entry.path, above)
-        # A dangling link is kept, so that loading it reports it. Reading a pipe would hang.
+        # Keep a dangling link, so that loading reports it. Skip a pipe, whose read would hang.
         elif entry.is_file() or not Path(entry).exists():
             yield entry.path
 
@@ -142,7 +142,7 @@ def _may_be_yaml_converter(path: Path) -> bool:
     try:
         text = read_text(path)
     except DefinitionError:
-        return True  # It may be one, and loading it says what is wrong.
+        return True  # The file may be a converter, and loading it reports the error.
     return any(mark.search(text) for mark in _CONVERTER_MARKS)
 
 

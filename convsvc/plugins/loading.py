@@ -18,13 +18,13 @@ from convsvc.plugins.samples import Samples
 
 _HOW_TO_DEFINE = {
     "python": 'assign one at the top level: converter = Converter("group/Kind", ...)',
-    "yaml": "one starts with `apiVersion: convsvc/v1` and `kind: Converter`",
+    "yaml": "start one with `apiVersion: convsvc/v1` and `kind: Converter`",
     "entry point": "point it at a Converter, a list of them, or a module that has one",
 }
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedConverter:
     """A converter, where it came from, and the samples of its kind that lie beside it."""
 
     converter: Converter
@@ -34,8 +34,8 @@ class Loaded:
     sample_files: list[Path]
 
 
-def load_all(paths: Iterable[Path | str], *, bundled: bool = False) -> list[Loaded]:
-    """Load all that `discover` finds. Any mistake is an error, as are two for a kind, or none."""
+def load_all(paths: Iterable[Path | str], *, bundled: bool = False) -> list[LoadedConverter]:
+    """Load all that `discover` finds. Raise for a mistake, for two of one kind, or for none."""
     paths = list(paths)
     sources = discover(paths, bundled=bundled)
     samples = Samples()
@@ -43,25 +43,25 @@ def load_all(paths: Iterable[Path | str], *, bundled: bool = False) -> list[Load
     if not loaded:
         places = ", ".join([source.name for source in sources] or map(str, paths))
         raise DefinitionError(
-            f"found no converter{f' in {places}' if places else ''}; "
-            "name a converter's file or folder with --converters, or use --bundled"
+            f"found no converter{f' in {places}' if places else ''}",
+            fix="name a converter's file or folder with --converters, or use --bundled",
         )
-    Registry(one.converter for one in loaded)
+    Registry(one.converter for one in loaded)  # This refuses two converters for one kind.
     return loaded
 
 
-def load_source(source: Source, samples: Samples | None = None) -> list[Loaded]:
+def load_source(source: Source, samples: Samples | None = None) -> list[LoadedConverter]:
     """Load one source, or raise DefinitionError. Share `samples` between the sources of a run."""
     samples = samples or Samples()
     try:
         converters, file = _converters(source)
         if source.named and not converters:
-            raise DefinitionError(f"it holds no converter; {_HOW_TO_DEFINE[source.form]}")
+            raise DefinitionError("it holds no converter", fix=_HOW_TO_DEFINE[source.form])
         loaded = []
         for converter in converters:
             found = samples.beside(file, converter.group, converter.kind) if file else []
             objects, files = [obj for _, obj in found], [path for path, _ in found]
-            loaded.append(Loaded(converter, source, objects, files))
+            loaded.append(LoadedConverter(converter, source, objects, files))
     except (Exception, SystemExit) as error:
         raise _located(error, source) from error
     return loaded
@@ -83,7 +83,7 @@ def _converters(source: Source) -> tuple[list[Converter], Path | None]:
         return load_converters(path), path
 
     module = run_file(path)
-    # One that is imported from another file of the folder is registered when that file loads.
+    # Skip converters imported from another file of the folder, which loads them itself.
     borrowed = {
         id(converter)
         for helper in helpers_of(module)
@@ -105,17 +105,21 @@ def _held_by(target: object) -> list[Converter]:
 def _located(error: BaseException, source: Source) -> DefinitionError:
     """Return `error` as one line that starts with the author's own file and line."""
     if isinstance(error, DefinitionError) and error.file:
-        return DefinitionError(error.problem, file=error.file, line=error.line)
+        return DefinitionError(error.problem, fix=error.fix, file=error.file, line=error.line)
     if isinstance(error, SyntaxError) and error.filename and Path(error.filename).is_file():
         problem = f"{type(error).__name__}: {error.msg}"
         return DefinitionError(problem, file=error.filename, line=error.lineno or None)
 
-    if isinstance(error, ConvsvcError):
+    fix = None
+    if isinstance(error, DefinitionError):
+        problem, fix = error.problem, error.fix
+    elif isinstance(error, ConvsvcError):
         problem = str(error)
     elif isinstance(error, SystemExit):
-        problem = "it exits while it loads; put a script's code under `if __name__ == '__main__'`"
+        problem = "it exits while it loads"
+        fix = "put a script's code under `if __name__ == '__main__'`"
     elif isinstance(error, ModuleNotFoundError):
-        problem = f"{error}; install it where convsvc runs, or put it beside the converter"
+        problem, fix = str(error), "install it where convsvc runs, or put it beside the converter"
     else:
         problem = f"{type(error).__name__}: {' '.join(str(error).split())}".removesuffix(": ")
 
@@ -125,7 +129,7 @@ def _located(error: BaseException, source: Source) -> DefinitionError:
         if _is_authors(str(frame.f_globals.get("__name__")), source)
     ]
     file, line = places[-1] if places else (source.name, None)
-    return DefinitionError(problem, file=file, line=line)
+    return DefinitionError(problem, fix=fix, file=file, line=line)
 
 
 def _is_authors(module: str, source: Source) -> bool:

@@ -27,11 +27,11 @@ def run_file(path: Path) -> ModuleType:
     package = ModuleType(PACKAGE_PREFIX + uuid.uuid4().hex)
     package.__path__ = [str(path.parent)]
     sys.modules[package.__name__] = package
-    # Python's listing of the folder may be older than a helper.
+    # Drop Python's cached listing of the folder, which may lack a new helper.
     sys.path_importer_cache.pop(str(path.parent), None)
 
     name = f"{package.__name__}.{path.stem.replace('.', '_')}"
-    loader = _Loader(name, str(path))
+    loader = _ModuleLoader(name, str(path))
     spec = ModuleSpec(name, loader, origin=str(path))
     spec.has_location = True
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
@@ -58,14 +58,14 @@ class _Finder:
     ) -> ModuleSpec | None:
         spec = PathFinder.find_spec(name, path) if name.startswith(PACKAGE_PREFIX) else None
         if spec and isinstance(spec.loader, SourceFileLoader):
-            spec.loader = _Loader(name, spec.loader.path)
+            spec.loader = _ModuleLoader(name, spec.loader.path)
         return spec
 
 
-class _Loader(SourceFileLoader):
+class _ModuleLoader(SourceFileLoader):
     def get_code(self, fullname: str) -> CodeType:
         note_read(Path(self.path))
-        # No __pycache__: it litters the folder, and misses two edits within one second.
+        # Bypass __pycache__, which litters the folder and misses a second edit within one second.
         return compile(self.get_data(self.path), self.path, "exec", dont_inherit=True)
 
     def exec_module(self, module: ModuleType) -> None:

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
-# What changes when a file does. It is empty for one that is missing.
+# A file's inode, size and modification time, or nothing for a missing file.
 Stamp = tuple[int, ...]
 
-# Not an argument, since an author's own code stands between the loader and a `crd=` file.
+# A context variable, since a `crd=` file is read from within an author's own code.
 _noted: ContextVar[dict[str, Stamp] | None] = ContextVar("noted", default=None)
 
 
@@ -34,7 +34,7 @@ def noting_reads() -> Iterator[dict[str, Stamp]]:
 
 
 def note_read(path: Path) -> None:
-    """Say that a file is about to be read."""
+    """Record the stamp of a file that is about to be read."""
     if (noted := _noted.get()) is not None:
         file = str(path.absolute())
         noted.setdefault(file, stamp(file))

@@ -14,10 +14,9 @@ class Registry:
         for converter in converters:
             first = self._converters.setdefault((converter.group, converter.kind), converter)
             if first is not converter:
-                raise DefinitionError(
-                    f"two converters for {converter.name}: {_place(first)} and "
-                    f"{_place(converter)}. Fix: remove one of them."
-                )
+                places = f"{_place(first)} and {_place(converter)}"
+                problem = f"two converters for {converter.name}: {places}"
+                raise DefinitionError(problem, fix="remove one of them")
 
     def get(self, group: str, kind: str) -> Converter | None:
         """Return the converter for a kind, if there is one."""

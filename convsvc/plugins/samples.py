@@ -1,4 +1,4 @@
-"""The sample objects beside a converter, which are its self-test."""
+"""The sample objects beside a converter, with which `check` and `serve` test it."""
 
 import re
 from collections import defaultdict
@@ -17,21 +17,21 @@ class Samples:
     """Reads each folder's samples once, however many converters share the folder."""
 
     def __init__(self) -> None:
-        self._folders: dict[Path, _Folder] = {}
+        self._folders: dict[Path, _SampleFolder] = {}
 
     def beside(self, file: Path, group: str, kind: str) -> list[tuple[Path, JsonObject]]:
         """Return the samples of one kind beside the converter's `file`, each with its own file."""
         if file.parent not in self._folders:
-            self._folders[file.parent] = _Folder(file.parent)
+            self._folders[file.parent] = _SampleFolder(file.parent)
         folder = self._folders[file.parent]
-        # A broken file fails only the converters that it may be for.
+        # A broken file fails the converters of the kinds that it names, or all if it names none.
         for kinds, error in folder.broken:
             if kind in kinds or not kinds:
                 raise error
         return folder.objects[group, kind]
 
 
-class _Folder:
+class _SampleFolder:
     def __init__(self, folder: Path) -> None:
         self.objects: dict[tuple[str, str], list[tuple[Path, JsonObject]]] = defaultdict(list)
         self.broken: list[tuple[set[str], DefinitionError]] = []

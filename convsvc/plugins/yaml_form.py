@@ -10,15 +10,16 @@ import yaml
 from pydantic import ValidationError
 
 from convsvc.engine.steps import STEPS
-from convsvc.engine.steps.base import Origin, Step, mistake, suggest
+from convsvc.engine.steps.base import Origin, Step, suggest
 from convsvc.engine.versions import Version
 from convsvc.errors import DefinitionError
+from convsvc.kube.paths import FieldPath
 from convsvc.kube.values import Json
 from convsvc.plugins import yaml_model
 from convsvc.plugins.converter import Converter, read_crd
 from convsvc.plugins.files import in_file, read_text
 from convsvc.plugins.modules import run_file
-from convsvc.plugins.yaml_errors import Place, explain, find, slips
+from convsvc.plugins.yaml_errors import explain, find, likely_mistakes
 from convsvc.yaml.codec import YamlError, load_with_nodes
 from convsvc.yaml.scalars import resolve_plain, spell
 
@@ -31,7 +32,7 @@ def load_converters(path: Path) -> list[Converter]:
     except YamlError as error:
         raise in_file(error, text, str(path)) from error
     return [
-        _Builder(path, node).converter(document)
+        _ConverterBuilder(path, node).converter(document)
         for document, node in documents
         if _is_converter(document)
     ]
@@ -46,7 +47,7 @@ def _is_converter(document: Json) -> bool:
     return group == "convsvc" or (document.get("kind") == "Converter" and looks_ours)
 
 
-class _Builder:
+class _ConverterBuilder:
     """Builds one document, and gives each part and each mistake its line."""
 
     def __init__(self, path: Path, root: yaml.Node) -> None:
@@ -55,13 +56,13 @@ class _Builder:
         self._modules: dict[Path, ModuleType] = {}
 
     def converter(self, document: Json) -> Converter:
-        for problem, line in slips(self._root):
-            raise mistake(problem, (str(self._path), line))
+        for slip in likely_mistakes(self._root):
+            slip.file = str(self._path)
+            raise slip
         try:
-            model = yaml_model.Converter.model_validate(document)
+            model = yaml_model.ConverterSpec.model_validate(document)
         except ValidationError as error:
-            problem, place = explain(error, document)
-            raise mistake(problem, self._origin(place)) from None
+            raise self._mistake(*explain(error, document)) from None
 
         versions = [self._version(one, ("versions", at)) for at, one in enumerate(model.versions)]
         crd = None
@@ -73,20 +74,19 @@ class _Builder:
         converter.origin = self._origin(("for",))
         return converter
 
-    def _version(self, model: yaml_model.Version, place: Place) -> Version:
+    def _version(self, model: yaml_model.VersionSpec, place: FieldPath) -> Version:
         steps = self._steps(model.steps or [], place)
         with self._at(place):
             version = Version(model.name, *steps, after=model.after)
         version.origin = self._origin(place)
         return version
 
-    def _steps(self, models: list[Any], parent: Place) -> list[Step]:
+    def _steps(self, models: list[Any], parent: FieldPath) -> list[Step]:
         return [self._step(model, (*parent, "steps", at)) for at, model in enumerate(models)]
 
-    def _step(self, model: Any, place: Place) -> Step:
+    def _step(self, model: Any, place: FieldPath) -> Step:
         if len(model.model_fields_set) != 1:
-            problem = "each entry of steps holds one step; start each step with '- '"
-            raise mistake(problem, self._origin(place))
+            raise self._mistake(place, "each entry of steps holds one step", "start each with '- '")
         [name] = model.model_fields_set
         given, place = getattr(model, name), (*place, name)
         arguments = {key: getattr(given, key) for key in given.model_fields_set}
@@ -102,37 +102,41 @@ class _Builder:
         step.origin = self._origin(place)
         return step
 
-    def _typed_keys(self, values: dict[str, Json], place: Place) -> dict[Any, Json]:
-        """Give back to the keys of `{1: low, true: Enabled}` the types that JSON took."""
+    def _typed_keys(self, values: dict[str, Json], place: FieldPath) -> dict[Any, Json]:
+        """Restore the types of the keys in `{1: low, true: Enabled}`, which loading made text."""
         node, _ = find(self._root, place)
         pairs = node.value if isinstance(node, yaml.MappingNode) else []
         meanings = [resolve_plain(key.value) for key, _ in pairs if not key.style]
         typed = {spell(key): key for key in meanings if not isinstance(key, str)}
         return {typed.get(key, key): value for key, value in values.items()}
 
-    def _function(self, reference: str, place: Place) -> object:
+    def _function(self, reference: str, place: FieldPath) -> object:
         file, _, name = reference.rpartition(":")
         path = self._path.parent / file
         if not path.is_file():
-            problem = f"there is no file {path}; it is relative to the converter's file"
-            raise mistake(problem, self._origin(place))
+            fix = "give its path relative to the converter's file"
+            raise self._mistake(place, f"there is no file {path}", fix)
         if path not in self._modules:
             self._modules[path] = run_file(path)
         functions = {k: v for k, v in vars(self._modules[path]).items() if callable(v)}
         if name not in functions:
             problem = f"{file} has no function {name}; {suggest(name, functions)}"
-            raise mistake(problem, self._origin(place))
+            raise self._mistake(place, problem)
         return functions[name]
 
-    def _origin(self, place: Place) -> Origin:
+    def _origin(self, place: FieldPath) -> Origin:
         return str(self._path), find(self._root, place)[1]
 
+    def _mistake(self, place: FieldPath, problem: str, fix: str | None = None) -> DefinitionError:
+        file, line = self._origin(place)
+        return DefinitionError(problem, fix=fix, file=file, line=line)
+
     @contextmanager
-    def _at(self, place: Place, cited: Path | None = None) -> Iterator[None]:
-        """Move a mistake to `place`, unless it is in the file `cited`: the engine blames Python."""
+    def _at(self, place: FieldPath, cited: Path | None = None) -> Iterator[None]:
+        """Give an engine's error the YAML line of `place`, unless it is about the file `cited`."""
         try:
             yield
         except DefinitionError as error:
             if cited is not None and error.file == str(cited):
                 raise
-            raise mistake(error.problem, self._origin(place)) from error
+            raise self._mistake(place, error.problem, error.fix) from error

@@ -39,7 +39,7 @@ def _in_yaml(annotation: Any) -> Any:
 
 
 def _step_type(name: str, function: Callable[..., Any]) -> Any:
-    """Return a model of the function's arguments; one that needs a single one takes it bare."""
+    """Return a model of a step's arguments. A sole required argument may stand without its name."""
     fields: dict[str, Any] = {}
     required = []
     for parameter in inspect.signature(function, eval_str=True).parameters.values():
@@ -47,7 +47,7 @@ def _step_type(name: str, function: Callable[..., Any]) -> Any:
             field: tuple[Any, Any] = ("list[Step]", ...)
         elif parameter.default is parameter.empty:
             field = (_in_yaml(parameter.annotation), ...)
-        else:  # Only what is written is passed on, so this default is just for the schema.
+        else:  # This default only documents: the step gets just the arguments that are written.
             default = None if parameter.default is ABSENT else parameter.default
             field = (_in_yaml(parameter.annotation), default)
         fields[parameter.name] = field
@@ -73,21 +73,23 @@ _STEP_FIELDS: dict[str, Any] = {
 Step = create_model("Step", __base__=_OneStep, __module__=__name__, **_STEP_FIELDS)
 
 
-class Version(_Strict):
+class VersionSpec(_Strict):
     """A version of the CRD, and how it differs from the one before it."""
 
+    model_config = ConfigDict(title="Version")
     name: str
     after: str | None = Field(
         None, description="The version that the steps start from, if not the one listed before."
     )
     steps: list[Step] | None = Field(  # type: ignore[valid-type]
-        None, description="They run in order, and in reverse on the way back."
+        None, description="They run in order, and in reverse order towards the older version."
     )
 
 
-class Converter(_Strict):
+class ConverterSpec(_Strict):
     """Converts the objects of one kind between any two of its versions."""
 
+    model_config = ConfigDict(title="Converter")
     apiVersion: Literal["convsvc/v1"]
     kind: Literal["Converter"]
     name: str = Field(alias="for", description="The group and kind, such as example.com/Widget.")
@@ -96,7 +98,7 @@ class Converter(_Strict):
         description="The CRD's file, relative to this one. "
         "It checks paths, and gives list keys and defaults.",
     )
-    versions: list[Version] = Field(min_length=1, description="Oldest first.")
+    versions: list[VersionSpec] = Field(min_length=1, description="Oldest first.")
 
 
 class _ForEditors(GenerateJsonSchema):
@@ -112,7 +114,7 @@ class _ForEditors(GenerateJsonSchema):
 
 def json_schema() -> JsonObject:
     """Return the JSON Schema of the format."""
-    schema = Converter.model_json_schema(schema_generator=_ForEditors)
+    schema = ConverterSpec.model_json_schema(schema_generator=_ForEditors)
     return {"$schema": _ForEditors.schema_dialect, **schema}
 
 

@@ -95,7 +95,7 @@ def _limit(which: int, value: int) -> None:
 
 def _load(plan: messages.LoadPlan, control: socket.socket) -> tuple[Registry, messages.LoadReport]:
     report = messages.LoadReport()
-    by_name: dict[str, loading.Loaded] = {}
+    by_name: dict[str, loading.LoadedConverter] = {}
     samples = Samples()
     pid = os.getpid()
     for source in plan.sources:
@@ -126,7 +126,7 @@ def _load(plan: messages.LoadPlan, control: socket.socket) -> tuple[Registry, me
     return Registry(loaded.converter for loaded in by_name.values()), report
 
 
-def _describe(loaded: loading.Loaded) -> messages.ConverterInfo:
+def _describe(loaded: loading.LoadedConverter) -> messages.ConverterInfo:
     converter = loaded.converter
     return messages.ConverterInfo(
         group=converter.group,

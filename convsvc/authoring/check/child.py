@@ -11,7 +11,7 @@ from convsvc.authoring.check.findings import CheckFinding, CheckOutcome, Rule
 from convsvc.authoring.check.messages import CheckJob, Tell
 from convsvc.errors import ConvsvcError, DefinitionError, UsageError
 from convsvc.plugins.converter import Converter
-from convsvc.plugins.loading import Loaded, load_source
+from convsvc.plugins.loading import LoadedConverter, load_source
 
 # 2 GiB is many times what the largest CRD needs, and stops a runaway loop before a laptop swaps.
 _MEMORY_BYTES = 2 << 30
@@ -32,7 +32,7 @@ def run(job: CheckJob, tell: Tell) -> None:
             tell(_unloadable(job, error, loaded.converter.name))
 
 
-def _check(loaded: Loaded, job: CheckJob, tell: Tell) -> None:
+def _check(loaded: LoadedConverter, job: CheckJob, tell: Tell) -> None:
     converter = _with_given_crd(loaded.converter, job)
     samples = list(zip(map(str, loaded.sample_files), loaded.samples, strict=True))
     if job.options.live:
