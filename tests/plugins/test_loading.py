@@ -124,14 +124,16 @@ def test_a_broken_sample_fails_only_its_own_converter(tmp_path):
     ("text", "message"),
     [
         pytest.param("x = 1\ndef f(:\n", r"a\.py:2: SyntaxError", id="syntax"),
-        pytest.param("\nimport nosuch", r"a\.py:2: No module named 'nosuch'. Fix: install", id="import"),
+        pytest.param(
+            "\nimport nosuch", r"a\.py:2: No module named 'nosuch'\. Fix: install", id="import"
+        ),
         pytest.param("import json\njson.loads('')", r"a\.py:2: JSONDecodeError", id="in a library"),
         pytest.param("import _bad", r"_bad\.py:3: ZeroDivisionError", id="in a helper"),
         pytest.param("import sys\nsys.exit(0)", r"a\.py:2: it exits while it loads", id="exit"),
         pytest.param("raise ValueError('a\\nb')", r"a\.py:1: ValueError: a b$", id="one line"),
         pytest.param(IMPORTS + "move('a..b', to='c')", r"a\.py:2: .*a\.\.b", id="a bad path"),
         pytest.param(IMPORTS + "move('spec.a')", r"a\.py:2: .*'to'", id="a missing argument"),
-        pytest.param("x = 1", r"a\.py: it holds no converter. Fix: assign one", id="no converter"),
+        pytest.param("x = 1", r"a\.py: it holds no converter\. Fix: assign one", id="no converter"),
     ],
 )
 def test_a_mistake_is_reported_with_file_and_line(tmp_path, text, message):

@@ -1,22 +1,20 @@
 """Steps as Python and as YAML. A CRD's text only ever appears inside a quoted literal."""
 
-import json
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import cast
 
-from convsvc import yaml
 from convsvc.authoring.suggest.differences import StepCall
 from convsvc.authoring.suggest.grouping import EachCall, nest
 from convsvc.kube.paths import FieldPath, format_path
+from convsvc.kube.values import Json
+from convsvc.yaml.splice.scalars import spell
 
 # In characters; ruff's default. We split longer lines with a trailing comma, so that ruff leaves
 # them alone at any wider setting too.
 WIDTH = 88
 # The arguments that are written as `name=value`.
 _KEYWORDS = ("to", "key", "value", "back")
-_PLAIN_YAML = re.compile(r"[A-Za-z][A-Za-z0-9_./-]*")
 
 
 @dataclass(frozen=True)
@@ -95,18 +93,9 @@ def _python_scalar(value: object) -> str:
     return python_text(value) if isinstance(value, str) else repr(value)
 
 
-def yaml_text(text: str) -> str:
-    """Return `text` as a scalar on one line, which is safe in flow style too."""
-    if _PLAIN_YAML.fullmatch(text) and yaml.load(text) == text:
-        return text
-    if text.isprintable():
-        return "'" + text.replace("'", "''") + "'"
-    return '"' + "".join(map(_yaml_character, text)) + '"'
-
-
-def _yaml_character(character: str) -> str:
-    # YAML has all of JSON's escapes except surrogate pairs.
-    return json.dumps(character)[1:-1] if character <= "\uffff" else f"\\U{ord(character):08x}"
+def yaml_text(value: Json) -> str:
+    """Return a scalar on one line, in a form that is safe in flow style too."""
+    return spell(value, flow=True)
 
 
 def yaml_lines(step: StepCall | EachCall) -> list[str]:
@@ -131,12 +120,8 @@ def _yaml_flow(step: StepCall | EachCall) -> str:
 def _yaml_argument(name: str, value: object) -> str:
     if name == "values":
         pairs = cast(Iterable[tuple[object, object]], value)
-        return "{" + ", ".join(": ".join(map(_yaml_scalar, pair)) for pair in pairs) + "}"
-    return _yaml_scalar(format_path(cast(FieldPath, value)) if name == "to" else value)
-
-
-def _yaml_scalar(value: object) -> str:
-    return yaml_text(value) if isinstance(value, str) else json.dumps(value)
+        return "{" + ", ".join(": ".join(map(yaml_text, pair)) for pair in pairs) + "}"
+    return yaml_text(format_path(cast(FieldPath, value)) if name == "to" else value)
 
 
 def one_line(calls: Iterable[StepCall], *, as_yaml: bool) -> list[str]:

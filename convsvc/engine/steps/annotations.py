@@ -1,7 +1,7 @@
-"""What type an author's function asks for, even if the annotation is text or a forward reference.
+"""Whether an author's function asks for a pydantic model, however its annotation is written.
 
 Only the function and its own file decide. Names that the file defines under `if TYPE_CHECKING:`
-are imported on demand, since only then can we tell whether one of them is a pydantic model.
+are imported on demand, since only then can we tell whether one of them is a model.
 """
 
 import ast
@@ -26,22 +26,26 @@ def signature_of(function: Callable[..., Any]) -> inspect.Signature:
     return inspect.signature(function)
 
 
-def argument_type(function: Callable[..., Any]) -> Any:
-    """Return the resolved annotation of the first parameter, or raise DefinitionError."""
+def model_type(function: Callable[..., Any]) -> Any:
+    """Return the first parameter's type if it has a model in it. Raise DefinitionError in doubt."""
     try:
         annotation = next(iter(signature_of(function).parameters.values())).annotation
     except (StopIteration, TypeError, ValueError):  # Some built-in functions have no signature.
         return None
     plain = _plain_function(function)
     names = getattr(plain, "__globals__", {})
-    # A function that is defined within another may be annotated with that one's local classes.
     frame = calling_frame()
-    names = {**(frame.f_locals if frame and frame.f_globals is names else {}), **names}
+    # A model may be local to the function that builds the converter. Pass locals even if there are
+    # none, or `typing` reuses another file's meaning of a forward reference.
+    local_names = dict(frame.f_locals) if frame and frame.f_globals is names else {}
     holder = SimpleNamespace(__annotations__={"value": annotation})
-    # Without separate locals, `typing` would reuse another file's meaning of a forward reference.
-    resolve = functools.partial(typing.get_type_hints, holder, names, {}, include_extras=True)
+
+    def resolve() -> Any:
+        hint = typing.get_type_hints(holder, names, local_names, include_extras=True)["value"]
+        return hint if _mentions_model(hint) else None
+
     try:
-        return _defining_names(resolve, names, plain)["value"]
+        return _defining_names(resolve, names, plain)
     except SyntaxError:  # The annotation is prose, such as "the spec".
         return None
     except Exception as error:
@@ -49,6 +53,17 @@ def argument_type(function: Callable[..., Any]) -> Any:
         mistaken = mistake(f"the annotation {annotation!r} may be a model, but {cause}")
         mistaken.fix = "import it from a module that is installed, or remove the annotation"
         raise mistaken from None
+
+
+def _mentions_model(hint: object, aliases: tuple[object, ...] = ()) -> bool:
+    if isinstance(hint, type) and hasattr(hint, "model_validate"):
+        return True
+    parts = [*typing.get_args(hint)]
+    # The alias of a `type` statement, which may refer to itself.
+    if hasattr(hint, "__value__") and hint not in aliases:
+        parts.append(hint.__value__)
+        aliases = (*aliases, hint)
+    return any(_mentions_model(part, aliases) for part in parts)
 
 
 def _plain_function(function: Any) -> Any:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from convsvc.engine.stash.alignment import align
-from convsvc.engine.steps.annotations import argument_type
+from convsvc.engine.steps.annotations import model_type
 from convsvc.errors import ConversionError
 from convsvc.kube.paths import format_path
 from convsvc.kube.values import ABSENT, Json, same
@@ -26,8 +26,7 @@ _SCALARS = frozenset({str, int, float, bool, type(None)})
 
 def typed(function: Callable[..., Any]) -> Callable[..., Any]:
     """Wrap a function so that it takes and returns JSON, whatever models it works with."""
-    annotation = argument_type(function)
-    if _mentions_model(annotation):
+    if (annotation := model_type(function)) is not None:
         return _taking_model(function, annotation)
 
     @functools.wraps(function)
@@ -67,17 +66,6 @@ def _taking_model(function: Callable[..., Any], annotation: Any) -> Callable[...
         return _ResultWriter(result, given).json(result, before=root)
 
     return call
-
-
-def _mentions_model(annotation: object, aliases: tuple[object, ...] = ()) -> bool:
-    if isinstance(annotation, type) and hasattr(annotation, "model_validate"):
-        return True
-    parts = [*typing.get_args(annotation)]
-    # The alias of a `type` statement, which may refer to itself.
-    if hasattr(annotation, "__value__") and annotation not in aliases:
-        parts.append(annotation.__value__)
-        aliases = (*aliases, annotation)
-    return any(_mentions_model(part, aliases) for part in parts)
 
 
 class _ModelField(NamedTuple):
