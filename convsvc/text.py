@@ -1,11 +1,25 @@
 """Text for a terminal or a log."""
 
+# In characters: the longest name that Kubernetes allows.
+_LONGEST_NAME = 253
+
 
 def counted(count: int, noun: str) -> str:
-    """Return "1 step" or "2 steps"."""
+    """Return "1 step" or "2,000 steps"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def escaped(line: str) -> str:
-    """Return `line` with its control characters escaped, so that a terminal obeys none."""
+    """Escape control characters, so that a terminal shows them and does not obey them."""
     return "".join(one if one.isprintable() else ascii(one)[1:-1] for one in line)
+
+
+def one_line(text: str) -> str:
+    """Put another program's message on one line, with spaces for its control characters."""
+    return " ".join("".join(one if one.isprintable() else " " for one in text).split())
+
+
+def printable(name: str) -> str:
+    """Shorten a name that came in a request, and quote it if it has control characters."""
+    name = name[:_LONGEST_NAME]
+    return name if name.isprintable() else ascii(name)

@@ -43,8 +43,8 @@ def command(
 
     from convsvc.cli.connect import run_connected
     from convsvc.cluster.crds import ServiceRef, parse_url
-    from convsvc.cluster.errors import one_line
     from convsvc.cluster.wiring.wire import wire
+    from convsvc.text import one_line
     from convsvc.tls.files import read_authorities
     from convsvc.tls.issue import CertificateError, read_certificates, write_certificates
 

@@ -13,9 +13,10 @@ import httpx2
 import msgspec
 from lightkube import ConfigError
 
-from convsvc.cluster.errors import ApiError, ClusterError, Unreachable, one_line
+from convsvc.cluster.errors import ApiError, ClusterError, Unreachable
 from convsvc.cluster.kubeconfig import Access, PluginAuth, find_access
 from convsvc.kube.values import Json, JsonObject
+from convsvc.text import one_line
 
 FIELD_MANAGER = "convsvc"
 # Just over the 30 s that the API server gives a webhook, so that its own error arrives first.

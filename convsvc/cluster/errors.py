@@ -2,6 +2,7 @@
 
 from convsvc.errors import ConvsvcError
 from convsvc.kube.values import JsonObject
+from convsvc.text import one_line
 
 
 class ClusterError(ConvsvcError):
@@ -45,8 +46,3 @@ class ApiError(ClusterError):
         if self.status == 403:
             return f"not allowed to {self.verb} {self.resource}: {one_line(self.message)}"
         return f"cannot {self.verb} {self.resource}: {one_line(self.message)}"
-
-
-def one_line(text: str) -> str:
-    """Make another program's words safe for a terminal or a log."""
-    return " ".join("".join(each if each.isprintable() else " " for each in text).split())

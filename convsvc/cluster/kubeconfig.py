@@ -15,9 +15,10 @@ from lightkube import ConfigError, KubeConfig, SingleConfig
 from lightkube.config.client_adapter import user_auth, verify_cluster
 from lightkube.config.models import User
 
-from convsvc.cluster.errors import ClusterError, one_line
+from convsvc.cluster.errors import ClusterError
 from convsvc.kube.values import JsonObject
 from convsvc.plugins.files import read_documents
+from convsvc.text import one_line
 from convsvc.tls.issue import Pair
 from convsvc.tls.serving import load_pair
 

@@ -14,9 +14,10 @@ from convsvc.cluster import canary
 from convsvc.cluster.causes import EXPLANATIONS, Cause, classify
 from convsvc.cluster.client import Cluster
 from convsvc.cluster.crds import CRDS, ServiceRef, Target, crd_path, is_established
-from convsvc.cluster.errors import ApiError, ClusterError, one_line
+from convsvc.cluster.errors import ApiError, ClusterError
 from convsvc.errors import ConvsvcError
 from convsvc.kube.values import JsonObject
+from convsvc.text import one_line
 
 # The API server holds the first create of a new CRD for 2 s, and a working call takes 10 ms.
 PROBE_SECONDS = 5

@@ -17,8 +17,9 @@ from convsvc.engine.versions import Version as Version
 from convsvc.engine.versions import edges_of, routes_from, side_schema
 from convsvc.errors import ConversionError
 from convsvc.kube.crd import Crd
-from convsvc.kube.metadata import about, is_group, printable
+from convsvc.kube.metadata import about, is_group
 from convsvc.kube.values import JsonObject, copy, too_deep, type_name
+from convsvc.text import printable
 
 
 class Converter:

@@ -8,6 +8,7 @@ from msgspec import Raw
 from convsvc.errors import ConversionError, ObjectName
 from convsvc.kube.paths import format_path
 from convsvc.kube.values import Json, JsonObject, type_name
+from convsvc.text import printable
 
 # The only metadata that a webhook may change; the API server ignores or refuses the rest.
 EDITABLE = ("labels", "annotations")
@@ -110,8 +111,8 @@ def describe(obj: JsonObject) -> ObjectName:
     metadata = obj.get("metadata")
     names = metadata if isinstance(metadata, dict) else {}
     name = names.get("name") or names.get("generateName") or "(no name)"
-    namespace = printable(names["namespace"]) if names.get("namespace") else ""
-    return ObjectName(printable(obj.get("kind")), namespace, printable(name))
+    namespace = _shown(names["namespace"]) if names.get("namespace") else ""
+    return ObjectName(_shown(obj.get("kind")), namespace, _shown(name))
 
 
 def about(error: ConversionError, obj: JsonObject, source: str, target: str) -> ConversionError:
@@ -121,9 +122,5 @@ def about(error: ConversionError, obj: JsonObject, source: str, target: str) -> 
     return error
 
 
-def printable(name: Json) -> str:
-    """Make a name from a request fit for one line of a message."""
-    if not isinstance(name, str):
-        return f"({type_name(name)})"
-    name = name[:253]  # The longest name that Kubernetes allows.
-    return name if name.isprintable() else ascii(name)
+def _shown(name: Json) -> str:
+    return printable(name) if isinstance(name, str) else f"({type_name(name)})"

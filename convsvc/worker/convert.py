@@ -15,10 +15,10 @@ from convsvc.engine.raw import convert_raw
 from convsvc.engine.run import NO_STEP, Run
 from convsvc.errors import ConversionError, ObjectName
 from convsvc.kube import review
-from convsvc.kube.metadata import printable
 from convsvc.kube.review import RawObject, read_object
 from convsvc.plugins.converter import Converter
 from convsvc.plugins.registry import Registry
+from convsvc.text import printable
 from convsvc.worker.messages import LENGTHS
 from convsvc.worker.outcome import (
     LONGEST_MESSAGE,

@@ -11,7 +11,8 @@ from convsvc.cluster.doctor.observe.cache import Document, Facts, checking
 from convsvc.cluster.doctor.observe.probe import Probe
 from convsvc.cluster.doctor.observe.requests import Requests
 from convsvc.cluster.doctor.observe.state import Subject
-from convsvc.cluster.doctor.report import Diagnosis, Finding, Gap, Report, Severity, Verdict, count
+from convsvc.cluster.doctor.report import Diagnosis, Finding, Gap, Report, Severity, Verdict
+from convsvc.text import counted
 
 # Each under the words that say what went unchecked if it may not read what it needs.
 _CRD_CHECKS: dict[str, Callable[[Subject], Awaitable[list[Finding]]]] = {
@@ -104,7 +105,7 @@ def _summary(subject: Subject) -> str:
         return "Its versions have the same fields, so the API server only rewrites apiVersion."
     if not subject.conversions:
         return "The webhook could not be tested."
-    what = count(subject.conversions, "object") if subject.objects else "a dry run"
+    what = counted(subject.conversions, "object") if subject.objects else "a dry run"
     return f"The API server converted {what} through the webhook."
 
 

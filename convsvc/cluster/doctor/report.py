@@ -98,8 +98,3 @@ def some(names: list[str]) -> str:
     """Name the first few, and count the rest."""
     more = len(names) - _NAMES_SHOWN
     return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
-
-
-def count(number: int, noun: str) -> str:
-    """Return such as "1 object" or "2,000 objects"."""
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

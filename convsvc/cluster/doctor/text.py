@@ -14,9 +14,8 @@ from convsvc.cluster.doctor.report import (
     Report,
     Severity,
     Verdict,
-    count,
 )
-from convsvc.cluster.errors import one_line
+from convsvc.text import counted, one_line
 
 _STYLES = {
     Verdict.BROKEN: "bold red",
@@ -44,10 +43,10 @@ def print_report(report: Report, *, named: bool) -> None:
         page.heading("Admission webhooks")
         page.details("", report.findings, report.not_checked)
     tally = ", ".join(f"{number} {verdict}" for verdict, number in verdicts.items())
-    total = f"{count(len(report.crds), 'CRD')}{f': {tally}' if tally else ''}. "
-    total += count(len(report.all_findings()), "finding")
+    total = f"{counted(len(report.crds), 'CRD')}{f': {tally}' if tally else ''}. "
+    total += counted(len(report.all_findings()), "finding")
     gaps = report.all_gaps()
-    page.heading(f"{total}, {count(len(gaps), 'thing')} not checked." if gaps else f"{total}.")
+    page.heading(f"{total}, {counted(len(gaps), 'thing')} not checked." if gaps else f"{total}.")
 
 
 class _Page:

@@ -6,8 +6,8 @@ import signal
 from convsvc.engine.run import NO_STEP
 from convsvc.errors import ConvsvcError
 from convsvc.kube import review
-from convsvc.kube.metadata import printable
 from convsvc.server.scheduler.call import ReviewCall
+from convsvc.text import printable
 from convsvc.worker.outcome import (
     NOWHERE,
     OUT_OF_MEMORY,

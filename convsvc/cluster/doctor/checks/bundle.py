@@ -5,7 +5,8 @@ from datetime import UTC, datetime, timedelta
 from convsvc.cluster import crds
 from convsvc.cluster.causes import Cause
 from convsvc.cluster.doctor.observe.state import Subject
-from convsvc.cluster.doctor.report import Finding, Severity, command, count
+from convsvc.cluster.doctor.report import Finding, Severity, command
+from convsvc.text import counted
 from convsvc.tls.issue import read_certificates
 
 # "Soon" is under a month, and also under a fifth of the lifetime: issuers renew with a third
@@ -29,7 +30,7 @@ async def check(subject: Subject) -> list[Finding]:
         return [_finding(subject, "ca-bundle-empty", "The caBundle is empty.", evidence)]
     certificates = read_certificates(pem)
     if not certificates:
-        evidence = f"It has {count(len(pem), 'byte')}, and no PEM certificate."
+        evidence = f"It has {counted(len(pem), 'byte')}, and no PEM certificate."
         summary = "The caBundle is a placeholder."
         return [_finding(subject, "ca-bundle-placeholder", summary, evidence)]
 
@@ -41,7 +42,7 @@ async def check(subject: Subject) -> list[Finding]:
     if left <= timedelta(0):
         return [_finding(subject, "ca-bundle-expired", "The caBundle has expired.", evidence)]
     if left < min(_SOON, (end - last.not_valid_before_utc) * _SOON_SHARE):
-        when = f"in {count(left.days, 'day')}" if left.days else "within a day"
+        when = f"in {counted(left.days, 'day')}" if left.days else "within a day"
         summary = f"The caBundle expires {when}."
         return [_finding(subject, "ca-bundle-expiring", summary, evidence, Severity.WARNING)]
     return []

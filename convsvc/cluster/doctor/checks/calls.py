@@ -7,7 +7,8 @@ from convsvc.cluster.crds import ServiceRef
 from convsvc.cluster.doctor.checks import bundle, platforms, policies
 from convsvc.cluster.doctor.observe.route import Route, trace
 from convsvc.cluster.doctor.observe.state import Failure, Subject
-from convsvc.cluster.doctor.report import Finding, LikelyCause, Severity, command, count, some
+from convsvc.cluster.doctor.report import Finding, LikelyCause, Severity, command, some
+from convsvc.text import counted
 
 # What can bring about each failure, the most telling first. A kubelet on the webhook's port
 # answers with its own certificate, or with an HTTP error.
@@ -45,7 +46,7 @@ async def _no_way(subject: Subject, failures: list[Failure]) -> Finding:
         fix, commands = bundle.repair(subject)
     evidence = _evidence(failures[0])
     if subject.conversions:
-        evidence += f" Yet {count(subject.conversions, 'object')} converted: is one replica bad?"
+        evidence += f" Yet {counted(subject.conversions, 'object')} converted: is one replica bad?"
     return Finding(
         id=cause.replace("_", "-"),
         severity=Severity.ERROR,
@@ -81,8 +82,8 @@ async def _bad_answers(subject: Subject, failures: list[Failure]) -> Finding:
     return Finding(
         id="failing-objects",
         severity=Severity.ERROR,
-        summary=f"The webhook fails on {count(len(names), 'object')}: {some(names)}.",
-        evidence=f"{_evidence(failures[0])} {count(subject.conversions, 'other')} converted.",
+        summary=f"The webhook fails on {counted(len(names), 'object')}: {some(names)}.",
+        evidence=f"{_evidence(failures[0])} {counted(subject.conversions, 'other')} converted.",
         affected="Readers of these objects and, once the API server refills its cache, every "
         "watch and full list in that version, in all namespaces.",
         fix="Fix the converter, or correct or delete each object through the version that it is "
@@ -97,7 +98,7 @@ def _slow(subject: Subject) -> Finding:
     affected = "Every read and write that is converted; a write takes up to 10 calls."
     if objects:
         affected += (
-            f" Objects are converted one by one, so listing {count(objects, 'object')} takes "
+            f" Objects are converted one by one, so listing {counted(objects, 'object')} takes "
             f"{objects * subject.latency:.0f} s; the API server gives up at 60 s."
         )
     return Finding(

@@ -5,7 +5,8 @@ from convsvc.cluster.causes import Cause
 from convsvc.cluster.crds import ServiceRef
 from convsvc.cluster.doctor.observe.backend import Backend, find_backend
 from convsvc.cluster.doctor.observe.state import Subject
-from convsvc.cluster.doctor.report import Finding, Severity, command, count, patch_command
+from convsvc.cluster.doctor.report import Finding, Severity, command, patch_command
+from convsvc.text import counted
 
 _NO_ANSWER = {Cause.SILENT, Cause.REFUSED, Cause.NO_ENDPOINTS, Cause.NO_SERVICE}
 
@@ -83,7 +84,8 @@ def _no_endpoint(subject: Subject, backend: Backend, unready: int) -> Finding:
         id="no-ready-endpoint",
         severity=Severity.ERROR,
         summary="No pod behind the webhook's Service is ready.",
-        evidence=f"{ref.namespace}/{ref.name} has {count(unready, 'endpoint')} for port {ref.port}"
+        evidence=f"{ref.namespace}/{ref.name} has {counted(unready, 'endpoint')} for port "
+        + str(ref.port)
         + (", none of them ready." if unready else "."),
         affected=subject.affected_by_outage(),
         fix=fix,

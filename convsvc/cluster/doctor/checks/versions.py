@@ -3,9 +3,10 @@
 import itertools
 
 from convsvc.cluster.doctor.observe.state import Subject
-from convsvc.cluster.doctor.report import Finding, Severity, command, count, some
+from convsvc.cluster.doctor.report import Finding, Severity, command, some
 from convsvc.engine.stash.format import QUARANTINE_LABEL, QUARANTINE_REASON
 from convsvc.kube.losses import losses
+from convsvc.text import counted
 
 
 async def check(subject: Subject) -> list[Finding]:
@@ -66,7 +67,7 @@ def _stale_managers(subject: Subject) -> Finding | None:
         id="managed-fields-stale",
         severity=Severity.ERROR,
         summary=f"managedFields name {' and '.join(gone)}, which the CRD no longer has.",
-        evidence=f"On {count(len(stale), 'object')}: {some(names)}.",
+        evidence=f"On {counted(len(stale), 'object')}: {some(names)}.",
         affected="Every server-side apply to these objects fails, whoever makes it.",
         fix=f"Move those entries to {subject.storage}, before any other write wipes them all:",
         commands=(command("convsvc", "migrate", subject.name),),
@@ -81,7 +82,7 @@ def _quarantined(subject: Subject) -> Finding | None:
     return Finding(
         id="quarantined",
         severity=Severity.WARNING,
-        summary=f"{count(len(names), 'object')} could be converted only in part.",
+        summary=f"{counted(len(names), 'object')} could be converted only in part.",
         evidence=f"Labelled {QUARANTINE_LABEL}: {some(names)}.",
         affected="Clients of the quarantined version see these objects without some fields.",
         fix=f"Correct the object or the converter; the annotation {QUARANTINE_REASON} says why.",

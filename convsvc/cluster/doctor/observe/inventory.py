@@ -6,8 +6,9 @@ from convsvc.cluster import crds
 from convsvc.cluster.doctor.observe.cache import Document
 from convsvc.cluster.doctor.observe.requests import Outcome, Requests
 from convsvc.cluster.doctor.observe.state import Failure, Stored, Subject
-from convsvc.cluster.doctor.report import Gap, count
+from convsvc.cluster.doctor.report import Gap
 from convsvc.engine.stash.format import QUARANTINE_LABEL
+from convsvc.text import counted
 
 # A page that mixes stored versions needs the webhook in any version; a page of one never does.
 _PAGE_SIZES = (500, 20, 1)
@@ -38,7 +39,7 @@ async def take_inventory(subject: Subject, requests: Requests) -> None:
             why = str(outcome.error)
             break
     found = len(subject.objects)
-    subject.gaps.append(Gap(f"beyond {count(found, 'object')}" if found else "the objects", why))
+    subject.gaps.append(Gap(f"beyond {counted(found, 'object')}" if found else "the objects", why))
 
 
 async def _first_to_succeed(requests: Requests, paths: list[str], size: int, token: str) -> Outcome:

@@ -17,7 +17,8 @@ from convsvc.cluster.doctor.observe.inventory import take_inventory
 from convsvc.cluster.doctor.observe.requests import Outcome, Requests
 from convsvc.cluster.doctor.observe.specimen import specimens
 from convsvc.cluster.doctor.observe.state import Failure, Stored, Subject
-from convsvc.cluster.doctor.report import Gap, count
+from convsvc.cluster.doctor.report import Gap
+from convsvc.text import counted
 
 _NAME = "convsvc-doctor"
 # Reads at once for one CRD: quick, yet no burden for a webhook with one small replica.
@@ -89,7 +90,7 @@ class Probe:
         if read < len(objects):
             stopped = "the search stops at a slow webhook, or after many failures"
             why = f"--max-objects is {most}" if read == most else stopped
-            subject.gaps.append(Gap(f"{count(len(objects) - read, 'more object')}", why))
+            subject.gaps.append(Gap(f"{counted(len(objects) - read, 'more object')}", why))
 
     async def _read(self, stored: Stored) -> Gap | None:
         """Read an object in each version that it may not be stored in."""

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from convsvc.cluster.causes import Cause, classify
 from convsvc.cluster.client import Cluster
-from convsvc.cluster.errors import ApiError, ClusterError, one_line
+from convsvc.cluster.errors import ApiError, ClusterError
 from convsvc.kube.values import JsonObject
+from convsvc.text import one_line
 
 # A quarter of the reads that an API server takes at once by default. A call to a silent webhook
 # costs it nothing but the wait.
