@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from convsvc.cluster.client import connect
-from convsvc.cluster.crds import objects_path
 from convsvc.errors import ConvsvcError
+from convsvc.kube.crd import Crd
 from convsvc.plugins.discovery import bundled_folder
 from convsvc.plugins.files import read_documents
 from convsvc.sandbox.cluster import Sandbox, with_webhook
@@ -57,7 +57,7 @@ def _crd() -> Object:
 
 
 async def _create(box: Sandbox, crd: Object, objects: list[Object]) -> None:
-    path, waiting = objects_path(crd, "v1beta1"), iter(objects)
+    path, waiting = Crd.parse(crd).objects_path("v1beta1"), iter(objects)
     async with connect(box.kubeconfig, None) as cluster:
 
         async def create_some() -> None:

@@ -6,9 +6,10 @@ from typing import Annotated
 
 import typer
 
-from convsvc.errors import ConvsvcError, UsageError
+from convsvc.errors import ConvsvcError, UsageError, render
 
-# Each is a module here with a function `command`. Its docstring is the help, and `EXAMPLES` follow.
+# Each command, with its heading in --help. A command is a module here with `EXAMPLES` and a
+# function `command`, whose docstring is its help. Slow imports go inside that function.
 COMMANDS = {
     "serve": "Run",
     "demo": "Run",
@@ -66,9 +67,6 @@ def main() -> None:
         extra = EXTRAS.get((error.name or "").partition(".")[0])
         if extra is None:
             raise
-        typer.echo(
-            f"convsvc: this needs the '{extra}' extra. "
-            f"Fix: run pip install '.[{extra}]' in a clone of convsvc.",
-            err=True,
-        )
+        fix = f"run pip install '.[{extra}]' in a clone of convsvc"
+        typer.echo(render(f"this needs the '{extra}' extra", fix, "convsvc"), err=True)
         sys.exit(1)

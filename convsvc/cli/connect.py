@@ -1,4 +1,4 @@
-"""Running one command's work against a cluster."""
+"""Running a command's work against a cluster."""
 
 import asyncio
 import signal
@@ -10,15 +10,15 @@ from typing import TypeVar
 from convsvc.cluster.client import Cluster, connect
 from convsvc.errors import ConvsvcError
 
-Result = TypeVar("Result")
+_Result = TypeVar("_Result")
 
 
 def run_connected(
-    kubeconfig: Path | None, context: str | None, work: Callable[[Cluster], Awaitable[Result]]
-) -> Result:
+    kubeconfig: Path | None, context: str | None, work: Callable[[Cluster], Awaitable[_Result]]
+) -> _Result:
     """Do `work`. SIGTERM cancels it as Ctrl-C does, so that it can remove what it has made."""
 
-    async def run() -> Result:
+    async def run() -> _Result:
         if task := asyncio.current_task():
             with suppress(NotImplementedError):  # On Windows.
                 asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)

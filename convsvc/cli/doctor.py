@@ -19,11 +19,11 @@ def command(
         list[str] | None,
         typer.Argument(metavar="[CRD]...", help="CRDs, named as for kubectl. Default: all."),
     ] = None,
-    # Ample for a working webhook, which takes milliseconds; short enough for a verdict in 10 s.
+    # A working webhook takes milliseconds, and 4 s still gives a verdict on a silent one in 10 s.
     timeout: Annotated[
         str, typer.Option(help="How long a webhook may stay silent: seconds, or a Go duration.")
     ] = "4",
-    # About ten seconds of reading.
+    # Reading 2,000 objects takes about ten seconds.
     max_objects: Annotated[
         int, typer.Option(min=1, help="How many objects of each CRD to have converted.")
     ] = 2000,
@@ -61,5 +61,5 @@ def command(
         typer.echo(msgspec.json.format(msgspec.json.encode(found)))
     else:
         print_report(found, named=bool(crds))
-    if found.all_findings() or (strict and found.all_gaps()):
+    if found.all_findings() or (strict and found.all_skipped()):
         raise typer.Exit(1)

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,18 +14,22 @@ from convsvc.errors import UsageError
 from convsvc.text import escaped
 
 if TYPE_CHECKING:
-    from convsvc.cluster.migrate import command as migration
-    from convsvc.cluster.migrate import limits as pacing
+    from convsvc.cluster.migrate.limits import ShowProgress
+    from convsvc.cluster.migrate.report import MigrationReport
 
 EXAMPLES = [
     "convsvc migrate widgets.example.com",
     "convsvc migrate widgets.example.com --retire v1 --dry-run",
 ]
 
-# The rate that controllers are commonly given, and kubectl's page size.
-RATE, PAGE_SIZE = 50.0, 500
-# What an API server that is one of several allows the others for learning of a new CRD.
+# Requests a second, as controllers are commonly given.
+RATE = 50.0
+# Objects, as in kubectl.
+PAGE_SIZE = 500
+# Seconds: what an API server that is one of several allows the others to learn of a new CRD.
 SETTLE = 5.0
+# Seconds between progress lines without a terminal: a CI log shows life, and does not fill up.
+_LOG_INTERVAL = 10
 
 Rate = Annotated[float, typer.Option("--rate", min=0.1, help="Requests a second, at most.")]
 PageSize = Annotated[int, typer.Option("--page-size", min=1, help="Objects to list at a time.")]
@@ -43,7 +48,7 @@ DropStash = Annotated[
 
 
 def command(
-    crd: Annotated[str, typer.Argument(metavar="CRD", help="The CRD, named as kubectl allows.")],
+    crd: Annotated[str, typer.Argument(metavar="CRD", help="The CRD, named as for kubectl.")],
     retire: Annotated[
         list[str] | None,
         typer.Option(
@@ -70,7 +75,7 @@ def command(
     """Rewrite every object in the storage version. Safe to stop and to run again."""
     from convsvc.cli.connect import run_connected
     from convsvc.cluster.migrate.command import migrate
-    from convsvc.cluster.migrate.limits import Pace
+    from convsvc.cluster.migrate.limits import RateLimits
 
     if drop_stash and not retire:
         raise UsageError("--drop-stash needs --retire, to say whose data to delete")
@@ -79,7 +84,7 @@ def command(
         work = functools.partial(
             migrate,
             name=crd,
-            pace=Pace(rate, page_size, settle, progress),
+            limits=RateLimits(rate, page_size, settle, progress),
             retire=retire or [],
             drop_stash=drop_stash,
             force=force,
@@ -90,24 +95,21 @@ def command(
 
 
 @contextlib.contextmanager
-def progress_bar() -> Iterator["pacing.Progress"]:
-    """A bar for each stage on a terminal, and elsewhere a line now and then."""
-    import time
-
+def progress_bar() -> Iterator["ShowProgress"]:
+    """Show progress: a bar for each stage on a terminal, and elsewhere a line now and then."""
+    from rich import progress
     from rich.console import Console
-    from rich.progress import (
-        BarColumn,
-        MofNCompleteColumn,
-        Progress,
-        TaskID,
-        TextColumn,
-        TimeRemainingColumn,
-    )
 
     console = Console(stderr=True)
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
-    bars = Progress(*columns, TimeRemainingColumn(), console=console, transient=True)
-    tasks: dict[str, TaskID] = {}
+    bars = progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeRemainingColumn(),
+        console=console,
+        transient=True,
+    )
+    tasks: dict[str, progress.TaskID] = {}
     last_line = time.monotonic()
 
     def draw(stage: str, done: int, total: int | None) -> None:
@@ -117,7 +119,7 @@ def progress_bar() -> Iterator["pacing.Progress"]:
 
     def log(stage: str, done: int, total: int | None) -> None:
         nonlocal last_line
-        if time.monotonic() - last_line > 10:  # shows life in a CI log without filling it
+        if time.monotonic() - last_line > _LOG_INTERVAL:
             last_line = time.monotonic()
             typer.echo(f"{stage} {done}/{total}", err=True)
 
@@ -125,15 +127,13 @@ def progress_bar() -> Iterator["pacing.Progress"]:
         yield draw if console.is_terminal else log
 
 
-def show(reports: list["migration.Report"], output: OutputFormat, *, as_list: bool) -> None:
+def show(reports: list["MigrationReport"], output: OutputFormat, *, as_list: bool) -> None:
     """Print the reports, and exit 1 if one of them is unfinished."""
-    from convsvc.cluster.migrate.report import as_json, as_lines
-
     if output is OutputFormat.JSON:
-        documents = [as_json(report) for report in reports]
+        documents = [report.as_json() for report in reports]
         typer.echo(json.dumps(documents if as_list else documents[0], indent=2))
     for report in reports:
-        for line in as_lines(report) if output is OutputFormat.TEXT else ():
+        for line in report.as_lines() if output is OutputFormat.TEXT else ():
             typer.echo(escaped(line))
         if report.error:
             typer.echo(escaped(f"convsvc: {report.crd}: {report.error}"), err=True)

@@ -3,18 +3,14 @@
 import contextlib
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from convsvc.cli import migrate
-from convsvc.cli.options import Context, DryRun, Kubeconfig, Output, OutputFormat
+from convsvc.cli.options import Context, DryRun, Kubeconfig, Output, OutputFormat, parse_target
 from convsvc.errors import ConvsvcError, UsageError
-
-if TYPE_CHECKING:
-    from convsvc.cluster.client import Cluster
-    from convsvc.cluster.crds import Target
-    from convsvc.cluster.migrate import command as migration
+from convsvc.kube.crd import WebhookTarget
 
 EXAMPLES = [
     "convsvc unwire widgets.example.com --keep v2",
@@ -25,10 +21,7 @@ EXAMPLES = [
 
 def command(
     names: Annotated[
-        list[str] | None,
-        typer.Argument(
-            metavar="[CRD]", help="The CRD, named as kubectl allows.", show_default=False
-        ),
+        list[str] | None, typer.Argument(metavar="[CRD]", help="The CRD, named as for kubectl.")
     ] = None,
     keep: Annotated[
         list[str] | None,
@@ -73,14 +66,12 @@ def command(
 ) -> None:
     """Take the webhook off a CRD safely: put back the one it replaced, or keep one version."""
     from convsvc.cli.connect import run_connected
-    from convsvc.cluster import crds
-    from convsvc.cluster.migrate.limits import Pace
-    from convsvc.cluster.wiring import uninstall as installation
-    from convsvc.cluster.wiring.unwire import Choices
+    from convsvc.cluster.migrate.limits import RateLimits
+    from convsvc.cluster.wiring.uninstall import unwire_all, unwire_named
+    from convsvc.cluster.wiring.unwire import UnwireOptions
 
-    names, keep = names or [], keep or []
-    target = crds.ServiceRef.parse(service) if service else url and crds.parse_url(url)
-    if (service and url) or bool(target) != (everything or check):
+    names, target = names or [], parse_target(service, url)
+    if bool(target) != (everything or check):
         raise UsageError(
             "--all and --check need one of --service NS/NAME and --url URL, "
             "and nothing else takes those"
@@ -89,23 +80,26 @@ def command(
         return _check(target, names, output, message_file, kubeconfig, context)
     if len(names) != (0 if everything else 1):
         raise UsageError("name one CRD, or use --all --service NS/NAME")
-    choices = Choices(None, drop_stash, force, dry_run)
-
-    async def run(cluster: "Cluster", pace: Pace) -> list["migration.Report"]:
-        if target:
-            return await installation.unwire_all(cluster, target, keep, choices, pace)
-        return [await installation.unwire_named(cluster, names[0], keep, choices, pace)]
 
     with migrate.progress_bar() as progress:
-        pace = Pace(rate, page_size, settle, progress)
-        reports = run_connected(kubeconfig, context, lambda cluster: run(cluster, pace))
+        options = UnwireOptions(drop_stash, force, dry_run)
+        arguments = keep or [], options, RateLimits(rate, page_size, settle, progress)
+        if target:
+            reports = run_connected(
+                kubeconfig, context, lambda c: unwire_all(c, target, *arguments)
+            )
+        else:
+            [name] = names
+            reports = run_connected(
+                kubeconfig, context, lambda c: unwire_named(c, name, *arguments)
+            )
     if not reports and output is OutputFormat.TEXT:
         typer.echo(f"No CRD uses {service or target}.")
     migrate.show(reports, output, as_list=everything)
 
 
 def _check(
-    target: "Target",
+    target: WebhookTarget,
     names: list[str],
     output: OutputFormat,
     message_file: Path | None,
@@ -113,20 +107,20 @@ def _check(
     context: str | None,
 ) -> None:
     from convsvc.cli.connect import run_connected
-    from convsvc.cluster.wiring.uninstall import pointing_at, way_out
+    from convsvc.cluster.wiring.uninstall import pointing_at, still_wired
 
     try:
         wired = run_connected(
             kubeconfig, context, lambda cluster: pointing_at(cluster, target, names)
         )
         if output is OutputFormat.JSON:
-            typer.echo(json.dumps({"wired": [crd["metadata"]["name"] for crd in wired]}))
+            typer.echo(json.dumps({"wired": [crd.name for crd in wired]}))
         elif not wired:
             typer.echo("No CRD uses it.")
         if wired:
-            raise ConvsvcError(way_out(wired, target))
+            raise still_wired(wired, target)
     except ConvsvcError as error:
         if message_file:
-            with contextlib.suppress(OSError):  # the same words go to standard error
+            with contextlib.suppress(OSError):  # The same message goes to standard error.
                 message_file.write_text(f"{error}\n", encoding="utf-8")
         raise

@@ -1,12 +1,14 @@
 """`convsvc wire`."""
 
+import json
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from convsvc.cli.options import Context, DryRun, Kubeconfig, Output, OutputFormat
+from convsvc.cli.options import Context, DryRun, Kubeconfig, Output, OutputFormat, parse_target
 from convsvc.errors import UsageError
+from convsvc.text import counted, one_line
 
 EXAMPLES = [
     "convsvc wire widgets.example.com --service convsvc/convsvc",
@@ -37,43 +39,36 @@ def command(
 ) -> None:
     """Point a CRD at convsvc, once the API server has been seen to reach it.
 
-    If it does not, or a replica lacks the converter, nothing changes and the cause is named.
+    If the call fails, or a replica lacks the converter, nothing changes and the cause is named.
     """
-    import json
-
     from convsvc.cli.connect import run_connected
-    from convsvc.cluster.crds import ServiceRef, parse_url
     from convsvc.cluster.wiring.wire import wire
-    from convsvc.text import one_line
     from convsvc.tls.files import read_authorities
     from convsvc.tls.issue import CertificateError, read_certificates, write_certificates
 
-    if bool(service) == bool(url):
+    if (target := parse_target(service, url)) is None:
         raise UsageError("give one of --service NS/NAME and --url URL")
     if url and not ca_file:
         raise UsageError("--url needs --ca-file, the CA of the certificate at that address")
-    target = ServiceRef.parse(service) if service else parse_url(url or "")
     try:
         # Only the certificates: a private key in the same file must not end up in a CRD.
         authorities = read_certificates(read_authorities(ca_file)) if ca_file else []
     except CertificateError as error:
         raise UsageError(f"--ca-file: {error}") from error
-
     bundle = write_certificates(authorities)
-
-    outcome = run_connected(
+    result = run_connected(
         kubeconfig,
         context,
         lambda cluster: wire(cluster, crd, target, bundle, take_over=take_over, dry_run=dry_run),
     )
     if output is OutputFormat.JSON:
-        typer.echo(json.dumps({**vars(outcome), "target": str(target), "dryRun": dry_run}))
+        typer.echo(json.dumps({**vars(result), "target": str(target), "dryRun": dry_run}))
         return
-    replicas = "1 replica" if outcome.replicas == 1 else f"{outcome.replicas} replicas"
+    replicas = counted(result.replicas, "replica")
     typer.echo(f"The API server reaches {target}: {replicas}, with a converter for every version.")
-    if not outcome.changes:
-        typer.echo(f"{outcome.crd} is wired already.")
+    if not result.changes:
+        typer.echo(f"{result.crd} is wired already.")
         return
-    typer.echo(f"A real run would change {outcome.crd}:" if dry_run else f"Wired {outcome.crd}:")
-    for change in outcome.changes:
+    typer.echo(f"A real run would change {result.crd}:" if dry_run else f"Wired {result.crd}:")
+    for change in result.changes:
         typer.echo(f"  - {one_line(change)}")

@@ -1,1 +1,1 @@
-"""All that talks to an API server."""
+"""Everything that talks to an API server."""

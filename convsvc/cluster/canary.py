@@ -1,10 +1,13 @@
 """The canary: a tiny CRD whose conversion shows that the API server reaches this service."""
 
 import hashlib
+from collections.abc import Mapping
 
 import msgspec
 
-from convsvc.cluster.crds import ServiceRef
+from convsvc.errors import ConvsvcError
+from convsvc.kube import review
+from convsvc.kube.crd import Crd, ServiceRef
 from convsvc.kube.values import JsonObject
 
 # `.internal` is reserved for private use, so no real API group ends like this.
@@ -12,29 +15,20 @@ GROUP_SUFFIX = ".convsvc.internal"
 KIND = "ConversionCanary"
 PLURAL = "conversioncanaries"
 LABEL = "convsvc/canary"
-STORED, OTHER = "v1", "v2"
-# The front answers a canary itself, so it must be small. One that lists 5,000 kinds still fits.
+STORED = "v1"
+OTHER = "v2"
+# The front answers a canary on its event loop, so the review must be small. 5,000 kinds still fit.
 MAX_REVIEW_BYTES = 512 * 1024
 
 
 class Reply(msgspec.Struct, frozen=True):
-    """What a replica says of itself in a canary."""
+    """What a replica writes about itself into a canary that it converts."""
 
     replica: str
+    # The versions of each `group/Kind` whose converter is ready.
     kinds: dict[str, list[str]]
-    """The versions of each `group/Kind` whose converter is ready."""
+    # The subject of the CA that signed the replica's certificate.
     issuer: str = ""
-    """The subject of the CA that signed the certificate which it serves."""
-
-
-class _Request(msgspec.Struct):
-    uid: str
-    objects: list[JsonObject]
-
-
-class _Review(msgspec.Struct, rename="camel"):
-    api_version: str
-    request: _Request
 
 
 def canary_group(service: ServiceRef) -> str:
@@ -47,20 +41,20 @@ def canary_name(service: ServiceRef) -> str:
     return f"{PLURAL}.{canary_group(service)}"
 
 
-def is_canary(crd: JsonObject) -> bool:
+def is_canary(crd: Crd) -> bool:
     """Tell whether a CRD is an installation's canary, or a probe of `wire` or `unwire`."""
-    return bool(crd["spec"]["group"].endswith(GROUP_SUFFIX))
+    return crd.group.endswith(GROUP_SUFFIX)
 
 
-def canary_crd(group: str) -> JsonObject:
-    """Return a canary CRD, not yet pointed anywhere.
+def canary_crd(group: str, labels: Mapping[str, str] | None = None) -> JsonObject:
+    """Return a canary CRD that has no webhook yet.
 
     It is cluster-scoped, since a dead webhook on a namespaced kind stops namespaces from deleting.
     """
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{PLURAL}.{group}", "labels": {LABEL: "true"}},
+        "metadata": {"name": f"{PLURAL}.{group}", "labels": {LABEL: "true", **(labels or {})}},
         "spec": {
             "group": group,
             "scope": "Cluster",
@@ -85,7 +79,7 @@ def _version(name: str) -> JsonObject:
 
 
 def proof(nonce: str) -> str:
-    """Return what only a real conversion adds; strategy `None` would hand the nonce back too."""
+    """Return the hash that conversion adds. The nonce alone comes back with strategy `None` too."""
     return hashlib.sha256(f"convsvc canary {nonce}".encode()).hexdigest()
 
 
@@ -99,22 +93,20 @@ def answer(desired_api_version: str, body: bytes, reply: Reply) -> bytes | None:
     if len(body) > MAX_REVIEW_BYTES:
         return None
     try:
-        review = msgspec.json.decode(body, type=_Review)
-    except (msgspec.DecodeError, RecursionError, UnicodeError):
+        head, objects = review.read_review(body)
+        # The API server sends one object a call. More would each be given the whole list of kinds.
+        [raw] = objects
+        canary = msgspec.json.decode(raw, type=JsonObject)
+    except (ConvsvcError, ValueError, RecursionError):
         return None
-    # The API server sends one object a call. Many would each be given the whole list of kinds.
-    if len(review.request.objects) != 1 or review.request.objects[0].get("kind") != KIND:
+    if canary.get("kind") != KIND:
         return None
-    [canary] = review.request.objects
     # A dry run converts there and back, and each call may reach another replica.
     leg = "there" if desired_api_version.endswith(f"/{STORED}") else "back"
-    converted = canary | {"apiVersion": desired_api_version, leg: reply}
-    converted["proof"] = proof(str(canary.get("nonce")))
-    response = {
-        "uid": review.request.uid,
-        "result": {"status": "Success"},
-        "convertedObjects": [converted],
+    added = {
+        "apiVersion": desired_api_version,
+        leg: reply,
+        "proof": proof(str(canary.get("nonce"))),
     }
-    return msgspec.json.encode(
-        {"apiVersion": review.api_version, "kind": "ConversionReview", "response": response}
-    )
+    opening, closing = review.success(head)
+    return opening + msgspec.json.encode(canary | added) + closing

@@ -1,7 +1,11 @@
-"""Why the API server could not use a conversion webhook, read from its error."""
+"""Reading the API server's error messages. No other module depends on their wording."""
 
+import json
 import re
 from enum import StrEnum
+
+from convsvc.cluster.errors import ApiError
+from convsvc.kube.values import JsonObject
 
 
 class Cause(StrEnum):
@@ -18,14 +22,69 @@ class Cause(StrEnum):
     CLIENT_CERTIFICATE = "client_certificate"
     NOT_TLS = "not_tls"
     DROPPED = "dropped"
-    # The call arrived, and the webhook reported a failure or gave an answer that is no good.
+    # The call arrived, and the webhook reported a failure or sent a malformed answer.
     FAILED = "failed"
-    # The call succeeded, but no convsvc converted the canary.
+    # The call succeeded, but it was not convsvc that converted the canary.
     WRONG_ANSWER = "wrong_answer"
 
 
-# In order: a lookup that times out is a DNS fault, and "expired" is one kind of x509 error.
-PATTERNS = {
+# The problem and the fix for each cause.
+EXPLANATIONS = {
+    Cause.SILENT: (
+        "the API server's call got no answer",
+        "let the control plane reach the pods' webhook port: check the firewall, any "
+        "NetworkPolicy and any mesh sidecar",
+    ),
+    Cause.REFUSED: (
+        "the API server's connection was refused",
+        "check that a replica is ready, and listens on the Service's targetPort",
+    ),
+    Cause.NO_SERVICE: (
+        "the Service, or that port of it, does not exist",
+        "create it, or name the right one",
+    ),
+    Cause.NO_ENDPOINTS: (
+        "the Service has no ready endpoint",
+        "check its selector, and the pods' /readyz?verbose",
+    ),
+    Cause.DNS: (
+        "the API server cannot resolve the host name",
+        "use a Service reference; the API server does not use the cluster's DNS",
+    ),
+    Cause.UNTRUSTED: (
+        "the API server does not trust the certificate",
+        "put the CA that signed it in the caBundle",
+    ),
+    Cause.WRONG_NAME: (
+        "the certificate is for another name",
+        "issue it for NAME.NAMESPACE.svc, or for the URL's host",
+    ),
+    Cause.EXPIRED: (
+        "the certificate or its CA has expired, or is not valid yet",
+        "renew it, and check the clocks",
+    ),
+    Cause.CLIENT_CERTIFICATE: (
+        "the webhook wants a client certificate that the API server does not send",
+        "turn mutual TLS off, in the webhook and in any mesh sidecar",
+    ),
+    Cause.NOT_TLS: ("the port does not speak TLS", "point the Service at the webhook port"),
+    Cause.DROPPED: (
+        "the connection was closed before an answer",
+        "check for restarting pods, a mesh sidecar, and a client CA that the API server has no "
+        "certificate from",
+    ),
+    Cause.FAILED: (
+        "the call arrived, but the answer was an error",
+        "check that this is the right Service, port and path",
+    ),
+    Cause.WRONG_ANSWER: (
+        "something answered, but it is not convsvc",
+        "check the Service's selector and port",
+    ),
+}
+# Go's transport errors. The first match wins: a lookup that times out is a DNS fault, and an
+# expired certificate is one kind of x509 error.
+_TRANSPORT_ERRORS = {
     Cause.NO_ENDPOINTS: r"no endpoints available|no endpoints found",
     Cause.NO_SERVICE: r'services? "[^"]*" not found|no service port|unsupported service type'
     r"|cannot route to service",
@@ -40,48 +99,55 @@ PATTERNS = {
     Cause.SILENT: r"deadline exceeded|Client\.Timeout|i/o timeout|handshake timeout|timed out"
     r"|no route to host|network is unreachable|No agent available|Address is not allowed",
 }
-EXPLANATIONS = {
-    Cause.SILENT: "the API server's call got no answer. Fix: let the control plane reach the "
-    "pods' webhook port: check the firewall, any NetworkPolicy and any mesh sidecar",
-    Cause.REFUSED: "the API server's connection was refused. Fix: check that a replica is ready, "
-    "and that the Service's targetPort is the port that it listens on",
-    Cause.NO_SERVICE: "the Service, or that port of it, does not exist. Fix: create it, or name "
-    "the right one",
-    Cause.NO_ENDPOINTS: "the Service has no ready endpoint. Fix: check its selector, and the "
-    "pods' /readyz?verbose",
-    Cause.DNS: "the API server cannot resolve the host name. Fix: use a Service reference; the "
-    "API server does not use the cluster's DNS",
-    Cause.UNTRUSTED: "the API server does not trust the certificate. Fix: put the CA that signed "
-    "it in the caBundle",
-    Cause.WRONG_NAME: "the certificate is for another name. Fix: issue it for NAME.NAMESPACE.svc, "
-    "or for the URL's host",
-    Cause.EXPIRED: "the certificate or its CA has expired, or is not valid yet. Fix: renew it, "
-    "and check the clocks",
-    Cause.CLIENT_CERTIFICATE: "the webhook wants a client certificate that the API server does "
-    "not send. Fix: turn mutual TLS off, in the webhook and in any mesh sidecar",
-    Cause.NOT_TLS: "the port does not speak TLS. Fix: point the Service at the webhook port",
-    Cause.DROPPED: "the connection was closed before an answer. Fix: check for restarting pods, "
-    "a mesh sidecar, and a client CA that the API server has no certificate from",
-    Cause.FAILED: "the call arrived, but the answer was an error. Fix: check that this is the "
-    "right Service, port and path",
-    Cause.WRONG_ANSWER: "something answered, but it is not convsvc. Fix: check the Service's "
-    "selector and port",
-}
+# An HTTP error, a malformed review, or a convsvc of any release that does not know the kind.
+_BAD_ANSWER = re.compile(
+    r"failed: (an error on the server|the server |expected (webhook )?response)"
+    r"|Kind=\w+ returned |there is no converter for "
+)
 
 
-def classify(message: str, status: int | None = None) -> Cause | None:
-    """Tell the cause from an API server's error, or None if the error is not about a webhook."""
-    _, webhook, rest = message.partition("conversion webhook for ")
+def classify(error: ApiError) -> Cause | None:
+    """Return the cause of a failed call to a webhook, or None if the error is not about one."""
+    _, webhook, rest = error.message.partition("conversion webhook for ")
     if not webhook:
-        # A request's own `?timeout=` ends it without a word of the webhook that it waited for.
-        return Cause.SILENT if status == 504 else None
-    # Only Go's transport errors are searched: a webhook's own message may hold any of the words.
+        # When a request's own `?timeout=` ends it, the error does not mention the webhook.
+        return Cause.SILENT if error.status == 504 else None
     if rest.partition(" failed: ")[2] == "context deadline exceeded":
         return Cause.SILENT
     if "unable to load root certificates" in rest:
         return Cause.UNTRUSTED
+    # Search only a transport error, since a webhook's own message may hold any of the words.
     transport = re.match(r'[^:]* failed: Post "[^"]*": (.*)', rest, re.DOTALL)
     if transport is None:
         return Cause.FAILED
-    matches = (cause for cause, pattern in PATTERNS.items() if re.search(pattern, transport[1]))
-    return next(matches, Cause.DROPPED)
+    found = (cause for cause, words in _TRANSPORT_ERRORS.items() if re.search(words, transport[1]))
+    return next(found, Cause.DROPPED)
+
+
+def is_bad_answer(message: str) -> bool:
+    """Tell whether a webhook's failure is one that no object's content could explain."""
+    return _BAD_ANSWER.search(message) is not None
+
+
+def is_denial(error: ApiError) -> bool:
+    """Tell whether the login or RBAC refused. Unlike admission, those refuse every object."""
+    return error.status == 401 or (
+        error.status == 403 and " cannot " in error.message and "User " in error.message
+    )
+
+
+def conflicts_in(details: JsonObject) -> list[tuple[str, str]]:
+    """Return the owner and the field of each conflict in the `details` of a refused apply."""
+    return [
+        (re.sub(r"^conflict with | at [\d:TZ-]+$", "", cause["message"]), cause["field"])
+        for cause in details.get("causes", [])
+        if cause.get("reason") == "FieldManagerConflict"
+    ]
+
+
+def owner_of(entry: JsonObject) -> str:
+    """Name the owner of a `managedFields` entry as `conflicts_in` does."""
+    owner = json.dumps(entry.get("manager", ""), ensure_ascii=False)
+    if entry.get("subresource"):
+        owner += f" with subresource {json.dumps(entry['subresource'])}"
+    return f"{owner} using {entry['apiVersion']}" if entry["operation"] == "Update" else owner

@@ -13,18 +13,20 @@ import httpx2
 import msgspec
 from lightkube import ConfigError
 
-from convsvc.cluster.errors import ApiError, ClusterError, Unreachable
+from convsvc.cluster.errors import ApiError, ClusterError, Unreachable, ignoring
 from convsvc.cluster.kubeconfig import Access, PluginAuth, find_access
 from convsvc.kube.values import Json, JsonObject
 from convsvc.text import one_line
 
 FIELD_MANAGER = "convsvc"
-# Just over the 30 s that the API server gives a webhook, so that its own error arrives first.
+# Seconds: just over the 30 that the API server gives a webhook, so that its error arrives first.
 TIMEOUT = 35.0
-# An address that drops packets should be reported while the user still waits.
+# Seconds: short, so that an address that drops packets is reported while the user still waits.
 CONNECT_TIMEOUT = 5.0
-# A connection that died in silence is noticed when its watch fails to end on time.
+# The API server ends each watch after this long. A watch that lasts longer has lost its connection.
 WATCH_SECONDS = 300
+# Objects in a page of a list, as in kubectl.
+PAGE_SIZE = 500
 PATCH_TYPES = {
     "merge": "application/merge-patch+json",
     "json": "application/json-patch+json",
@@ -33,8 +35,8 @@ PATCH_TYPES = {
 VERBS = {"POST": "create", "PUT": "update", "PATCH": "patch", "DELETE": "delete"}
 
 Params = Mapping[str, str | int]
+# Is told each call's verb, resource, object name and HTTP status (None if there was no answer).
 Observer = Callable[[str, str, str, int | None], None]
-"""Hears each call's verb, resource, object name and HTTP status (None if there was no answer)."""
 
 
 @asynccontextmanager
@@ -44,7 +46,7 @@ async def connect(
     """Open a client for the cluster that kubectl would use. It makes no call yet."""
     access = await asyncio.to_thread(find_access, kubeconfig, context)
     if isinstance(access.auth, PluginAuth):
-        await access.auth.log_in()  # A login may take longer than any call is given.
+        await access.auth.log_in()  # Now, since a login may outlast a call's timeout.
     try:
         http = httpx2.AsyncClient(
             base_url=access.server,
@@ -84,6 +86,7 @@ class Cluster:
     ) -> JsonObject:
         """Make one call. `timeout` is ours; the API server's own goes in `params`."""
         call = _describe(method, path, params or {})
+        json_only = {"Accept": "application/json", "Content-Type": "application/json"}
         started = time.monotonic()
         with self._translated(call, timeout):
             try:
@@ -93,11 +96,7 @@ class Cluster:
                         path,
                         content=None if body is None else msgspec.json.encode(body),
                         params=params,
-                        headers={
-                            "Accept": "application/json",
-                            "Content-Type": "application/json",
-                            **(headers or {}),
-                        },
+                        headers={**json_only, **(headers or {})},
                         extensions=self._extensions,
                     )
             except (httpx2.RemoteProtocolError, httpx2.ReadError):
@@ -105,48 +104,31 @@ class Cluster:
                 if time.monotonic() - started < _server_timeout(params or {}):
                     raise
                 message = "Timeout: it hung up at the request's deadline"
-                response = httpx2.Response(504, json={"reason": "Timeout", "message": message})
+                response = httpx2.Response(504, json={"message": message})
         self._check(call, response)
         return self._decode(response.content)
 
     async def get(
-        self,
-        path: str,
-        *,
-        params: Params | None = None,
-        headers: Mapping[str, str] | None = None,
-        timeout: float = TIMEOUT,
+        self, path: str, *, params: Params | None = None, timeout: float = TIMEOUT
     ) -> JsonObject:
         """Read an object, or one page of a list."""
-        return await self.request("GET", path, params=params, headers=headers, timeout=timeout)
+        return await self.request("GET", path, params=params, timeout=timeout)
 
     async def find(self, path: str, *, timeout: float = TIMEOUT) -> JsonObject | None:
         """Read an object that may not exist."""
-        try:
+        with ignoring(404):
             return await self.get(path, timeout=timeout)
-        except ApiError as error:
-            if error.status != 404:
-                raise
-            return None
+        return None
 
     async def create(
-        self,
-        path: str,
-        body: JsonObject,
-        *,
-        dry_run: bool = False,
-        params: Params | None = None,
-        timeout: float = TIMEOUT,
-    ) -> JsonObject:
-        """Create an object in the collection at `path`."""
-        params = _writing(dry_run, params)
-        return await self.request("POST", path, body, params=params, timeout=timeout)
-
-    async def replace(
         self, path: str, body: JsonObject, *, dry_run: bool = False, timeout: float = TIMEOUT
     ) -> JsonObject:
+        """Create an object in the collection at `path`."""
+        return await self.request("POST", path, body, params=_writing(dry_run), timeout=timeout)
+
+    async def replace(self, path: str, body: JsonObject) -> JsonObject:
         """Replace an object, provided that its `resourceVersion` still holds."""
-        return await self.request("PUT", path, body, params=_writing(dry_run), timeout=timeout)
+        return await self.request("PUT", path, body, params=_writing(dry_run=False))
 
     async def patch(
         self,
@@ -157,17 +139,11 @@ class Cluster:
         dry_run: bool = False,
         manager: str = FIELD_MANAGER,
         params: Params | None = None,
-        timeout: float = TIMEOUT,
     ) -> JsonObject:
         """Patch an object. A `metadata.resourceVersion` in the body is a precondition."""
-        return await self.request(
-            "PATCH",
-            path,
-            body,
-            params=_writing(dry_run, {"fieldManager": manager, **(params or {})}),
-            headers={"Content-Type": PATCH_TYPES[kind]},
-            timeout=timeout,
-        )
+        params = {**_writing(dry_run, manager), **(params or {})}
+        headers = {"Content-Type": PATCH_TYPES[kind]}
+        return await self.request("PATCH", path, body, params=params, headers=headers)
 
     async def delete(
         self, path: str, *, dry_run: bool = False, timeout: float = TIMEOUT
@@ -177,18 +153,12 @@ class Cluster:
         return await self.request("DELETE", path, params=params, timeout=timeout)
 
     async def pages(
-        self,
-        path: str,
-        *,
-        limit: int = 500,  # kubectl's page size
-        params: Params | None = None,
-        headers: Mapping[str, str] | None = None,
-        timeout: float = TIMEOUT,
+        self, path: str, *, limit: int = PAGE_SIZE, params: Params | None = None
     ) -> AsyncIterator[JsonObject]:
         """Yield each page of a list, with its `items` and `metadata`."""
         query = {"limit": limit, **(params or {})}
         while True:
-            page = await self.get(path, params=query, headers=headers, timeout=timeout)
+            page = await self.get(path, params=query)
             page["items"] = page.get("items") or []
             yield page
             if not (token := page.get("metadata", {}).get("continue")):
@@ -196,16 +166,10 @@ class Cluster:
             query["continue"] = token
 
     async def items(
-        self,
-        path: str,
-        *,
-        limit: int = 500,
-        params: Params | None = None,
-        headers: Mapping[str, str] | None = None,
-        timeout: float = TIMEOUT,
+        self, path: str, *, limit: int = PAGE_SIZE, params: Params | None = None
     ) -> list[JsonObject]:
         """Return all of a list."""
-        pages = self.pages(path, limit=limit, params=params, headers=headers, timeout=timeout)
+        pages = self.pages(path, limit=limit, params=params)
         return [item async for page in pages for item in page["items"]]
 
     async def watch(self, path: str, *, params: Params | None = None) -> AsyncIterator[JsonObject]:
@@ -226,9 +190,8 @@ class Cluster:
                     *lines, pending = (pending + chunk).split(b"\n")
                     for event in map(self._decode, filter(None, lines)):
                         if event["type"] == "ERROR":
-                            raise _api_error(
-                                call, event["object"].get("code", 500), event["object"]
-                            )
+                            status = event["object"]
+                            raise _api_error(call, status.get("code", 500), status)
                         yield event
 
     @contextmanager
@@ -254,7 +217,7 @@ class Cluster:
             try:
                 status = msgspec.json.decode(response.content, type=JsonObject)
             except msgspec.DecodeError:
-                status = {"message": response.text[:200]}  # A proxy's page, perhaps a long one.
+                status = {"message": response.text[:200]}  # Such as a proxy's error page.
             raise _api_error(call, response.status_code, status)
 
     def _decode(self, content: bytes) -> JsonObject:
@@ -268,7 +231,7 @@ class Cluster:
 
 def _api_error(call: tuple[str, str, str], code: int, status: JsonObject) -> ApiError:
     message = str(status.get("message") or f"HTTP {code}")
-    return ApiError(code, str(status.get("reason", "")), message, *call[:2], status.get("details"))
+    return ApiError(code, message, *call[:2], status.get("details"))
 
 
 def _server_timeout(params: Params) -> float:
@@ -276,12 +239,8 @@ def _server_timeout(params: Params) -> float:
     return float(given[1]) if given else math.inf
 
 
-def _writing(dry_run: bool, params: Params | None = None) -> Params:
-    return {
-        "fieldManager": FIELD_MANAGER,
-        **({"dryRun": "All"} if dry_run else {}),
-        **(params or {}),
-    }
+def _writing(dry_run: bool, manager: str = FIELD_MANAGER) -> Params:
+    return {"fieldManager": manager, **({"dryRun": "All"} if dry_run else {})}
 
 
 def _describe(method: str, path: str, params: Params) -> tuple[str, str, str]:

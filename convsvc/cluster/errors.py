@@ -1,8 +1,13 @@
 """What can go wrong in a call to the API server."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from convsvc.errors import ConvsvcError
 from convsvc.kube.values import JsonObject
 from convsvc.text import one_line
+
+LOG_IN_AGAIN = "log in to the cluster again"
 
 
 class ClusterError(ConvsvcError):
@@ -14,35 +19,31 @@ class Unreachable(ClusterError):
 
 
 class NoSuchCrd(ClusterError):
-    """No CRD that may be read has that name."""
+    """No CRD that this account may read has the name asked for."""
 
 
 class ApiError(ClusterError):
-    """The API server answered with an error. `message` is in its own words."""
+    """The API server answered with an error. `message` and `details` are from its Status."""
 
     def __init__(
-        self,
-        status: int,
-        reason: str,
-        message: str,
-        verb: str,
-        resource: str,
-        details: JsonObject | None = None,
+        self, status: int, message: str, verb: str, resource: str, details: JsonObject | None = None
     ) -> None:
-        super().__init__(message)
+        if status == 401:
+            problem = "the API server does not accept these credentials; the login may have expired"
+        else:
+            refusal = "not allowed to" if status == 403 else "cannot"
+            problem = f"{refusal} {verb} {resource}: {one_line(message)}"
+        super().__init__(problem, fix=LOG_IN_AGAIN if status == 401 else None)
         self.status = status
-        self.reason = reason
         self.message = message
-        self.verb = verb
-        self.resource = resource
         self.details = details or {}
 
-    def __str__(self) -> str:
-        if self.status == 401:
-            return (
-                "the API server does not accept these credentials; the login may have expired. "
-                "Fix: log in to the cluster again."
-            )
-        if self.status == 403:
-            return f"not allowed to {self.verb} {self.resource}: {one_line(self.message)}"
-        return f"cannot {self.verb} {self.resource}: {one_line(self.message)}"
+
+@contextmanager
+def ignoring(status: int) -> Iterator[None]:
+    """Leave the block quietly if the API server answers with this HTTP status."""
+    try:
+        yield
+    except ApiError as error:
+        if error.status != status:
+            raise

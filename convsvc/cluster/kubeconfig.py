@@ -15,7 +15,7 @@ from lightkube import ConfigError, KubeConfig, SingleConfig
 from lightkube.config.client_adapter import user_auth, verify_cluster
 from lightkube.config.models import User
 
-from convsvc.cluster.errors import ClusterError
+from convsvc.cluster.errors import LOG_IN_AGAIN, ClusterError
 from convsvc.kube.values import JsonObject
 from convsvc.plugins.files import read_documents
 from convsvc.text import one_line
@@ -24,7 +24,7 @@ from convsvc.tls.serving import load_pair
 
 SECTIONS = {"clusters": "cluster", "contexts": "context", "users": "user"}
 FILE_FIELDS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
-# Long enough for a login in a browser.
+# Seconds: long enough for a login in a browser.
 PLUGIN_TIMEOUT = 120.0
 
 
@@ -56,9 +56,8 @@ def find_access(kubeconfig: Path | None, context: str | None) -> Access:
         raise ClusterError(f"cannot use {source}: {one_line(str(error))}") from error
     except (KeyError, TypeError, AttributeError) as error:
         raise ClusterError(f"cannot use {source}: it is no complete kubeconfig") from error
-    raise ClusterError(
-        f"no kubeconfig at {', '.join(map(str, tried))}. Fix: pass --kubeconfig, or set KUBECONFIG."
-    )
+    problem = f"no kubeconfig at {', '.join(map(str, tried))}"
+    raise ClusterError(problem, fix="pass --kubeconfig, or set KUBECONFIG")
 
 
 def _expand(path: Path) -> Path:
@@ -76,7 +75,8 @@ def _from_files(files: list[Path], context: str | None) -> Access:
             context = context or document.get("current-context")
             for section, key in SECTIONS.items():
                 for entry in document.get(section) or []:
-                    named[key].setdefault(entry["name"], _anchor(entry.get(key) or {}, file))
+                    fields = _with_absolute_paths(entry.get(key) or {}, file)
+                    named[key].setdefault(entry["name"], fields)
     if context not in named["context"]:
         problem = f"it has no context {context!r}" if context else "it has no current context"
         raise ConfigError(f"{problem}; --context can be: {', '.join(named['context']) or 'none'}")
@@ -90,7 +90,7 @@ def _from_files(files: list[Path], context: str | None) -> Access:
         raise ConfigError(f"the cluster {chosen['cluster']!r} has no server")
     for key, value in (cluster | user).items():
         if value in ("DATA+OMITTED", "REDACTED"):
-            raise ConfigError(f"its {key} is left out. Fix: use kubectl config view --raw")
+            raise ConfigError(f"its {key} is left out, as by kubectl config view without --raw")
         if key.endswith("-data") and not re.fullmatch(r"[A-Za-z0-9+/=\s]*", value or ""):
             raise ConfigError(f"its {key} is not base64")
     if not str(cluster["server"]).startswith(("https://", "http://")):
@@ -105,7 +105,7 @@ def _from_files(files: list[Path], context: str | None) -> Access:
     return _access(config.get(context), cluster, user)
 
 
-def _anchor(entry: JsonObject, file: Path) -> JsonObject:
+def _with_absolute_paths(entry: JsonObject, file: Path) -> JsonObject:
     folder = file.absolute().parent
     anchored = entry | {key: str(folder / entry[key]) for key in FILE_FIELDS if entry.get(key)}
     if os.sep in (command := (entry.get("exec") or {}).get("command", "")):
@@ -132,7 +132,7 @@ def _access(config: SingleConfig | None, cluster: JsonObject, user: JsonObject) 
 
 
 class PluginAuth(httpx2.Auth):
-    """Logs in with an exec plugin. lightkube's own lacks API v1 and client certificates."""
+    """Logs in with an exec plugin. lightkube's class for it lacks v1 and client certificates."""
 
     def __init__(self, plugin: JsonObject, cluster: JsonObject, tls: ssl.SSLContext) -> None:
         spec: JsonObject = {"interactive": False}
@@ -167,7 +167,7 @@ class PluginAuth(httpx2.Auth):
     async def _run(self) -> bytes:
         name = self._command[0]
         try:
-            # Its stderr stays ours: that is where a plugin tells the user how to log in.
+            # Standard error is not captured, since a plugin tells the user there how to log in.
             process = await asyncio.create_subprocess_exec(
                 *self._command,
                 env=os.environ | self._env,
@@ -185,7 +185,7 @@ class PluginAuth(httpx2.Auth):
             if process.returncode is None:
                 process.kill()
         if process.returncode:
-            raise ClusterError(f"the login plugin {name} failed. Fix: log in to the cluster again.")
+            raise ClusterError(f"the login plugin {name} failed", fix=LOG_IN_AGAIN)
         return output
 
     def _accept(self, output: bytes) -> dict[str, str]:

@@ -1,8 +1,6 @@
-"""Calling a canary through the API server, to prove the way to a convsvc."""
+"""Calling a canary through the API server, to prove that its calls reach a convsvc."""
 
-import asyncio
 import secrets
-import time
 from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -11,26 +9,29 @@ from datetime import UTC, datetime, timedelta
 import msgspec
 
 from convsvc.cluster import canary
-from convsvc.cluster.causes import EXPLANATIONS, Cause, classify
+from convsvc.cluster.causes import EXPLANATIONS, Cause
 from convsvc.cluster.client import Cluster
-from convsvc.cluster.crds import CRDS, ServiceRef, Target, crd_path, is_established
-from convsvc.cluster.errors import ApiError, ClusterError
+from convsvc.cluster.crds import read_crd
+from convsvc.cluster.dry_run import dry_run
+from convsvc.cluster.errors import ApiError, ClusterError, ignoring
+from convsvc.cluster.retry import poll
 from convsvc.errors import ConvsvcError
+from convsvc.kube.crd import CRDS, Crd, ServiceRef, WebhookTarget, crd_path, with_conversion
 from convsvc.kube.values import JsonObject
 from convsvc.text import one_line
 
 # The API server holds the first create of a new CRD for 2 s, and a working call takes 10 ms.
 PROBE_SECONDS = 5
-# Beyond the API server's own limit, so that a silent webhook is not taken for a silent API server.
-MARGIN_SECONDS = 3
-# Each call reaches two replicas at random, so this misses a given one once in e^20 surveys.
+# Each call reaches two replicas at random, so a scan misses a given replica once in e^20.
 CALLS_PER_REPLICA = 10
 # Where no endpoints are listed, a few calls still show most of a small, mixed set of replicas.
 LEAST_CALLS = 3
-# A probe is used for seconds, so one of this age was left by a command that was killed.
-ABANDONED = timedelta(minutes=5)
-# It takes 0.1 s, or 5 s where there are several API servers.
+# A new CRD is established in 0.1 s, or in 5 s where there are several API servers.
 ESTABLISH_SECONDS = 30
+# Deleting an empty CRD takes 0.1 s, and goes on by itself if we stop waiting.
+DELETE_SECONDS = 3
+# A temporary canary is used for seconds, so one of this age was left by a command that was killed.
+ABANDONED = timedelta(minutes=5)
 TEMPORARY = "temporary"
 
 
@@ -42,40 +43,30 @@ class CanaryFailed(Unproven):
     """The API server tried to reach the service, and did not."""
 
     def __init__(self, cause: Cause, evidence: str = "") -> None:
-        said = f" The API server said: {one_line(evidence)[:400]}" if evidence else ""
-        super().__init__(f"{EXPLANATIONS[cause]}.{said}")
+        problem, fix = EXPLANATIONS[cause]
+        said = f" (the API server said: {evidence[:400]})" if evidence else ""
+        super().__init__(problem + said, fix=fix)
         self.cause = cause
 
 
 async def probe(cluster: Cluster, group: str) -> list[canary.Reply]:
     """Create a canary in a dry run, and return the replies to its two conversions."""
-    nonce = secrets.token_hex(16)
-    version = f"{group}/{canary.OTHER}"
-    body = {
-        "apiVersion": version,
-        "kind": canary.KIND,
-        "metadata": {"generateName": "canary-"},
-        "nonce": nonce,
-    }
-    try:
-        result = await cluster.create(
-            f"/apis/{version}/{canary.PLURAL}",
-            body,
-            dry_run=True,
-            params={"timeout": f"{PROBE_SECONDS}s"},
-            timeout=PROBE_SECONDS + MARGIN_SECONDS,
-        )
-    except ApiError as error:
-        if cause := classify(error.message, error.status):
-            raise CanaryFailed(cause, error.message) from error
-        raise
-    if result.get("proof") == canary.proof(nonce):
+    nonce, version = secrets.token_hex(16), f"{group}/{canary.OTHER}"
+    metadata = {"generateName": "canary-"}
+    obj = {"apiVersion": version, "kind": canary.KIND, "metadata": metadata, "nonce": nonce}
+    outcome = await dry_run(cluster, f"/apis/{version}/{canary.PLURAL}", obj, PROBE_SECONDS)
+    # Without a status it is the API server that is silent, which says nothing of the webhook.
+    if outcome.cause and outcome.status:
+        raise CanaryFailed(outcome.cause, outcome.message)
+    if outcome.error:
+        raise outcome.error
+    if (result := outcome.body) and result.get("proof") == canary.proof(nonce):
         with suppress(msgspec.ValidationError):
             return msgspec.convert([result.get("there"), result.get("back")], list[canary.Reply])
     raise CanaryFailed(Cause.WRONG_ANSWER)
 
 
-async def survey(cluster: Cluster, group: str, target: Target) -> list[canary.Reply]:
+async def scan_replicas(cluster: Cluster, group: str, target: WebhookTarget) -> list[canary.Reply]:
     """Call the canary until as many replicas have answered as the Service has ready endpoints."""
     replies = {reply.replica: reply for reply in await probe(cluster, group)}
     ready = await _ready_endpoints(cluster, target) if isinstance(target, ServiceRef) else 0
@@ -84,8 +75,8 @@ async def survey(cluster: Cluster, group: str, target: Target) -> list[canary.Re
         if len(replies) >= ready and calls >= LEAST_CALLS:
             return list(replies.values())
     raise Unproven(
-        f"the API server reached only {len(replies)} of the {ready} ready endpoints of {target}. "
-        "Fix: take session affinity and topology-aware routing off the Service."
+        f"the API server reached only {len(replies)} of the {ready} ready endpoints of {target}",
+        fix="take session affinity and topology-aware routing off the Service",
     )
 
 
@@ -94,7 +85,7 @@ async def _ready_endpoints(cluster: Cluster, service: ServiceRef) -> int:
         f"/apis/discovery.k8s.io/v1/namespaces/{service.namespace}/endpointslices",
         params={"labelSelector": f"kubernetes.io/service-name={service.name}"},
     )
-    # A dual-stack Service lists each pod once for each family.
+    # A dual-stack Service lists each pod once for each address family.
     families: dict[str, set[str]] = defaultdict(set)
     for each in slices:
         for endpoint in each.get("endpoints") or []:
@@ -103,22 +94,21 @@ async def _ready_endpoints(cluster: Cluster, service: ServiceRef) -> int:
     return max(map(len, families.values()), default=0)
 
 
-def missing_converter(crd: JsonObject, replies: list[canary.Reply]) -> str | None:
-    """Say which replica cannot convert every version of the CRD, if any."""
-    kind = f"{crd['spec']['group']}/{crd['spec']['names']['kind']}"
-    # Versions that are not served count too: objects may still be stored in them.
-    versions = [version["name"] for version in crd["spec"]["versions"]]
+def missing_converter(crd: Crd, replies: list[canary.Reply]) -> ConvsvcError | None:
+    """Return an error for the first replica that cannot convert every version of the CRD."""
+    kind = f"{crd.group}/{crd.kind}"
     for reply in replies:
         replica = one_line(reply.replica.partition("/")[0])
         if kind not in reply.kinds:
-            return (
-                f"the replica {replica} has no ready converter for {kind}. "
-                "Fix: give it one, or see its /converters for why it did not load."
+            return ConvsvcError(
+                f"the replica {replica} has no ready converter for {kind}",
+                fix="give it one, or see its /converters for why it did not load",
             )
-        if lacking := [version for version in versions if version not in reply.kinds[kind]]:
-            return (
-                f"the converter for {kind} in the replica {replica} does not know "
-                f"{', '.join(lacking)}. Fix: add a Version for each."
+        # Versions that are not served count too: objects may still be stored in them.
+        if lacking := ", ".join(name for name in crd.schemas if name not in reply.kinds[kind]):
+            return ConvsvcError(
+                f"the converter for {kind} in the replica {replica} does not know {lacking}",
+                fix="add a Version for each",
             )
     return None
 
@@ -128,51 +118,47 @@ async def temporary_canary(cluster: Cluster, conversion: JsonObject) -> AsyncIte
     """Make a canary CRD with this `spec.conversion`, yield its group, and remove it again."""
     await _remove_abandoned(cluster)
     group = f"probe-{secrets.token_hex(6)}{canary.GROUP_SUFFIX}"
-    crd = canary.canary_crd(group)
-    crd["metadata"]["labels"][canary.LABEL] = TEMPORARY
-    crd["spec"]["conversion"] = conversion
-    path = crd_path(crd["metadata"]["name"])
-    # Also when the create is interrupted, since it may have gone through.
+    name = f"{canary.PLURAL}.{group}"
+
+    async def established() -> bool:
+        crd = await read_crd(cluster, name)
+        return crd is not None and crd.established
+
+    # A create that is interrupted, or that ends in a server error, may have gone through.
     may_exist = True
     try:
         try:
-            crd = await cluster.create(CRDS, crd)
+            document = canary.canary_crd(group, labels={canary.LABEL: TEMPORARY})
+            await cluster.create(CRDS, with_conversion(document, conversion))
         except ApiError as error:
             may_exist = error.status >= 500
             raise
-        deadline = time.monotonic() + ESTABLISH_SECONDS
-        while not is_established(crd):
-            if time.monotonic() > deadline:
-                raise ClusterError(f"the API server does not establish the probe {group}")
-            await asyncio.sleep(0.05)
-            crd = await cluster.get(path)
+        if not await poll(established, seconds=ESTABLISH_SECONDS, interval=0.05):
+            raise ClusterError(f"the API server does not establish the probe {group}")
         yield group
     finally:
         if may_exist:
-            await _remove(cluster, crd["metadata"]["name"])
+            await _remove(cluster, name)
 
 
 async def _remove(cluster: Cluster, name: str) -> None:
+    async def gone() -> bool:
+        return await cluster.find(crd_path(name), timeout=DELETE_SECONDS) is None
+
     try:
-        await cluster.delete(crd_path(name), timeout=MARGIN_SECONDS)
+        with ignoring(404):
+            await cluster.delete(crd_path(name), timeout=DELETE_SECONDS)
     except ClusterError as error:
-        if isinstance(error, ApiError) and error.status == 404:
-            return
-        raise ClusterError(
-            f"a probe is left behind: {error}. Fix: run kubectl delete crd {name}"
-        ) from error
-    # It takes 0.1 s, and ends by itself if we stop waiting.
-    with suppress(TimeoutError, ClusterError):
-        async with asyncio.timeout(MARGIN_SECONDS):
-            while await cluster.find(crd_path(name)):  # noqa: ASYNC110
-                await asyncio.sleep(0.05)
+        problem = f"a probe is left behind: {error.problem}"
+        raise ClusterError(problem, fix=f"run `kubectl delete crd {name}`") from error
+    with suppress(ClusterError):
+        await poll(gone, seconds=DELETE_SECONDS, interval=0.05)
 
 
 async def _remove_abandoned(cluster: Cluster) -> None:
-    with suppress(ApiError):  # Tidying up is no reason to need the right to list.
-        for crd in await cluster.items(
-            CRDS, params={"labelSelector": f"{canary.LABEL}={TEMPORARY}"}
-        ):
-            made = datetime.fromisoformat(crd["metadata"]["creationTimestamp"])
+    with suppress(ApiError):  # The command itself needs no right to list CRDs.
+        found = await cluster.items(CRDS, params={"labelSelector": f"{canary.LABEL}={TEMPORARY}"})
+        for crd in map(Crd.from_cluster, found):
+            made = datetime.fromisoformat(crd.metadata["creationTimestamp"])
             if canary.is_canary(crd) and datetime.now(UTC) - made > ABANDONED:
-                await cluster.delete(crd_path(crd["metadata"]["name"]))
+                await cluster.delete(crd_path(crd.name))

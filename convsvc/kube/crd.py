@@ -1,29 +1,193 @@
-"""A CustomResourceDefinition, parsed once."""
+"""A CustomResourceDefinition, parsed once, and the patches that change one."""
 
+import base64
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Self
+from functools import cached_property
+from typing import Self, TypeAlias
+from urllib.parse import quote
 
-from convsvc.errors import DefinitionError
-from convsvc.kube.schema import Schema
+from convsvc.errors import DefinitionError, UsageError
+from convsvc.kube.schema import ANY, Schema
 from convsvc.kube.values import Json, JsonObject, value_at
+
+CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+_HEADER: JsonObject = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
+DNS_LABEL = r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?"
+
+
+@dataclass(frozen=True)
+class ServiceRef:
+    """A Service in front of a webhook."""
+
+    namespace: str
+    name: str
+    port: int = 443
+    path: str = "/convert"
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Read `NS/NAME[:PORT]`."""
+        match = re.fullmatch(rf"({DNS_LABEL})/({DNS_LABEL})(?::([0-9]{{1,5}}))?", text)
+        if not match or not 0 < int(match[3] or 443) < 65536:
+            raise UsageError(f"--service is NS/NAME[:PORT], such as convsvc/convsvc, not {text!r}")
+        return cls(match[1], match[2], int(match[3] or 443))
+
+    @property
+    def host(self) -> str:
+        """The name that the API server expects in the certificate."""
+        return f"{self.name}.{self.namespace}.svc"
+
+    @property
+    def api_path(self) -> str:
+        """The URL path of the Service object."""
+        return f"/api/v1/namespaces/{self.namespace}/services/{self.name}"
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}:{self.port}"
+
+
+# Where a CRD's conversions go: a Service, or a URL.
+WebhookTarget: TypeAlias = ServiceRef | str
 
 
 @dataclass(frozen=True)
 class Crd:
-    """What conversion needs to know of a CustomResourceDefinition."""
+    """A CRD from a file or a cluster. What a hand-written one leaves out is empty here."""
 
     name: str
     group: str
     kind: str
     storage: str
     served: tuple[str, ...]
+    # By version, for served and unserved versions alike.
     schemas: dict[str, Schema] = field(repr=False)
     document: JsonObject = field(repr=False)
+    plural: str
+    # The singular and the short names.
+    aliases: tuple[str, ...]
+    namespaced: bool
+    # False for a CRD from before structural schemas, which has `spec.preserveUnknownFields`.
+    prunes: bool
+    # The versions that have a status subresource.
+    with_status: tuple[str, ...]
+    # The versions in which objects may be stored.
+    stored: tuple[str, ...]
+    conversion: JsonObject = field(repr=False)
+    metadata: JsonObject = field(repr=False)
+    conditions: list[JsonObject] = field(repr=False)
+
+    @classmethod
+    def parse(cls, document: Json) -> Self:
+        """Read an `apiextensions.k8s.io/v1` CRD from a file, and refuse one that is malformed."""
+        if not isinstance(document, dict) or document.get("kind") != "CustomResourceDefinition":
+            raise DefinitionError("this is not a CustomResourceDefinition")
+        if document.get("apiVersion") == "apiextensions.k8s.io/v1beta1":
+            raise DefinitionError("the CRD is apiextensions.k8s.io/v1beta1; use the v1 form")
+        for version in _need(document, "spec.versions", list):
+            where = f"version {_need(version, 'name', str, 'each of spec.versions')}"
+            _check_shape(_need(version, "schema.openAPIV3Schema", dict, where), where)
+        return cls.from_cluster(document)
+
+    @classmethod
+    def from_cluster(cls, document: JsonObject) -> Self:
+        """Read a CRD that an API server has accepted, without walking its schemas to check them."""
+        versions = {version["name"]: version for version in document["spec"]["versions"]}
+        storage = [name for name, version in versions.items() if version.get("storage") is True]
+        if len(storage) != 1:
+            raise DefinitionError("exactly one version of the CRD must have storage: true")
+        return cls(
+            name=_need(document, "metadata.name", str),
+            group=_need(document, "spec.group", str),
+            kind=_need(document, "spec.names.kind", str),
+            storage=storage[0],
+            served=tuple(name for name, version in versions.items() if version.get("served")),
+            schemas={
+                name: Schema(_get(version, "schema.openAPIV3Schema", {**ANY.raw}), root=True)
+                for name, version in versions.items()
+            },
+            document=_HEADER | document,  # The items of a list come without the header.
+            plural=_get(document, "spec.names.plural", ""),
+            aliases=(
+                _get(document, "spec.names.singular", ""),
+                *_get(document, "spec.names.shortNames", []),
+            ),
+            namespaced=_get(document, "spec.scope", "") == "Namespaced",
+            prunes=not _get(document, "spec.preserveUnknownFields", False),
+            with_status=tuple(
+                name for name in versions if "status" in _get(versions[name], "subresources", {})
+            ),
+            stored=tuple(_get(document, "status.storedVersions", []) or storage),
+            conversion=_get(document, "spec.conversion", {}),
+            metadata=document["metadata"],
+            conditions=_get(document, "status.conditions", []),
+        )
 
     @property
-    def raw_schemas(self) -> dict[str, JsonObject]:
-        """Each version's schema as the CRD writes it."""
-        return {name: schema.raw for name, schema in self.schemas.items()}
+    def annotations(self) -> dict[str, str]:
+        """The CRD's own annotations."""
+        return self.metadata.get("annotations") or {}
+
+    @property
+    def established(self) -> bool:
+        """Whether the API server has accepted the CRD and serves it."""
+        return any((c["type"], c["status"]) == ("Established", "True") for c in self.conditions)
+
+    # These two are read on first use, since a CRD in a file may hold placeholders there.
+    @cached_property
+    def webhook(self) -> WebhookTarget | None:
+        """Where conversions go, or None if the strategy is `None`."""
+        return target_of(self.conversion)
+
+    @cached_property
+    def ca_bundle(self) -> bytes:
+        """The `caBundle`, as PEM."""
+        return ca_bundle_of(self.conversion)
+
+    def points_at(self, target: WebhookTarget) -> bool:
+        """Tell whether conversions go to this URL, or to this Service at any port and path."""
+        if isinstance(self.webhook, ServiceRef) and isinstance(target, ServiceRef):
+            return self.webhook.host == target.host
+        return self.webhook == target
+
+    def objects_path(self, version: str, namespace: str | None = None, name: str = "") -> str:
+        """Return the URL path of an object or a list. A cluster-scoped kind ignores `namespace`."""
+        scope = ["namespaces", namespace] if namespace and self.namespaced else []
+        parts = filter(None, [self.group, version, *scope, self.plural, name])
+        return "/apis/" + "/".join(quote(part, safe="") for part in parts)
+
+    def path_of(self, obj: JsonObject, version: str) -> str:
+        """Return the URL path at which `obj` is read and written in `version`."""
+        return self.objects_path(version, obj["metadata"].get("namespace"), obj["metadata"]["name"])
+
+    def patch(
+        self,
+        *,
+        conversion: JsonObject | None = None,
+        annotations: Mapping[str, str | None] | None = None,
+        served: Mapping[str, bool] | None = None,
+        storage: str | None = None,
+        stored: tuple[str, ...] | None = None,
+    ) -> list[JsonObject]:
+        """Return the JSON patch for those changes that make a difference to this CRD.
+
+        An annotation of None is removed. The patch is right only for the CRD as it was read.
+        """
+        wanted: JsonObject = {}
+        if conversion not in (None, self.conversion):
+            wanted["/spec/conversion"] = conversion
+        merged = {**self.annotations, **(annotations or {})}
+        if (kept := {k: v for k, v in merged.items() if v is not None}) != self.annotations:
+            wanted["/metadata/annotations"] = kept
+        for index, name in enumerate(self.schemas):
+            if served and name in served and served[name] != (name in self.served):
+                wanted[f"/spec/versions/{index}/served"] = served[name]
+            if storage and (name == storage) != (name == self.storage):
+                wanted[f"/spec/versions/{index}/storage"] = name == storage
+        if stored not in (None, self.stored):
+            wanted["/status/storedVersions"] = stored
+        return [{"op": "add", "path": path, "value": value} for path, value in wanted.items()]
 
     def portable(self, *, descriptions: bool) -> JsonObject:
         """Return the document without what belongs to one cluster: status, webhook and metadata."""
@@ -36,48 +200,70 @@ class Crd:
         metadata: JsonObject = {"name": self.name}
         # The API server requires this annotation on CRDs in Kubernetes' own groups.
         key = "api-approved.kubernetes.io"
-        if isinstance(approval := value_at(self.document, ("metadata", "annotations", key)), str):
+        if approval := _get(self.metadata, "annotations", {}).get(key):
             metadata["annotations"] = {key: approval}
-        header = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
-        return {**header, "metadata": metadata, "spec": spec}
+        return {**_HEADER, "metadata": metadata, "spec": spec}
 
-    @classmethod
-    def parse(cls, document: Json) -> Self:
-        """Read an `apiextensions.k8s.io/v1` CRD."""
-        if not isinstance(document, dict) or document.get("kind") != "CustomResourceDefinition":
-            raise DefinitionError("this is not a CustomResourceDefinition")
-        if document.get("apiVersion") == "apiextensions.k8s.io/v1beta1":
-            raise DefinitionError("the CRD is apiextensions.k8s.io/v1beta1; use the v1 form")
-        versions = _need(document, "spec.versions", list)
-        schemas = {}
-        for version in versions:
-            name = _need(version, "name", str, "each of spec.versions")
-            schemas[name] = _need(version, "schema.openAPIV3Schema", dict, f"version {name}")
-            _check_shape(schemas[name], f"version {name}")
-        storage = [version["name"] for version in versions if version.get("storage") is True]
-        if len(storage) != 1:
-            raise DefinitionError("exactly one version of the CRD must have storage: true")
-        return cls(
-            name=_need(document, "metadata.name", str),
-            group=_need(document, "spec.group", str),
-            kind=_need(document, "spec.names.kind", str),
-            storage=storage[0],
-            served=tuple(version["name"] for version in versions if version.get("served")),
-            schemas={name: Schema(raw, root=True) for name, raw in schemas.items()},
-            document=document,
-        )
+    @property
+    def raw_schemas(self) -> dict[str, JsonObject]:
+        """Each version's schema as the CRD writes it."""
+        return {name: schema.raw for name, schema in self.schemas.items()}
+
+
+def crd_path(name: str) -> str:
+    """Return the URL path of the CRD with this full name."""
+    return f"{CRDS}/{quote(name, safe='')}"
+
+
+def target_of(conversion: JsonObject) -> WebhookTarget | None:
+    """Return the webhook of a `spec.conversion`, if it has one."""
+    if to := _get(conversion, "webhook.clientConfig.service", {}):
+        namespace, name = to.get("namespace", ""), to.get("name", "")
+        return ServiceRef(namespace, name, to.get("port", 443), to.get("path", "/"))
+    return _get(conversion, "webhook.clientConfig.url", "") or None
+
+
+def ca_bundle_of(conversion: JsonObject) -> bytes:
+    """Return the `caBundle` of a `spec.conversion`, as PEM."""
+    return base64.b64decode(_get(conversion, "webhook.clientConfig.caBundle", ""))
+
+
+def webhook_conversion(target: WebhookTarget, bundle: bytes, old: Json = None) -> JsonObject:
+    """Return the `spec.conversion` that sends conversions to `target`.
+
+    The review versions of the `old` one stay if convsvc speaks one, so that they keep their owner.
+    """
+    config: JsonObject = (
+        {"service": vars(target).copy()} if isinstance(target, ServiceRef) else {"url": target}
+    )
+    if bundle:
+        config["caBundle"] = base64.b64encode(bundle).decode()
+    offered = _get(old, "webhook.conversionReviewVersions", [])
+    versions = offered if {"v1", "v1beta1"} & set(offered) else ["v1"]
+    webhook = {"conversionReviewVersions": versions, "clientConfig": config}
+    return {"strategy": "Webhook", "webhook": webhook}
+
+
+def with_conversion(document: Mapping[str, Json], conversion: JsonObject) -> JsonObject:
+    """Return a CRD's document with another `spec.conversion`."""
+    return {**document, "spec": {**document["spec"], "conversion": conversion}}
+
+
+def _get(node: Json, path: str, default: Json) -> Json:
+    """Return the value at a dotted path if it has the type of `default`, and else `default`."""
+    value = value_at(node, tuple(path.split(".")))
+    return value if isinstance(value, type(default)) else default
 
 
 def _need(node: Json, path: str, kind: type, owner: str = "the CRD") -> Json:
-    for key in path.split("."):
-        node = node.get(key) if isinstance(node, dict) else None
-    if not isinstance(node, kind):
+    value = value_at(node, tuple(path.split(".")))
+    if not isinstance(value, kind):
         raise DefinitionError(f"{owner} needs {path}")
-    return node
+    return value
 
 
 def _check_shape(schema: Json, where: str) -> None:
-    """Refuse a schema that the code here could not walk."""
+    """Refuse a schema that `Schema` could not walk."""
     if not isinstance(schema, dict):
         raise DefinitionError(f"the schema of {where} is not an object")
     for member, kind in (("type", str), ("properties", dict), ("required", list), ("enum", list)):

@@ -2,35 +2,51 @@
 
 from collections.abc import Iterator
 
-from convsvc.kube.values import JsonObject as Schema
+from convsvc.kube.paths import EACH, FieldPath
+from convsvc.kube.schema import ANY, Schema
 
-OPEN = "x-kubernetes-preserve-unknown-fields"
+_ENVELOPE = ("apiVersion", "kind", "metadata")
 
 
-def losses(one: Schema, other: Schema, path: str = "") -> Iterator[tuple[str, str]]:
-    """Yield each path at which a value of schema `one` does not survive in schema `other`.
+def losses(one: Schema, other: Schema, path: FieldPath = ()) -> Iterator[tuple[FieldPath, str]]:
+    """Yield each path at which a value of schema `one` is pruned, or mistyped, in schema `other`.
 
-    With it comes how, as a template for the names of the versions `{one}` and `{other}`.
+    Each comes with a description, in which `{one}` and `{other}` stand for the versions' names.
     """
-    types = one.get("type", "any type"), other.get("type")
-    if types[1] not in (None, types[0]) and types != ("integer", "number"):
-        yield path, f"{types[0]} in {{one}}, {types[1]} in {{other}}"
+    if other is ANY or one.raw == other.raw:
         return
-    keeps_unknown = other.get(OPEN)
-    values = other.get("additionalProperties")
-    for name, child in one.get("properties", {}).items():
-        if not path and name in {"apiVersion", "kind", "metadata"}:
-            continue
-        below = f"{path}.{name}" if path else name
-        counterpart = other.get("properties", {}).get(name, values)
-        if isinstance(counterpart, dict):
-            yield from losses(child, counterpart, below)
-        elif not (keeps_unknown or counterpart):
-            yield below, "not in {other}"
-    if "items" in one and "items" in other:
-        yield from losses(one["items"], other["items"], f"{path}[*]")
-    own_values = one.get("additionalProperties")
-    if isinstance(own_values, dict) and isinstance(values, dict):
-        yield from losses(own_values, values, f"{path}.*")
-    elif (own_values or one.get(OPEN)) and not (keeps_unknown or values):
-        yield path or "the top level", "takes any key in {one}, not in {other}"
+    # Below an open object any type is allowed, but only pruning is known to lose something.
+    if one is not ANY and not _types(one) <= _types(other):
+        yield path, f"{_type_name(one)} in {{one}}, {_type_name(other)} in {{other}}"
+        return
+    shared = _types(one) & _types(other)
+    if "array" in shared and "array" in (one.type, other.type):
+        yield from losses(one.list_items, other.list_items, (*path, EACH))
+    if "object" in shared:
+        yield from _field_losses(one, other, path)
+
+
+def _field_losses(one: Schema, other: Schema, path: FieldPath) -> Iterator[tuple[FieldPath, str]]:
+    implied = _ENVELOPE if one.embedded or other.embedded else ()
+    for name in dict.fromkeys([*one.fields, *other.fields, *implied]):
+        mine, theirs = one.field(name), other.field(name)
+        if mine and not theirs:
+            yield (*path, name), "not in {other}"
+        elif mine and theirs:
+            yield from losses(mine, theirs, (*path, name))
+    if one.other_fields and other.other_fields:
+        yield from losses(one.other_fields, other.other_fields, (*path, EACH))
+    elif one.other_fields:
+        yield path, "takes any key in {one}, not in {other}"
+
+
+def _types(schema: Schema) -> set[str]:
+    if schema.int_or_string:
+        return {"integer", "string"}
+    if schema.type is None:
+        return {"object", "array", "string", "boolean", "integer", "number"}
+    return {"integer", "number"} if schema.type == "number" else {schema.type}
+
+
+def _type_name(schema: Schema) -> str:
+    return "int-or-string" if schema.int_or_string else schema.type or "any type"

@@ -1,58 +1,81 @@
-"""The `fieldsV1` format of `managedFields`, and the fields that an object has in it."""
+"""The entries of `managedFields`, and how server-side apply divides an object into fields."""
 
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeAlias
 
+from convsvc.kube.metadata import EDITABLE
+from convsvc.kube.schema import UNKNOWN, Schema
 from convsvc.kube.values import Json, JsonObject
 
-# As in `fieldsV1`: `f:name`, `k:{"key":1}` for an item of a map list, `v:1` for one of a set.
-Path = tuple[str, ...]
-
-_NAMES: JsonObject = {"type": "object", "additionalProperties": {"type": "string"}}
-# All that a converter can change in `metadata`.
-_METADATA: JsonObject = {"properties": {"labels": _NAMES, "annotations": _NAMES}}
+# A path as `fieldsV1` writes it: `f:name` for a field, `k:{"key":1}` for an item of a map list,
+# and `v:1` for an item of a set.
+Member: TypeAlias = tuple[str, ...]
 
 
 @dataclass(frozen=True)
-class Field:
-    """A place in an object that a manager can own."""
+class OwnableField:
+    """A place in an object that a field manager can own."""
 
-    path: Path
-    shape: Path  # the path, with `*` for each map key and list item
+    path: Member
+    # The path, with `*` for each map key and list item.
+    shape: Member
     value: Json
-    schema: JsonObject
-    leaf: bool  # owned whole: a scalar, or an atomic or empty list or map
-    identifies: bool  # a list item's key, or a member of a set: another value is another item
+    schema: Schema
+    # It is owned as a whole: a scalar, or an atomic or empty list or map.
+    leaf: bool
+    # It is a list item's key, or an item of a set, so another value would mean another item.
+    identifies: bool
 
 
-def read_set(fields: JsonObject, prefix: Path = ()) -> Iterator[Path]:
-    """The members of a `fieldsV1`."""
+def version_of(entry: JsonObject) -> str:
+    """Return the version, without its group, in which an entry names its fields."""
+    return str(entry.get("apiVersion", "")).rpartition("/")[2]
+
+
+def members(entry: JsonObject) -> set[Member]:
+    """Return the paths that an entry owns."""
+    return set(_read(entry.get("fieldsV1", {}), ()))
+
+
+def _read(fields: JsonObject, prefix: Member) -> Iterator[Member]:
     for segment, below in fields.items():
         if segment == ".":
             yield prefix
             continue
         if segment.startswith(("k:", "v:")):
-            segment = _segment(segment[0], json.loads(segment[2:]))
-        yield from read_set(below, (*prefix, segment)) if below else [(*prefix, segment)]
+            segment = f"{segment[:2]}{_compact(json.loads(segment[2:]))}"
+        yield from _read(below, (*prefix, segment)) if below else [(*prefix, segment)]
 
 
-def write_set(paths: Iterable[Path]) -> JsonObject:
-    """The `fieldsV1` with these members."""
-    root: dict[str, Any] = {}
-    # Longest first, so that a member which has members below it is known to need its dot.
+def with_members(entry: JsonObject, paths: Iterable[Member]) -> JsonObject:
+    """Return the entry as the owner of these paths alone."""
+    root: JsonObject = {}
+    # Longest first: a member needs a "." only if it has members below it.
     for path in sorted(paths, key=lambda path: (-len(path), path)):
         node = root
         for segment in path:
             node = node.setdefault(segment, {})
         if node:
             node["."] = {}
-    return root
+    return entry | {"fieldsV1": root}
 
 
-def spelt(path: Path) -> str:
-    """A path as the API server's conflict messages give it: `.spec.ports[name="a"].port`."""
+def combined(entries: list[JsonObject]) -> list[JsonObject]:
+    """Merge the entries of one manager, operation, subresource and version, and drop empty ones."""
+    found: dict[tuple[str, ...], JsonObject] = {}
+    for entry in entries:
+        key = tuple(entry.get(k, "") for k in ("manager", "operation", "subresource", "apiVersion"))
+        if key in found:
+            later = max(entry, found[key], key=lambda one: one.get("time", ""))
+            entry = with_members(later, members(entry) | members(found[key]))
+        found[key] = entry
+    return [entry for entry in found.values() if entry.get("fieldsV1")]
+
+
+def format_member(path: Member) -> str:
+    """Write a path as the API server does in a conflict: `.spec.ports[name="a"].port`."""
     parts = []
     for segment in path:
         kind, text = segment[0], segment[2:]
@@ -64,62 +87,19 @@ def spelt(path: Path) -> str:
     return "".join(parts)
 
 
-def convertible(path: Path) -> bool:
-    """Whether a converter could move this field, as it cannot most of `metadata`."""
-    return path[0] != "f:metadata" or path[1:2] in (("f:labels",), ("f:annotations",))
+def key_fields(item: Member) -> set[Member]:
+    """Return the paths of the key fields of a map list's item; none for any other path."""
+    keys = json.loads(item[-1][2:]) if item and item[-1].startswith("k:") else {}
+    return {(*item, f"f:{name}") for name in keys}
 
 
-def fields_of(obj: JsonObject, schema: JsonObject) -> dict[Path, Field]:
-    """Every convertible field of `obj`, parents too, as server-side apply divides it."""
-    metadata = {
-        name: obj["metadata"][name] for name in _METADATA["properties"] if name in obj["metadata"]
-    }
-    content = {k: v for k, v in obj.items() if k not in ("apiVersion", "kind")} | {
-        "metadata": metadata
-    }
-    root = {"properties": schema.get("properties", {}) | {"metadata": _METADATA}}
-    found = _walk(content, root, (), (), ())
-    return {field.path: field for field in found if field.path and convertible(field.path)}
+def convertible(path: Member) -> bool:
+    """Tell whether a webhook can change this field. Most of `metadata` it cannot."""
+    return path[0] != "f:metadata" or (len(path) > 1 and path[1][2:] in EDITABLE)
 
 
-def _walk(
-    value: Json,
-    schema: JsonObject,
-    path: Path,
-    shape: Path,
-    keys: Path,
-    *,
-    identifies: bool = False,
-) -> Iterator[Field]:
-    list_type = schema.get("x-kubernetes-list-type")
-    divided = bool(value) and (
-        (isinstance(value, dict) and schema.get("x-kubernetes-map-type") != "atomic")
-        or (isinstance(value, list) and list_type in ("map", "set"))
-    )
-    yield Field(path, shape, value, schema, not divided, identifies)
-    if divided and isinstance(value, dict):
-        for name, child in value.items():
-            general = f"f:{name}" if name in schema.get("properties", {}) else "*"
-            below = (*path, f"f:{name}"), (*shape, general)
-            yield from _walk(child, child_schema(schema, name), *below, (), identifies=name in keys)
-    elif divided and isinstance(value, list):
-        items, names = schema.get("items", {}), tuple(schema.get("x-kubernetes-list-map-keys", ()))
-        for item in value:
-            if list_type == "set" or not isinstance(item, dict):
-                yield Field((*path, _segment("v", item)), (*shape, "*"), item, items, True, True)
-            else:
-                key = _segment("k", {name: item[name] for name in names if name in item})
-                yield from _walk(item, items, (*path, key), (*shape, "*"), names)
-
-
-def child_schema(schema: JsonObject, name: str) -> JsonObject:
-    """The schema of one field or map value; empty where anything goes."""
-    child = schema.get("properties", {}).get(name, schema.get("additionalProperties"))
-    return child if isinstance(child, dict) else {}
-
-
-def only(path: Path, value: Json) -> Json:
-    """The least that an apply must send to set the field at `path` to `value`."""
+def minimal_apply(path: Member, value: Json) -> Json:
+    """Return the least that an apply must send to set the field at `path` to `value`."""
     for segment in reversed(path):
         if segment.startswith("f:"):
             value = {segment[2:]: value}
@@ -130,8 +110,33 @@ def only(path: Path, value: Json) -> Json:
     return value
 
 
-def _segment(kind: str, value: Json) -> str:
-    return f"{kind}:{_compact(value)}"
+def fields_of(obj: JsonObject, schema: Schema) -> dict[Member, OwnableField]:
+    """Return every convertible field of an object, parents too."""
+    content = {name: value for name, value in obj.items() if name not in ("apiVersion", "kind")}
+    content["metadata"] = {k: v for k, v in obj["metadata"].items() if k in EDITABLE}
+    found = _walk(content, schema, (), ())
+    return {field.path: field for field in found if field.path and convertible(field.path)}
+
+
+def _walk(value: Json, schema: Schema, path: Member, shape: Member) -> Iterator[OwnableField]:
+    divided = bool(value) and (
+        (isinstance(value, dict) and not schema.atomic)
+        or (isinstance(value, list) and schema.list_type != "atomic")
+    )
+    yield OwnableField(path, shape, value, schema, not divided, path in key_fields(path[:-1]))
+    if divided and isinstance(value, dict):
+        for name, child in value.items():
+            field = schema.field(name)
+            general = "*" if field is schema.other_fields else f"f:{name}"
+            yield from _walk(child, field or UNKNOWN, (*path, f"f:{name}"), (*shape, general))
+    elif divided:
+        for item in value:
+            if schema.list_type == "set" or not isinstance(item, dict):
+                below = (*path, f"v:{_compact(item)}")
+                yield OwnableField(below, (*shape, "*"), item, schema.items, True, True)
+            else:
+                key = _compact({name: item[name] for name in schema.list_keys if name in item})
+                yield from _walk(item, schema.items, (*path, f"k:{key}"), (*shape, "*"))
 
 
 def _compact(value: Json) -> str:

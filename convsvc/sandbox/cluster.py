@@ -1,8 +1,7 @@
-"""A real etcd and kube-apiserver on loopback, for the demo and for tests."""
+"""Starting the sandbox's etcd and kube-apiserver, and using them through kubectl."""
 
 import base64
 import contextlib
-import copy
 import http.client
 import json
 import os
@@ -10,7 +9,6 @@ import secrets
 import socket
 import ssl
 import subprocess
-import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -19,13 +17,15 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from convsvc.errors import ConvsvcError
+from convsvc.kube.crd import Crd, webhook_conversion, with_conversion
+from convsvc.kube.values import copy
 from convsvc.sandbox import flags
-from convsvc.sandbox.processes import ProcessGroup
+from convsvc.sandbox.processes import ProcessGroup, wait_until
 from convsvc.sandbox.tools import tool
 
 # A start takes a few seconds; this leaves room for a machine that is busy with much else.
-_START_LIMIT = 180.0
-_POLL_INTERVAL = 0.1
+_START_SECONDS = 180.0
+_APPLY = ("apply", "--server-side", "--force-conflicts", "--field-manager=sandbox", "-f", "-")
 
 
 class KubectlError(ConvsvcError, subprocess.CalledProcessError):
@@ -35,9 +35,7 @@ class KubectlError(ConvsvcError, subprocess.CalledProcessError):
         subprocess.CalledProcessError.__init__(
             self, result.returncode, result.args, result.stdout, result.stderr
         )
-
-    def __str__(self) -> str:
-        return f"kubectl {' '.join(self.cmd[1:])}: {self.stderr.strip()}"
+        self.problem, self.fix = f"kubectl {' '.join(self.cmd[1:])}: {self.stderr.strip()}", None
 
 
 class Sandbox:
@@ -65,7 +63,7 @@ class Sandbox:
             self.url = f"https://127.0.0.1:{self._port}"
             self._write_credentials()
             self._start("etcd", flags.ETCD)
-            # Were the API server to dial first, it would wait a second before trying again.
+            # An API server that finds no etcd yet waits a whole second before it tries again.
             self._wait("etcd", lambda: any(self.folder.glob("etcd/member/wal")))
             self.start_api_server()
             self.kubeconfig = self._write_kubeconfig("admin", self._token, "default")
@@ -101,7 +99,7 @@ class Sandbox:
         crds = [each for each in documents if each["kind"] == "CustomResourceDefinition"]
         self._apply(crds)
         for crd in crds:
-            self._wait_until_served(crd)
+            self._wait_until_served(Crd.from_cluster(dict(crd)))
         self._apply([each for each in documents if each["kind"] != "CustomResourceDefinition"])
 
     def add_service(self, namespace: str, name: str, port: int) -> str:
@@ -111,7 +109,7 @@ class Sandbox:
         """
         if not self._get(f"/api/v1/namespaces/{namespace}"):
             self.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}})
-        # The API server picks at random among a million, which keeps sandboxes apart too.
+        # The API server picks one of a million addresses at random, so sandboxes do not collide.
         service = {
             "apiVersion": "v1",
             "kind": "Service",
@@ -176,39 +174,34 @@ class Sandbox:
             process.kill()
             process.wait()
 
-    def _wait(self, subject: str, ready: Callable[[], object]) -> None:
-        deadline = time.monotonic() + _START_LIMIT
-        while not ready():
+    def _wait(self, what: str, ready: Callable[[], object]) -> None:
+        def ready_or_failed() -> object:
             for program, process in self._running.items():
                 if process.poll() is not None:
                     last = self.log(program).strip().rpartition("\n")[2]
                     raise ConvsvcError(f"{program} exited with status {process.returncode}: {last}")
-            if time.monotonic() > deadline:
-                raise ConvsvcError(f"{subject} was not ready after {_START_LIMIT:.0f} s")
-            time.sleep(_POLL_INTERVAL)
+            return ready()
+
+        if not wait_until(ready_or_failed, _START_SECONDS):
+            raise ConvsvcError(f"{what} was not ready after {_START_SECONDS:.0f} s")
 
     def _apply(self, documents: Sequence[Mapping[str, Any]]) -> None:
         if documents:
             items = {"apiVersion": "v1", "kind": "List", "items": documents}
-            self.kubectl(*_APPLY, input=json.dumps(items), timeout=_START_LIMIT)
+            self.kubectl(*_APPLY, input=json.dumps(items), timeout=_START_SECONDS)
 
-    def _wait_until_served(self, crd: Mapping[str, Any]) -> None:
+    def _wait_until_served(self, crd: Crd) -> None:
         """Wait for discovery, which kubectl relies on and which follows `Established`."""
-        spec = crd["spec"]
-        paths = [f"/apis/{spec['group']}/{v['name']}" for v in spec["versions"] if v["served"]]
-        plural = json.dumps(spec["names"]["plural"]).encode()
-        self._wait(
-            f"CRD {crd['metadata']['name']}",
-            lambda: all(plural in self._get(path) for path in paths),
-        )
+        paths, plural = [f"/apis/{crd.group}/{v}" for v in crd.served], f'"{crd.plural}"'.encode()
+        self._wait(f"CRD {crd.name}", lambda: all(plural in self._get(path) for path in paths))
 
     def _get(self, path: str) -> bytes:
-        """Return the body of a successful GET, and nothing for any failure."""
+        """Return the body of a successful GET, or no bytes after any failure."""
         try:
             trust = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
             trust.load_verify_locations(self.folder / flags.CERTIFICATE)
             connection = http.client.HTTPSConnection(
-                "127.0.0.1", self._port, context=trust, timeout=_START_LIMIT
+                "127.0.0.1", self._port, context=trust, timeout=_START_SECONDS
             )
             with contextlib.closing(connection):
                 connection.request("GET", path, headers={"Authorization": f"Bearer {self._token}"})
@@ -244,34 +237,17 @@ class Sandbox:
         return path
 
 
-_APPLY = (
-    "apply",
-    "--server-side",
-    "--force-conflicts",
-    "--field-manager=sandbox",
-    "--filename=-",
-)
-
-
 def with_webhook(crd: Mapping[str, Any], url: str, ca_pem: str | bytes) -> dict[str, Any]:
     """Return a copy of `crd` whose conversions go to `url`."""
     pem = ca_pem.encode() if isinstance(ca_pem, str) else ca_pem
-    wired = copy.deepcopy(dict(crd))
-    wired["spec"]["conversion"] = {
-        "strategy": "Webhook",
-        "webhook": {
-            "conversionReviewVersions": ["v1"],
-            "clientConfig": {"url": url, "caBundle": base64.b64encode(pem).decode()},
-        },
-    }
-    return wired
+    return with_conversion(copy(dict(crd)), webhook_conversion(url, pem))
 
 
 def _reserve_port() -> socket.socket:
     """Hold a free port that only a listener which asks to share it can take."""
     holder = socket.socket()
     holder.bind(("127.0.0.1", 0))
-    # Only after binding, or the system could pick a port that another sandbox holds.
+    # Allow sharing only after binding, or the system could pick another sandbox's port.
     holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
     return holder
 

@@ -12,16 +12,18 @@ from typing import Any
 from convsvc import yaml
 from convsvc.engine.stash.format import STASH
 from convsvc.errors import ConvsvcError
+from convsvc.kube.crd import Crd
 from convsvc.plugins.discovery import bundled_folder
 from convsvc.sandbox.cluster import Sandbox, with_webhook
+from convsvc.sandbox.processes import wait_until
 from convsvc.sandbox.screen import Screen
 from convsvc.sandbox.service import LocalService
 from convsvc.sandbox.tools import tool
 
 _GROUP = "compute.gcp.upbound.io"
 _OLD, _NEW = (f"subnetworks.{version}.{_GROUP}" for version in ("v1beta1", "v1beta2"))
-# A reload takes a second or two; this only matters when something is wrong.
-_WAIT_LIMIT = 120.0
+# A reload takes a second or two, so this is reached only when something is wrong.
+_RELOAD_SECONDS = 120.0
 
 _BUG = """
 def look_up(region):
@@ -33,7 +35,7 @@ _BUGGY_STEP = 'transform("spec.forProvider.region", up=look_up),'
 
 
 def run(*, keep: bool) -> None:
-    """Tell the story; with `keep`, stay up afterwards until interrupted."""
+    """Run the demo; with `keep`, stay up afterwards until interrupted."""
     screen = Screen()
     screen.step("Start a Kubernetes API server, and convsvc")
     with contextlib.ExitStack() as stack:
@@ -44,20 +46,20 @@ def run(*, keep: bool) -> None:
         service = stack.enter_context(LocalService("--converters", folder))
         screen.output(f"convsvc is serving conversions at {service.url}.", style="")
 
-        story = _Story(screen, box, service, folder / "converter.py")
-        story.install()
-        story.read_both_versions()
-        story.edit_without_loss()
-        story.stall()
-        story.repair()
+        demo = _Demo(screen, box, service, folder / "converter.py")
+        demo.install()
+        demo.read_both_versions()
+        demo.edit_without_loss()
+        demo.stall()
+        demo.repair()
         if keep:
-            story.stay()
+            demo.stay()
         else:
             screen.say("That is all. To try kubectl yourself, run `convsvc demo --keep`.", "bold")
 
 
 @dataclass
-class _Story:
+class _Demo:
     screen: Screen
     box: Sandbox
     service: LocalService
@@ -67,12 +69,12 @@ class _Story:
         self.screen.step("Install a CRD that has two versions")
         self.screen.say(
             "It is a cut-down copy of Crossplane's Subnetwork. This file is its whole converter: "
-            "the way back is derived."
+            "the reverse conversion is derived."
         )
         self.screen.code("python", {self.converter.name: self.converter.read_text()})
         crd: Any = yaml.load(self.converter.with_name("crd.yaml").read_text())
         self.box.apply(with_webhook(crd, self.service.url, self.service.ca_pem))
-        self.screen.say(f"The CRD {crd['metadata']['name']} is installed, and points at convsvc.")
+        self.screen.say(f"The CRD {Crd.parse(crd).name} is installed, and points at convsvc.")
 
     def read_both_versions(self) -> None:
         self.screen.step("Write in v1beta1, read in both")
@@ -176,14 +178,14 @@ class _Story:
         return objects
 
     def _reload(self, source: str) -> None:
-        before = self.service.metric("reloads_total", result="success")
+        def reloads() -> float:
+            return self.service.metric("reloads_total", result="success")
+
+        before = reloads()
         draft = self.converter.with_name(".draft")  # Hidden, so never loaded half written.
         draft.write_text(source)
         draft.replace(self.converter)
-        give_up = time.monotonic() + _WAIT_LIMIT
-        while self.service.metric("reloads_total", result="success") == before:
-            _expect(time.monotonic() < give_up, "convsvc should reload the converter")
-            time.sleep(0.1)
+        _expect(wait_until(lambda: reloads() > before, _RELOAD_SECONDS), "convsvc should reload")
 
 
 def _log_config(subnetwork: Any) -> Any:
@@ -191,6 +193,6 @@ def _log_config(subnetwork: Any) -> Any:
 
 
 def _expect(holds: bool, claim: str) -> None:
-    """The demo says only what it has just seen."""
+    """Stop the demo if what it is about to say is not what it has just seen."""
     if not holds:
         raise ConvsvcError(f"the demo went wrong: {claim}")

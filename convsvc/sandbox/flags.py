@@ -11,7 +11,7 @@ SIGNING_KEY = "service-accounts.key"
 CERTIFICATE = "apiserver.crt"  # The API server writes it, with its CA, at its first start.
 
 # Sockets in the private folder: no port to race for, and no way in for other users of the machine.
-# etcd wants them spelt as host:port.
+# etcd wants their names in the form host:port.
 _CLIENTS = "unix://etcd:1"
 _PEERS = "unix://etcd:2"
 

@@ -6,7 +6,8 @@ import shutil
 import signal
 import subprocess
 import tempfile
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 # The guard leads a process group and waits on a pipe that only the owner holds. However the owner
@@ -51,7 +52,7 @@ class ProcessGroup:
         return (self.folder / f"{name}.log").read_text(encoding="utf-8", errors="replace")
 
     def close(self) -> None:
-        """Kill every program and remove the folder. Nothing in it is worth a clean shutdown."""
+        """Kill every program, since none has data to save, and remove the folder."""
         if self._guard.returncode is None:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._guard.pid, signal.SIGKILL)
@@ -59,3 +60,13 @@ class ProcessGroup:
             child.wait()
         self._guard.communicate()
         shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def wait_until(ready: Callable[[], object], seconds: float) -> bool:
+    """Wait until `ready` returns something true. Return False if it has not after `seconds`."""
+    deadline = time.monotonic() + seconds
+    while not ready():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.1)
+    return True

@@ -9,7 +9,7 @@ from rich.syntax import Syntax
 from rich.table import Table
 from rich.text import Text
 
-# Longer lines of prose are hard to read, however wide the terminal.
+# In columns. Longer lines of prose are hard to read, however wide the terminal.
 _WIDTH = 100
 
 
@@ -43,7 +43,7 @@ class Screen:
         self._indented(Text(printed.rstrip(), style))
 
     def lines(self, lines: list[str], style: str) -> None:
-        """Print lines that make sense only whole."""
+        """Print lines without wrapping them."""
         for line in lines:
             self._console.print(Text(f"  {line}", style), soft_wrap=True)
 

@@ -5,7 +5,6 @@ import os
 import ssl
 import subprocess
 import sys
-import time
 import urllib.error
 import urllib.request
 import uuid
@@ -17,12 +16,12 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from convsvc.errors import ConvsvcError
 from convsvc.kube import review
-from convsvc.sandbox.processes import ProcessGroup
+from convsvc.sandbox.processes import ProcessGroup, wait_until
 from convsvc.tls.issue import new_ca, new_leaf
 
-# Both only matter when something is wrong, so they allow for a very busy machine.
-_START_LIMIT, _CALL_LIMIT = 120.0, 60.0
-_CERTIFICATE_LIFETIME = 30 * 24 * 3600
+# For a start or one call. Only a fault reaches this, so it can allow for a very busy machine.
+_WAIT_SECONDS = 120.0
+_CERTIFICATE_SECONDS = 30 * 24 * 3600
 
 
 class LocalService:
@@ -69,7 +68,7 @@ class LocalService:
     def get(self, path: str) -> tuple[int, str]:
         """Return the status and the text at `path` of the operations port."""
         try:
-            with self._opener.open(self.ops_url + path, timeout=_CALL_LIMIT) as response:
+            with self._opener.open(self.ops_url + path, timeout=_WAIT_SECONDS) as response:
                 return response.status, response.read().decode()
         except urllib.error.HTTPError as error:
             with error:
@@ -93,42 +92,36 @@ class LocalService:
             review.request(str(uuid.uuid4()), objects, desired_api_version),
             {"Content-Type": "application/json"},
         )
-        with self._opener.open(request, timeout=_CALL_LIMIT) as response:
+        with self._opener.open(request, timeout=_WAIT_SECONDS) as response:
             answer: dict[str, Any] = json.load(response)
         return answer
 
     def _start(self) -> None:
         folder = self._group.folder
-        ca = new_ca("convsvc sandbox", _CERTIFICATE_LIFETIME)
-        new_leaf(ca, ["127.0.0.1", "localhost"], _CERTIFICATE_LIFETIME).write(folder)
+        ca = new_ca("convsvc sandbox", _CERTIFICATE_SECONDS)
+        new_leaf(ca, ["127.0.0.1", "localhost"], _CERTIFICATE_SECONDS).write(folder)
         self.ca_pem, self.ca_file = ca.cert_pem, folder / "ca.crt"
         self.ca_file.write_bytes(self.ca_pem)
         self._opener = urllib.request.build_opener(
             urllib.request.ProxyHandler({}),
             urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=self.ca_file)),
         )
-        # As variables, so that the caller's flags win.
+        # These settings go in as variables, so that the caller's flags override them.
         ours = {"HOST": "127.0.0.1", "PORT": "0", "OPS_PORT": "0", "LOG_FORMAT": "json"}
         if "--cert-secret" not in self._arguments:
             ours["CERT_DIR"] = str(folder)
-        env = {
-            **{
-                k: v for k, v in os.environ.items() if not k.startswith(("CONVSVC_", "KUBERNETES_"))
-            },
-            **{f"CONVSVC_{name}": value for name, value in ours.items()},
-            **self._env,
-        }
-        # The caller's relative paths must keep their meaning.
+        env = {k: v for k, v in os.environ.items() if not k.startswith(("CONVSVC_", "KUBERNETES_"))}
+        env |= {f"CONVSVC_{name}": value for name, value in ours.items()} | dict(self._env)
+        # Run in the caller's folder, not the group's, so that relative paths keep their meaning.
         command = ["/bin/sh", "-c", 'cd "$0" && exec "$@"', str(Path.cwd())]
         command += [sys.executable, "-P", "-m", "convsvc", "serve", *map(str, self._arguments)]
         self.process = self._group.start("convsvc", command, env)
-        give_up = time.monotonic() + _START_LIMIT
-        while not self._started():
-            if self.process.poll() is not None or time.monotonic() > give_up:
-                raise ConvsvcError(f"convsvc serve did not become ready:\n{self.log()}")
-            time.sleep(0.05)
+        if not wait_until(self._started, _WAIT_SECONDS):
+            raise ConvsvcError(f"convsvc serve did not become ready:\n{self.log()}")
 
     def _started(self) -> bool:
+        if self.process.poll() is not None:
+            raise ConvsvcError(f"convsvc serve exited before it was ready:\n{self.log()}")
         for event in self.events("listening"):
             self.url, self.ops_url = event["url"], event["ops_url"]
             try:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from convsvc.errors import ConvsvcError
+from convsvc.text import one_line
 
 KUBERNETES_VERSION = "1.34.3"
 CHANNEL = "conda-forge"
@@ -61,8 +62,8 @@ def tool(name: str) -> Path:
                 complete.touch()
     except OSError as error:
         raise ConvsvcError(
-            f"cannot keep {name} in {prefix.parent}: {error.strerror}. "
-            "Fix: set XDG_CACHE_HOME to a writable folder with 1 GB free."
+            f"cannot keep {name} in {prefix.parent}: {error.strerror}",
+            fix="set XDG_CACHE_HOME to a writable folder with 1 GB free",
         ) from error
     return program
 
@@ -73,7 +74,7 @@ def _from_assets(name: str) -> Path | None:
         return None
     if not Path(folder).is_dir():
         raise ConvsvcError(
-            f"KUBEBUILDER_ASSETS is {folder}, which is not a folder. Fix: correct it, or unset it."
+            f"KUBEBUILDER_ASSETS is {folder}, which is not a folder", fix="correct it, or unset it"
         )
     program = Path(folder).absolute() / name
     return program if program.is_file() else None
@@ -87,7 +88,7 @@ def _fetch(name: str, package: _Package, prefix: Path) -> None:
     try:
         asyncio.get_running_loop()
     except RuntimeError:
-        pass
+        pass  # Stay in this thread, where Ctrl-C can stop the download.
     else:  # An async test is asking, and one thread cannot run two event loops.
         with ThreadPoolExecutor(1) as pool:
             return pool.submit(_fetch, name, package, prefix).result()
@@ -119,11 +120,11 @@ async def _install(name: str, package: _Package, prefix: Path, downloads: Path) 
         )
     except SolverError as error:
         raise ConvsvcError(
-            f"{CHANNEL} has no {wanted} for {platform.system()} on {platform.machine()}. "
-            f"Fix: {_INSTEAD.format(name)}."
+            f"{CHANNEL} has no {wanted} for {platform.system()} on {platform.machine()}",
+            fix=_INSTEAD.format(name),
         ) from error
     except Exception as error:  # rattler's many errors share no base class.
         raise ConvsvcError(
-            f"cannot fetch {wanted} from {CHANNEL}: {' '.join(str(error).split())}. "
-            f"Fix: check the network and run this again, or {_INSTEAD.format(name)}."
+            f"cannot fetch {wanted} from {CHANNEL}: {one_line(str(error))}",
+            fix=f"check the network and run this again, or {_INSTEAD.format(name)}",
         ) from error

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from convsvc.cluster import canary
 from convsvc.cluster.controller.state import ControllerStatus, Installation
-from convsvc.cluster.crds import ServiceRef
 from convsvc.errors import UsageError
+from convsvc.kube.crd import ServiceRef
 from convsvc.kube.values import JsonObject
 from convsvc.server.scheduler.call import ReviewCall
 from convsvc.server.settings import Settings

@@ -10,9 +10,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
 
-from convsvc.cluster.crds import LABEL, ServiceRef
 from convsvc.engine.steps.units import read_go_duration, read_quantity
 from convsvc.errors import ConversionError, UsageError
+from convsvc.kube.crd import DNS_LABEL, ServiceRef
 
 # Kubernetes sets CONVSVC_PORT=tcp://... in each pod beside a Service that is named convsvc.
 _SERVICE_LINK = ("tcp://", "udp://", "sctp://")
@@ -56,8 +56,10 @@ def _matching(pattern: str, expected: str) -> AfterValidator:
 _Seconds = Annotated[float, BeforeValidator(seconds), Field(le=_CENTURY)]
 _Port = Annotated[int, Field(ge=0, le=65535)]
 _LogLevel = Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)]
-_SECRET_NAME = _matching(rf"{LABEL}(\.{LABEL})*", "a Secret's name alone")
-_CRD_NAME = _matching(rf"{LABEL}(\.{LABEL}){{2,}}", "a CRD's full name, such as pens.example.com")
+_SECRET_NAME = _matching(rf"{DNS_LABEL}(\.{DNS_LABEL})*", "a Secret's name alone")
+_CRD_NAME = _matching(
+    rf"{DNS_LABEL}(\.{DNS_LABEL}){{2,}}", "a CRD's full name, such as pens.example.com"
+)
 _QUARANTINE_TARGET = _matching(
     r"[a-z0-9.-]+/[a-z0-9-]+/[A-Za-z][A-Za-z0-9-]*",
     "GROUP/VERSION/KIND, such as example.com/v2/Widget",

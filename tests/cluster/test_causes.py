@@ -1,6 +1,7 @@
 import pytest
 
 from convsvc.cluster.causes import EXPLANATIONS, Cause, classify
+from convsvc.cluster.errors import ApiError
 
 FAILED = "conversion webhook for example.com/v1, Kind=W failed: "
 POST = FAILED + 'Post "https://a.b.svc:443/convert?timeout=30s": '
@@ -31,12 +32,12 @@ VERIFY = POST + "tls: failed to verify certificate: x509: "
     ],
 )
 def test_classify(message, cause):
-    assert classify(message, 500) == cause
+    assert classify(ApiError(500, message, "get", "w")) == cause
 
 
 def test_a_timeout_of_the_request_itself_is_silence():
-    assert classify("Timeout: request did not complete", 504) == "silent"
+    assert classify(ApiError(504, "Timeout: request did not complete", "get", "w")) == "silent"
 
 
 def test_every_cause_has_a_fix():
-    assert all("Fix: " in EXPLANATIONS[cause] for cause in Cause)
+    assert [cause for cause in Cause if not EXPLANATIONS[cause][1]] == []

@@ -11,6 +11,7 @@ from convsvc.cluster.client import connect
 from convsvc.cluster.errors import ApiError, ClusterError, Unreachable
 from convsvc.cluster.probe import CanaryFailed, probe, temporary_canary
 from convsvc.errors import ConvsvcError
+from convsvc.kube.crd import CRDS, Crd, crd_path
 from convsvc.tls.issue import new_ca, new_leaf
 from convsvc.tls.serving import ServingCertificate
 from tests.support.installation import silent_port
@@ -47,7 +48,9 @@ async def test_paging_and_watching(sandbox):
             metadata = {"name": f"client-{name}", "labels": {"test": "client"}}
             await cluster.create(path, {"metadata": metadata, "data": data})
         pages = [page["items"] async for page in cluster.pages(path, limit=2, params=mine)]
-        events = [e async for e in cluster.watch(path, params=mine | {"timeoutSeconds": 2})]
+        # From any version: with etcd 3.4 the cache cannot catch up with writes of other kinds.
+        briefly = {"timeoutSeconds": 2, "resourceVersion": "0"}
+        events = [e async for e in cluster.watch(path, params=mine | briefly)]
         for name in "abc":
             await cluster.delete(f"{path}/client-{name}")
         assert await cluster.find(f"{path}/client-a") is None
@@ -178,7 +181,7 @@ async def test_a_dry_run_that_calls_no_webhook_proves_nothing(sandbox):
     ):
         crd = await crds.find_crd(cluster, f"ConversionCanary.v2.{group}")
         assert canary.is_canary(crd)
-        assert crd["kind"] == "CustomResourceDefinition"
+        assert crd.document["kind"] == "CustomResourceDefinition"
         with pytest.raises(CanaryFailed, match="not convsvc"):
             await probe(cluster, group)
 
@@ -186,13 +189,13 @@ async def test_a_dry_run_that_calls_no_webhook_proves_nothing(sandbox):
 async def test_a_probe_that_a_killed_run_left_goes_once_it_is_old(sandbox, monkeypatch):
     left = canary.canary_crd(f"probe-killed{canary.GROUP_SUFFIX}")
     left["metadata"]["labels"][canary.LABEL] = "temporary"
-    path = crds.crd_path(left["metadata"]["name"])
+    path = crd_path(left["metadata"]["name"])
     async with connect(sandbox.kubeconfig) as cluster:
 
         async def gone():
             return await cluster.find(path) is None
 
-        await cluster.create(crds.CRDS, left)
+        await cluster.create(CRDS, left)
         async with temporary_canary(cluster, {"strategy": "None"}):
             assert "deletionTimestamp" not in (await cluster.get(path))["metadata"]
         monkeypatch.setattr("convsvc.cluster.probe.ABANDONED", timedelta(0))
@@ -219,13 +222,13 @@ async def test_hanging_up_at_the_requested_deadline_is_a_timeout(config, tmp_pat
 
 def crd_in(group):
     names = {"plural": "widgets", "kind": "Widget", "shortNames": ["wd"]}
-    spec = {"group": group, "names": names, "versions": [{"name": "v1"}]}
-    return {"metadata": {"name": f"widgets.{group}"}, "spec": spec}
+    spec = {"group": group, "names": names, "versions": [{"name": "v1", "storage": True}]}
+    return Crd.from_cluster({"metadata": {"name": f"widgets.{group}"}, "spec": spec})
 
 
 @pytest.mark.parametrize("name", ["Widget.a.io", "wd.a.io", "widgets.v1.a.io", "widget.a.i"])
 def test_a_crd_is_named_as_for_kubectl(name):
-    assert crds.select_crd([crd_in("a.com"), crd_in("a.io")], name) == crd_in("a.io")
+    assert crds.select_crd([crd_in("a.com"), crd_in("a.io")], name).name == "widgets.a.io"
 
 
 def test_a_doubtful_name_gets_the_choices():

@@ -1,7 +1,7 @@
 """`serve --service` over time: when idle, in an outage, and with a Secret that is not its own."""
 
-from convsvc.cluster import crds
 from convsvc.cluster.canary import canary_group
+from convsvc.kube.crd import Crd
 from convsvc.sandbox.cluster import Sandbox
 from tests.support.installation import Installation, state
 from tests.support.polling import eventually
@@ -57,7 +57,7 @@ def test_conversion_goes_on_without_the_role_and_without_the_api_server(tmp_path
         site.install_crd()
         [replica] = site.start(*FAST, "--wire", site.names["Widget"])
         eventually(lambda: state(replica, site.names["Widget"]) == "wired")
-        bundle = crds.ca_bundle(site.crd())
+        bundle = Crd.parse(site.crd()).ca_bundle
 
         site.revoke()
         canaries = site.canary_path.rpartition("/")[2]

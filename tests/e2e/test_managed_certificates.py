@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from convsvc.cluster import crds
+from convsvc.kube.crd import Crd
 from convsvc.tls.issue import read_certificates
 from tests.support.installation import Installation, state
 from tests.support.polling import eventually
@@ -111,7 +111,7 @@ def test_a_whole_ca_rotation_waits_for_every_crd_and_fails_no_call(site):
 
     assert site.trusted() == read_certificates(site.secret()["signer.crt"])
     assert len(set(serials)) >= 2
-    site.served_certificate(crds.ca_bundle(site.crd("Gadget")))
+    site.served_certificate(Crd.parse(site.crd("Gadget")).ca_bundle)
     steps = [change for change in changes(site) if "CA" in change]
     assert steps[1:] == [
         "began a CA rotation",

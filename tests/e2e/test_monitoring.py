@@ -8,7 +8,7 @@ from datetime import timedelta
 import pytest
 
 from convsvc.cluster.canary import canary_name
-from convsvc.cluster.crds import ServiceRef
+from convsvc.kube.crd import ServiceRef
 from convsvc.sandbox.cluster import with_webhook
 from convsvc.sandbox.service import LocalService
 from convsvc.tls.issue import new_ca, new_leaf

@@ -15,14 +15,13 @@ import pytest
 
 from convsvc.cluster.canary import canary_crd, canary_group, canary_name
 from convsvc.cluster.client import connect
-from convsvc.cluster.crds import ServiceRef
 from convsvc.cluster.errors import ApiError
-from convsvc.cluster.migrate.limits import Pace
-from convsvc.cluster.migrate.rewrite import Pass
-from convsvc.cluster.wiring.hand_back import why_silent
-from convsvc.cluster.wiring.patch import webhook_conversion
+from convsvc.cluster.migrate.limits import RateLimits
+from convsvc.cluster.migrate.rewrite import Rewriter
+from convsvc.cluster.wiring.hand_back import why_unreachable
 from convsvc.cluster.wiring.uninstall import unwire_all
-from convsvc.cluster.wiring.unwire import Choices
+from convsvc.cluster.wiring.unwire import UnwireOptions
+from convsvc.kube.crd import ServiceRef, webhook_conversion
 from convsvc.sandbox.cluster import Sandbox, with_webhook
 from convsvc.sandbox.service import LocalService
 from tests.support.polling import eventually
@@ -234,7 +233,7 @@ def test_a_stash_is_listed_and_stripped_only_when_told(gadgets, service, sandbox
     gadgets.apply("v1", "a", "ci", spec={"legacy": "secret", "image": "i"}).raise_for_status()
     refusal = gadgets.run("migrate", "--retire=v1", status=1)
     assert "v1 is the storage version" in refusal
-    sandbox.kubectl(*shlex.split(refusal.partition("run: kubectl ")[2]))
+    sandbox.kubectl(*shlex.split(re.search("`kubectl (.*)`", refusal)[1]))
 
     text = subprocess.run(
         convsvc(sandbox, "migrate", gadgets.kind, "--retire=v1"),
@@ -270,7 +269,7 @@ def test_no_rewrite_without_a_webhook_where_fields_would_be_destroyed(gadgets):
     assert "nothing to do" in gadgets.run("unwire")["warnings"][0]
 
 
-def test_entries_of_a_version_that_is_gone_are_mended(gadgets, service):
+def test_entries_of_a_version_that_is_gone_are_restated(gadgets, service):
     gadgets.wire(service)
     gadgets.store_as("v2")
     gadgets.run("migrate")
@@ -298,7 +297,7 @@ def test_after_unwire_all_works_with_the_service_stopped(alone, converters):
         crd = gadgets.crd()
         refusal = gadgets.run("unwire", "--keep=v1", status=1)
         assert refusal["stashed"] == {"default/a": ["v2 spec.extra"]}
-        assert "stranded in a stash" in refusal["error"]
+        assert "clients cannot read without this webhook" in refusal["error"]
         planned = gadgets.run("unwire", "--keep=v2", "--dry-run")["changes"]
         assert gadgets.crd() == crd
         assert gadgets.run("unwire", "--keep=v2")["changes"] == planned
@@ -404,14 +403,14 @@ def test_force_does_not_cover_what_goes_wrong_after_the_dry_run(gadgets, service
     gadgets.wire(service)
     gadgets.apply("v1", "a", "ci", spec={"legacy": "stashed"}).raise_for_status()
     gadgets.apply("v1", "b", "ci", spec={"image": "i"}).raise_for_status()
-    write = Pass._write
+    write = Rewriter._write
 
-    async def failing_for_real(self, obj, path, change):
-        if obj["metadata"]["name"] == "b" and not self._job.dry_run:
-            raise ApiError(400, "BadRequest", "admission denied it", "patch", gadgets.name)
-        return await write(self, obj, path, change)
+    async def failing_for_real(self, path, change, metadata):
+        if metadata["name"] == "b" and not self.options.dry_run:
+            raise ApiError(400, "admission denied it", "patch", gadgets.name)
+        return await write(self, path, change, metadata)
 
-    monkeypatch.setattr(Pass, "_write", failing_for_real)
+    monkeypatch.setattr(Rewriter, "_write", failing_for_real)
     report = gadgets.run("unwire", "--keep=v2", "--force", status=1)
     assert "admission denied it" in report["error"]
     assert gadgets.get("v2", "b")["spec"] == {"imageRef": "i"}
@@ -471,7 +470,7 @@ def test_check_shows_the_command_that_unwires_an_installation(gadgets, service, 
 
     named = [gadgets.name, "absent.example.com", f"--message-file={message}"]
     assert subprocess.run([*check, *named], capture_output=True).returncode == 1
-    fix = shlex.split(message.read_text().partition("run: convsvc ")[2])
+    fix = shlex.split(re.search("`convsvc (.*)`", message.read_text())[1])
     assert fix == [
         "unwire",
         "--all",
@@ -500,15 +499,15 @@ async def test_a_service_that_had_no_canary_is_not_marked(sandbox):
     plain = ServiceRef("default", "no-canary")
     sandbox.add_service(plain.namespace, plain.name, 443)
     async with connect(sandbox.kubeconfig) as cluster:
-        choices = Choices(None, drop_stash=False, force=False, dry_run=False)
-        assert await unwire_all(cluster, plain, [], choices, Pace(50, 500, 0)) == []
+        options = UnwireOptions(drop_stash=False, force=False, dry_run=False)
+        assert await unwire_all(cluster, plain, [], options, RateLimits(50, 500, 0)) == []
         assert "annotations" not in (await cluster.get(plain.api_path))["metadata"]
         await cluster.delete(plain.api_path)
 
 
 async def test_a_replaced_webhook_with_a_placeholder_bundle_is_not_waited_for():
     conversion = webhook_conversion("https://localhost/convert", b"\n")
-    assert "placeholder" in await why_silent(None, conversion)
+    assert "placeholder" in await why_unreachable(None, conversion)
 
 
 def test_the_documented_role_is_enough_and_a_denied_verb_is_one_line(gadgets, service, sandbox):

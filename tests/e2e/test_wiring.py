@@ -9,9 +9,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from convsvc.cluster import annotations as marks
-from convsvc.cluster import crds
-from convsvc.cluster.wiring.patch import webhook_conversion
+from convsvc.cluster import annotations
+from convsvc.kube.crd import Crd, ServiceRef, webhook_conversion
 from convsvc.tls.issue import new_ca, new_leaf
 from tests.support.installation import Installation, address_of, silent_port, state, tls_port
 from tests.support.polling import eventually
@@ -19,7 +18,7 @@ from tests.support.polling import eventually
 DAY = 86400
 WIRED = ("Widget", "Late", "Mixed", "Contested", "Taken")
 KINDS = (*WIRED, "Manual", "Newer")
-ELSEWHERE = crds.ServiceRef("elsewhere", "webhook")
+ELSEWHERE = ServiceRef("elsewhere", "webhook")
 
 
 @pytest.fixture(scope="module")
@@ -122,7 +121,7 @@ def test_wire_by_url_writes_no_key_and_a_second_run_writes_nothing(site):
     report = json.loads(site.wire(*arguments, kind="Manual").stdout)
     assert report["changes"] == [f"point conversion at {site.replica.url}"]
     wired = site.crd("Manual")
-    assert crds.ca_bundle(wired) == site.ca.cert_pem
+    assert Crd.parse(wired).ca_bundle == site.ca.cert_pem
     assert json.loads(site.wire(*arguments, kind="Manual").stdout)["changes"] == []
     assert site.crd("Manual") == wired
     assert site.probes() == []
@@ -133,7 +132,7 @@ def test_wire_needs_a_converter_for_every_version(site):
     result = site.wire(kind="Newer")
     assert result.returncode == 1
     assert "does not know v3" in result.stderr
-    assert crds.webhook_target(site.crd("Newer")) is None
+    assert Crd.parse(site.crd("Newer")).webhook is None
 
 
 def test_only_take_over_replaces_another_webhook(site):
@@ -146,9 +145,11 @@ def test_only_take_over_replaces_another_webhook(site):
     assert site.crd("Taken")["spec"]["conversion"] == theirs
 
     assert site.wire("--take-over", kind="Taken").returncode == 0
-    crd = site.crd("Taken")
-    assert marks.read_replaced(crd) == marks.Replaced(conversion=theirs, annotations=injected)
-    assert list(marks.annotations(crd)) == [marks.REPLACED]
+    crd = Crd.parse(site.crd("Taken"))
+    assert annotations.read_replaced(crd) == annotations.Replaced(
+        conversion=theirs, annotations=injected
+    )
+    assert list(crd.annotations) == [annotations.REPLACED]
     until(site, "Taken", "wired")
 
 
@@ -165,7 +166,7 @@ def test_wiring_waits_for_every_ready_replica(site):
     eventually(lambda: "only 1 of the 2 ready endpoints" in site.replica.get("/converters")[1])
     [older] = site.start(*site.arguments)
     until(site, "Mixed", "no_converter")
-    assert crds.webhook_target(site.crd("Mixed")) is None
+    assert Crd.parse(site.crd("Mixed")).webhook is None
 
     site.endpoints = [address_of(site.replica)]
     site.list_endpoints(1)
@@ -174,7 +175,7 @@ def test_wiring_waits_for_every_ready_replica(site):
     older.process.wait()
 
 
-def test_it_repairs_a_slip_but_does_not_fight(site):
+def test_it_repairs_a_mistake_but_does_not_fight(site):
     site.install_crd("Contested")
     until(site, "Contested", "wired")
     other = new_ca("theirs", DAY)
@@ -193,9 +194,9 @@ def test_it_repairs_a_slip_but_does_not_fight(site):
 
 
 def test_wire_undoes_an_unwire_and_serve_does_not(site):
-    record = marks.encode(marks.Unwired(served=["v1", "v2"], storage="v1"))
+    record = annotations.encode(annotations.Unwired(served=["v1", "v2"], storage="v1"))
     versions = [v | {"served": v["name"] == "v1"} for v in site.crd()["spec"]["versions"]]
-    mark = {"metadata": {"annotations": {marks.UNWIRED: record}}}
+    mark = {"metadata": {"annotations": {annotations.UNWIRED: record}}}
     none = {"strategy": "None", "webhook": None}
     site.patch_crd(mark | {"spec": {"versions": versions, "conversion": none}})
     site.api.write("PATCH", site.service.api_path, mark)
@@ -204,7 +205,7 @@ def test_wire_undoes_an_unwire_and_serve_does_not(site):
     [restarted] = site.start(*site.arguments)
     eventually(lambda: "unwire removed the canary" in restarted.get("/converters")[1])
     assert site.api.get(site.canary_path) is None
-    assert crds.webhook_target(site.crd()) is None
+    assert Crd.parse(site.crd()).webhook is None
 
     assert "serve v2 again" in site.wire("--ca-file", site.ca_file).stdout
     until(site, "Widget", "wired")

@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from convsvc.cluster.canary import canary_crd, canary_group
-from convsvc.cluster.crds import ServiceRef
+from convsvc.kube.crd import ServiceRef
 from tests.support.chart import (
     CHART,
     CRD,

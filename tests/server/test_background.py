@@ -8,14 +8,12 @@ from pathlib import Path
 import pytest
 import yaml
 
-from convsvc.cluster import annotations as marks
-from convsvc.cluster import canary
+from convsvc.cluster import annotations, canary
 from convsvc.cluster.causes import Cause
-from convsvc.cluster.controller.state import State
-from convsvc.cluster.crds import ServiceRef
-from convsvc.cluster.wiring.patch import conversion_patch
+from convsvc.cluster.controller.state import WiringState
 from convsvc.errors import ConvsvcError
 from convsvc.kube import review
+from convsvc.kube.crd import Crd, ServiceRef, webhook_conversion
 from convsvc.sandbox.cluster import with_webhook
 from convsvc.sandbox.tools import tool
 from convsvc.server import background
@@ -100,8 +98,8 @@ def test_the_gitops_examples_name_the_field_that_wiring_writes():
     argo, kustomization, release = (
         yaml.safe_load(block)["spec"] for block in re.findall(r"```yaml\n(.*?)```", page, re.S)
     )
-    crd = {"metadata": {"resourceVersion": "1"}, "spec": {}}
-    written = [f"/spec/{key}" for key in conversion_patch(crd, "https://a", b"")["spec"]]
+    crd = Crd.parse(canary.canary_crd("example.com"))
+    written = [each["path"] for each in crd.patch(conversion=webhook_conversion("https://a", b""))]
     assert argo["ignoreDifferences"][0]["jsonPointers"] == written
     assert [each["path"] for each in json.loads(kustomization["patches"][0]["patch"])] == written
     assert release["driftDetection"]["ignore"][0]["paths"] == written
@@ -120,7 +118,7 @@ def test_the_flux_patch_takes_the_webhook_out(tmp_path):
 
 def test_every_cause_and_state_is_documented():
     page = WIRING_PAGE.read_text()
-    assert [name for name in (*Cause, *State) if f"`{name}`" not in page] == []
+    assert [name for name in (*Cause, *WiringState) if f"`{name}`" not in page] == []
 
 
 def test_format_1_of_the_records_is_still_read():
@@ -128,6 +126,6 @@ def test_format_1_of_the_records_is_still_read():
         "convsvc/replaced-conversion": '{"v":1,"conversion":{"webhook":{}},"annotations":{}}',
         "convsvc/unwired": '{"v":1,"served":["v1","v2"],"storage":"v1"}',
     }
-    crd = {"metadata": {"annotations": notes}}
-    records = marks.read_replaced(crd), marks.read_unwired(crd)
-    assert list(map(marks.encode, records)) == list(notes.values())
+    crd = Crd.parse(canary.canary_crd("a.b") | {"metadata": {"name": "c", "annotations": notes}})
+    records = annotations.read_replaced(crd), annotations.read_unwired(crd)
+    assert list(map(annotations.encode, records)) == list(notes.values())

@@ -1,4 +1,4 @@
-"""A cluster in which every finding of `convsvc doctor` is planted, a CRD for each."""
+"""A cluster with one CRD for each finding of `convsvc doctor`."""
 
 import contextlib
 import json
@@ -20,7 +20,14 @@ from tests.support.broken_webhooks import (
 )
 
 SILENT = ("firewalled", "isolated", "open-port", "meshed", "fargate", "host")
+# No example object passes this schema's rule.
 UNGUESSABLE = {
+    "type": "object",
+    "required": ["code"],
+    "properties": {"code": {"type": "string"}},
+    "x-kubernetes-validations": [{"rule": "self.code == 'open sesame'"}],
+}
+PATTERNED = {
     "type": "object",
     "required": ["code"],
     "properties": {"code": {"type": "string", "pattern": "^x{3}-[0-9]{9}$"}},
@@ -29,7 +36,7 @@ UNGUESSABLE = {
 
 @contextlib.contextmanager
 def healthy(box, ca, folder):
-    """Plant what works: the webhook in the namespace `well`, and CRDs with nothing wrong."""
+    """Install a working webhook in the namespace `well`, and CRDs with nothing wrong."""
     well = client_config("well", ca.cert_pem)
     box.apply(*service("well"))
     with webhook(address_of(box, "well"), ca, ["hook.well.svc"], folder):
@@ -47,8 +54,8 @@ def healthy(box, ca, folder):
 
 
 @contextlib.contextmanager
-def sick(box, ca):
-    """Plant every fault, beside what `healthy` has planted."""
+def broken(box, ca):
+    """Install every fault, beside what `healthy` has installed."""
 
     def to(namespace, pem=ca.cert_pem, **where):
         return client_config(namespace, pem, **where)
@@ -91,6 +98,7 @@ def sick(box, ca):
             crd("silent-empty", to("firewalled")),
             crd("wrong-path", to("well", path="/missing")),
             crd("untestable", to("closed"), specs=[UNGUESSABLE] * 2),
+            crd("patterned", to("closed"), specs=[PATTERNED] * 2),
             crd("picky", to("well", path="/refuse")),
             crd("differing", specs=[SIZED, {"type": "object"}]),
             crd("dropped"),

@@ -1,4 +1,4 @@
-"""Things for `convsvc doctor` to examine: CRDs, and stand-in webhooks that misbehave on purpose."""
+"""CRDs and other objects for `convsvc doctor` to examine, and webhooks that fail on purpose."""
 
 import base64
 import contextlib
@@ -100,7 +100,7 @@ def address_of(box, namespace):
 
 
 def silent_port(address, port=9443):
-    """Takes connections and never says a word, which to a caller is as a firewall that drops."""
+    """Accept connections and never answer, which to the caller looks like a firewall."""
     return socket.create_server((address, port), backlog=4096)
 
 
@@ -140,7 +140,7 @@ class _Server(ThreadingHTTPServer):
         self.socket.bind(self.server_address)
 
     def handle_error(self, *_):
-        pass  # Callers that give up, or reject the certificate, are the point.
+        pass  # The tests mean callers to give up, or to reject the certificate.
 
 
 @contextlib.contextmanager

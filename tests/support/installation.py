@@ -15,8 +15,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from convsvc.cluster import canary, crds
+from convsvc.cluster import canary
 from convsvc.kube import review
+from convsvc.kube.crd import CRDS, Crd, ServiceRef, crd_path
 from convsvc.sandbox.service import LocalService
 from convsvc.tls.issue import read_certificates
 from tests.support.polling import eventually
@@ -69,9 +70,9 @@ class Installation(contextlib.ExitStack):
         self.sandbox, self.folder, self.api = sandbox, folder, Api(sandbox)
         self.namespace = f"wiring-{secrets.token_hex(3)}"
         self.group = f"{self.namespace}.example.com"
-        self.service = crds.ServiceRef(self.namespace, "convsvc", PORT)
+        self.service = ServiceRef(self.namespace, "convsvc", PORT)
         self.names = {kind: f"{kind.lower()}s.{self.group}" for kind in kinds}
-        self.canary_path = crds.crd_path(canary.canary_name(self.service))
+        self.canary_path = crd_path(canary.canary_name(self.service))
         self.secret_path = f"/api/v1/namespaces/{self.namespace}/secrets/{secret}"
         self.address = (sandbox.add_service(self.namespace, "convsvc", PORT), PORT)
         self.kubeconfig = sandbox.kubeconfig_for(self.namespace, "convsvc")
@@ -121,20 +122,20 @@ class Installation(contextlib.ExitStack):
             "conversion": conversion,
         }
         metadata = {"name": f"{kind.lower()}s.{self.group}", "annotations": annotations}
-        self.api.write("POST", crds.CRDS, {"metadata": metadata, "spec": spec})
+        self.api.write("POST", CRDS, {"metadata": metadata, "spec": spec})
         eventually(lambda: self.api.get(self.objects_path(kind, "v1")))
 
     def objects_path(self, kind, version):
         return f"/apis/{self.group}/{version}/{kind.lower()}s"
 
     def crd(self, kind="Widget"):
-        return self.api.get(crds.crd_path(f"{kind.lower()}s.{self.group}"))
+        return self.api.get(crd_path(f"{kind.lower()}s.{self.group}"))
 
     def patch_crd(self, patch, kind="Widget"):
-        return self.api.write("PATCH", crds.crd_path(f"{kind.lower()}s.{self.group}"), patch)
+        return self.api.write("PATCH", crd_path(f"{kind.lower()}s.{self.group}"), patch)
 
     def trusted(self, kind="Widget"):
-        return read_certificates(crds.ca_bundle(self.crd(kind)))
+        return read_certificates(Crd.parse(self.crd(kind)).ca_bundle)
 
     def secret(self):
         data = (self.api.get(self.secret_path) or {}).get("data") or {}
@@ -194,7 +195,7 @@ class Installation(contextlib.ExitStack):
         return [names.get(word, word) for word in shlex.split(line)[1:]]
 
     def probes(self):
-        return self.api.get(f"{crds.CRDS}?labelSelector={canary.LABEL}%3Dtemporary")["items"]
+        return self.api.get(f"{CRDS}?labelSelector={canary.LABEL}%3Dtemporary")["items"]
 
     def round_trip(self, kind="Widget"):
         """Have the API server convert an object there and back, and store nothing."""
@@ -236,7 +237,7 @@ class Installation(contextlib.ExitStack):
                 self.round_trip()
                 answer = self.api.write("POST", f"/apis/{version}/{canary.PLURAL}?dryRun=All", body)
                 assert answer["proof"] == canary.proof("n")
-                serials.append(self.served_certificate(crds.ca_bundle(self.crd())))
+                serials.append(self.served_certificate(Crd.parse(self.crd()).ca_bundle))
 
         with ThreadPoolExecutor() as pool:
             traffic = pool.submit(run)
@@ -249,9 +250,9 @@ class Installation(contextlib.ExitStack):
 
     def _remove(self):
         self.revoke()
-        for crd in self.api.get(crds.CRDS)["items"]:
+        for crd in self.api.get(CRDS)["items"]:
             if self.namespace in crd["spec"]["group"]:
-                path = crds.crd_path(crd["metadata"]["name"])
+                path = crd_path(crd["metadata"]["name"])
                 # With the replicas gone, a CRD that has objects would wait for its webhook.
                 none = {"spec": {"conversion": {"strategy": "None", "webhook": None}}}
                 self.api.call("PATCH", path, none)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from convsvc.cluster.canary import PLURAL, canary_group, canary_name
-from convsvc.cluster.crds import ServiceRef
+from convsvc.kube.crd import ServiceRef
 from convsvc.kube.values import JsonObject
 
 

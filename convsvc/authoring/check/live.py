@@ -32,11 +32,11 @@ _COMPARED_METADATA = ("name", "namespace", "labels", "annotations")
 def with_cluster_crd(converter: Converter, options: CheckOptions) -> Converter:
     """Return the converter with the cluster's CRD in the place of its own."""
 
-    async def find() -> JsonObject:
+    async def find() -> Crd:
         async with connect(options.kubeconfig, options.context) as cluster:
             return await _find(cluster, converter)
 
-    crd = Crd.parse(asyncio.run(find()))
+    crd = asyncio.run(find())
     # A cluster may not have the new version yet, which is the best time to check its objects.
     schemas = (converter.crd.schemas if converter.crd else {}) | crd.schemas
     if not schemas.keys() >= set(converter.versions):
@@ -44,7 +44,7 @@ def with_cluster_crd(converter: Converter, options: CheckOptions) -> Converter:
     return converter.with_crd(replace(crd, schemas=schemas))
 
 
-async def _find(cluster: Cluster, converter: Converter) -> JsonObject:
+async def _find(cluster: Cluster, converter: Converter) -> Crd:
     name = converter.crd.name if converter.crd else f"{converter.kind}.{converter.group}"
     try:
         return await crds.find_crd(cluster, name)
@@ -73,30 +73,29 @@ class _LiveCheck:
         stage, done, total = f"{checker.converter.name} in the cluster", 0, None
         checker.tell(CheckProgress(stage, done, total))
         async with connect(options.kubeconfig, options.context) as cluster:
-            document = await _find(cluster, checker.converter)
-            crd = Crd.parse(document)
+            crd = await _find(cluster, checker.converter)
             served = [version for version in crd.served if version in checker.converter.versions]
             if not served:
                 raise DefinitionError(f"{crd.name} serves none of the converter's versions")
             version = crd.storage if crd.storage in served else served[0]
-            others = [v for v in served if v != version and crds.webhook_target(document)]
-            async for page in cluster.pages(crds.objects_path(document, version), limit=_PAGE):
+            others = [v for v in served if v != version and crd.webhook]
+            async for page in cluster.pages(crd.objects_path(version), limit=_PAGE):
                 total = done + len(page["items"]) + page["metadata"].get("remainingItemCount", 0)
                 for obj in page["items"]:
                     obj["metadata"].pop("managedFields", None)
                     checker.examine(obj, "live object", real=_label(obj), secret=self._secret)
                     for other in others:
                         checker.tell(CheckProgress(stage, done, total))
-                        await self._compare(cluster, document, obj, other)
+                        await self._compare(cluster, crd, obj, other)
                     done += 1
                     checker.tell(CheckProgress(stage, done, total))
 
-    async def _compare(self, cluster: Cluster, crd: JsonObject, obj: JsonObject, to: str) -> None:
+    async def _compare(self, cluster: Cluster, crd: Crd, obj: JsonObject, to: str) -> None:
         if self._in_a_row.get(to, 0) >= _FAILURES_IN_A_ROW:
             return
         # One by one, since a list fails whole on one bad object, and does not say which.
         metadata = obj["metadata"]
-        path = crds.objects_path(crd, to, metadata.get("namespace"), metadata["name"])
+        path = crd.path_of(obj, to)
         try:
             theirs = await cluster.find(path, timeout=_READ_SECONDS)
         except ApiError as error:

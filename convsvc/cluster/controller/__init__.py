@@ -1,1 +1,1 @@
-"""What `serve --service` does in a cluster, beside converting."""
+"""The loops of `serve --service`, which keep the certificate Secret, the canary and the wiring."""

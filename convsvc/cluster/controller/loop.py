@@ -1,4 +1,4 @@
-"""Runs an installation's work in the cluster. Nothing here can fail or delay a conversion."""
+"""Runs the reconcilers and their watches. Nothing here can fail or delay a conversion."""
 
 import asyncio
 import logging
@@ -7,84 +7,72 @@ from contextlib import suppress
 
 from convsvc.cluster.canary import Reply, canary_name
 from convsvc.cluster.client import Cluster, connect
-from convsvc.cluster.controller.canary import CanaryKeeper
-from convsvc.cluster.controller.rotation import RotationChecks
-from convsvc.cluster.controller.secret import SecretKeeper
+from convsvc.cluster.controller.canary import CanaryReconciler
+from convsvc.cluster.controller.secret import SecretReconciler
 from convsvc.cluster.controller.state import ControllerStatus, Installation
-from convsvc.cluster.controller.watched import Watched
-from convsvc.cluster.controller.wiring import WiringKeeper
-from convsvc.cluster.crds import CRDS
+from convsvc.cluster.controller.watched import ControllerContext, Watched
+from convsvc.cluster.controller.wiring import WiringReconciler
 from convsvc.cluster.errors import ClusterError
 from convsvc.errors import ConvsvcError
+from convsvc.kube.crd import CRDS, Crd
 from convsvc.tls.serving import ServingCertificate
 
 log = logging.getLogger(__name__)
 
-# Most first failures are a lost race or a pod that is not ready yet. The wait then doubles.
+# Seconds, doubled after each failure. Most first failures are a lost race or an unready pod.
 FIRST_RETRY = 0.5
-# However events arrive, a step runs at most this often, which bounds its share of the event loop.
+# Seconds between two steps however fast events arrive, which bounds a step's use of the event loop.
 LEAST_PAUSE = 0.05
 
 
 async def run_controller(
     installation: Installation,
     serving: ServingCertificate,
-    report: ControllerStatus,
+    status: ControllerStatus,
     own_reply: Callable[[], Reply],
 ) -> None:
     """Keep the Secret, the canary and the wiring right, until cancelled."""
+    service, period, policy = installation.service, installation.period, installation.policy
+
+    async def run(cluster: Cluster) -> None:
+        wake_secret, wake_canary, wake_wiring = asyncio.Event(), asyncio.Event(), asyncio.Event()
+
+        def canary_changed() -> None:
+            wake_canary.set()
+            wake_wiring.set()
+
+        canary = Watched(cluster, CRDS, canary_name(service), Crd.from_cluster, canary_changed)
+        crds = [
+            Watched(cluster, CRDS, name, Crd.from_cluster, wake_wiring.set)
+            for name in installation.crds
+        ]
+        context = ControllerContext(cluster, service, serving, status, own_reply, canary, crds)
+        watches = [each.follow for each in (canary, *crds)]
+        secret = None
+        async with asyncio.TaskGroup() as tasks:
+            if name := installation.secret:
+                secret = SecretReconciler(context, name, policy, wake_wiring.set)
+                watches += [Watched(cluster, secret.collection, name, dict, wake_secret.set).follow]
+                # Often enough that no renewal, and no step of a rotation, is much later than due.
+                interval = min(period, policy.overlap / 4, policy.leaf_lifetime / 8)
+                tasks.create_task(repeat(secret.step, interval, wake_secret))
+            for follow in watches:
+                # After a watch that ended on time, the next follows at once.
+                tasks.create_task(repeat(follow, period, after_success=FIRST_RETRY))
+            prober = CanaryReconciler(context, wake_wiring.set)
+            tasks.create_task(repeat(prober.step, period, wake_canary))
+            tasks.create_task(repeat(WiringReconciler(context, secret).step, period, wake_wiring))
 
     async def attempt() -> bool:
         try:
-            async with connect(
-                installation.kubeconfig, installation.context, report.observe
-            ) as cluster:
-                await _run(cluster, installation, serving, report, own_reply)
+            async with connect(installation.kubeconfig, installation.context, status.observe) as c:
+                await run(c)
         except ConvsvcError as error:
-            report.reachable = False
+            status.reachable = False
             log.error("cannot use the API server; conversion goes on", extra={"cause": str(error)})
         return False
 
-    await repeat(attempt, installation.period)
-
-
-async def _run(
-    cluster: Cluster,
-    installation: Installation,
-    serving: ServingCertificate,
-    report: ControllerStatus,
-    own_reply: Callable[[], Reply],
-) -> None:
-    period, policy = installation.period, installation.policy
-    wake_secret, wake_canary, wake_wiring = asyncio.Event(), asyncio.Event(), asyncio.Event()
-
-    def canary_changed() -> None:
-        wake_canary.set()
-        wake_wiring.set()
-
-    canary = Watched(cluster, CRDS, canary_name(installation.service), canary_changed)
-    crds = [Watched(cluster, CRDS, name, wake_wiring.set) for name in installation.crds]
-    watches = [canary, *crds]
-    secret = None
-    async with asyncio.TaskGroup() as tasks:
-        if installation.secret:
-            checks = RotationChecks(
-                cluster, installation.service, watches.copy(), report, own_reply
-            )
-            secret = SecretKeeper(cluster, installation, serving, canary, checks, wake_wiring.set)
-            watches.append(
-                Watched(cluster, secret.collection, installation.secret, wake_secret.set)
-            )
-            # Often enough that no renewal, and no step of a rotation, is much later than due.
-            pace = min(period, policy.overlap / 4, policy.leaf_lifetime / 8)
-            tasks.create_task(repeat(secret.step, pace, wake_secret))
-        for watched in watches:
-            # After a watch that ended on time, the next follows at once.
-            tasks.create_task(repeat(watched.follow, period, after_success=FIRST_RETRY))
-        prober = CanaryKeeper(cluster, installation.service, canary, crds, report, wake_wiring.set)
-        tasks.create_task(repeat(prober.step, period, wake_canary))
-        wiring = WiringKeeper(cluster, installation.service, canary, crds, serving, secret, report)
-        tasks.create_task(repeat(wiring.step, period, wake_wiring))
+    await repeat(attempt, period)
 
 
 async def repeat(
@@ -93,7 +81,7 @@ async def repeat(
     wake: asyncio.Event | None = None,
     after_success: float | None = None,
 ) -> None:
-    """Run `step` once a period and when woken; sooner at first while it returns False."""
+    """Run `step` once a period and when woken. While it returns False, run it again sooner."""
     wake = wake or asyncio.Event()
     retry = FIRST_RETRY
     clock = asyncio.get_running_loop().time
@@ -106,7 +94,7 @@ async def repeat(
             settled = False
             log.warning("a call to the API server failed", extra={"cause": str(error)})
         except Exception:
-            # An answer that nobody foresaw must not end certificate renewal for good.
+            # A bug, or an answer of a shape that we did not expect, must not end the loop.
             settled = False
             log.exception("work in the cluster failed")
         if settled:

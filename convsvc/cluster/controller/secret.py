@@ -1,4 +1,4 @@
-"""The managed Secret: replicas agree on it, renew it and heal it."""
+"""The managed Secret: replicas agree on it, renew it, and restore it from memory if it is lost."""
 
 import asyncio
 import base64
@@ -8,51 +8,45 @@ from datetime import UTC, datetime
 
 from cryptography import x509
 
-from convsvc.cluster.annotations import annotations
-from convsvc.cluster.client import Cluster
-from convsvc.cluster.controller.rotation import RotationChecks
-from convsvc.cluster.controller.state import Installation
-from convsvc.cluster.controller.watched import Watched
-from convsvc.cluster.crds import ca_bundle
+from convsvc.cluster.annotations import annotations_of
+from convsvc.cluster.controller import rotation
+from convsvc.cluster.controller.watched import ControllerContext
 from convsvc.cluster.errors import ApiError, ClusterError
 from convsvc.kube.values import JsonObject
 from convsvc.tls.issue import CertificateError, Pair, fingerprint, is_ours, read_certificates
-from convsvc.tls.managed import Certificates, refusal
-from convsvc.tls.serving import ServingCertificate
+from convsvc.tls.managed import Certificates, Policy, refusal
 
 log = logging.getLogger(__name__)
 
 ROTATE = "convsvc/rotate-ca"
-# A running replica heals the Secret in milliseconds; a new one gives it this long to do so.
-HEALING_SECONDS = 5.0
+# A running replica restores an emptied Secret at once. A new one waits this long for that.
+RESTORE_SECONDS = 5.0
 
 
-class SecretKeeper:
+class SecretReconciler:
     """Serves what the Secret holds. Every write has a `resourceVersion`, so one replica wins."""
 
     def __init__(
         self,
-        cluster: Cluster,
-        installation: Installation,
-        serving: ServingCertificate,
-        canary: Watched,
-        checks: RotationChecks,
+        context: ControllerContext,
+        name: str,
+        policy: Policy,
         on_new_trust: Callable[[], None],
     ) -> None:
-        self.collection = f"/api/v1/namespaces/{installation.service.namespace}/secrets"
-        self._name = installation.secret
-        self._path = f"{self.collection}/{self._name}"
-        self._host = installation.service.host
-        self._policy = installation.policy
-        self._cluster = cluster
-        self._serving = serving
-        self._canary = canary
-        self._checks = checks
+        self.collection = f"/api/v1/namespaces/{context.service.namespace}/secrets"
+        self._context = context
+        self._cluster = context.cluster
+        self._serving = context.serving
+        self._host = context.service.host
+        self._name = name
+        self._path = f"{self.collection}/{name}"
+        self._policy = policy
         self._on_new_trust = on_new_trust
+        # The certificates in memory, which are being served.
         self._held: Certificates | None = None
         # Labels and annotations, so that a Secret which we bring back still belongs to its chart.
         self._metadata: JsonObject = {}
-        self._waited_for_healing = False
+        self._waited_for_restore = False
 
     async def step(self) -> bool:
         """Bring the Secret and the served certificate up to date. Return whether that is done."""
@@ -67,7 +61,7 @@ class SecretKeeper:
             raise
 
     async def stored_authorities(self) -> list[x509.Certificate]:
-        """Read which CAs the Secret trusts at this moment; none if it cannot say."""
+        """Read which CAs the Secret trusts now; none if it is missing or unusable."""
         data = _data(await self._cluster.find(self._path) or {})
         stored = None if refusal(data, self._host) else await self._decode(data)
         return stored.trusted if stored else []
@@ -76,18 +70,18 @@ class SecretKeeper:
         secret = await self._cluster.find(self._path) or await self._create_empty()
         data = _data(secret)
         if problem := refusal(data, self._host):
-            await self._make_do(data, problem)
+            await self._leave_alone(data, problem)
             return True
-        notes = {key: value for key, value in annotations(secret).items() if key != ROTATE}
+        notes = {key: value for key, value in annotations_of(secret).items() if key != ROTATE}
         self._metadata = {"labels": secret["metadata"].get("labels") or {}, "annotations": notes}
 
         stored = await self._decode(data)
         if stored and (self._held is None or self._held.ca != stored.ca):
-            await self._hold(stored)  # Now, in case we may not write.
+            await self._hold(stored)  # Before the write below, which RBAC may refuse.
         wanted = stored or self._held or await self._first_certificates()
         if wanted is None:
             return False
-        asked = ROTATE in annotations(secret)
+        asked = ROTATE in annotations_of(secret)
         wanted = await self._advance(wanted, asked)
         if asked and wanted.next_ca:
             secret["metadata"]["annotations"] = notes
@@ -101,27 +95,28 @@ class SecretKeeper:
         return True
 
     async def _create_empty(self) -> JsonObject:
-        # Apply takes no precondition, so it carries no data: a second apply then harms nothing.
+        # Apply takes no precondition. Without data, it cannot overwrite another replica's CA.
         metadata = {"name": self._name, **self._metadata}
         empty = {"apiVersion": "v1", "kind": "Secret", "metadata": metadata}
         return await self._cluster.patch(self._path, empty, kind="apply", params={"force": "true"})
 
     async def _first_certificates(self) -> Certificates | None:
-        await self._canary.tried.wait()
-        bundle = ca_bundle(self._canary.object) if self._canary.object else b""
+        canary = self._context.canary
+        await canary.tried.wait()
+        bundle = canary.object.ca_bundle if canary.object else b""
         earlier = [ca for ca in read_certificates(bundle) if is_ours(ca)]
-        if earlier and not self._waited_for_healing:
-            self._waited_for_healing = True
-            await asyncio.sleep(HEALING_SECONDS)
+        if earlier and not self._waited_for_restore:
+            self._waited_for_restore = True
+            await asyncio.sleep(RESTORE_SECONDS)
             return None
         return await asyncio.to_thread(
             Certificates.issue, self._host, self._policy, _now(), earlier
         )
 
     async def _advance(self, present: Certificates, asked: bool) -> Certificates:
-        all_trust = await self._checks.all_trust(present.next_ca)
+        all_trust = await rotation.all_trust(self._context, present.next_ca)
         may_drop = bool(present.retired) and present.has_waited(self._policy, _now())
-        all_switched = may_drop and await self._checks.all_switched(present.ca)
+        all_switched = may_drop and await rotation.all_switched(self._context, present.ca)
 
         def advance() -> Certificates:
             return present.rotated(
@@ -130,10 +125,10 @@ class SecretKeeper:
 
         return await asyncio.to_thread(advance)
 
-    async def _make_do(self, data: dict[str, bytes], problem: str) -> None:
-        """Leave alone a Secret that is not ours to write, and serve on if there is a way."""
+    async def _leave_alone(self, data: dict[str, bytes], problem: str) -> None:
+        """Report a Secret that is not ours to write, and keep a certificate served if we can."""
         await self._renew_in_memory()
-        # After a rollback, the leaf that a newer revision stored is still good to serve.
+        # After a rollback, the Secret has a newer format, but its leaf can still be served.
         if self._held is None and data.get("host") == self._host.encode():
             try:
                 pair = Pair.parse(data.get("tls.crt", b""), data.get("tls.key", b""))
@@ -152,7 +147,7 @@ class SecretKeeper:
 
     async def _hold(self, certificates: Certificates) -> None:
         self._held = certificates
-        # First, or the canary could be wired with the new leaf but an empty caBundle.
+        # Set the CAs before the leaf, or the canary could be wired with an empty caBundle.
         before, self._serving.authorities = self._serving.authorities, certificates.trusted
         try:
             await asyncio.to_thread(self._serving.load, certificates.leaf, f"Secret {self._name}")

@@ -1,11 +1,11 @@
-"""What an installation is asked to keep up, and how that is going."""
+"""The controller's settings, and its status. The server imports this without the client."""
 
 import logging
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
-from convsvc.cluster.crds import ServiceRef
+from convsvc.kube.crd import ServiceRef
 from convsvc.kube.values import JsonObject
 from convsvc.tls.managed import Policy
 
@@ -14,18 +14,19 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Installation:
-    """The settings of the work in a cluster."""
+    """The flags of `serve` that the controller needs."""
 
     service: ServiceRef
     crds: tuple[str, ...]
     secret: str | None
     policy: Policy
+    # Seconds between two calls of the canary, and between two looks at everything else.
     period: float
     kubeconfig: Path | None
     context: str | None
 
 
-class State(StrEnum):
+class WiringState(StrEnum):
     """Where a CRD in `--wire` stands."""
 
     WIRED = "wired"
@@ -40,10 +41,10 @@ class State(StrEnum):
 
 
 @dataclass(frozen=True)
-class Wiring:
+class WiringStatus:
     """A CRD's state, and the reason in words."""
 
-    state: State
+    state: WiringState
     detail: str = ""
 
 
@@ -61,7 +62,7 @@ class ControllerStatus:
     """What the log, the metrics and `/converters` show. Each change is logged once."""
 
     canary: CanaryResult | None = None
-    wiring: dict[str, Wiring] = field(default_factory=dict)
+    wiring: dict[str, WiringStatus] = field(default_factory=dict)
     rotation_blocked: list[str] = field(default_factory=list)
     denied: set[tuple[str, str, str]] = field(default_factory=set)
     reachable: bool | None = None
@@ -87,16 +88,16 @@ class ControllerStatus:
         """Drop the denial of a call that is no longer needed, and so will not be made again."""
         self.denied -= {call for call in self.denied if (call[0], call[2]) == (verb, name)}
 
-    def set_wiring(self, crd: str, wiring: Wiring) -> None:
+    def set_wiring(self, crd: str, wiring: WiringStatus) -> None:
         """Note where a CRD stands."""
         before, self.wiring[crd] = self.wiring.get(crd), wiring
         if before is None or before.state != wiring.state:
-            fine = wiring.state in (State.WIRED, State.UNWIRED, State.ABSENT)
+            fine = wiring.state in (WiringState.WIRED, WiringState.UNWIRED, WiringState.ABSENT)
             fields = {"crd": crd, "state": str(wiring.state), "cause": wiring.detail}
             log.log(logging.INFO if fine else logging.WARNING, "wiring changed", extra=fields)
 
     def status(self) -> JsonObject:
-        """Return all of it as JSON."""
+        """Return the status as JSON, for `/converters`."""
         return {
             "canary": vars(self.canary) if self.canary else None,
             "wiring": {crd: vars(wiring) for crd, wiring in self.wiring.items()},

@@ -1,46 +1,68 @@
-"""One object, kept up to date by a watch."""
+"""The objects that the controller watches, and all else that its reconcilers share."""
 
 import asyncio
 from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
 
+from convsvc.cluster.canary import Reply
 from convsvc.cluster.client import Cluster
+from convsvc.cluster.controller.state import ControllerStatus
 from convsvc.cluster.errors import ClusterError
+from convsvc.kube.crd import Crd, ServiceRef
 from convsvc.kube.values import JsonObject
+from convsvc.tls.serving import ServingCertificate
+
+_T = TypeVar("_T")
 
 
-class Watched:
-    """Follows an object by field selector, which RBAC can limit to its name."""
+@dataclass
+class Watched(Generic[_T]):
+    """One object, kept up to date by a watch that selects its name, so that RBAC can too."""
 
-    def __init__(
-        self, cluster: Cluster, collection: str, name: str, on_change: Callable[[], None]
-    ) -> None:
-        self.name = name
-        self.object: JsonObject | None = None
-        # Why `object` cannot be relied on, if so.
-        self.error: ClusterError | None = None
-        self.tried = asyncio.Event()
-        self._cluster = cluster
-        self._collection = collection
-        self._on_change = on_change
+    cluster: Cluster
+    collection: str
+    name: str
+    parse: Callable[[JsonObject], _T]
+    on_change: Callable[[], None]
+    object: _T | None = None
+    # The failure of the last read, after which `object` may be out of date.
+    error: ClusterError | None = None
+    # Set once the first read has ended, well or badly.
+    tried: asyncio.Event = field(default_factory=asyncio.Event)
 
     async def follow(self) -> bool:
         """Read the object, and follow it until the watch ends. Return whether that went well."""
         selector = {"fieldSelector": f"metadata.name={self.name}"}
         try:
-            page = await self._cluster.get(self._collection, params=selector)
+            page = await self.cluster.get(self.collection, params=selector)
         except ClusterError as error:
             self._set(self.object, error)
             return False
-        self._set(next(iter(page["items"] or []), None), None)
+        self._set(self.parse(page["items"][0]) if page["items"] else None)
         since = {"resourceVersion": page["metadata"]["resourceVersion"]}
         try:
-            async for event in self._cluster.watch(self._collection, params=selector | since):
-                self._set(None if event["type"] == "DELETED" else event["object"], None)
+            async for event in self.cluster.watch(self.collection, params=selector | since):
+                self._set(None if event["type"] == "DELETED" else self.parse(event["object"]))
         except ClusterError:
-            return False  # The next read says whether more than the watch is wrong.
+            return False  # The next read shows whether more than the watch has failed.
         return True
 
-    def _set(self, obj: JsonObject | None, error: ClusterError | None) -> None:
+    def _set(self, obj: _T | None, error: ClusterError | None = None) -> None:
         self.object, self.error = obj, error
         self.tried.set()
-        self._on_change()
+        self.on_change()
+
+
+@dataclass(frozen=True)
+class ControllerContext:
+    """What each of the controller's loops works with."""
+
+    cluster: Cluster
+    service: ServiceRef
+    serving: ServingCertificate
+    status: ControllerStatus
+    own_reply: Callable[[], Reply]
+    canary: Watched[Crd]
+    # The CRDs in `--wire`.
+    crds: list[Watched[Crd]]

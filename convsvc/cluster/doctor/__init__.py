@@ -1,1 +1,1 @@
-"""Diagnosing the conversion webhooks of any cluster. `examine` lists the families of findings."""
+"""Diagnosing the conversion webhooks of any cluster. `examine.py` runs a diagnosis."""

@@ -5,19 +5,19 @@ from enum import StrEnum
 
 import msgspec
 
-# Enough names to see a pattern, few enough for a line or two.
+# Names in one sentence: enough to see a pattern, and few enough for a line or two.
 _NAMES_SHOWN = 5
 
 
 class Severity(StrEnum):
-    """How much a finding hurts."""
+    """How serious a finding is."""
 
-    ERROR = "error"  # Requests fail or data is lost now.
-    WARNING = "warning"  # They will, or a safeguard is off.
+    ERROR = "error"  # Requests fail, or data is being lost.
+    WARNING = "warning"  # That will happen later, or a safeguard is off.
 
 
 class Verdict(StrEnum):
-    """One CRD in a word or two, worst first."""
+    """The state of one CRD in a word or two. The worst comes first."""
 
     BROKEN = "broken"
     AT_RISK = "at risk"
@@ -36,20 +36,22 @@ class LikelyCause(msgspec.Struct, frozen=True):
 
 
 class Finding(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
-    """One thing that is wrong. `id` is stable, for scripts; the sentences are for people."""
+    """One thing that is wrong. Scripts match on `id`, so it never changes."""
 
     id: str
     severity: Severity
+    # Full sentences: what is wrong, what shows that, who suffers from it, and what to do.
     summary: str
     evidence: str
     affected: str
     fix: str
+    # Shell commands that carry out the fix, made with `command` or `patch_command`.
     commands: tuple[str, ...] = ()
     objects: tuple[str, ...] = ()
     likely_causes: tuple[LikelyCause, ...] = ()
 
 
-class Gap(msgspec.Struct, frozen=True):
+class SkippedCheck(msgspec.Struct, frozen=True):
     """Something that could not be checked."""
 
     what: str
@@ -64,23 +66,23 @@ class Diagnosis(msgspec.Struct, frozen=True, rename="camel"):
     summary: str
     webhook: str | None
     findings: list[Finding]
-    not_checked: list[Gap]
+    not_checked: list[SkippedCheck]
 
 
-class Report(msgspec.Struct, frozen=True, rename="camel"):
-    """The CRDs, and then what concerns admission webhooks; each list has the worst first."""
+class DoctorReport(msgspec.Struct, frozen=True, rename="camel"):
+    """Each CRD's diagnosis, then the findings about admission webhooks. The worst come first."""
 
     crds: list[Diagnosis]
     findings: list[Finding]
-    not_checked: list[Gap]
+    not_checked: list[SkippedCheck]
 
     def all_findings(self) -> list[Finding]:
-        """Return the findings of every CRD, and the rest."""
+        """Return the findings about CRDs and about admission webhooks."""
         return [*(finding for crd in self.crds for finding in crd.findings), *self.findings]
 
-    def all_gaps(self) -> list[Gap]:
-        """Return all that was not checked."""
-        return [*(gap for crd in self.crds for gap in crd.not_checked), *self.not_checked]
+    def all_skipped(self) -> list[SkippedCheck]:
+        """Return every check that was skipped."""
+        return [*(each for crd in self.crds for each in crd.not_checked), *self.not_checked]
 
 
 def command(*words: str) -> str:

@@ -1,4 +1,4 @@
-"""A report for people. Names and messages from the cluster are printed as plain text."""
+"""The report as text. Names and messages from the cluster are never read as markup."""
 
 import textwrap
 from collections import Counter
@@ -8,11 +8,11 @@ from rich.text import Text
 
 from convsvc.cluster.doctor.report import (
     Diagnosis,
+    DoctorReport,
     Finding,
-    Gap,
     LikelyCause,
-    Report,
     Severity,
+    SkippedCheck,
     Verdict,
 )
 from convsvc.text import counted, one_line
@@ -26,12 +26,14 @@ _STYLES = {
     Severity.ERROR: "red",
     Severity.WARNING: "yellow",
 }
-# More CRDs than this with nothing to say of them would bury the findings.
+# CRDs without a webhook are only counted beyond this many, or they would bury the findings.
 _MOST_UNINVOLVED = 10
-_WIDTH, _INDENT = 100, 16
+# In columns: the longest line on a terminal, and the room for a line's label.
+_WIDTH = 100
+_INDENT = 16
 
 
-def print_report(report: Report, *, named: bool) -> None:
+def print_report(report: DoctorReport, *, named: bool) -> None:
     """Print the report. Unless the CRDs were `named`, many without a webhook are only counted."""
     page = _Page()
     verdicts = Counter(crd.verdict for crd in report.crds)
@@ -42,17 +44,18 @@ def print_report(report: Report, *, named: bool) -> None:
     if report.findings or report.not_checked:
         page.heading("Admission webhooks")
         page.details("", report.findings, report.not_checked)
-    tally = ", ".join(f"{number} {verdict}" for verdict, number in verdicts.items())
-    total = f"{counted(len(report.crds), 'CRD')}{f': {tally}' if tally else ''}. "
-    total += counted(len(report.all_findings()), "finding")
-    gaps = report.all_gaps()
-    page.heading(f"{total}, {counted(len(gaps), 'thing')} not checked." if gaps else f"{total}.")
+    counts = ", ".join(f"{number} {verdict}" for verdict, number in verdicts.items())
+    crds = counted(len(report.crds), "CRD") + (f": {counts}" if counts else "")
+    findings = counted(len(report.all_findings()), "finding")
+    if skipped := report.all_skipped():
+        findings += f", {counted(len(skipped), 'thing')} not checked"
+    page.heading(f"{crds}. {findings}.")
 
 
 class _Page:
     def __init__(self) -> None:
         self._console = Console(soft_wrap=True, highlight=False)
-        # Many CRDs often share one webhook; its likely causes are spelt out once.
+        # Many CRDs often share one webhook; its likely causes are printed for the first.
         self._explained: dict[tuple[LikelyCause, ...], str] = {}
 
     def heading(self, title: str, verdict: Verdict | None = None) -> None:
@@ -69,7 +72,7 @@ class _Page:
             self._field("why", crd.summary)
         self.details(crd.name, crd.findings, crd.not_checked)
 
-    def details(self, owner: str, findings: list[Finding], gaps: list[Gap]) -> None:
+    def details(self, owner: str, findings: list[Finding], skipped: list[SkippedCheck]) -> None:
         for finding in findings:
             self._field(finding.severity, finding.summary, _STYLES[finding.severity])
             self._field("evidence", finding.evidence)
@@ -85,8 +88,8 @@ class _Page:
                     self._field("likely cause", cause.evidence, "bold")
                     self._fix(cause.fix, cause.commands)
                 self._fix(finding.fix, finding.commands, "otherwise")
-        for gap in gaps:
-            self._field("not checked", f"{gap.what}: {gap.why}", "magenta")
+        for each in skipped:
+            self._field("not checked", f"{each.what}: {each.why}", "magenta")
         self._console.print()
 
     def _fix(self, words: str, commands: tuple[str, ...], label: str = "fix") -> None:

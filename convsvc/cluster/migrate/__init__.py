@@ -1,1 +1,1 @@
-"""Leaving a version: rewriting stored objects, moving their owners, and unwiring."""
+"""Leaving a version: rewriting stored objects, and moving their managedFields to another."""

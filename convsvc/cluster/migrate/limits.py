@@ -1,21 +1,25 @@
-"""How hard a migration may press on the API server, and how it shows its progress."""
+"""How fast a migration may send requests, and how it shows its progress."""
 
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-# Told the stage, how many objects are done, and how many there are if that is known.
-Progress = Callable[[str, int, int | None], None]
+# Is told the stage, how many objects are done, and how many there are if that is known.
+ShowProgress = Callable[[str, int, int | None], None]
+# The API server's timeout for a request about one object. Its default for a silent webhook is 30 s.
+OBJECT_TIMEOUT = {"timeout": "10s"}
 
 
 @dataclass
-class Pace:
-    """The limits of one run."""
+class RateLimits:
+    """The limits of one command, which all the CRDs that it works on share."""
 
-    rate: float  # requests a second
+    # Requests a second.
+    rate: float
     page_size: int
-    settle: float  # seconds for every API server to learn of a change to the CRD
-    progress: Progress = lambda stage, done, total: None
+    # Seconds for every API server to learn of a change to the CRD.
+    settle: float
+    progress: ShowProgress = lambda stage, done, total: None
     _next: float = field(default=0.0, init=False)
 
     async def turn(self) -> None:

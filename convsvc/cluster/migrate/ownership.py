@@ -1,114 +1,126 @@
-"""Working out an object's `managedFields` without the versions that are going."""
+"""Restating an object's `managedFields` in another version, with the same owner for each field."""
 
+import asyncio
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from convsvc.cluster import crds
+from convsvc.cluster.causes import conflicts_in, is_denial
 from convsvc.cluster.client import Cluster
 from convsvc.cluster.errors import ApiError
-from convsvc.cluster.migrate.field_map import Conflicts, Trace, Tracer, conflicts_in
-from convsvc.cluster.migrate.limits import Pace
-from convsvc.cluster.migrate.owners import combined, restate, version_of
-from convsvc.kube.managed_fields import Field, Path, fields_of, only, read_set, spelt
+from convsvc.cluster.migrate.field_map import Conflicts, FieldMap, FieldMapper
+from convsvc.cluster.migrate.limits import OBJECT_TIMEOUT, RateLimits
+from convsvc.kube.crd import Crd
+from convsvc.kube.managed_fields import (
+    Member,
+    OwnableField,
+    combined,
+    convertible,
+    fields_of,
+    format_member,
+    key_fields,
+    members,
+    minimal_apply,
+    version_of,
+    with_members,
+)
 from convsvc.kube.values import Json, JsonObject, same
 
-_ASKER = "convsvc-migrate-probe"
-# An apply makes up to ten webhook calls. The API server itself would wait 30 s for a silent one.
-CALL = {"timeout": "10s"}
+# The field manager of the dry-run applies. It owns nothing, so each change of a field conflicts.
+_MANAGER = "convsvc-migrate-probe"
+
+_Fields = dict[Member, OwnableField]
 
 
-class Changed(Exception):
-    """The object changed while it was being worked on, and must be read again."""
-
-
-class _Unanswered(Exception):
-    """No apply to this object works, so the API server cannot be asked."""
+class _ApplyFailsError(Exception):
+    """Even an empty apply to the object fails, so the API server cannot be asked about it."""
 
 
 @dataclass
-class Moved:
+class MovedOwners:
     """An object's new `managedFields`."""
 
     entries: list[JsonObject]
-    without_counterpart: set[str] = field(default_factory=set)  # "v1 .spec.a"
-    # Why some fields were matched by place and name alone, in a version that could be asked.
-    unproven: str | None = None
+    # Owned fields that the target version lacks, each such as "v1 .spec.a".
+    without_counterpart: set[str] = field(default_factory=set)
+    # The webhook's error, if it made us match moved fields by place and name alone.
+    guessed: str | None = None
 
 
-class Mover:
-    """Moves the entries of one CRD's objects to `version`."""
+@dataclass
+class OwnershipMigrator:
+    """Works out the `managedFields` of one CRD's objects in `version`, by reads and dry runs."""
 
-    def __init__(self, cluster: Cluster, crd: JsonObject, version: str, pace: Pace) -> None:
-        self._cluster, self._crd, self._version, self._pace = cluster, crd, version, pace
-        self._api_version = f"{crd['spec']['group']}/{version}"
-        self._versions = {one["name"]: one for one in crd["spec"]["versions"]}
-        self._tracers: dict[str, Tracer] = defaultdict(Tracer)
-        self._silent: str | None = None
+    cluster: Cluster
+    crd: Crd
+    version: str
+    limits: RateLimits
+    # By old version.
+    _mappers: dict[str, FieldMapper] = field(default_factory=lambda: defaultdict(FieldMapper))
+    # Objects are much alike, so one asks the API server while the rest wait for what it learns.
+    _asking: asyncio.Lock = field(default_factory=asyncio.Lock)
+    # The error of an apply that timed out. After one, no more are sent.
+    _timeout: str | None = None
 
-    async def move(self, obj: JsonObject, leaving: set[str]) -> Moved:
-        """Restate the entries that are in `leaving`. This only reads, and makes dry runs."""
+    async def move(self, obj: JsonObject, leaving: set[str]) -> MovedOwners:
+        """Restate the entries whose version is in `leaving`, and keep the others."""
         entries = obj["metadata"]["managedFields"]
-        fields = fields_of(obj, self._versions[self._version]["schema"]["openAPIV3Schema"])
-        moved = Moved([entry for entry in entries if version_of(entry) not in leaving])
-        # While an entry names a version that the CRD has lost, every apply fails.
-        askable = all(version_of(entry) in self._versions for entry in entries)
+        fields = fields_of(obj, self.crd.schemas[self.version])
+        moved = MovedOwners([entry for entry in entries if version_of(entry) not in leaving])
+        # While an entry names a version that the CRD no longer has, every apply fails.
+        can_ask = all(version_of(entry) in self.crd.schemas for entry in entries)
         for version in sorted(leaving):
-            old = [entry for entry in entries if version_of(entry) == version]
-            trace, failure = None, None
-            if askable:
-                try:
-                    trace = await self._trace(obj, version, old, fields)
-                except _Unanswered as error:
-                    failure = str(error)
-            if trace is None:
-                trace = await Tracer().trace(old, fields, _nobody)
-                moved.unproven = moved.unproven or (failure if trace.moved else None)
-            moved.entries += [restate(entry, trace, fields, self._api_version) for entry in old]
-            moved.without_counterpart |= {
-                f"{version} {spelt(p)}" for p in trace.without_counterpart
-            }
-        # An empty list would mean "leave them as they are".
+            old = _entries_in(obj, version)
+            found, failure = None, None
+            try:
+                found = await self._ask(obj, version, fields) if can_ask else None
+            except _ApplyFailsError as error:
+                failure = str(error)
+            if found is None:
+                found = await FieldMapper().map(old, fields, _no_answer)
+                moved.guessed = moved.guessed or (failure if found.moved else None)
+            api_version = f"{self.crd.group}/{self.version}"
+            moved.entries += [restate(entry, found, fields, api_version) for entry in old]
+            lost = map(format_member, found.without_counterpart)
+            moved.without_counterpart |= {f"{version} {path}" for path in lost}
+        # To the API server, an empty list means "leave managedFields as they are".
         moved.entries = combined(moved.entries) or [{}]
         return moved
 
-    async def _trace(
-        self, obj: JsonObject, version: str, old: list[JsonObject], fields: dict[Path, Field]
-    ) -> Trace:
-        tracer = self._tracers[version]
-        tried: list[tuple[Path, Json]] = []
+    async def _ask(self, obj: JsonObject, version: str, fields: _Fields) -> FieldMap:
+        tried: list[tuple[Member, Json]] = []
 
-        async def ask(leaf: Field, value: Json) -> Conflicts | None:
+        async def ask(leaf: OwnableField, value: Json) -> Conflicts | None:
             tried.append((leaf.path, value))
-            # Twice, so that a passing fault of the webhook is not taken for a refused value.
+            # Twice, so that a brief outage of the webhook is not taken for a refused value.
             for _ in range(2):
-                answer = await self._apply(obj, only(leaf.path, value))
+                answer = await self._apply(obj, minimal_apply(leaf.path, value))
                 if not isinstance(answer, str):
                     return answer
-                control = await self._apply(obj, {})
-                if isinstance(control, str):
-                    raise _Unanswered(control)
+                if isinstance(control := await self._apply(obj, {}), str):
+                    raise _ApplyFailsError(control)
             return None
 
-        async with tracer.lock:
-            trace = await tracer.trace(old, fields, ask)
-            if tried and not await self._still(obj, version, old, tried):
-                tracer.forget()
-                raise Changed
-            return trace
+        async with self._asking:
+            found = await self._mappers[version].map(_entries_in(obj, version), fields, ask)
+            if tried and not await self._unchanged(obj, version, tried):
+                del self._mappers[version]  # Some of its answers may be about the changed object.
+                raise ApiError(409, "the object has been modified", "patch", self.crd.name)
+            return found
 
     async def _apply(self, obj: JsonObject, body: JsonObject) -> Conflicts | str:
-        """The conflicts of a dry run, or why there was no answer."""
-        if self._silent:
-            return self._silent
-        path = self._path(obj)
-        if "status" in body and "status" in self._versions[self._version].get("subresources", {}):
+        """Return the conflicts of a dry-run apply, or the error that kept it from finding any."""
+        if self._timeout:
+            return self._timeout
+        path = self.crd.path_of(obj, self.version)
+        if "status" in body and self.version in self.crd.with_status:
             path += "/status"
         metadata = body.get("metadata", {}) | {"name": obj["metadata"]["name"]}
-        body = body | {"apiVersion": self._api_version, "kind": obj["kind"], "metadata": metadata}
-        await self._pace.turn()
+        api_version = f"{self.crd.group}/{self.version}"
+        body = body | {"apiVersion": api_version, "kind": self.crd.kind, "metadata": metadata}
+        await self.limits.turn()
         try:
-            await self._cluster.patch(
-                path, body, kind="apply", dry_run=True, manager=_ASKER, params=CALL
+            await self.cluster.patch(
+                path, body, kind="apply", dry_run=True, manager=_MANAGER, params=OBJECT_TIMEOUT
             )
         except ApiError as error:
             if error.status == 409:
@@ -116,50 +128,56 @@ class Mover:
             if is_denial(error):
                 raise
             if error.status == 504:
-                self._silent = error.message
-            # Conflicts are looked for before validation and admission, so a refusal means none.
+                self._timeout = error.message
             if error.status >= 500 or error.status == 429:
                 return error.message
+        # Validation and admission come after the search for conflicts, so their refusal means none.
         return []
 
-    async def _still(
-        self, obj: JsonObject, version: str, old: list[JsonObject], tried: list[tuple[Path, Json]]
+    async def _unchanged(
+        self, obj: JsonObject, version: str, tried: list[tuple[Member, Json]]
     ) -> bool:
-        """Whether the answers were about the owners that were read, and the values a change."""
-        await self._pace.turn()
-        now = await self._cluster.find(self._path(obj))
-        if now is None:
+        """Tell whether the object still has the same owners, and none of the `tried` values."""
+        await self.limits.turn()
+        now = await self.cluster.find(self.crd.path_of(obj, self.version))
+        if now is None or _owned(now, version) != _owned(obj, version):
             return False
-        entries = [e for e in now["metadata"].get("managedFields", []) if version_of(e) == version]
-        fields = fields_of(now, self._versions[self._version]["schema"]["openAPIV3Schema"])
-        return _owned(entries) == _owned(old) and not any(
-            path in fields and same(fields[path].value, value) for path, value in tried
-        )
-
-    def _path(self, obj: JsonObject) -> str:
-        return object_path(self._crd, self._version, obj)
+        fields = fields_of(now, self.crd.schemas[self.version])
+        return not any(path in fields and same(fields[path].value, value) for path, value in tried)
 
 
-def object_path(crd: JsonObject, version: str, obj: JsonObject) -> str:
-    """Where `obj` is read and written in `version`."""
-    metadata = obj["metadata"]
-    return crds.objects_path(crd, version, metadata.get("namespace"), metadata["name"])
+def restate(entry: JsonObject, found: FieldMap, fields: _Fields, api_version: str) -> JsonObject:
+    """Return an entry as its manager would have left it by the same write in `api_version`."""
+    old = members(entry)
+    parents = old.difference(*found.sources.values())
+    new = {p for p in parents if not convertible(p) or (p in fields and not fields[p].leaf)}
+    for path, sources in found.sources.items():
+        if not sources.isdisjoint(old):
+            new.add(path)
+            if path not in old:
+                new |= _enclosing(fields[path], applied=entry["operation"] == "Apply")
+    return with_members(entry | {"apiVersion": api_version}, new)
 
 
-def is_denial(error: ApiError) -> bool:
-    """Whether the login or RBAC refused, which holds for every object, unlike admission."""
-    return error.status == 401 or (
-        error.status == 403 and " cannot " in error.message and "User " in error.message
-    )
+def _enclosing(leaf: OwnableField, *, applied: bool) -> set[Member]:
+    """Return the list items and map entries around a field, which its owner owns with it.
+
+    Without them, an item that the manager stops applying would stay behind as a bare key.
+    """
+    if not applied:
+        return {leaf.path[:-1]} if leaf.path in key_fields(leaf.path[:-1]) else set()
+    items = {leaf.path[:n] for n in range(1, len(leaf.path)) if leaf.shape[n - 1] == "*"}
+    return items.union(*map(key_fields, items))
 
 
-def _owned(entries: list[JsonObject]) -> set[tuple[str, str, Path]]:
-    return {
-        (entry.get("manager", ""), entry["operation"], path)
-        for entry in entries
-        for path in read_set(entry.get("fieldsV1", {}))
-    }
+def _entries_in(obj: JsonObject, version: str) -> list[JsonObject]:
+    return [e for e in obj["metadata"].get("managedFields", []) if version_of(e) == version]
 
 
-async def _nobody(leaf: Field, value: Json) -> None:
+def _owned(obj: JsonObject, version: str) -> set[tuple[str, str, Member]]:
+    entries = _entries_in(obj, version)
+    return {(e.get("manager", ""), e["operation"], path) for e in entries for path in members(e)}
+
+
+async def _no_answer(leaf: OwnableField, value: Json) -> None:
     return None

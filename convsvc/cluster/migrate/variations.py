@@ -1,33 +1,34 @@
-"""Other values for a field that a converter is likely to accept, and to pass on as a change."""
+"""Other values for a field, of a form that a converter is likely to accept and to pass on."""
 
 import re
 import string
 from collections.abc import Callable
 
-from convsvc.kube.managed_fields import child_schema
-from convsvc.kube.values import Json, JsonObject, same
+from convsvc.kube.schema import UNKNOWN, Schema
+from convsvc.kube.values import Json, same
 
 _NEXT_DIGIT = str.maketrans(string.digits, "1234567891")
 _NEXT_LETTER = str.maketrans(
     string.ascii_letters, string.ascii_lowercase[1:] + "a" + string.ascii_uppercase[1:] + "A"
 )
+# A duration or a quantity, whose units must stay as they are.
 _MEASURE = re.compile(r"(?:[-+]?[\d.]+[a-zA-Zµ]{0,2})+")
 # In embedded YAML or JSON, a word that is neither a key nor a constant.
 _EMBEDDED_VALUE = re.compile(r"""\b(?!(?:true|false|null)\b)(?<!\\)\w+\b(?![\w./-]*["']?:)""")
 
 
-def variations(value: Json, schema: JsonObject) -> list[Json]:
-    """Up to three other values; the first differs in as many parts as it can."""
+def variations(value: Json, schema: Schema) -> list[Json]:
+    """Return up to three other values. The first differs in as many parts as it can."""
     found: list[Json] = []
-    for attempt, respell in enumerate((_every_part, _digits, _last_character)):
-        other = _vary(value, schema, attempt, respell)
+    for attempt, vary_text in enumerate((_every_part, _digits, _last_character)):
+        other = _vary(value, schema, attempt, vary_text)
         if not any(same(other, known) for known in [value, *found]):
             found.append(other)
     return found
 
 
-def _vary(value: Json, schema: JsonObject, attempt: int, respell: Callable[[str], str]) -> Json:
-    others = [choice for choice in schema.get("enum", []) if not same(choice, value)]
+def _vary(value: Json, schema: Schema, attempt: int, vary_text: Callable[[str], str]) -> Json:
+    others = [choice for choice in schema.enum or [] if not same(choice, value)]
     if others:
         return others[attempt % len(others)]
     if isinstance(value, bool):
@@ -36,11 +37,14 @@ def _vary(value: Json, schema: JsonObject, attempt: int, respell: Callable[[str]
         # A small step would be lost where the old version counts in larger units.
         return value * 2 + 1 if abs(value) < 2**61 else value // 2
     if isinstance(value, str):
-        return respell(value)
+        return vary_text(value)
     if isinstance(value, list):
-        return [_vary(item, schema.get("items", {}), attempt, respell) for item in value]
+        return [_vary(item, schema.items, attempt, vary_text) for item in value]
     if isinstance(value, dict):
-        return {k: _vary(v, child_schema(schema, k), attempt, respell) for k, v in value.items()}
+        return {
+            name: _vary(child, schema.field(name) or UNKNOWN, attempt, vary_text)
+            for name, child in value.items()
+        }
     return value
 
 

@@ -2,103 +2,93 @@
 
 import asyncio
 
-from convsvc.cluster import annotations as marks
-from convsvc.cluster import canary, crds
-from convsvc.cluster.causes import Cause, classify
+from convsvc.cluster import annotations
+from convsvc.cluster.annotations import REPLACED, UNWIRED
+from convsvc.cluster.causes import Cause, classify, is_denial
 from convsvc.cluster.client import Cluster
 from convsvc.cluster.errors import ApiError
 from convsvc.cluster.migrate import versions
-from convsvc.cluster.migrate.limits import Pace
-from convsvc.cluster.migrate.ownership import is_denial, object_path
-from convsvc.cluster.probe import temporary_canary
-from convsvc.kube.crd import Crd
+from convsvc.cluster.probe import CanaryFailed, probe, temporary_canary
+from convsvc.cluster.retry import retry, update
+from convsvc.kube.crd import Crd, ca_bundle_of, target_of
 from convsvc.kube.values import JsonObject
 from convsvc.tls.issue import read_certificates
 
-# The API server holds the first create of a new CRD for 2 s; the rest is for the webhook.
-_CALL = {"timeout": "6s"}
-# A CRD is served within a second, or within 5 s more where there are several API servers.
-_SERVED_TRIES, _POLL_INTERVAL = 150, 0.2
+# The API server's timeout for reading one object. A working webhook takes milliseconds.
+_READ_TIMEOUT = {"timeout": "6s"}
+# Seconds between tries while a new CRD is not served yet, which takes 6 s with several API servers.
+_UNSERVED_PAUSES = (0.2,) * 150
 
 
-async def why_silent(cluster: Cluster, conversion: JsonObject) -> str | None:
-    """Why the API server cannot reach this webhook, or None if it can.
+async def why_unreachable(cluster: Cluster, conversion: JsonObject) -> str | None:
+    """Say why the API server cannot reach this webhook, or return None if it can.
 
-    A throw-away CRD finds out, so that the real one never points at a dead webhook. That the
-    webhook refuses a kind which it does not know shows that the call arrived.
+    A temporary canary finds out, so that the real CRD never points at a dead webhook.
     """
-    bundle = crds.ca_bundle({"spec": {"conversion": conversion}})
-    if bundle and not read_certificates(bundle):  # The probe would never be established.
+    bundle = ca_bundle_of(conversion)
+    if bundle and not read_certificates(bundle):  # The canary would never be established.
         return "its caBundle is a placeholder"
     async with temporary_canary(cluster, conversion) as group:
-        api_version = f"{group}/{canary.OTHER}"
-        path = f"/apis/{api_version}/{canary.PLURAL}"
-        obj = {"apiVersion": api_version, "kind": canary.KIND, "metadata": {"name": "probe"}}
-        tries = 0
-        while True:
-            try:
-                await cluster.create(path, obj, dry_run=True, params=_CALL)
-                return None
-            except ApiError as error:
-                if cause := classify(error.message, error.status):
-                    return None if cause is Cause.FAILED else cause.replace("_", " ")
-                tries += 1
-                if error.status != 404 or tries == _SERVED_TRIES:
-                    raise
-            await asyncio.sleep(_POLL_INTERVAL)
+        try:
+            await retry(lambda: probe(cluster, group), lambda e: e.status == 404, _UNSERVED_PAUSES)
+        except CanaryFailed as failure:
+            # Another program cannot convert a canary, but any answer shows that the call arrived.
+            if failure.cause not in (Cause.FAILED, Cause.WRONG_ANSWER):
+                return failure.cause.replace("_", " ")
+    return None
 
 
-async def switch(
-    cluster: Cluster, crd: JsonObject, former: marks.Replaced, pace: Pace
+async def hand_back(
+    cluster: Cluster, crd: Crd, former: annotations.Replaced, settle: float
 ) -> str | None:
-    """Put the former webhook back. If it cannot convert, undo that and say why."""
-    sample = await _sample(cluster, crd)
-    before = marks.annotations(crd)
-    parsed = Crd.parse(crd)
-    target = crds.webhook_target({"spec": {"conversion": former.conversion}})
+    """Put the former webhook back. If it cannot convert an object, undo that and say why."""
+    sample, target = await _any_object(cluster, crd), target_of(former.conversion)
     # A later `wire` is to serve again only what an earlier, unfinished run stopped serving.
-    earlier = marks.read_unwired(crd)
-    served = earlier.served if earlier else []
-    mark = marks.Unwired(served=served, storage=parsed.storage, restored=str(target))
-    changed = former.annotations | {marks.REPLACED: None, marks.UNWIRED: marks.encode(mark)}
+    earlier = annotations.read_unwired(crd)
+    record = annotations.Unwired(
+        served=earlier.served if earlier else [], storage=crd.storage, restored=str(target)
+    )
+    notes = former.annotations | {REPLACED: None, UNWIRED: annotations.encode(record)}
 
-    async def undo() -> None:
-        now = await cluster.get(crds.crd_path(parsed.name))
-        back = versions.conversion_change(crd["spec"]["conversion"])
-        await versions.change(cluster, now, [back], {key: before.get(key) for key in changed})
+    def switch(now: Crd) -> list[JsonObject]:
+        return now.patch(conversion=former.conversion, annotations=notes)
+
+    def undo(now: Crd) -> list[JsonObject]:
+        before = {key: crd.annotations.get(key) for key in notes}
+        switched = now.webhook == target
+        return now.patch(conversion=crd.conversion, annotations=before) if switched else []
 
     try:
-        there = versions.conversion_change(former.conversion)
-        await versions.change(cluster, crd, [there], changed)
-        failure = await _why_unreadable(cluster, crd, sample, pace) if sample else None
+        await versions.change(cluster, crd, switch)
+        failure = await _why_unreadable(cluster, crd, sample, settle) if sample else None
     except asyncio.CancelledError:
-        await undo()  # Or a second run would take the untested webhook for a working one.
+        # Left in place, the untested webhook would pass for a working one in a second run.
+        await update(cluster, crd.name, undo, manager=versions.MANAGER)
         raise
-    if not failure:
-        return None
-    await undo()
-    await asyncio.sleep(pace.settle)
+    if failure:
+        await update(cluster, crd.name, undo, manager=versions.MANAGER)
+        await asyncio.sleep(settle)
     return failure
 
 
-async def _why_unreadable(
-    cluster: Cluster, crd: JsonObject, obj: JsonObject, pace: Pace
-) -> str | None:
-    await asyncio.sleep(pace.settle)
+async def _why_unreadable(cluster: Cluster, crd: Crd, obj: JsonObject, settle: float) -> str | None:
+    await asyncio.sleep(settle)
     try:
-        for version in Crd.parse(crd).served:
-            await cluster.get(object_path(crd, version, obj), params=_CALL)
+        for version in crd.served:
+            await cluster.get(crd.path_of(obj, version), params=_READ_TIMEOUT)
     except ApiError as error:
-        if classify(error.message, error.status):
+        if classify(error):
             return error.message
     return None
 
 
-async def _sample(cluster: Cluster, crd: JsonObject) -> JsonObject | None:
-    """Any one object, read through whichever version still works."""
-    for version in Crd.parse(crd).served:
+async def _any_object(cluster: Cluster, crd: Crd) -> JsonObject | None:
+    """Return one object, read through whichever version still works."""
+    for version in crd.served:
         try:
-            page = await cluster.get(crds.objects_path(crd, version), params={"limit": 1, **_CALL})
+            page = await cluster.get(
+                crd.objects_path(version), params={"limit": 1, **_READ_TIMEOUT}
+            )
             return next(iter(page.get("items") or []), None)
         except ApiError as error:
             if is_denial(error):

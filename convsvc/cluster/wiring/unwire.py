@@ -1,200 +1,249 @@
 """`convsvc unwire`: taking the webhook off a CRD without losing a field or blocking a delete."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from convsvc.cluster import annotations as marks
-from convsvc.cluster import crds
+from convsvc.cluster import annotations
+from convsvc.cluster.annotations import REPLACED, UNWIRED
+from convsvc.cluster.causes import is_denial
 from convsvc.cluster.client import Cluster
 from convsvc.cluster.errors import ApiError
-from convsvc.cluster.migrate import command as migration
 from convsvc.cluster.migrate import versions
-from convsvc.cluster.migrate.command import Report
-from convsvc.cluster.migrate.limits import Pace
-from convsvc.cluster.migrate.ownership import CALL, Mover, is_denial
-from convsvc.cluster.migrate.rewrite import Job, Pass, Tally
-from convsvc.cluster.wiring import hand_back as restoring
-from convsvc.cluster.wiring.obstacles import Obstacle, obstacles, stranded
-from convsvc.errors import UsageError
-from convsvc.kube.crd import Crd
-from convsvc.kube.values import JsonObject
+from convsvc.cluster.migrate.command import Migration
+from convsvc.cluster.migrate.limits import OBJECT_TIMEOUT, RateLimits
+from convsvc.cluster.migrate.report import MigrationReport, why_incomplete
+from convsvc.cluster.migrate.rewrite import RewriteCounts, RewriteOptions
+from convsvc.cluster.wiring.hand_back import hand_back, why_unreachable
+from convsvc.errors import UsageError, render
+from convsvc.kube.crd import Crd, target_of
+from convsvc.text import counted
 
 
 @dataclass(frozen=True)
-class Choices:
-    """The flags of one `unwire`."""
+class UnwireOptions:
+    """The flags of `unwire` that hold for every CRD."""
 
-    keep: str | None
     drop_stash: bool
     force: bool
     dry_run: bool
 
 
-async def unwire(cluster: Cluster, crd: JsonObject, choices: Choices, pace: Pace) -> Report:
+class Obstacle(NamedTuple):
+    """A reason to refuse, how to remove it, and what going on with --force costs."""
+
+    # --force covers only the kinds that were found before anything was changed.
+    kind: str
+    problem: str
+    fix: str
+    cost: str
+
+
+async def unwire(
+    cluster: Cluster, crd: Crd, keep: str | None, options: UnwireOptions, limits: RateLimits
+) -> MigrationReport:
     """Put back the webhook that `wire` replaced, or else leave one version and no webhook."""
-    parsed = Crd.parse(crd)
-    report = Report(parsed.name, choices.dry_run, parsed.storage)
-    if crds.webhook_target(crd) is None:
+    report = MigrationReport(crd.name, options.dry_run, crd.storage)
+    if crd.webhook is None:
         report.warnings.append("It has no conversion webhook, so there is nothing to do.")
         return report
-    unwiring = _Unwiring(cluster, crd, choices, pace, report)
-    former = marks.read_replaced(crd)
-    if former and parsed.served and former.conversion.get("strategy") == "Webhook":
-        silence = await restoring.why_silent(cluster, former.conversion)
-        if silence:
-            report.warnings.append(f"The webhook that wire replaced does not answer ({silence}).")
+    unwiring = _Unwiring(cluster, crd, limits, report, flags=options)
+    former = annotations.read_replaced(crd)
+    if former and crd.served and target_of(former.conversion):
+        if cause := await why_unreachable(cluster, former.conversion):
+            report.warnings.append(f"The webhook that wire replaced does not answer ({cause}).")
         elif await unwiring.restore(former):
             return report
     try:
-        keep = kept_version(parsed, choices.keep)
+        keep = kept_version(crd, keep)
     except UsageError as error:
-        raise UsageError(" ".join([*report.warnings, str(error)])) from None
+        raise UsageError(" ".join([*report.warnings, error.problem]), fix=error.fix) from None
     await unwiring.keep_one(keep)
     return report
 
 
 def kept_version(crd: Crd, keep: str | None) -> str:
-    """The version that stays: the one asked for, or the only one that is served."""
+    """Return the version that stays: the one asked for, or the only one that is served."""
     served = ", ".join(crd.served) or "no version"
     if keep is None and len(crd.served) == 1:
         return crd.served[0]
     if keep is None:
         raise UsageError(
-            f"{crd.name} serves {served}, and without a webhook only one can stay. Fix: name the "
-            f"one that its controller and clients use, "
-            f"as in --keep {crd.storage} (the storage version)."
+            f"{crd.name} serves {served}, and without a webhook only one can stay",
+            fix="name the one that its controller and clients use, "
+            f"as in --keep {crd.storage} (the storage version)",
         )
     if keep not in crd.served:
         raise UsageError(f"--keep {keep}: {crd.name} serves {served}")
     return keep
 
 
-@dataclass
-class _Unwiring:
-    cluster: Cluster
-    crd: JsonObject  # as last seen
-    choices: Choices
-    pace: Pace
-    report: Report
+def readable_version(crd: Crd) -> str:
+    """Return the storage version if it is served, and else the first version that is."""
+    return crd.storage if crd.storage in crd.served else crd.served[0]
 
-    async def restore(self, former: marks.Replaced) -> bool:
-        """Hand the CRD back. False if the former webhook turns out not to convert it."""
-        parsed, choices, report = Crd.parse(self.crd), self.choices, self.report
-        version = parsed.storage if parsed.storage in parsed.served else parsed.served[0]
-        # That webhook knows nothing of a stash, so no client would see what one holds.
-        job = Job(version, rewrite=False, alone=True, drop_stash=choices.drop_stash, dry_run=True)
-        mover = Mover(self.cluster, self.crd, version, self.pace)
-        found = await self._survey(job, mover)
-        if isinstance(found, Tally) and found.stashed:
-            report.tally = found
-            if not self._allowed([stranded(found)]):
-                return True
-        elif isinstance(found, str):
+
+@dataclass(kw_only=True)
+class _Unwiring(Migration):
+    flags: UnwireOptions
+
+    async def restore(self, former: annotations.Replaced) -> bool:
+        """Hand the CRD back, or refuse to. Return False if the former webhook cannot convert it."""
+        report, flags = self.report, self.flags
+        # The former webhook knows nothing of a stash, so no client would see what one holds.
+        options = RewriteOptions(
+            readable_version(self.crd), rewrite=False, unwiring=True, drop_stash=flags.drop_stash
+        )
+        found = await self._scan(options)
+        if isinstance(found, str):
             report.warnings.append(f"Its objects could not be searched for stashed data: {found}")
-        if not choices.dry_run:
-            failure = await restoring.switch(self.cluster, self.crd, former, self.pace)
-            if failure:
+        elif found.stashed and not self._allowed([_stranded(found)]):
+            return True
+        if not flags.dry_run:
+            if failure := await hand_back(self.cluster, self.crd, former, self.limits.settle):
                 report.warnings.append(
                     f"The webhook that wire replaced does not convert: {failure}."
                 )
-                self.crd = await self.cluster.get(crds.crd_path(report.crd))
                 return False
-            if choices.drop_stash:
-                strip = Pass(self.cluster, self.crd, replace(job, dry_run=False), mover, self.pace)
-                found = await strip.run(f"{report.crd}: deleting stashes")
-                report.error = migration.why_incomplete(found) if found.failed else None
-        report.tally = found if isinstance(found, Tally) else None
+            if flags.drop_stash:
+                report.counts = await self.rewrite(options, "deleting stashes")
+                report.error = why_incomplete(report.counts) if report.counts.failed else None
         report.changes.append("put back the webhook that wire replaced; every version stays served")
         return True
 
     async def keep_one(self, keep: str) -> None:
         """Retire every version but `keep`, and only then remove the webhook."""
-        parsed, choices, report = Crd.parse(self.crd), self.choices, self.report
+        crd, report, flags = self.crd, self.report, self.flags
         report.version = keep
-        others = frozenset(parsed.raw_schemas) - {keep}
-        job = Job(
+        options = RewriteOptions(
             keep,
-            rewrite=self.crd["status"]["storedVersions"] != [keep],
-            retiring=others,
-            alone=True,
-            drop_stash=choices.drop_stash,
-            guess_owners=choices.force,
+            rewrite=crd.stored != (keep,),
+            retiring=frozenset(crd.schemas) - {keep},
+            unwiring=True,
+            drop_stash=flags.drop_stash,
+            guess_owners=flags.force,
+            dry_run=flags.dry_run,
         )
-        mover = Mover(self.cluster, self.crd, keep, self.pace)
         # Nothing is changed until all is known to work: with the webhook dead, another storage
         # version would make the objects impossible even to delete.
-        found = await self._survey(replace(job, dry_run=True), mover)
-        report.tally = found if isinstance(found, Tally) else None
-        known = self._obstacles(found, keep)
+        found = await self._scan(options)
+        known = list(_obstacles(found, crd.stored, keep))
         if not self._allowed(known):
             return
         forced = {obstacle.kind for obstacle in known}
-        job = replace(job, guess_owners="guessed" in forced)
-        readable = isinstance(found, Tally) and not found.gave_up
-        if parsed.storage != keep:
+        options = replace(options, guess_owners="guessed" in forced)
+        if crd.storage != keep:
             report.changes.append(f"make {keep} the storage version")
-        if not choices.dry_run:
-            await self._change(
-                versions.version_changes(self.crd, storage=keep), versions.unwired_mark(self.crd)
+        if not flags.dry_run:
+            self.crd = await versions.change(
+                self.cluster, crd, lambda now: now.patch(storage=keep, annotations=_unwired(now))
             )
-        if readable and choices.dry_run:
-            self.crd = await migration.finish(
-                self.cluster, self.crd, replace(job, dry_run=True), mover, self.pace, report
+        if isinstance(found, RewriteCounts) and not found.gave_up:
+            if flags.dry_run:
+                await self.finish(options, found)
+            else:
+                counts, report.error = await self.run(options), None
+                # Clients have written since the dry run, and the webhook may have died.
+                now_known = _obstacles(counts, self.crd.stored, keep)
+                if late := [obstacle for obstacle in now_known if obstacle.kind not in forced]:
+                    return self._refuse(late)
+        if not flags.dry_run:
+            await versions.change(
+                self.cluster,
+                self.crd,
+                lambda now: now.patch(
+                    served=dict.fromkeys(options.retiring, False),
+                    conversion={"strategy": "None"},
+                    annotations={REPLACED: None},
+                ),
             )
-        elif readable:
-            self.crd = await migration.run(self.cluster, self.crd, job, mover, self.pace, report)
-            assert report.tally is not None
-            report.error = None
-            # Clients wrote on since the survey, and the webhook may have died.
-            late = [o for o in self._obstacles(report.tally, keep) if o.kind not in forced]
-            if late:
-                self._refuse(late)
-                return
-        if not choices.dry_run:
-            remove = versions.conversion_change({"strategy": "None"})
-            unserve = versions.version_changes(self.crd, unserve=others)
-            await self._change([*unserve, remove], {marks.REPLACED: None})
-        stop = f"stop serving {', '.join(v for v in parsed.served if v != keep)}"
-        if len(parsed.served) > 1 and stop not in report.changes:
+        stop = f"stop serving {', '.join(v for v in crd.served if v != keep)}"
+        if len(crd.served) > 1 and stop not in report.changes:
             report.changes.append(stop)
         report.changes.append("remove the webhook")
 
-    async def _change(
-        self, operations: list[JsonObject], annotations: dict[str, str | None]
-    ) -> None:
-        self.crd = await versions.change(self.cluster, self.crd, operations, annotations)
-
-    async def _survey(self, job: Job, mover: Mover) -> Tally | str:
-        """A dry run of the job, or why the objects cannot even be listed."""
+    async def _scan(self, options: RewriteOptions) -> RewriteCounts | str:
+        """Return the counts of a dry run over all objects, or why they cannot even be listed."""
+        self.report.counts = None
         try:
-            # One object shows a silent webhook sooner than a page does.
-            path = crds.objects_path(self.crd, job.version)
-            await self.cluster.get(path, params={"limit": 1, **CALL})
+            # A list of one object shows a silent webhook sooner than a full page does.
+            path = self.crd.objects_path(options.version)
+            await self.cluster.get(path, params={"limit": 1, **OBJECT_TIMEOUT})
         except ApiError as error:
             if error.status == 504:
                 return error.message
         try:
-            return await Pass(self.cluster, self.crd, job, mover, self.pace).run(
-                f"{self.report.crd}: looking"
-            )
+            self.report.counts = await self.rewrite(replace(options, dry_run=True), "looking")
         except ApiError as error:
             if is_denial(error):
                 raise
             return error.message
+        return self.report.counts
 
-    def _obstacles(self, found: Tally | str, keep: str) -> list[Obstacle]:
-        return list(obstacles(found, self.crd["status"]["storedVersions"], keep))
+    def _allowed(self, obstacles: list[Obstacle]) -> bool:
+        """Tell whether to go on. The report gets the refusal, or with --force the cost."""
+        if self.flags.force:
+            costs = (f"Forced, though {each.problem}. The cost: {each.cost}." for each in obstacles)
+            self.report.warnings += costs
+        elif obstacles:
+            self._refuse(obstacles)
+        return self.flags.force or not obstacles
 
-    def _allowed(self, found: list[Obstacle]) -> bool:
-        """Refuse in the report, unless --force is given: then say there what it costs."""
-        if self.choices.force:
-            self.report.warnings += [
-                f"Forced, though {o.reason}. The cost: {o.cost}." for o in found
-            ]
-        elif found:
-            self._refuse(found)
-        return self.choices.force or not found
-
-    def _refuse(self, found: list[Obstacle]) -> None:
+    def _refuse(self, obstacles: list[Obstacle]) -> None:
         self.report.error = "the webhook stays, since " + " Also, ".join(
-            f"{o.reason}. Fix: {o.fix}. With --force, {o.cost}." for o in found
+            f"{render(each.problem, each.fix)} With --force, {each.cost}." for each in obstacles
         )
+
+
+def _unwired(crd: Crd) -> dict[str, str]:
+    """Return the annotation that keeps `serve --wire` off, unless an unfinished run has set it."""
+    record = annotations.Unwired(served=list(crd.served), storage=crd.storage)
+    earlier = annotations.read_unwired(crd)
+    return {} if earlier and not earlier.restored else {UNWIRED: annotations.encode(record)}
+
+
+def _obstacles(
+    found: RewriteCounts | str, stored: tuple[str, ...], keep: str
+) -> Iterator[Obstacle]:
+    """Yield what stands against keeping `keep` alone, given a pass or why none could be made."""
+    others = [version for version in stored if version != keep]
+    fix = "get the webhook to answer (convsvc doctor names the cause)"
+    if len(stored) == 1 and others:
+        fix += f", or use --keep {others[0]}, which objects are stored in"
+    pruned = (
+        f"an object that is stored as {' or '.join(others)} reads without the fields that "
+        f"differ in {keep}, and its next write destroys them (until then, convsvc wire brings "
+        "them back)"
+    )
+    guessed = "the owners of moved fields are guessed by name, or lost"
+    if isinstance(found, str):
+        cost = pruned if others else "managedFields and stashes stay as they are"
+        yield Obstacle("unlisted", f"its objects cannot be listed as {keep}: {found}", fix, cost)
+        return
+    if found.failed:
+        objects, first = counted(len(found.failed), "object"), next(iter(found.failed.values()))
+        problem = f"{objects} cannot be moved to {keep}, the first with this error: {first}"
+        cost = f"{pruned}; {guessed}" if others else guessed
+        yield Obstacle("failed", problem, f"resolve each object's error, or {fix}", cost)
+    if found.owners_guessed:
+        yield Obstacle("guessed", "the webhook does not answer", fix, guessed)
+    if found.quarantined:
+        cost = "a quarantined object lacks the fields that did not convert"
+        yield Obstacle(
+            "quarantined",
+            f"quarantine holds {counted(len(found.quarantined), 'object')}",
+            "correct or delete each quarantined object",
+            f"a quarantined object is not rewritten, and {pruned}" if others else cost,
+        )
+    if found.stashed:
+        yield _stranded(found)
+
+
+def _stranded(found: RewriteCounts) -> Obstacle:
+    return Obstacle(
+        "stashed",
+        f"the stash annotations of {counted(len(found.stashed), 'object')} hold fields, which "
+        "clients cannot read without this webhook",
+        "remove those fields, keep the version that has them, or delete them with --drop-stash",
+        "they stay in the annotations, where no client sees them until convsvc wire is run again",
+    )

@@ -15,9 +15,9 @@ from convsvc.cluster.canary import canary_crd
 from convsvc.cluster.causes import Cause
 from convsvc.cluster.client import connect
 from convsvc.cluster.doctor.checks import calls, service
-from convsvc.cluster.doctor.observe.cache import Facts
-from convsvc.cluster.doctor.observe.state import Failure, Subject
-from convsvc.cluster.wiring.patch import webhook_conversion
+from convsvc.cluster.doctor.observe.cache import ClusterCache
+from convsvc.cluster.doctor.observe.state import CrdState, FailedRequest
+from convsvc.kube.crd import Crd, ServiceRef, webhook_conversion
 from convsvc.sandbox.cluster import Sandbox
 from convsvc.sandbox.tools import tool
 from convsvc.tls.issue import new_ca
@@ -33,6 +33,7 @@ EXPECTED = [
     ("alike", "no webhook", {}),
     ("retired", "no webhook", {}),
     ("untestable", "not checked", {}),
+    ("patterned", "broken", {"refused": []}),
     ("picky", "not checked", {}),
     ("firewalled", "broken", {"silent": ["gke-firewall"]}),
     ("silent-empty", "broken", {"silent": ["gke-firewall"]}),
@@ -64,11 +65,11 @@ EXPECTED = [
 
 
 @pytest.fixture(scope="module")
-def clinic(tmp_path_factory):
+def examined(tmp_path_factory):
     ca = new_ca("doctor", YEAR)
     with Sandbox() as box, broken_cluster.healthy(box, ca, tmp_path_factory.mktemp("webhook")):
         while_healthy = run_doctor(box.kubeconfig, "--strict")
-        with broken_cluster.sick(box, ca):
+        with broken_cluster.broken(box, ca):
             result = run_doctor(box.kubeconfig, "-o", "json")
             assert (result.returncode, result.stderr) == (1, "")
             report = json.loads(result.stdout)
@@ -78,51 +79,51 @@ def clinic(tmp_path_factory):
             )
 
 
-def test_a_healthy_cluster_has_no_finding(clinic):
-    assert clinic.while_healthy.stdout.endswith("5 CRDs: 2 healthy, 3 no webhook. 0 findings.\n")
-    assert clinic.while_healthy.returncode == 0
+def test_a_healthy_cluster_has_no_finding(examined):
+    assert examined.while_healthy.stdout.endswith("5 CRDs: 2 healthy, 3 no webhook. 0 findings.\n")
+    assert examined.while_healthy.returncode == 0
 
 
 @pytest.mark.parametrize(("name", "verdict", "findings"), EXPECTED, ids=[e[0] for e in EXPECTED])
-def test_what_was_planted_is_found(clinic, name, verdict, findings):
-    diagnosis = clinic.crds[name]
+def test_what_was_planted_is_found(examined, name, verdict, findings):
+    diagnosis = examined.crds[name]
     found = {f["id"]: [cause["id"] for cause in f["likelyCauses"]] for f in diagnosis["findings"]}
     assert (diagnosis["verdict"], found) == (verdict, findings), diagnosis
 
 
-def test_the_objects_that_fail_are_named(clinic):
-    (finding,) = clinic.crds["poisoned"]["findings"]
+def test_the_objects_that_fail_are_named(examined):
+    (finding,) = examined.crds["poisoned"]["findings"]
     assert finding["objects"] == ["default/hang", "default/poison-1", "default/poison-2"]
 
 
-def test_leftover_admission_webhooks_come_worst_first(clinic):
-    assert [(f["id"], f["severity"], *f["objects"]) for f in clinic.report["findings"]] == [
+def test_leftover_admission_webhooks_come_worst_first(examined):
+    assert [(f["id"], f["severity"], *f["objects"]) for f in examined.report["findings"]] == [
         ("admission-service-missing", "error", "validatingwebhookconfiguration/b-blocking"),
         ("admission-service-missing", "warning", "mutatingwebhookconfiguration/a-harmless"),
         ("olm-scoped", "warning", "validatingwebhookconfiguration/c-scoped"),
     ]
-    assert "AllNamespaces" in clinic.report["findings"][2]["fix"]
+    assert "AllNamespaces" in examined.report["findings"][2]["fix"]
 
 
-def test_a_dry_run_stores_nothing(clinic):
-    assert clinic.box.kubectl("get", f"fine-empty.{GROUP}", "-A", "-o", "name").stdout == ""
+def test_a_dry_run_stores_nothing(examined):
+    assert examined.box.kubectl("get", f"fine-empty.{GROUP}", "-A", "-o", "name").stdout == ""
 
 
-def test_the_manual_lists_every_finding_and_cause(clinic):
+def test_the_manual_lists_every_finding_and_cause(examined):
     manual = (Path(__file__).parents[3] / "docs" / "doctor.md").read_text()
-    ids = set(re.findall(r'"id": "([^"]+)"', json.dumps(clinic.report)))
+    ids = set(re.findall(r'"id": "([^"]+)"', json.dumps(examined.report)))
     assert {each for each in ids if f"`{each}`" not in manual} == set()
 
 
-def test_text_keeps_a_webhooks_words_as_text_and_explains_a_single_version(clinic):
-    result = run_doctor(clinic.box.kubeconfig, "FailingItem", f"crd/single.{GROUP}", "failing")
+def test_text_keeps_a_webhooks_words_as_text_and_explains_a_single_version(examined):
+    result = run_doctor(examined.box.kubeconfig, "FailingItem", f"crd/single.{GROUP}", "failing")
     assert "[bold]no [2J such size" in result.stdout
     assert "It has one version, v1, so there is nothing to convert" in result.stdout
     assert result.stdout.endswith("2 CRDs: 1 broken, 1 no webhook. 1 finding.\n")
 
 
-def test_what_may_not_be_read_is_not_checked(clinic):
-    box, names = clinic.box, [f"fine.{GROUP}", f"refused.{GROUP}"]
+def test_what_may_not_be_read_is_not_checked(examined):
+    box, names = examined.box, [f"fine.{GROUP}", f"refused.{GROUP}"]
     kubeconfig = box.kubeconfig_for("default", "crd-reader")
     box.kubectl("create", "clusterrole", "crd-reader", "--verb=get", "--resource=crd")
     account = "--serviceaccount=default:crd-reader"
@@ -140,33 +141,33 @@ def test_what_may_not_be_read_is_not_checked(clinic):
     assert "not allowed to list validatingwebhookconfigurations" in result.stdout
 
 
-def test_objects_beyond_the_limit_are_not_checked(clinic):
-    result = run_doctor(clinic.box.kubeconfig, "fine", "--max-objects=2")
+def test_objects_beyond_the_limit_are_not_checked(examined):
+    result = run_doctor(examined.box.kubeconfig, "fine", "--max-objects=2")
     assert "NOT CHECKED" in result.stdout
     assert "1 more object: --max-objects is 2" in result.stdout
     assert result.returncode == 0
 
 
-async def test_an_open_connection_does_not_hide_a_missing_service(clinic):
-    async with connect(clinic.box.kubeconfig) as cluster:
+async def test_an_open_connection_does_not_hide_a_missing_service(examined):
+    async with connect(examined.box.kubeconfig) as cluster:
         crd = await crds.find_crd(cluster, f"no-service.{GROUP}")
-        findings = await service.check(Subject(crd, Facts(cluster), conversions=1))
+        findings = await service.check(CrdState(crd, ClusterCache(cluster), conversions=1))
     assert [finding.id for finding in findings] == ["service-missing"]
 
 
-async def test_a_canary_that_is_left_behind_is_to_be_deleted(clinic):
+async def test_a_canary_that_is_left_behind_is_to_be_deleted(examined):
     left = canary_crd("convsvc.nowhere.convsvc.internal")
-    left["spec"]["conversion"] = webhook_conversion(crds.ServiceRef("nowhere", "convsvc"), b"")
-    async with connect(clinic.box.kubeconfig) as cluster:
-        [finding] = await service.check(Subject(left, Facts(cluster)))
+    left["spec"]["conversion"] = webhook_conversion(ServiceRef("nowhere", "convsvc"), b"")
+    async with connect(examined.box.kubeconfig) as cluster:
+        [finding] = await service.check(CrdState(Crd.parse(left), ClusterCache(cluster)))
     assert finding.commands == (f"kubectl delete crd {left['metadata']['name']}",)
 
 
 async def likely_causes_of_silence(box, name):
     async with connect(box.kubeconfig) as cluster:
-        subject = Subject(await crds.find_crd(cluster, f"{name}.{GROUP}"), Facts(cluster))
-        subject.failures.append(Failure(Cause.SILENT, "A read", "no answer"))
-        (finding,) = await calls.check(subject)
+        state = CrdState(await crds.find_crd(cluster, f"{name}.{GROUP}"), ClusterCache(cluster))
+        state.failures.append(FailedRequest(Cause.SILENT, "A read", "no answer"))
+        (finding,) = await calls.check(state)
     return [cause.id for cause in finding.likely_causes]
 
 
@@ -195,23 +196,23 @@ CALICO = resource(
     ],
     ids=["GKE", "EKS", "EKS with an overlay", "another platform"],
 )
-async def test_the_platform_decides_the_likely_cause(clinic, node_label, more, expected):
+async def test_the_platform_decides_the_likely_cause(examined, node_label, more, expected):
     planted = [resource("v1", "Node", None, "node", {"labels": {node_label: "a"}}), *more]
-    clinic.box.apply(*planted)
+    examined.box.apply(*planted)
     try:
-        assert await likely_causes_of_silence(clinic.box, "firewalled") == expected
+        assert await likely_causes_of_silence(examined.box, "firewalled") == expected
     finally:
-        clinic.box.kubectl("delete", "-f", "-", input="\n".join(map(json.dumps, planted)))
+        examined.box.kubectl("delete", "-f", "-", input="\n".join(map(json.dumps, planted)))
 
 
-async def test_the_printed_fixes_work(clinic, tmp_path):
-    box, cured = clinic.box, ["untrusted", "empty-bundle", "no-port", "dropped"]
+async def test_the_printed_fixes_work(examined, tmp_path):
+    box, fixed = examined.box, ["untrusted", "empty-bundle", "no-port", "dropped"]
     findings = [
-        *(clinic.crds[name]["findings"][0] for name in cured),
-        clinic.crds["isolated"]["findings"][0]["likelyCauses"][0],
-        *clinic.report["findings"],
+        *(examined.crds[name]["findings"][0] for name in fixed),
+        examined.crds["isolated"]["findings"][0]["likelyCauses"][0],
+        *examined.report["findings"],
     ]
-    (tmp_path / "ca.crt").write_bytes(clinic.ca.cert_pem)
+    (tmp_path / "ca.crt").write_bytes(examined.ca.cert_pem)
     path = os.pathsep.join([str(tool("kubectl").parent), sysconfig.get_path("scripts"), os.defpath])
     subprocess.run(
         ["sh", "-e", "-c", "\n".join(line for each in findings for line in each["commands"])],
@@ -220,7 +221,7 @@ async def test_the_printed_fixes_work(clinic, tmp_path):
         check=True,
     )
 
-    names = [f"{name}.{GROUP}" for name in cured]
+    names = [f"{name}.{GROUP}" for name in fixed]
     eventually(lambda: run_doctor(box.kubeconfig, *names, "--strict").returncode == 0)
     box.apply(thing("dropped"))
     assert await likely_causes_of_silence(box, "isolated") == []

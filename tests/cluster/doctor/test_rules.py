@@ -4,11 +4,12 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from convsvc.cluster.crds import ServiceRef
 from convsvc.cluster.doctor.checks import bundle, platforms, policies, versions
-from convsvc.cluster.doctor.observe.route import Route
-from convsvc.cluster.doctor.observe.specimen import specimens
-from convsvc.cluster.doctor.observe.state import Subject
+from convsvc.cluster.doctor.observe.route import NetworkRoute
+from convsvc.cluster.doctor.observe.state import CrdState
+from convsvc.kube.crd import Crd, ServiceRef
+from convsvc.kube.examples import smallest_bodies
+from convsvc.kube.schema import Schema
 from convsvc.tls.issue import new_ca
 from tests.support.broken_webhooks import client_config, crd
 
@@ -20,8 +21,12 @@ def fields(**properties):
     return {"type": "object", "properties": properties}
 
 
+def state_of(*arguments, **keywords):
+    return CrdState(Crd.parse(crd("any", *arguments, **keywords)), None)
+
+
 def route(*pods, **more):
-    return Route(ServiceRef("ns", "hook"), 9443, {"app": "hook"}, list(pods), **more)
+    return NetworkRoute(ServiceRef("ns", "hook"), 9443, {"app": "hook"}, list(pods), **more)
 
 
 @pytest.mark.parametrize(
@@ -33,17 +38,19 @@ def route(*pods, **more):
         pytest.param(fields(), fields(a=TEXT), "spec.a (not in v1)", id="added"),
         pytest.param(fields(a=TEXT), fields(a=NUMBER), "(string in v1, integer in v2)", id="type"),
         pytest.param(NUMBER, {"type": "number"}, "(number in v2, integer in v1)", id="widened"),
-        pytest.param({"x-kubernetes-int-or-string": True}, TEXT, "(any type in v1", id="narrowed"),
+        pytest.param(
+            {"x-kubernetes-int-or-string": True}, TEXT, "(int-or-string in v1", id="narrowed"
+        ),
         pytest.param(
             {"type": "array", "items": fields(a=TEXT)},
             {"type": "array", "items": fields()},
-            "spec[*].a (not in v2)",
+            "spec[].a (not in v2)",
             id="in a list",
         ),
     ],
 )
 async def test_only_differences_that_lose_data_count(old, new, evidence):
-    findings = await versions.check(Subject(crd("any", specs=[old, new]), None))
+    findings = await versions.check(state_of(specs=[old, new]))
     assert [evidence in each.evidence for each in findings] == ([True] if evidence else [])
 
 
@@ -63,12 +70,12 @@ async def test_when_a_bundle_expires_soon(authorities, expected):
         new_ca("ca", life * 86400, now + timedelta(days=left - life)).cert_pem
         for life, left in authorities
     )
-    findings = await bundle.check(Subject(crd("any", client_config("ns", pem)), None))
+    findings = await bundle.check(state_of(client_config("ns", pem)))
     assert [each.id for each in findings] == expected
 
 
 async def test_a_url_may_rely_on_public_authorities():
-    assert await bundle.check(Subject(crd("any", {"url": "https://example.com"}), None)) == []
+    assert await bundle.check(state_of({"url": "https://example.com"})) == []
 
 
 @pytest.mark.parametrize(
@@ -133,7 +140,7 @@ def test_calico_beside_the_vpc_plugin_is_no_overlay():
     assert platforms.eks_overlay(route(daemon_sets=daemon_sets)) is None
 
 
-def test_made_up_objects_grow_to_meet_cel_rules():
+def test_example_objects_grow_to_meet_cel_rules():
     spec = fields(
         mode={**TEXT, "enum": ["fast", "safe"]},
         port={**NUMBER, "minimum": 1024},
@@ -147,7 +154,7 @@ def test_made_up_objects_grow_to_meet_cel_rules():
         {"rule": "has(self.now.network) || has(self.later.network)"}
     ]
     least = {"mode": "fast", "port": 1024, "version": "v1"}
-    assert [each["spec"] for each in specimens(fields(spec=spec))] == [
+    assert [each["spec"] for each in smallest_bodies(Schema(fields(spec=spec), root=True))] == [
         least,
         {**least, "now": {"network": "a"}},
         {**least, "now": {"network": "a"}, "later": {"network": "a"}},

@@ -3,11 +3,20 @@ import time
 
 import pytest
 
-from convsvc.cluster.migrate.field_map import Tracer, conflicts_in
-from convsvc.cluster.migrate.limits import Pace
-from convsvc.cluster.migrate.owners import combined, restate
+from convsvc.cluster.causes import conflicts_in
+from convsvc.cluster.migrate.field_map import FieldMapper
+from convsvc.cluster.migrate.limits import RateLimits
+from convsvc.cluster.migrate.ownership import restate
 from convsvc.cluster.migrate.variations import variations
-from convsvc.kube.managed_fields import fields_of, only, read_set, spelt, write_set
+from convsvc.kube.managed_fields import (
+    combined,
+    fields_of,
+    format_member,
+    members,
+    minimal_apply,
+    with_members,
+)
+from convsvc.kube.schema import Schema
 from tests.support.retiring import V2
 
 PORT = ("f:spec", "f:listeners", 'k:{"name":"é<"}', "f:number")
@@ -26,11 +35,11 @@ def entry(manager, spec, operation="Apply", version="g/v1", **more):
 
 def test_a_set_reads_and_writes_back_whatever_way_its_keys_are_escaped():
     item = {".": {}, "f:number": {}}
-    paths = set(read_set({"f:spec": {"f:listeners": {'k:{"name":"\\u00e9\\u003c"}': item}}}))
+    paths = members(entry("a", {"f:listeners": {'k:{"name":"\\u00e9\\u003c"}': item}}))
     assert paths == {PORT, PORT[:-1]}
-    assert write_set(paths) == {"f:spec": {"f:listeners": {PORT[2]: item}}}
-    assert spelt(PORT) == '.spec.listeners[name="é<"].number'
-    assert only(PORT, 7) == {"spec": {"listeners": [{"name": "é<", "number": 7}]}}
+    assert with_members({}, paths)["fieldsV1"] == {"f:spec": {"f:listeners": {PORT[2]: item}}}
+    assert format_member(PORT) == '.spec.listeners[name="é<"].number'
+    assert minimal_apply(PORT, 7) == {"spec": {"listeners": [{"name": "é<", "number": 7}]}}
 
 
 def test_conflicts_name_their_owner_without_its_time():
@@ -53,7 +62,7 @@ def test_conflicts_name_their_owner_without_its_time():
     ],
 )
 def test_variations(value, schema, first):
-    assert variations(value, schema)[0] == first
+    assert variations(value, Schema(schema))[0] == first
 
 
 async def test_each_path_is_asked_about_once_and_again_for_new_owned_fields():
@@ -63,12 +72,12 @@ async def test_each_path_is_asked_about_once_and_again_for_new_owned_fields():
         asked.append(leaf.path[-1])
         return [('"a"', ".spec.user"), ('"b"', ".spec.realm")]
 
-    fields = fields_of({"metadata": {}, "spec": {"login": "x@y"}}, V2)
-    tracer, a, b = Tracer(), entry("a", {"f:user": {}}), entry("b", {"f:realm": {}})
+    fields = fields_of({"metadata": {}, "spec": {"login": "x@y"}}, Schema(V2, root=True))
+    mapper, a, b = FieldMapper(), entry("a", {"f:user": {}}), entry("b", {"f:realm": {}})
     for entries in ([a], [a], [a, b], [b]):
-        trace = await tracer.trace(entries, fields, ask)
+        found = await mapper.map(entries, fields, ask)
     assert asked == ["f:login", "f:login"]
-    assert trace.sources == {("f:spec", "f:login"): {("f:spec", "f:realm")}}
+    assert found.sources == {("f:spec", "f:login"): {("f:spec", "f:realm")}}
 
 
 async def test_with_no_answer_fields_go_by_place_and_name():
@@ -79,11 +88,11 @@ async def test_with_no_answer_fields_go_by_place_and_name():
     old = entry(
         "a", {"f:note": {"f:part": {}}, "f:tls": {}, "f:tags": {'v:"x"': {}}, "f:image": {}}
     )
-    fields = fields_of({"metadata": {}, "spec": spec}, V2)
-    trace = await Tracer().trace([old], fields, ask)
+    fields = fields_of({"metadata": {}, "spec": spec}, Schema(V2, root=True))
+    found = await FieldMapper().map([old], fields, ask)
     owned = {"f:note": {}, "f:tls": {"f:cert": {}}, "f:groups": {'v:"x"': {}}}
-    assert restate(old, trace, fields, "g/v2") == entry("a", owned, version="g/v2")
-    assert trace.without_counterpart == {("f:spec", "f:image")}
+    assert restate(old, found, fields, "g/v2") == entry("a", owned, version="g/v2")
+    assert found.without_counterpart == {("f:spec", "f:image")}
 
 
 def test_one_managers_entries_become_one_with_the_later_time():
@@ -95,6 +104,6 @@ def test_one_managers_entries_become_one_with_the_later_time():
 
 
 async def test_requests_side_by_side_share_one_rate():
-    pace, start = Pace(rate=100, page_size=1, settle=0), time.monotonic()
-    await asyncio.gather(*(pace.turn() for _ in range(21)))
+    limits, start = RateLimits(rate=100, page_size=1, settle=0), time.monotonic()
+    await asyncio.gather(*(limits.turn() for _ in range(21)))
     assert time.monotonic() - start > 0.19

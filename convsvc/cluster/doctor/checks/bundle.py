@@ -2,9 +2,9 @@
 
 from datetime import UTC, datetime, timedelta
 
-from convsvc.cluster import crds
+from convsvc.cluster.annotations import INJECT_FROM
 from convsvc.cluster.causes import Cause
-from convsvc.cluster.doctor.observe.state import Subject
+from convsvc.cluster.doctor.observe.state import CrdState
 from convsvc.cluster.doctor.report import Finding, Severity, command
 from convsvc.text import counted
 from convsvc.tls.issue import read_certificates
@@ -13,53 +13,49 @@ from convsvc.tls.issue import read_certificates
 # left, so a short-lived certificate that is renewed on time is never reported.
 _SOON = timedelta(days=30)
 _SOON_SHARE = 0.2
-_INJECT_FROM = "cert-manager.io/inject-ca-from"
 
 
-async def check(subject: Subject) -> list[Finding]:
+async def check(state: CrdState) -> list[Finding]:
     """Find a bundle that is empty, holds no certificate, has expired or soon will."""
-    if not subject.calls_webhook:
+    if not state.calls_webhook:
         return []
-    pem = crds.ca_bundle(subject.crd)
+    pem = state.crd.ca_bundle
     if not pem:
         # With no bundle the API server uses its system's roots, which may well cover a URL.
-        untrusted = any(failure.cause is Cause.UNTRUSTED for failure in subject.failures)
-        if subject.conversions or (isinstance(subject.webhook, str) and not untrusted):
+        untrusted = any(failure.cause is Cause.UNTRUSTED for failure in state.failures)
+        if state.conversions or (isinstance(state.crd.webhook, str) and not untrusted):
             return []
         evidence = "With none, the API server trusts only public authorities."
-        return [_finding(subject, "ca-bundle-empty", "The caBundle is empty.", evidence)]
+        return [_finding(state, "ca-bundle-empty", "The caBundle is empty.", evidence)]
     certificates = read_certificates(pem)
     if not certificates:
         evidence = f"It has {counted(len(pem), 'byte')}, and no PEM certificate."
         summary = "The caBundle is a placeholder."
-        return [_finding(subject, "ca-bundle-placeholder", summary, evidence)]
+        return [_finding(state, "ca-bundle-placeholder", summary, evidence)]
 
-    # During a rotation the bundle also holds the outgoing CA, whose end does not matter.
+    # During a rotation the bundle also holds the outgoing CA, whose expiry does not matter.
     last = max(certificates, key=lambda certificate: certificate.not_valid_after_utc)
     end = last.not_valid_after_utc
     left = end - datetime.now(UTC)
     evidence = f"Its last certificate, {last.subject.rfc4514_string()}, ends {end:%F %R} UTC."
     if left <= timedelta(0):
-        return [_finding(subject, "ca-bundle-expired", "The caBundle has expired.", evidence)]
+        return [_finding(state, "ca-bundle-expired", "The caBundle has expired.", evidence)]
     if left < min(_SOON, (end - last.not_valid_before_utc) * _SOON_SHARE):
         when = f"in {counted(left.days, 'day')}" if left.days else "within a day"
         summary = f"The caBundle expires {when}."
-        return [_finding(subject, "ca-bundle-expiring", summary, evidence, Severity.WARNING)]
+        return [_finding(state, "ca-bundle-expiring", summary, evidence, Severity.WARNING)]
     return []
 
 
-def repair(subject: Subject) -> tuple[str, tuple[str, ...]]:
+def repair(state: CrdState) -> tuple[str, tuple[str, ...]]:
     """Return how to put the right CA in the bundle, and the commands for it."""
-    if source := subject.crd["metadata"].get("annotations", {}).get(_INJECT_FROM):
+    if source := state.crd.annotations.get(INJECT_FROM):
         namespace, _, name = source.partition("/")
+        certificate = "certificates.cert-manager.io", name, "-n", namespace
         return (
             f"cert-manager fills the bundle from the Certificate {source}: see that it is ready, "
             "and that cert-manager's cainjector runs.",
-            (
-                command(
-                    "kubectl", "describe", "certificates.cert-manager.io", name, "-n", namespace
-                ),
-            ),
+            (command("kubectl", "describe", *certificate),),
         )
     patch = (
         '\'{"spec":{"conversion":{"webhook":{"clientConfig":{"caBundle":"\''
@@ -67,20 +63,20 @@ def repair(subject: Subject) -> tuple[str, tuple[str, ...]]:
     )
     return (
         "Put a current CA that signed the webhook's certificate in ca.crt, and run:",
-        (f"{command('kubectl', 'patch', 'crd', subject.name, '--type=merge', '-p')} {patch}",),
+        (f"{command('kubectl', 'patch', 'crd', state.crd.name, '--type=merge', '-p')} {patch}",),
     )
 
 
 def _finding(
-    subject: Subject, id: str, summary: str, evidence: str, severity: Severity = Severity.ERROR
+    state: CrdState, id: str, summary: str, evidence: str, severity: Severity = Severity.ERROR
 ) -> Finding:
-    fix, commands = repair(subject)
+    fix, commands = repair(state)
     return Finding(
         id=id,
         severity=severity,
         summary=summary,
         evidence=evidence,
-        affected=subject.affected_by_outage(),
+        affected=state.affected_by_outage(),
         fix=fix,
         commands=commands,
     )

@@ -1,18 +1,18 @@
-"""Findings from the API server's own calls to a webhook: no way through, bad objects, slowness."""
+"""Findings from the API server's calls to a webhook: calls that fail, and calls that are slow."""
 
 from collections.abc import Callable
 
 from convsvc.cluster.causes import EXPLANATIONS, Cause
-from convsvc.cluster.crds import ServiceRef
 from convsvc.cluster.doctor.checks import bundle, platforms, policies
-from convsvc.cluster.doctor.observe.route import Route, trace
-from convsvc.cluster.doctor.observe.state import Failure, Subject
+from convsvc.cluster.doctor.observe.route import NetworkRoute, find_route
+from convsvc.cluster.doctor.observe.state import CrdState, FailedRequest
 from convsvc.cluster.doctor.report import Finding, LikelyCause, Severity, command, some
+from convsvc.kube.crd import ServiceRef
 from convsvc.text import counted
 
-# What can bring about each failure, the most telling first. A kubelet on the webhook's port
-# answers with its own certificate, or with an HTTP error.
-_SUSPECTS: dict[Callable[[Route], LikelyCause | None], set[Cause]] = {
+# Each likely cause, with the failures that it can explain; the most specific comes first.
+# A kubelet on the webhook's port answers with its own certificate, or with an HTTP error.
+_SUSPECTS: dict[Callable[[NetworkRoute], LikelyCause | None], set[Cause]] = {
     platforms.kubelet_port: {*Cause} - {Cause.NO_SERVICE},
     policies.network_policy: {Cause.SILENT, Cause.REFUSED},
     platforms.eks_overlay: {Cause.SILENT},
@@ -21,69 +21,67 @@ _SUSPECTS: dict[Callable[[Route], LikelyCause | None], set[Cause]] = {
 }
 
 
-async def check(subject: Subject) -> list[Finding]:
+async def check(state: CrdState) -> list[Finding]:
     """Explain what the probe saw."""
-    by_cause: dict[Cause, list[Failure]] = {}
-    for failure in subject.failures:
-        # While other objects convert, a call that hangs or dies points at its object.
-        own_fault = failure.cause in {Cause.SILENT, Cause.DROPPED} and subject.conversions
+    by_cause: dict[Cause, list[FailedRequest]] = {}
+    for failure in state.failures:
+        # If other objects convert, a call that hangs or is dropped is blamed on its object.
+        own_fault = failure.cause in {Cause.SILENT, Cause.DROPPED} and state.conversions
         by_cause.setdefault(Cause.FAILED if own_fault else failure.cause, []).append(failure)
     findings = [
-        await (_bad_answers if cause is Cause.FAILED else _no_way)(subject, failures)
+        await (_bad_answers if cause is Cause.FAILED else _unreachable)(state, failures)
         for cause, failures in by_cause.items()
     ]
-    return [*findings, _slow(subject)] if subject.is_slow else findings
+    return [*findings, _slow(state)] if state.is_slow else findings
 
 
-async def _no_way(subject: Subject, failures: list[Failure]) -> Finding:
+async def _unreachable(state: CrdState, failures: list[FailedRequest]) -> Finding:
     cause = failures[0].cause
-    summary, _, fix = EXPLANATIONS[cause].partition(". Fix: ")
-    summary, fix = _sentence(summary), _sentence(fix)
+    summary, fix = map(_sentence, EXPLANATIONS[cause])
     commands: tuple[str, ...] = ()
     if cause is Cause.SILENT:
         summary = "The webhook is silent: the API server's calls get no answer."
     elif cause is Cause.UNTRUSTED:
-        fix, commands = bundle.repair(subject)
+        fix, commands = bundle.repair(state)
     evidence = _evidence(failures[0])
-    if subject.conversions:
-        evidence += f" Yet {counted(subject.conversions, 'object')} converted: is one replica bad?"
+    if state.conversions:
+        evidence += f" Yet {counted(state.conversions, 'object')} converted: is one replica bad?"
     return Finding(
         id=cause.replace("_", "-"),
         severity=Severity.ERROR,
         summary=summary,
         evidence=evidence,
-        affected=subject.affected_by_outage(),
+        affected=state.affected_by_outage(),
         fix=fix,
         commands=commands,
-        likely_causes=await _likely_causes(subject, cause),
+        likely_causes=await _likely_causes(state, cause),
     )
 
 
-async def _bad_answers(subject: Subject, failures: list[Failure]) -> Finding:
+async def _bad_answers(state: CrdState, failures: list[FailedRequest]) -> Finding:
     failures = sorted(failures, key=lambda failure: str(failure.object))
     names = [str(failure.object) for failure in failures if failure.object]
     first = failures[0].object
-    if not (subject.conversions and first):
+    if not (state.conversions and first):
         return Finding(
             id="failing",
             severity=Severity.ERROR,
             summary="The webhook answers, but failed on everything that was tried"
             + (f": {some(names)}." if names else "."),
             evidence=_evidence(failures[0]),
-            affected=subject.affected_by_outage(),
+            affected=state.affected_by_outage(),
             fix="Act on its message. Read its log, and see that the CRD has the right Service, "
             "port and path.",
             objects=tuple(names),
-            likely_causes=await _likely_causes(subject, Cause.FAILED),
+            likely_causes=await _likely_causes(state, Cause.FAILED),
         )
-    plural, _, group = subject.name.partition(".")
-    resource = f"{plural}.{subject.stored[0]}.{group}"
+    resource = f"{state.crd.plural}.{state.crd.stored[0]}.{state.crd.group}"
     where = ["-n", first.namespace] if first.namespace else []
     return Finding(
         id="failing-objects",
         severity=Severity.ERROR,
         summary=f"The webhook fails on {counted(len(names), 'object')}: {some(names)}.",
-        evidence=f"{_evidence(failures[0])} {counted(subject.conversions, 'other')} converted.",
+        evidence=f"{_evidence(failures[0])} {counted(state.conversions, 'other')} converted.",
         affected="Readers of these objects and, once the API server refills its cache, every "
         "watch and full list in that version, in all namespaces.",
         fix="Fix the converter, or correct or delete each object through the version that it is "
@@ -93,34 +91,34 @@ async def _bad_answers(subject: Subject, failures: list[Failure]) -> Finding:
     )
 
 
-def _slow(subject: Subject) -> Finding:
-    objects = len(subject.objects)
+def _slow(state: CrdState) -> Finding:
+    objects = len(state.objects)
     affected = "Every read and write that is converted; a write takes up to 10 calls."
     if objects:
         affected += (
             f" Objects are converted one by one, so listing {counted(objects, 'object')} takes "
-            f"{objects * subject.latency:.0f} s; the API server gives up at 60 s."
+            f"{objects * state.latency:.0f} s; the API server gives up at 60 s."
         )
     return Finding(
         id="slow",
         severity=Severity.WARNING,
         summary="The webhook is slow.",
-        evidence=f"It adds {subject.latency:.2f} s to a call, at the best of several tries.",
+        evidence=f"It adds {state.latency:.2f} s to a call, at the best of several tries.",
         affected=affected,
         fix="See whether its pods are short of CPU, and whether it calls another service.",
     )
 
 
-async def _likely_causes(subject: Subject, cause: Cause) -> tuple[LikelyCause, ...]:
-    ref = subject.webhook
-    route = await trace(subject, ref) if isinstance(ref, ServiceRef) else None
+async def _likely_causes(state: CrdState, cause: Cause) -> tuple[LikelyCause, ...]:
+    ref = state.crd.webhook
+    route = await find_route(state, ref) if isinstance(ref, ServiceRef) else None
     if route is None:
         return ()
     found = (suspect(route) for suspect, causes in _SUSPECTS.items() if cause in causes)
     return tuple(filter(None, found))
 
 
-def _evidence(failure: Failure) -> str:
+def _evidence(failure: FailedRequest) -> str:
     return f"{failure.request}: {failure.message.rstrip('.')}."
 
 

@@ -2,20 +2,19 @@
 
 import json
 
-from convsvc.cluster.doctor.observe.admission import Configuration, requests_of, service_of
-from convsvc.cluster.doctor.observe.backend import find_service
-from convsvc.cluster.doctor.observe.cache import Facts
+from convsvc.cluster.doctor.observe.admission import WebhookConfiguration, requests_of, service_of
+from convsvc.cluster.doctor.observe.cache import ClusterCache
 from convsvc.cluster.doctor.report import Finding, Severity, command, some
 
 
-async def check(facts: Facts, configuration: Configuration) -> list[Finding]:
+async def check(cache: ClusterCache, configuration: WebhookConfiguration) -> list[Finding]:
     """Find the webhooks of a configuration whose Service is gone."""
     dead, services = [], set()
     for webhook in configuration.webhooks:
         service = service_of(webhook)
-        if service and await find_service(facts, *service) is None:
+        if service and await cache.find(service.api_path) is None:
             dead.append(webhook)
-            services.add("/".join(service))
+            services.add(f"{service.namespace}/{service.name}")
     if not dead:
         return []
 
@@ -27,7 +26,7 @@ async def check(facts: Facts, configuration: Configuration) -> list[Finding]:
     target = configuration.kind.lower(), configuration.name
     if len(dead) == len(configuration.webhooks):
         removal = command("kubectl", "delete", *target)
-    else:  # By name, so that the webhooks that work stay.
+    else:  # Delete only the dead webhooks, by name, and leave those that work.
         patch = {"webhooks": [{"name": each["name"], "$patch": "delete"} for each in dead]}
         removal = command("kubectl", "patch", *target, "-p", json.dumps(patch))
     return [

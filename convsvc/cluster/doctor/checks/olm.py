@@ -1,24 +1,26 @@
 """Findings about operators that OLM has confined to some namespaces."""
 
-from convsvc.cluster.crds import ServiceRef
-from convsvc.cluster.doctor.observe.admission import Configuration, requests_of
-from convsvc.cluster.doctor.observe.cache import Document, Facts
-from convsvc.cluster.doctor.observe.state import Subject
+from convsvc.cluster.doctor.observe.admission import WebhookConfiguration, requests_of
+from convsvc.cluster.doctor.observe.cache import ClusterCache
+from convsvc.cluster.doctor.observe.state import CrdState
 from convsvc.cluster.doctor.report import Finding, Severity, patch_command, some
+from convsvc.kube.crd import ServiceRef
+from convsvc.kube.values import JsonObject
 
 _API = "/apis/operators.coreos.com"
 
 
-async def check_admission(facts: Facts, configuration: Configuration) -> list[Finding]:
+async def check_admission(
+    cache: ClusterCache, configuration: WebhookConfiguration
+) -> list[Finding]:
     """Find a webhook to which OLM gave its OperatorGroup's namespaces as a selector."""
-    labels = configuration.metadata.get("labels", {})
     scoped = [each for each in configuration.webhooks if each.get("namespaceSelector")]
-    namespace, owner = labels.get("olm.owner.namespace"), labels.get("olm.owner")
+    namespace, owner = map(configuration.labels.get, ("olm.owner.namespace", "olm.owner"))
     if not (scoped and namespace and owner):
         return []
-    group = await _scoped_group(facts, namespace)
-    csv = await facts.find(f"{_API}/v1alpha1/namespaces/{namespace}/clusterserviceversions/{owner}")
-    fix, commands = _lift(namespace, group, csv)
+    group = await _scoped_group(cache, namespace)
+    csv = await cache.find(f"{_API}/v1alpha1/namespaces/{namespace}/clusterserviceversions/{owner}")
+    fix, commands = _widen(namespace, group, csv)
     return [
         Finding(
             id="olm-scoped",
@@ -35,22 +37,22 @@ async def check_admission(facts: Facts, configuration: Configuration) -> list[Fi
     ]
 
 
-async def check(subject: Subject) -> list[Finding]:
+async def check(state: CrdState) -> list[Finding]:
     """Find a conversion webhook whose operator is not installed for all namespaces."""
-    ref = subject.webhook
-    if not isinstance(ref, ServiceRef) or not subject.calls_webhook:
+    ref = state.crd.webhook
+    if not isinstance(ref, ServiceRef) or not state.calls_webhook:
         return []
     # Discovery is open to all, so a cluster without OLM needs no rights for this.
-    if await subject.facts.find(_API) is None:
+    if await state.cache.find(_API) is None:
         return []
-    group = await _scoped_group(subject.facts, ref.namespace)
+    group = await _scoped_group(state.cache, ref.namespace)
     if group is None:
         return []
     path = f"{_API}/v1alpha1/namespaces/{ref.namespace}/clusterserviceversions"
-    for csv in await subject.facts.items(path, "!olm.copiedFrom"):
+    for csv in await state.cache.items(path, "!olm.copiedFrom"):
         definitions = csv["spec"].get("webhookdefinitions", [])
-        if any(subject.name in each.get("conversionCRDs", []) for each in definitions):
-            fix, commands = _lift(ref.namespace, group, csv)
+        if any(state.crd.name in each.get("conversionCRDs", []) for each in definitions):
+            fix, commands = _widen(ref.namespace, group, csv)
             finding = Finding(
                 id="olm-scoped",
                 severity=Severity.WARNING,
@@ -65,15 +67,15 @@ async def check(subject: Subject) -> list[Finding]:
     return []
 
 
-async def _scoped_group(facts: Facts, namespace: str) -> Document | None:
-    for group in await facts.items(f"{_API}/v1/namespaces/{namespace}/operatorgroups"):
+async def _scoped_group(cache: ClusterCache, namespace: str) -> JsonObject | None:
+    for group in await cache.items(f"{_API}/v1/namespaces/{namespace}/operatorgroups"):
         spec = group.get("spec", {})
         if spec.get("targetNamespaces") or spec.get("selector"):
             return group
     return None
 
 
-def _describe(namespace: str, group: Document | None) -> str:
+def _describe(namespace: str, group: JsonObject | None) -> str:
     if group is None:
         return f"the OperatorGroup in {namespace}"
     targets = group["spec"].get("targetNamespaces") or group.get("status", {}).get("namespaces")
@@ -83,8 +85,8 @@ def _describe(namespace: str, group: Document | None) -> str:
     )
 
 
-def _lift(
-    namespace: str, group: Document | None, csv: Document | None
+def _widen(
+    namespace: str, group: JsonObject | None, csv: JsonObject | None
 ) -> tuple[str, tuple[str, ...]]:
     """Return how to reach the AllNamespaces install mode, and the commands for it."""
     fix = "Use the AllNamespaces install mode, which an OperatorGroup with no targets selects"

@@ -1,15 +1,16 @@
 """Likely causes of a failed call that come with the platform: firewalls, overlays, the kubelet."""
 
-from convsvc.cluster.doctor.observe.route import Route
+from convsvc.cluster.doctor.observe.route import NetworkRoute
 from convsvc.cluster.doctor.report import LikelyCause
 
 _KUBELET_PORT = 10250
 _OPEN_ON_GKE = (443, _KUBELET_PORT)
+# The DaemonSets of network plugins that can give pods addresses outside the VPC.
 _OVERLAYS = ("calico-node", "canal", "cilium", "weave-net", "kube-flannel-ds", "antrea-agent")
 
 
-def kubelet_port(route: Route) -> LikelyCause | None:
-    """The pod shares its address with a kubelet, which has taken the port."""
+def kubelet_port(route: NetworkRoute) -> LikelyCause | None:
+    """Find a pod that shares its address with a kubelet, which has taken the port."""
     if route.port != _KUBELET_PORT:
         return None
     for pod in route.pods:
@@ -28,8 +29,8 @@ def kubelet_port(route: Route) -> LikelyCause | None:
     return None
 
 
-def eks_overlay(route: Route) -> LikelyCause | None:
-    """EKS's control plane can reach only addresses of the VPC."""
+def eks_overlay(route: NetworkRoute) -> LikelyCause | None:
+    """Find an overlay network on EKS, whose control plane reaches only addresses of the VPC."""
     if route.pods and all(pod["spec"].get("hostNetwork") for pod in route.pods):
         return None
     daemons = {each["metadata"]["name"]: each for each in route.daemon_sets}
@@ -47,8 +48,8 @@ def eks_overlay(route: Route) -> LikelyCause | None:
     )
 
 
-def firewall(route: Route) -> LikelyCause | None:
-    """A firewall between the control plane and the nodes drops the call."""
+def firewall(route: NetworkRoute) -> LikelyCause | None:
+    """Name the firewall that may stand between the control plane and the pods' port."""
     port = route.port
     if port in _OPEN_ON_GKE:  # Other platforms open these too: the kubelet needs one of them.
         return None

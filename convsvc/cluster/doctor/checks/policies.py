@@ -1,11 +1,11 @@
-"""Likely causes of a failed call that stand at the pod's door: a NetworkPolicy or a mesh."""
+"""Likely causes of a failed call that act on the pods themselves: a NetworkPolicy or a mesh."""
 
 import json
 
 from convsvc.cluster.doctor.observe.backend import containers, named_port
-from convsvc.cluster.doctor.observe.cache import Document
-from convsvc.cluster.doctor.observe.route import Route
+from convsvc.cluster.doctor.observe.route import NetworkRoute
 from convsvc.cluster.doctor.report import LikelyCause, command, patch_command, some
+from convsvc.kube.values import JsonObject
 
 # A sidecar's name, and the annotation that lists the ports that it leaves alone.
 _SIDECARS = {
@@ -14,8 +14,8 @@ _SIDECARS = {
 }
 
 
-def network_policy(route: Route) -> LikelyCause | None:
-    """Policies isolate the pods, and none of them admits a caller that is not a pod."""
+def network_policy(route: NetworkRoute) -> LikelyCause | None:
+    """Find policies that isolate the pods, and admit no caller from an arbitrary address."""
     for labels in [pod["metadata"].get("labels", {}) for pod in route.pods] or [route.selector]:
         isolating = [
             policy
@@ -39,8 +39,8 @@ def network_policy(route: Route) -> LikelyCause | None:
     return None
 
 
-def mesh(route: Route) -> LikelyCause | None:
-    """A mesh intercepts the port, and the API server cannot speak its mutual TLS."""
+def mesh(route: NetworkRoute) -> LikelyCause | None:
+    """Find a mesh that intercepts the port. The API server cannot speak its mutual TLS."""
     for pod in route.pods:
         name, annotations = pod["metadata"]["name"], pod["metadata"].get("annotations", {})
         if annotations.get("ambient.istio.io/redirection") == "enabled":
@@ -66,8 +66,8 @@ def mesh(route: Route) -> LikelyCause | None:
     return None
 
 
-def _selects(selector: Document, labels: dict[str, str]) -> bool:
-    def holds(term: Document) -> bool:
+def _selects(selector: JsonObject, labels: dict[str, str]) -> bool:
+    def holds(term: JsonObject) -> bool:
         if term["operator"] in {"In", "NotIn"}:
             return bool((labels.get(term["key"]) in term["values"]) == (term["operator"] == "In"))
         return bool((term["key"] in labels) == (term["operator"] == "Exists"))
@@ -77,8 +77,8 @@ def _selects(selector: Document, labels: dict[str, str]) -> bool:
     )
 
 
-def _covers_port(rule: Document, route: Route) -> bool:
-    def covers(entry: Document) -> bool:
+def _covers_port(rule: JsonObject, route: NetworkRoute) -> bool:
+    def covers(entry: JsonObject) -> bool:
         port = entry.get("port", route.port)
         if isinstance(port, str):
             return named_port(route.pods, port) == route.port
@@ -89,7 +89,7 @@ def _covers_port(rule: Document, route: Route) -> bool:
     return any(covers(each) for each in entries if each.get("protocol", "TCP") == "TCP")
 
 
-def _allow(route: Route, isolated: Document) -> str:
+def _allow(route: NetworkRoute, isolated: JsonObject) -> str:
     # Selecting a pod that no policy selected before would isolate it, so stay within `isolated`.
     policy = {
         "apiVersion": "networking.k8s.io/v1",
@@ -106,7 +106,7 @@ def _allow(route: Route, isolated: Document) -> str:
     return f"{command('echo', json.dumps(policy, separators=(',', ':')))} | kubectl apply -f -"
 
 
-def _patch_template(pod: Document, metadata: Document) -> tuple[str, ...]:
+def _patch_template(pod: JsonObject, metadata: JsonObject) -> tuple[str, ...]:
     """Return the command that changes the pod's template, in the workload that owns it."""
     owner = next(iter(pod["metadata"].get("ownerReferences", [])), None)
     if owner is None:

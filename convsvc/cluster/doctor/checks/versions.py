@@ -2,26 +2,28 @@
 
 import itertools
 
-from convsvc.cluster.doctor.observe.state import Subject
+from convsvc.cluster.doctor.observe.state import CrdState
 from convsvc.cluster.doctor.report import Finding, Severity, command, some
 from convsvc.engine.stash.format import QUARANTINE_LABEL, QUARANTINE_REASON
 from convsvc.kube.losses import losses
+from convsvc.kube.paths import FieldPath, format_path
 from convsvc.text import counted
 
 
-async def check(subject: Subject) -> list[Finding]:
-    """Find what is wrong whether or not a webhook answers."""
+async def check(state: CrdState) -> list[Finding]:
+    """Run the checks that do not depend on whether a webhook answers."""
     checks = (_unconverted, _old_storage, _stale_managers, _quarantined)
-    return [finding for find in checks if (finding := find(subject))]
+    return [finding for find in checks if (finding := find(state))]
 
 
-def _unconverted(subject: Subject) -> Finding | None:
-    if subject.webhook is not None or subject.crd["spec"].get("preserveUnknownFields"):
+def _unconverted(state: CrdState) -> Finding | None:
+    if state.crd.webhook is not None or not state.crd.prunes:
         return None
-    differences: dict[str, str] = {}
-    for one, other in itertools.permutations(subject.in_use, 2):
-        for path, how in losses(subject.schema(one), subject.schema(other)):
-            differences.setdefault(path, f"{path} ({how.format(one=one, other=other)})")
+    differences: dict[FieldPath, str] = {}
+    for one, other in itertools.permutations(state.in_use, 2):
+        for path, how in losses(state.crd.schemas[one], state.crd.schemas[other]):
+            where = format_path(path) or "the top level"
+            differences.setdefault(path, f"{where} ({how.format(one=one, other=other)})")
     if not differences:
         return None
     return Finding(
@@ -33,32 +35,32 @@ def _unconverted(subject: Subject) -> Finding | None:
         "with no error. Any write of its own, even of a label, destroys the dropped ones.",
         fix="Write a converter, serve it and run `convsvc wire`; or give the versions one schema.",
         commands=(
-            f"{command('kubectl', 'get', 'crd', subject.name, '-o', 'yaml')} > crd.yaml",
+            f"{command('kubectl', 'get', 'crd', state.crd.name, '-o', 'yaml')} > crd.yaml",
             "convsvc new crd.yaml --out converter",
         ),
     )
 
 
-def _old_storage(subject: Subject) -> Finding | None:
-    old = " and ".join(version for version in subject.stored if version != subject.storage)
+def _old_storage(state: CrdState) -> Finding | None:
+    old = " and ".join(version for version in state.crd.stored if version != state.crd.storage)
     if not old:
         return None
     return Finding(
         id="old-stored-versions",
         severity=Severity.WARNING,
         summary=f"Objects may still be stored in {old}.",
-        evidence=f"status.storedVersions is {', '.join(subject.stored)}, "
-        f"and the storage version is {subject.storage}.",
+        evidence=f"status.storedVersions is {', '.join(state.crd.stored)}, "
+        f"and the storage version is {state.crd.storage}.",
         affected=f"An upgrade that drops {old} is refused."
-        + (" Reading those objects needs the webhook." if subject.webhook else ""),
-        fix=f"Rewrite every object in {subject.storage}:",
-        commands=(command("convsvc", "migrate", subject.name),),
+        + (" Reading those objects needs the webhook." if state.crd.webhook else ""),
+        fix=f"Rewrite every object in {state.crd.storage}:",
+        commands=(command("convsvc", "migrate", state.crd.name),),
     )
 
 
-def _stale_managers(subject: Subject) -> Finding | None:
-    known = set(subject.versions)
-    stale = [each for each in subject.objects if each.manager_versions - known]
+def _stale_managers(state: CrdState) -> Finding | None:
+    known = set(state.crd.schemas)
+    stale = [each for each in state.objects if each.manager_versions - known]
     if not stale:
         return None
     gone = sorted({version for each in stale for version in each.manager_versions} - known)
@@ -69,14 +71,14 @@ def _stale_managers(subject: Subject) -> Finding | None:
         summary=f"managedFields name {' and '.join(gone)}, which the CRD no longer has.",
         evidence=f"On {counted(len(stale), 'object')}: {some(names)}.",
         affected="Every server-side apply to these objects fails, whoever makes it.",
-        fix=f"Move those entries to {subject.storage}, before any other write wipes them all:",
-        commands=(command("convsvc", "migrate", subject.name),),
+        fix=f"Move those entries to {state.crd.storage}, before any other write wipes them all:",
+        commands=(command("convsvc", "migrate", state.crd.name),),
         objects=tuple(names),
     )
 
 
-def _quarantined(subject: Subject) -> Finding | None:
-    names = [str(each) for each in subject.objects if each.quarantined]
+def _quarantined(state: CrdState) -> Finding | None:
+    names = [str(each) for each in state.objects if each.quarantined]
     if not names:
         return None
     return Finding(

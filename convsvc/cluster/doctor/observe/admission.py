@@ -2,50 +2,46 @@
 
 from dataclasses import dataclass
 
-from convsvc.cluster.crds import ServiceRef
-from convsvc.cluster.doctor.observe.cache import Document, Facts
-from convsvc.cluster.doctor.observe.state import Subject
+from convsvc.cluster.doctor.observe.cache import ClusterCache
+from convsvc.cluster.doctor.observe.state import CrdState
 from convsvc.cluster.doctor.report import some
+from convsvc.kube.crd import Crd, ServiceRef
+from convsvc.kube.values import JsonObject
 
 KINDS = ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
 
 
 @dataclass(frozen=True)
-class Configuration:
+class WebhookConfiguration:
     """A webhook configuration of either kind."""
 
     kind: str
-    metadata: Document
-    webhooks: list[Document]
-
-    @property
-    def name(self) -> str:
-        """Its name."""
-        return str(self.metadata["name"])
+    name: str
+    labels: dict[str, str]
+    webhooks: list[JsonObject]
 
 
 async def configurations(
-    facts: Facts, kind: str, only: list[Subject] | None
-) -> list[Configuration]:
-    """Return those of a kind; with `only`, those that cover these CRDs or share their Service."""
-    items = await facts.items(f"/apis/admissionregistration.k8s.io/v1/{kind.lower()}s")
-    found = [Configuration(kind, each["metadata"], each.get("webhooks", [])) for each in items]
-    if only is None:
-        return found
-    return [
-        each
-        for each in found
-        if any(_concerns(webhook, subject) for webhook in each.webhooks for subject in only)
-    ]
+    cache: ClusterCache, kind: str, only: list[CrdState] | None
+) -> list[WebhookConfiguration]:
+    """List a kind; with `only`, just what covers one of those CRDs or shares its Service."""
+    items = await cache.items(f"/apis/admissionregistration.k8s.io/v1/{kind.lower()}s")
+    found = []
+    for each in items:
+        metadata, webhooks = each["metadata"], each.get("webhooks", [])
+        if only is None or any(_concerns(hook, state.crd) for hook in webhooks for state in only):
+            labels = metadata.get("labels", {})
+            found.append(WebhookConfiguration(kind, metadata["name"], labels, webhooks))
+    return found
 
 
-def service_of(webhook: Document) -> tuple[str, str] | None:
-    """Return the namespace and name of the Service that a webhook calls; None for a URL."""
+def service_of(webhook: JsonObject) -> ServiceRef | None:
+    """Return the Service that a webhook calls, without its port and path; None for a URL."""
     service = webhook["clientConfig"].get("service")
-    return (service["namespace"], service["name"]) if service else None
+    return ServiceRef(service["namespace"], service["name"]) if service else None
 
 
-def requests_of(webhooks: list[Document]) -> str:
+def requests_of(webhooks: list[JsonObject]) -> str:
     """Say which requests the webhooks take, such as "CREATE or UPDATE of pods"."""
     rules = [rule for webhook in webhooks for rule in webhook.get("rules", [])]
     operations = sorted({each for rule in rules for each in rule["operations"]})
@@ -59,13 +55,11 @@ def requests_of(webhooks: list[Document]) -> str:
     return f"{verbs} of {some(sorted(resources)) or 'nothing'}"
 
 
-def _concerns(webhook: Document, subject: Subject) -> bool:
-    ref = subject.webhook
-    if isinstance(ref, ServiceRef) and service_of(webhook) == (ref.namespace, ref.name):
+def _concerns(webhook: JsonObject, crd: Crd) -> bool:
+    if (service := service_of(webhook)) and crd.points_at(service):
         return True
-    plural, _, group = subject.name.partition(".")
     return any(
-        {"*", group} & set(rule["apiGroups"])
-        and {"*", plural} & {resource.partition("/")[0] for resource in rule["resources"]}
+        {"*", crd.group} & set(rule["apiGroups"])
+        and {"*", crd.plural} & {resource.partition("/")[0] for resource in rule["resources"]}
         for rule in webhook.get("rules", [])
     )

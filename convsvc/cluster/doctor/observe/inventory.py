@@ -2,31 +2,32 @@
 
 import asyncio
 
-from convsvc.cluster import crds
-from convsvc.cluster.doctor.observe.cache import Document
-from convsvc.cluster.doctor.observe.requests import Outcome, Requests
-from convsvc.cluster.doctor.observe.state import Failure, Stored, Subject
-from convsvc.cluster.doctor.report import Gap
+from convsvc.cluster.doctor.observe.requests import Requests
+from convsvc.cluster.doctor.observe.state import CrdState, FailedRequest, StoredObject
+from convsvc.cluster.doctor.report import SkippedCheck
+from convsvc.cluster.dry_run import RequestOutcome
 from convsvc.engine.stash.format import QUARANTINE_LABEL
+from convsvc.kube.managed_fields import version_of
+from convsvc.kube.values import JsonObject
 from convsvc.text import counted
 
-# A page that mixes stored versions needs the webhook in any version; a page of one never does.
+# Tried in turn. A page that mixes stored versions needs the webhook; a single object does not.
 _PAGE_SIZES = (500, 20, 1)
-# Small pages are slow, and these many are enough to find something to probe.
+# The most pages to read below the full size. They are slow, and a few objects are enough to probe.
 _SMALL_PAGES = 50
 
 
-async def take_inventory(subject: Subject, requests: Requests) -> None:
-    """Fill in `subject.objects`."""
-    versions = [name for name in subject.served if name in subject.stored] or subject.served[:1]
-    paths = [crds.objects_path(subject.crd, version) for version in versions]
-    needs_webhook = subject.calls_webhook and subject.stored != versions[:1]
+async def take_inventory(state: CrdState, requests: Requests) -> None:
+    """Fill in `state.objects`."""
+    versions = [name for name in state.served if name in state.crd.stored] or state.served[:1]
+    paths = [state.crd.objects_path(version) for version in versions]
+    needs_webhook = state.calls_webhook and state.crd.stored != (versions[0],)
     sizes, token, small_pages = list(_PAGE_SIZES), "", 0
     why = "they are stored in several versions, and the webhook does not convert them all"
     while small_pages < _SMALL_PAGES:
         outcome = await _first_to_succeed(requests, paths, sizes[0], token)
         if outcome.body is not None:
-            subject.objects += map(_stored, outcome.body.get("items") or [])
+            state.objects += map(_stored, outcome.body.get("items") or [])
             token = outcome.body["metadata"].get("continue", "")
             if not token:
                 return
@@ -35,14 +36,17 @@ async def take_inventory(subject: Subject, requests: Requests) -> None:
             del sizes[0]
         else:
             if outcome.cause and needs_webhook:
-                subject.failures.append(Failure(outcome.cause, "A list", outcome.message))
+                state.failures.append(FailedRequest(outcome.cause, "A list", outcome.message))
             why = str(outcome.error)
             break
-    found = len(subject.objects)
-    subject.gaps.append(Gap(f"beyond {counted(found, 'object')}" if found else "the objects", why))
+    found = len(state.objects)
+    what = f"beyond {counted(found, 'object')}" if found else "the objects"
+    state.skipped.append(SkippedCheck(what, why))
 
 
-async def _first_to_succeed(requests: Requests, paths: list[str], size: int, token: str) -> Outcome:
+async def _first_to_succeed(
+    requests: Requests, paths: list[str], size: int, token: str
+) -> RequestOutcome:
     """Ask for the same page in each version: a continue token holds in all of them."""
     tasks = [asyncio.create_task(requests.page(path, size, token)) for path in paths]
     try:
@@ -55,12 +59,12 @@ async def _first_to_succeed(requests: Requests, paths: list[str], size: int, tok
     return outcome
 
 
-def _stored(item: Document) -> Stored:
+def _stored(item: JsonObject) -> StoredObject:
     metadata = item["metadata"]
     managers = metadata.get("managedFields") or []
-    return Stored(
+    return StoredObject(
         metadata.get("namespace"),
         metadata["name"],
-        frozenset(each["apiVersion"].rpartition("/")[2] for each in managers if each),
+        frozenset(version_of(entry) for entry in managers if entry),
         QUARANTINE_LABEL in metadata.get("labels", {}),
     )

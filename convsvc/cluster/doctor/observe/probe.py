@@ -1,102 +1,103 @@
 """Making the API server call a CRD's webhook, and noting what it says.
 
 A list proves nothing: an empty one converts nothing, and a warm cache answers for a dead webhook.
-Reading one object always converts it; where there is none, so does a dry run of a made-up one.
+Reading one object always converts it. Where there is none, a dry run of an example object does.
 """
 
 import asyncio
 import functools
-import re
 from collections.abc import Awaitable, Callable
 
-from convsvc.cluster import crds
-from convsvc.cluster.causes import Cause
+from convsvc.cluster.causes import Cause, is_bad_answer
 from convsvc.cluster.client import TIMEOUT
-from convsvc.cluster.doctor.observe.cache import Document
 from convsvc.cluster.doctor.observe.inventory import take_inventory
-from convsvc.cluster.doctor.observe.requests import Outcome, Requests
-from convsvc.cluster.doctor.observe.specimen import specimens
-from convsvc.cluster.doctor.observe.state import Failure, Stored, Subject
-from convsvc.cluster.doctor.report import Gap
+from convsvc.cluster.doctor.observe.requests import Requests
+from convsvc.cluster.doctor.observe.state import (
+    NOISE_SECONDS,
+    CrdState,
+    FailedRequest,
+    StoredObject,
+)
+from convsvc.cluster.doctor.report import SkippedCheck
+from convsvc.cluster.dry_run import RequestOutcome
+from convsvc.kube.examples import smallest_bodies
 from convsvc.text import counted
 
 _NAME = "convsvc-doctor"
-# Reads at once for one CRD: quick, yet no burden for a webhook with one small replica.
+# Reads in flight for one CRD: few enough for a webhook with one small replica.
 _SIDE_BY_SIDE = 8
-# Enough to show a pattern; each one that hangs costs a whole timeout.
+# The search stops after this many failed objects, since each that hangs costs a whole timeout.
 _MOST_FAILURES = 20
-# A call this quick is not timed again. Of the repeats the best counts, as noise only adds time.
-_QUICK, _REPEATS = 0.1, 3
-# Answers that no object could excuse: an HTTP error, a malformed review, a kind unknown to convsvc.
-_BAD_ANSWER = re.compile(
-    r"failed: (an error on the server|the server |expected (webhook )?response)"
-    r"|Kind=\w+ returned |there is no converter for "
-)
+# How often a slow call is timed again. The quickest try counts, since noise only adds time.
+_REPEATS = 2
+# The API server holds writes to a CRD that has just been established for this long.
+_NEW_CRD_SECONDS = 2
 
-_Request = Callable[[], Awaitable[Outcome]]
+_Repeat = Callable[[], Awaitable[RequestOutcome]]
 
 
-class Probe:
-    """The requests for one CRD. What they show goes into the subject."""
+class WebhookProbe:
+    """Sends the requests for one CRD, and records what they show in its `CrdState`."""
 
-    def __init__(self, subject: Subject, requests: Requests) -> None:
-        self._subject = subject
+    def __init__(self, state: CrdState, requests: Requests) -> None:
+        self._state = state
         self._requests = requests
-        self._slowest: tuple[float, _Request, int] | None = None
+        # The slowest request: its seconds, how to repeat it, and how many webhook calls it makes.
+        self._slowest: tuple[float, _Repeat, int] | None = None
 
     async def warm_up(self) -> None:
         """Let the API server set the CRD up, as it does on first use, before anything is timed."""
-        if self._subject.calls_webhook and self._subject.served:
+        if self._state.calls_webhook and self._state.served:
             await self._requests.get(self._absent, timeout=TIMEOUT)
 
     async def run(self, max_objects: int) -> None:
-        """List the objects, then have them, or a made-up one, converted."""
-        subject = self._subject
-        if why := _not_served(subject):
-            subject.gaps.append(Gap("the objects and the webhook", why))
+        """List the objects, then have them converted, or an example object if there are none."""
+        state = self._state
+        if why := _not_served(state):
+            state.skipped.append(SkippedCheck("the objects and the webhook", why))
             return
-        await take_inventory(subject, self._requests)
-        if not subject.calls_webhook or subject.failures:
+        await take_inventory(state, self._requests)
+        if not state.calls_webhook or state.failures:
             return
-        if subject.objects:
+        if state.objects:
             await self._read_objects(max_objects)
-        if not (subject.conversions or subject.failures):
+        if not (state.conversions or state.failures):
             await self._dry_run()
 
     async def _read_objects(self, most: int) -> None:
-        subject, objects = self._subject, self._subject.objects
+        state, objects = self._state, self._state.objects
         # Two objects tell a dead webhook from one bad object, at the cost of one timeout.
         first = list(dict.fromkeys([objects[0], objects[-1]]))[:most]
         denied = await asyncio.gather(*map(self._read, first))
         if any(denied):
-            subject.gaps.append(next(filter(None, denied)))
+            state.skipped.append(next(filter(None, denied)))
             return
-        answered = subject.conversions or any(f.cause is Cause.FAILED for f in subject.failures)
-        if not answered and subject.failures:
+        answered = state.conversions or any(f.cause is Cause.FAILED for f in state.failures)
+        if not answered and state.failures:
             return
         await self._time()
 
-        rest = iter(objects[1:-1][: most - len(first)] if not subject.is_slow else [])
-        read, gaps = len(first), []
+        rest = iter(objects[1:-1][: most - len(first)] if not state.is_slow else [])
+        read, skipped = len(first), []
 
         async def work() -> None:
             nonlocal read
-            while len(subject.failures) < _MOST_FAILURES and (each := next(rest, None)):
-                gaps.append(await self._read(each))
+            while len(state.failures) < _MOST_FAILURES and (each := next(rest, None)):
+                skipped.append(await self._read(each))
                 read += 1
 
         await asyncio.gather(*(work() for _ in range(_SIDE_BY_SIDE)))
-        subject.gaps += list(filter(None, gaps))[:1]
+        state.skipped += list(filter(None, skipped))[:1]
         if read < len(objects):
             stopped = "the search stops at a slow webhook, or after many failures"
             why = f"--max-objects is {most}" if read == most else stopped
-            subject.gaps.append(Gap(f"{counted(len(objects) - read, 'more object')}", why))
+            state.skipped.append(SkippedCheck(counted(len(objects) - read, "more object"), why))
 
-    async def _read(self, stored: Stored) -> Gap | None:
+    async def _read(self, stored: StoredObject) -> SkippedCheck | None:
         """Read an object in each version that it may not be stored in."""
-        subject = self._subject
-        versions = [name for name in subject.served if subject.stored != [name]]
-        paths = [crds.objects_path(subject.crd, v, stored.namespace, stored.name) for v in versions]
+        state = self._state
+        versions = state.converted
+        paths = [state.crd.objects_path(v, stored.namespace, stored.name) for v in versions]
         reads = [functools.partial(self._requests.get, path) for path in paths]
         outcomes = await asyncio.gather(*(read() for read in reads))
         for version, read, outcome in zip(versions, reads, outcomes, strict=True):
@@ -105,71 +106,67 @@ class Probe:
             if outcome.status == 404:  # Deleted since the list.
                 return None
             if outcome.error:
-                return Gap("whether each object converts", str(outcome.error))
+                return SkippedCheck("whether each object converts", str(outcome.error))
             self._note_time(outcome, read, calls=1)
         # With one version served, an object that is stored in it never met the webhook.
-        subject.conversions += len(subject.served) > 1 or versions[0] not in subject.stored
+        state.conversions += len(state.served) > 1 or versions[0] not in state.crd.stored
         return None
 
     async def _dry_run(self) -> None:
-        subject = self._subject
-        versions = [name for name in subject.served if name != subject.storage]
-        why = f"only the storage version, {subject.storage}, is served, so no request can force it"
-        # The same request with no conversion waits out the 2 s for which the API server holds
-        # writes to a new CRD, and shows whether an admission webhook is in the way.
-        if versions and subject.storage in subject.served:
-            control = await self._creations(subject.storage)[-1](2 + self._requests.timeout)
+        state, storage = self._state, self._state.crd.storage
+        versions = [name for name in state.served if name != storage]
+        why = f"only the storage version, {storage}, is served, so no request can force it"
+        # The same request with no conversion waits out the API server's hold on a new CRD, and
+        # shows whether an admission webhook is what hangs.
+        if versions and storage in state.served:
+            control = await self._creations(storage)[-1](extra_seconds=_NEW_CRD_SECONDS)
             if control.timed_out:
                 why, versions = "a dry run that needs no conversion timed out too", []
         for version in versions:
             for create in self._creations(version):
-                outcome = await create(self._requests.timeout)
+                outcome = await create()
                 if outcome.body is not None:
-                    subject.conversions += 1
-                    again = functools.partial(create, self._requests.timeout)
-                    self._note_time(outcome, again, calls=2)
+                    state.conversions += 1
+                    self._note_time(outcome, create, calls=2)
                     return await self._time()
-                if outcome.cause is Cause.FAILED and not _BAD_ANSWER.search(outcome.message):
-                    why = f"it answers, but refused a made-up object: {outcome.message}"
+                if outcome.cause is Cause.FAILED and not is_bad_answer(outcome.message):
+                    why = f"it answers, but refused an example object: {outcome.message}"
                 elif outcome.cause:
-                    if gap := await self._failed(outcome, f"A dry-run create in {version}"):
-                        subject.gaps.append(gap)
+                    if skipped := await self._failed(outcome, f"A dry-run create in {version}"):
+                        state.skipped.append(skipped)
                     return
                 else:
                     why = f"there is no object to read, and a dry run failed: {outcome.error}"
-        subject.gaps.append(Gap("the webhook", why))
+        state.skipped.append(SkippedCheck("the webhook", why))
 
-    def _creations(self, version: str) -> list[Callable[[float], Awaitable[Outcome]]]:
-        crd = self._subject.crd
-        path = crds.objects_path(crd, version, self._requests.namespace)
-        head = {
-            "apiVersion": f"{crd['spec']['group']}/{version}",
-            "kind": crd["spec"]["names"]["kind"],
-            "metadata": {"generateName": f"{_NAME}-"},
-        }
-
-        async def create(body: Document, timeout: float) -> Outcome:
-            return await self._requests.dry_run(path, body | head, timeout=timeout)
-
-        return [functools.partial(create, b) for b in specimens(self._subject.schema(version))]
+    def _creations(self, version: str) -> list[Callable[..., Awaitable[RequestOutcome]]]:
+        """Return a dry-run create for each example object. The API server validates them first."""
+        crd = self._state.crd
+        path = crd.objects_path(version, self._requests.namespace)
+        metadata = {"generateName": f"{_NAME}-"}
+        head = {"apiVersion": f"{crd.group}/{version}", "kind": crd.kind, "metadata": metadata}
+        bodies = smallest_bodies(crd.schemas[version])
+        return [functools.partial(self._requests.create, path, body | head) for body in bodies]
 
     async def _failed(
-        self, outcome: Outcome, request: str, stored: Stored | None = None
-    ) -> Gap | None:
+        self, outcome: RequestOutcome, request: str, stored: StoredObject | None = None
+    ) -> SkippedCheck | None:
+        """Record a failed request, unless the API server is too slow to blame the webhook."""
         assert outcome.cause
         message = outcome.message
-        if outcome.timed_out:  # It names no culprit, so rule out the API server itself.
+        if outcome.timed_out:
             control = await self._requests.control(self._absent)
             if control.status is None or control.seconds > self._requests.timeout / 2:
-                return Gap("the webhook", "the API server is too slow to tell; raise --timeout")
+                why = "the API server is too slow to tell; raise --timeout"
+                return SkippedCheck("the webhook", why)
             message = (
                 f"no answer within {self._requests.timeout:g} s, while a request that needs "
                 f"no conversion took {control.seconds:.2f} s"
             )
-        self._subject.failures.append(Failure(outcome.cause, request, message, stored))
+        self._state.failures.append(FailedRequest(outcome.cause, request, message, stored))
         return None
 
-    def _note_time(self, outcome: Outcome, again: _Request, *, calls: int) -> None:
+    def _note_time(self, outcome: RequestOutcome, again: _Repeat, *, calls: int) -> None:
         if self._slowest is None or outcome.seconds > self._slowest[0]:
             self._slowest = outcome.seconds, again, calls
 
@@ -179,23 +176,22 @@ class Probe:
             return
         seconds, again, calls = self._slowest
         baseline = 0.0
-        for _ in range(_REPEATS - 1):
-            if seconds - baseline < _QUICK * calls:
+        for _ in range(_REPEATS):
+            if seconds - baseline < NOISE_SECONDS * calls:
                 break
             outcome, control = await asyncio.gather(again(), self._requests.get(self._absent))
             seconds, baseline = min(seconds, outcome.seconds), max(baseline, control.seconds)
-        self._subject.latency = max(0.0, seconds - baseline) / calls
+        self._state.latency = max(0.0, seconds - baseline) / calls
 
     @property
     def _absent(self) -> str:
-        """The path of no object. Reading it goes all of the way to etcd, and converts nothing."""
-        subject = self._subject
-        return crds.objects_path(subject.crd, subject.served[0], self._requests.namespace, _NAME)
+        """The path of an object that does not exist. Reading it reaches etcd, but no webhook."""
+        state = self._state
+        return state.crd.objects_path(state.served[0], self._requests.namespace, _NAME)
 
 
-def _not_served(subject: Subject) -> str | None:
-    if not crds.is_established(subject.crd):
-        conditions = subject.crd.get("status", {}).get("conditions") or []
-        reasons = [each.get("message", "") for each in conditions if each["status"] == "False"]
+def _not_served(state: CrdState) -> str | None:
+    if not state.crd.established:
+        reasons = [c.get("message", "") for c in state.crd.conditions if c["status"] == "False"]
         return "; ".join(["the CRD is not established", *reasons])
-    return None if subject.served else "the CRD serves no version"
+    return None if state.served else "the CRD serves no version"

@@ -1,61 +1,64 @@
-"""The way from the API server to a webhook's pods, as far as the cluster shows it."""
+"""The network between the API server and a webhook's pods, as far as the cluster shows it."""
 
 from dataclasses import dataclass, field
 
-from convsvc.cluster.crds import ServiceRef
 from convsvc.cluster.doctor.observe.backend import find_backend
-from convsvc.cluster.doctor.observe.cache import Document, checking
-from convsvc.cluster.doctor.observe.state import Subject
+from convsvc.cluster.doctor.observe.cache import ClusterCache, checking
+from convsvc.cluster.doctor.observe.state import CrdState
+from convsvc.kube.crd import ServiceRef
+from convsvc.kube.values import JsonObject
 
 
 @dataclass
-class Route:
-    """What may not be read is left empty, and noted among the subject's gaps."""
+class NetworkRoute:
+    """What a call passes on its way to the pods. A part that may not be read is left empty."""
 
     service: ServiceRef
-    port: int  # On the pods.
+    # The port on the pods, not on the Service.
+    port: int
     selector: dict[str, str]
-    pods: list[Document]
+    pods: list[JsonObject]
     platform: str | None = None  # "gke", "eks", "other", or None if nothing shows it.
-    policies: list[Document] = field(default_factory=list)
-    daemon_sets: list[Document] = field(default_factory=list)
+    policies: list[JsonObject] = field(default_factory=list)
+    daemon_sets: list[JsonObject] = field(default_factory=list)
 
 
-async def trace(subject: Subject, ref: ServiceRef) -> Route | None:
-    """Gather the route; None if it ends at the Service, which other findings report."""
-    facts, gaps = subject.facts, subject.gaps
+async def find_route(state: CrdState, ref: ServiceRef) -> NetworkRoute | None:
+    """Read the route, or return None if it ends at the Service, which other checks report."""
+    cache, skipped = state.cache, state.skipped
     backend = None
-    with checking("what blocks the webhook", gaps):
-        backend = await find_backend(facts, ref)
+    with checking("what blocks the webhook", skipped):
+        backend = await find_backend(cache, ref)
     if backend is None or backend.port is None:
         return None
     pods = []
-    with checking("the webhook's pods", gaps):
+    with checking("the webhook's pods", skipped):
         pods = await backend.pods()
     port = backend.target_port(pods)
     if port is None:
         return None
-    route = Route(ref, port, backend.spec.get("selector", {}), pods)
+    route = NetworkRoute(ref, port, backend.spec.get("selector", {}), pods)
 
-    with checking("the platform", gaps):
-        version = await facts.find("/version") or {}
-        route.platform = _platform(version.get("gitVersion", ""), None) or _platform(
-            "", await facts.first("/api/v1/nodes")
-        )
-    with checking("NetworkPolicies", gaps):
-        route.policies = await facts.items(
+    with checking("the platform", skipped):
+        route.platform = await _platform(cache)
+    with checking("NetworkPolicies", skipped):
+        route.policies = await cache.items(
             f"/apis/networking.k8s.io/v1/namespaces/{ref.namespace}/networkpolicies"
         )
     if route.platform == "eks":
-        with checking("the network plugin", gaps):
-            route.daemon_sets = await facts.items("/apis/apps/v1/daemonsets")
+        with checking("the network plugin", skipped):
+            route.daemon_sets = await cache.items("/apis/apps/v1/daemonsets")
     return route
 
 
-def _platform(version: str, node: Document | None) -> str | None:
-    labels = node["metadata"].get("labels", {}) if node else {}
-    if "-gke." in version or "cloud.google.com/gke-nodepool" in labels:
+async def _platform(cache: ClusterCache) -> str | None:
+    # The version comes first, since any account may read it.
+    version = (await cache.find("/version") or {}).get("gitVersion", "")
+    if "-gke." in version or "-eks-" in version:
+        return "gke" if "-gke." in version else "eks"
+    if (node := await cache.first("/api/v1/nodes")) is None:
+        return None
+    labels = node["metadata"].get("labels", {})
+    if "cloud.google.com/gke-nodepool" in labels:
         return "gke"
-    if "-eks-" in version or any(key.startswith("eks.amazonaws.com/") for key in labels):
-        return "eks"
-    return "other" if node else None
+    return "eks" if any(key.startswith("eks.amazonaws.com/") for key in labels) else "other"
