@@ -15,6 +15,7 @@ from convsvc.plugins.discovery import Source, discover, is_converter_module
 from convsvc.plugins.modules import PACKAGE_PREFIX, helpers_of, run_file
 from convsvc.plugins.registry import Registry
 from convsvc.plugins.samples import Samples
+from convsvc.plugins.yaml_form import load_converters
 
 _HOW_TO_DEFINE = {
     "python": 'assign one at the top level: converter = Converter("group/Kind", ...)',
@@ -77,9 +78,6 @@ def _converters(source: Source) -> tuple[list[Converter], Path | None]:
 
     path = Path(source.location)
     if source.form == "yaml":
-        # Imported late: pydantic costs a worker time and memory, and Python converters need none.
-        from convsvc.plugins.yaml_form import load_converters
-
         return load_converters(path), path
 
     module = run_file(path)

@@ -1,30 +1,23 @@
-"""Putting a mistake in a YAML converter into words, and finding its line."""
+"""Finding the mistakes in a YAML converter, each in plain words and with its line."""
 
+import re
 from collections.abc import Iterator
-from typing import Any
 
 import yaml
-from pydantic import ValidationError
 
 from convsvc.engine.steps import STEPS
 from convsvc.engine.steps.base import suggest
 from convsvc.errors import DefinitionError
 from convsvc.kube.paths import FieldPath, format_path
-from convsvc.kube.values import ABSENT, Json, type_name, value_at
-from convsvc.plugins.yaml_model import json_schema
+from convsvc.kube.schema import Schema
+from convsvc.kube.values import Json, JsonObject, type_name
+from convsvc.plugins.yaml_model import STEP
 from convsvc.yaml.scalars import resolve_plain, spell
 
-_EXPECTED = {
-    "string_type": "text",
-    "int_type": "a number",
-    "float_type": "a number",
-    "bool_type": "true or false",
-    "list_type": "a list",
-    "model_type": "a mapping",
-    "dict_type": "a mapping",
-    "too_short": "at least one entry",
-    "string_pattern_mismatch": "a function, as file.py:name",
-}
+_TYPE_WORDS = {"string": "text", "integer": "a number", "number": "a number", "null": "empty"}
+_TYPE_WORDS |= {"boolean": "true or false", "array": "a list", "object": "a mapping"}
+# A path in the document, the problem there, and its fix.
+_Mistakes = Iterator[tuple[FieldPath, str, str | None]]
 
 
 def find(node: yaml.Node, path: FieldPath) -> tuple[yaml.Node, int]:
@@ -43,93 +36,83 @@ def find(node: yaml.Node, path: FieldPath) -> tuple[yaml.Node, int]:
     return node, line + 1
 
 
-def likely_mistakes(root: yaml.Node) -> Iterator[DefinitionError]:
+def likely_mistakes(node: yaml.Node, is_data: bool = False) -> Iterator[DefinitionError]:
     """Yield an error, with its line, for what YAML allows but an author hardly means."""
-    pending = [(root, False)]
-    while pending:
-        node, is_data = pending.pop()
-        if isinstance(node, yaml.SequenceNode):
-            pending += [(item, is_data) for item in reversed(node.value)]
-        elif isinstance(node, yaml.MappingNode):
-            seen = set()
-            for key, _ in node.value:
-                if key.value in seen and key.value != "<<":
-                    problem = f"{key.value!r} is given twice"
-                    yield DefinitionError(problem, fix="remove one", line=key.start_mark.line + 1)
-                seen.add(key.value)
-            for key, value in reversed(node.value):
-                pending += [(value, is_data or key.value in ("values", "default")), (key, is_data)]
-        elif is_data and isinstance(node, yaml.ScalarNode) and not node.style:
-            meaning = resolve_plain(node.value)
-            if isinstance(meaning, bool) and node.value.lower() != spell(meaning):
-                yield DefinitionError(
-                    f"YAML reads {node.value} as a boolean",
-                    fix=f"write {spell(meaning)}, or quote it to make it text",
-                    line=node.start_mark.line + 1,
-                )
+    if isinstance(node, yaml.SequenceNode):
+        for item in node.value:
+            yield from likely_mistakes(item, is_data)
+    elif isinstance(node, yaml.MappingNode):
+        seen = set()
+        for key, value in node.value:
+            if key.value in seen and key.value != "<<":
+                problem = f"{key.value!r} is given twice"
+                yield DefinitionError(problem, fix="remove one", line=key.start_mark.line + 1)
+            seen.add(key.value)
+            yield from likely_mistakes(key, is_data)
+            yield from likely_mistakes(value, is_data or key.value in ("values", "default"))
+    elif is_data and not node.style:  # type: ignore[attr-defined]
+        meaning = resolve_plain(node.value)
+        if isinstance(meaning, bool) and node.value.lower() != spell(meaning):
+            yield DefinitionError(
+                f"YAML reads {node.value} as a boolean",
+                fix=f"write {spell(meaning)}, or quote it to make it text",
+                line=node.start_mark.line + 1,
+            )
 
 
-def explain(error: ValidationError, document: Json) -> tuple[FieldPath, str, str | None]:
-    """Return the path, the problem and the fix for the most telling of pydantic's findings."""
-    # A misspelt key is reported as unknown and as missing. Prefer unknown, which has a suggestion.
-    findings = sorted(error.errors(), key=_rank)
-    kind, given = findings[0]["type"], findings[0]["input"]
-    path: FieldPath = findings[0]["loc"]
-    name = str(path[-1])
-    if kind == "extra_forbidden":
-        return path, *_unknown(name, path[:-1], document)
-    if kind == "missing":
-        return path[:-1], f"{_subject(path[:-1])} needs {name!r}", None
-
-    path = _within(document, path)
-    subject = _subject(path)
-    if kind == "literal_error":
-        expected = findings[0]["ctx"]["expected"]
-        newer = str(given).startswith("convsvc/") and path == ("apiVersion",)
-        fix = "upgrade, since a newer format needs a newer convsvc" if newer else None
-        found = repr(given) if isinstance(given, str) else type_name(given)
-        return path, f"{subject} must be {expected}, not {found}", fix
-    # Each member of a union has a finding of its own.
-    alike = [one for one in findings if _within(document, one["loc"]) == path]
-    expected = " or ".join(dict.fromkeys(_EXPECTED.get(one["type"], one["msg"]) for one in alike))
-    if kind in ("too_short", "string_pattern_mismatch"):
-        return path, f"{subject} needs {expected}", None
-    problem = f"{subject} must be {expected}, not {type_name(given)}"
-    if kind == "string_type" and not isinstance(given, list):
-        return path, problem, "put it in quotes"
-    if kind == "list_type" and isinstance(given, dict):
-        return path, problem, "start each entry with '- '"
-    if kind == "model_type":
-        problem += f"; its keys are among: {', '.join(_keys(path))}"
-    return path, problem, None
+def shape_mistakes(value: Json, rules: JsonObject, path: FieldPath = ()) -> _Mistakes:
+    """Yield each way in which `value` breaks `rules`, which are a part of the format's schema."""
+    rules = STEP if "$ref" in rules else rules
+    subject, types = _subject(path), rules.get("type", [None])
+    if "enum" in rules and value not in rules["enum"]:
+        newer = path == ("apiVersion",) and str(value).startswith("convsvc/")
+        found = repr(value) if isinstance(value, str) else type_name(value)
+        problem = f"{subject} must be {' or '.join(map(repr, rules['enum']))}, not {found}"
+        yield path, problem, "upgrade, since a newer format needs a newer convsvc" * newer or None
+    elif value is None and "null" in types:
+        return
+    elif not any(Schema({"type": name}).has_type(value) for name in types):
+        expected = " or ".join(dict.fromkeys(_TYPE_WORDS[n] for n in types if n != "null"))
+        problem, fix = f"{subject} must be {expected}, not {type_name(value)}", None
+        if "properties" in rules:
+            problem += f"; its keys are among: {', '.join(rules['properties'])}"
+        elif "array" in types and value is not None:
+            fix = "start each entry with '- '"
+        elif "string" in types and value is not None and not isinstance(value, list):
+            fix = "put it in quotes"
+        yield path, problem, fix
+    elif "pattern" in rules and not re.search(rules["pattern"], value):
+        yield path, f"{subject} needs a function, as file.py:name", None
+    elif isinstance(value, list) and "items" in rules:
+        if len(value) < rules.get("minItems", 0):
+            yield path, f"{subject} needs at least one entry", None
+        for index, item in enumerate(value):
+            yield from shape_mistakes(item, rules["items"], (*path, index))
+    elif isinstance(value, dict) and "additionalProperties" in rules:
+        yield from _mistakes_in_mapping(value, rules, path)
 
 
-def _rank(finding: Any) -> tuple[bool, bool]:
-    return finding["loc"] != ("apiVersion",), finding["type"] != "extra_forbidden"
-
-
-def _unknown(name: str, parent: FieldPath, document: Json) -> tuple[str, str | None]:
-    if _model(parent) != "Step":
-        return f"{_subject(parent)} has no {name!r}; {suggest(name, _keys(parent))}", None
-    if meant := next((key for key in value_at(document, parent) if key in STEPS), None):
-        return f"{name!r} stands beside {meant!r}", "indent it further, to make it an argument"
-    return f"there is no step {name!r}; {suggest(name, STEPS)}", None
-
-
-def _model(path: FieldPath) -> str:
-    match path:
-        case ():
-            return "Converter"
-        case ("versions", int()):
-            return "VersionSpec"
-        case (*_, int()):
-            return "Step"
-    return str(path[-1])
-
-
-def _keys(path: FieldPath) -> list[str]:
-    schema = json_schema()
-    return list(schema["$defs"].get(_model(path), schema)["properties"])
+def _mistakes_in_mapping(value: JsonObject, rules: JsonObject, path: FieldPath) -> _Mistakes:
+    known = rules.get("properties", {})
+    if rules is STEP and len(value) != 1:
+        steps, others = value.keys() & known, [name for name in value if name not in known]
+        if steps and others:
+            problem = f"{others[0]!r} stands beside {min(steps)!r}"
+            yield (*path, others[0]), problem, "indent it further, to make it an argument"
+        elif not others:
+            yield path, "each entry of steps holds one step", "start each with '- '"
+    # The apiVersion comes first, since a newer format may have any keys.
+    for name in sorted(value, key=lambda name: name != "apiVersion"):
+        here = (*path, name)
+        if (inner := known.get(name, rules["additionalProperties"])) is not False:
+            yield from shape_mistakes(value[name], inner, here)
+        elif rules is not STEP:
+            yield here, f"{_subject(path)} has no {name!r}; {suggest(name, known)}", None
+        else:
+            yield here, f"there is no step {name!r}; {suggest(name, STEPS)}", None
+    for name in rules.get("required", ()):
+        if name not in value:
+            yield path, f"{_subject(path)} needs {name!r}", None
 
 
 def _subject(path: FieldPath) -> str:
@@ -140,10 +123,3 @@ def _subject(path: FieldPath) -> str:
         return "a version" if len(path) == 2 else "a step"
     entries = [at + 2 for at, part in enumerate(path[:-2]) if part in ("versions", "steps")]
     return format_path(path[max(entries, default=0) :])
-
-
-def _within(document: Json, path: FieldPath) -> FieldPath:
-    """Cut off what pydantic appends to name a member of a union."""
-    while value_at(document, path) is ABSENT:
-        path = path[:-1]
-    return path

@@ -7,19 +7,18 @@ from types import ModuleType
 from typing import Any
 
 import yaml
-from pydantic import ValidationError
 
 from convsvc.engine.steps import STEPS
 from convsvc.engine.steps.base import Origin, Step, suggest
 from convsvc.engine.versions import Version
 from convsvc.errors import DefinitionError
 from convsvc.kube.paths import FieldPath
-from convsvc.kube.values import Json
-from convsvc.plugins import yaml_model
+from convsvc.kube.values import Json, JsonObject
 from convsvc.plugins.converter import Converter, read_crd
 from convsvc.plugins.files import in_file, read_text
 from convsvc.plugins.modules import run_file
-from convsvc.plugins.yaml_errors import explain, find, likely_mistakes
+from convsvc.plugins.yaml_errors import find, likely_mistakes, shape_mistakes
+from convsvc.plugins.yaml_model import CONVERTER
 from convsvc.yaml.codec import YamlError, load_with_nodes
 from convsvc.yaml.scalars import resolve_plain, spell
 
@@ -55,42 +54,40 @@ class _ConverterBuilder:
         self._root = root
         self._modules: dict[Path, ModuleType] = {}
 
-    def converter(self, document: Json) -> Converter:
-        for slip in likely_mistakes(self._root):
-            slip.file = str(self._path)
-            raise slip
-        try:
-            model = yaml_model.ConverterSpec.model_validate(document)
-        except ValidationError as error:
-            raise self._mistake(*explain(error, document)) from None
-
-        versions = [self._version(one, ("versions", at)) for at, one in enumerate(model.versions)]
+    def converter(self, document: JsonObject) -> Converter:
+        for error in likely_mistakes(self._root):
+            error.file = str(self._path)
+            raise error
+        for mistake in shape_mistakes(document, CONVERTER):
+            raise self._mistake(*mistake)
+        versions = [self._version(v, ("versions", at)) for at, v in enumerate(document["versions"])]
         crd = None
-        if model.crd is not None:
-            with self._at(("crd",), cited=self._path.parent / model.crd):
-                crd = read_crd(self._path.parent / model.crd, model.name)
+        if (file := document.get("crd")) is not None:
+            with self._at(("crd",), cited=self._path.parent / file):
+                crd = read_crd(self._path.parent / file, document["for"])
         with self._at(("for",), cited=self._path):
-            converter = Converter(model.name, *versions, crd=crd)
+            converter = Converter(document["for"], *versions, crd=crd)
         converter.origin = self._origin(("for",))
         return converter
 
-    def _version(self, model: yaml_model.VersionSpec, place: FieldPath) -> Version:
-        steps = self._steps(model.steps or [], place)
+    def _version(self, given: JsonObject, place: FieldPath) -> Version:
+        arguments = {key: value for key, value in given.items() if value is not None}
+        steps = self._steps(arguments.pop("steps", []), place)
         with self._at(place):
-            version = Version(model.name, *steps, after=model.after)
+            version = Version(arguments.pop("name"), *steps, **arguments)
         version.origin = self._origin(place)
         return version
 
-    def _steps(self, models: list[Any], parent: FieldPath) -> list[Step]:
-        return [self._step(model, (*parent, "steps", at)) for at, model in enumerate(models)]
+    def _steps(self, entries: list[JsonObject], parent: FieldPath) -> list[Step]:
+        return [
+            self._step(name, given, (*parent, "steps", at, name))
+            for at, entry in enumerate(entries)
+            for name, given in entry.items()
+        ]
 
-    def _step(self, model: Any, place: FieldPath) -> Step:
-        if len(model.model_fields_set) != 1:
-            raise self._mistake(place, "each entry of steps holds one step", "start each with '- '")
-        [name] = model.model_fields_set
-        given, place = getattr(model, name), (*place, name)
-        arguments = {key: getattr(given, key) for key in given.model_fields_set}
-        leading = []
+    def _step(self, name: str, given: Json, place: FieldPath) -> Step:
+        leading: list[Any] = [given] if isinstance(given, str) else []
+        arguments = {} if leading else dict(given)
         if "steps" in arguments:
             leading = [arguments.pop("path"), *self._steps(arguments.pop("steps"), place)]
         if "values" in arguments:

@@ -1,122 +1,87 @@
-"""The shape of a YAML converter, derived from the step functions.
+"""The JSON Schema of a YAML converter, derived from the step functions.
 
 `python -m convsvc.plugins.yaml_model > docs/converter.schema.json` publishes it for editors.
 """
 
 import inspect
 import json
-import operator
 from collections.abc import Callable, Mapping, Sequence
-from functools import reduce
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
-
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, create_model
-from pydantic.json_schema import GenerateJsonSchema
+from typing import Any, Literal, Union, get_args, get_origin
 
 from convsvc.engine.steps import STEPS
-from convsvc.kube.values import ABSENT, JsonObject
+from convsvc.kube.values import ABSENT, Json, JsonObject
 
-# A Python function, as "file.py:name". The file is relative to the converter's.
-FunctionName = Annotated[str, Field(pattern=r"^.+\.py:\w+$")]
-
-
-class _Strict(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True)
+_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
+_STEP_LIST = {"type": ["array"], "items": {"$ref": "#/$defs/Step"}}
 
 
-def _in_yaml(annotation: Any) -> Any:
-    """Return the type that stands in YAML for a Python argument's."""
+def _argument(annotation: Any) -> JsonObject:
+    """Return the schema of an argument with this Python type."""
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin in (Union, UnionType):
-        members = [_in_yaml(member) for member in arguments if member not in (type, NoneType)]
-        return reduce(operator.or_, members)
-    if origin is Callable:
-        return FunctionName
+        members = [_argument(member) for member in arguments if member not in (type, NoneType)]
+        merged = {keyword: rule for member in members for keyword, rule in member.items()}
+        return {**merged, "type": [name for member in members for name in member["type"]]}
+    if origin is Literal:
+        return {"type": ["string"], "enum": list(arguments)}
+    if origin is Callable:  # A function is named as "file.py:name".
+        return {"type": ["string"], "pattern": r"^.+\.py:\w+$"}
     if origin is Mapping:
-        return dict[str, arguments[1]]  # type: ignore[valid-type]
-    return list[arguments[0]] if origin is Sequence else annotation  # type: ignore[valid-type]
+        return {"type": ["object"], "additionalProperties": _argument(arguments[1])}
+    if origin is Sequence:
+        return {"type": ["array"], "items": _argument(arguments[0])}
+    return {} if annotation is Any else {"type": [_TYPES[annotation]]}
 
 
-def _step_type(name: str, function: Callable[..., Any]) -> Any:
-    """Return a model of a step's arguments. A sole required argument may stand without its name."""
-    fields: dict[str, Any] = {}
-    required = []
-    for parameter in inspect.signature(function, eval_str=True).parameters.values():
-        if parameter.kind is parameter.VAR_POSITIONAL:
-            field: tuple[Any, Any] = ("list[Step]", ...)
-        elif parameter.default is parameter.empty:
-            field = (_in_yaml(parameter.annotation), ...)
-        else:  # This default only documents: the step gets just the arguments that are written.
-            default = None if parameter.default is ABSENT else parameter.default
-            field = (_in_yaml(parameter.annotation), default)
-        fields[parameter.name] = field
-        required += [parameter.name] if field[1] is ... else []
-    model = create_model(name, __base__=_Strict, __module__=__name__, **fields)
-    if len(required) != 1:
-        return model
-
-    def expand(value: object) -> object:
-        return {required[0]: value} if isinstance(value, str) else value
-
-    return Annotated[model, BeforeValidator(expand, json_schema_input_type=str | model)]
+def _mapping(required: list[str], properties: JsonObject, **more: Json) -> JsonObject:
+    rules = {"properties": properties, "required": required, "additionalProperties": False}
+    return {"type": ["object"], **more, **rules}
 
 
-class _OneStep(_Strict):
-    model_config = ConfigDict(json_schema_extra={"minProperties": 1, "maxProperties": 1})
+def _step(function: Callable[..., Any]) -> JsonObject:
+    """Return the schema of a step's arguments. A sole required one may stand without its name."""
+    properties, required = {}, []
+    for name, parameter in inspect.signature(function, eval_str=True).parameters.items():
+        properties[name] = _STEP_LIST if name == "steps" else _argument(parameter.annotation)
+        if parameter.default is parameter.empty:
+            required.append(name)
+        elif parameter.default not in (None, ABSENT):
+            properties[name]["default"] = parameter.default
+    types = ["string", "object"] if len(required) == 1 else ["object"]
+    return _mapping(required, properties, type=types, description=inspect.getdoc(function))
 
 
-_STEP_FIELDS: dict[str, Any] = {
-    name: (_step_type(name, function), Field(None, description=inspect.getdoc(function)))
-    for name, function in STEPS.items()
-}
-Step = create_model("Step", __base__=_OneStep, __module__=__name__, **_STEP_FIELDS)
+def _optional(schema: JsonObject, description: str) -> JsonObject:
+    """Let a key stand with no value, as it does once its entries are commented out."""
+    return {**schema, "type": [*schema["type"], "null"], "description": description}
 
 
-class VersionSpec(_Strict):
-    """A version of the CRD, and how it differs from the one before it."""
-
-    model_config = ConfigDict(title="Version")
-    name: str
-    after: str | None = Field(
-        None, description="The version that the steps start from, if not the one listed before."
-    )
-    steps: list[Step] | None = Field(  # type: ignore[valid-type]
-        None, description="They run in order, and in reverse order towards the older version."
-    )
-
-
-class ConverterSpec(_Strict):
-    """Converts the objects of one kind between any two of its versions."""
-
-    model_config = ConfigDict(title="Converter")
-    apiVersion: Literal["convsvc/v1"]
-    kind: Literal["Converter"]
-    name: str = Field(alias="for", description="The group and kind, such as example.com/Widget.")
-    crd: str | None = Field(
-        None,
-        description="The CRD's file, relative to this one. "
-        "It checks paths, and gives list keys and defaults.",
-    )
-    versions: list[VersionSpec] = Field(min_length=1, description="Oldest first.")
-
-
-class _ForEditors(GenerateJsonSchema):
-    def field_title_should_be_set(self, schema: Any) -> bool:
-        return False
-
-    def default_schema(self, schema: Any) -> JsonObject:
-        # Here None means "left out", and an editor would offer it as a value.
-        if schema.get("default") is None:
-            return self.generate_inner(schema["schema"])
-        return super().default_schema(schema)
-
-
-def json_schema() -> JsonObject:
-    """Return the JSON Schema of the format."""
-    schema = ConverterSpec.model_json_schema(schema_generator=_ForEditors)
-    return {"$schema": _ForEditors.schema_dialect, **schema}
-
+STEP = _mapping([], {name: _step(one) for name, one in STEPS.items()})
+STEP |= {"title": "Step", "minProperties": 1, "maxProperties": 1}
+_VERSION = _mapping(
+    ["name"],
+    {
+        "name": _argument(str),
+        "after": _optional(_argument(str), "The version before this one, if not the one above."),
+        "steps": _optional(_STEP_LIST, "They run in order, and in reverse to convert back."),
+    },
+    title="Version",
+    description="A version of the CRD, and how it differs from the one before it.",
+)
+CONVERTER = _mapping(
+    ["apiVersion", "kind", "for", "versions"],
+    {
+        "apiVersion": _argument(Literal["convsvc/v1"]),
+        "kind": _argument(Literal["Converter"]),
+        "for": {**_argument(str), "description": "The group and kind: example.com/Widget."},
+        "crd": _optional(_argument(str), "The CRD's file, relative to this file."),
+        "versions": {"type": ["array"], "items": _VERSION, "minItems": 1},
+    },
+    title="Converter",
+    description="Converts one kind between any two of its versions, which are listed oldest first.",
+)
+CONVERTER |= {"$schema": "https://json-schema.org/draft/2020-12/schema", "$defs": {"Step": STEP}}
 
 if __name__ == "__main__":
-    print(json.dumps(json_schema(), indent=2))
+    print(json.dumps(CONVERTER, indent=2))

@@ -11,7 +11,7 @@ from convsvc.engine.steps import STEPS
 from convsvc.errors import DefinitionError
 from convsvc.plugins.discovery import bundled_folder
 from convsvc.plugins.loading import load_all
-from convsvc.plugins.yaml_model import json_schema
+from convsvc.plugins.yaml_model import CONVERTER
 from convsvc.yaml.codec import load
 from tests.plugins.frozen._case import lower, upper
 from tests.support.folders import write
@@ -77,12 +77,12 @@ def test_the_frozen_sample_means_what_this_python_does():
 
 def test_the_published_schema_has_not_drifted():
     command = "python -m convsvc.plugins.yaml_model > docs/converter.schema.json"
-    assert json_schema() == PUBLISHED, f"run: {command}"
+    assert CONVERTER == PUBLISHED, f"run: {command}"
 
 
 def test_the_published_schema_has_each_argument_of_each_step():
     for name, function in STEPS.items():
-        arguments = PUBLISHED["$defs"][name]["properties"]
+        arguments = PUBLISHED["$defs"]["Step"]["properties"][name]["properties"]
         assert list(arguments) == list(inspect.signature(function).parameters)
 
 
@@ -103,7 +103,7 @@ def test_the_published_schema_accepts(path):
             "10: 'path' stands beside 'move'. Fix: indent it further",
         ),
         ("unwrap", "9: a step must be a mapping, not a string; its keys are among: move, added"),
-        ("unwrap:", "9: unwrap must be a mapping, not null; its keys are among: path"),
+        ("unwrap:", "9: unwrap must be text or a mapping, not null; its keys are among: path"),
         ("wrap: a\n    added: b", "9: each entry of steps holds one step"),
         ("{}", "9: each entry of steps holds one step"),
         (
