@@ -60,9 +60,9 @@ def command(
 ) -> None:
     """Convert manifests offline. Comments, layout and other kinds stay as they are."""
     from convsvc.authoring.convert import output as printing
-    from convsvc.authoring.convert.files import STDIN, read_inputs, replace_all
     from convsvc.authoring.convert.manifest import convert_text
     from convsvc.authoring.convert.target import TargetVersion
+    from convsvc.authoring.files import STDIN, read_inputs, replace_all
     from convsvc.plugins.loading import load_all
     from convsvc.plugins.registry import Registry
 

@@ -37,8 +37,8 @@ def command(
     force: Annotated[bool, typer.Option("--force", help="Overwrite files that exist.")] = False,
 ) -> None:
     """Write a converter from the differences between a CRD's versions, with a sample and a test."""
+    from convsvc.authoring.crds import read_crds
     from convsvc.authoring.new.folder import draft_all, write_all
-    from convsvc.authoring.new.inputs import read_crds
 
     found = read_crds(crds)
     drafts = draft_all(found, out, as_yaml=form is ConverterFormat.YAML)

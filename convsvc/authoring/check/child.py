@@ -54,7 +54,7 @@ def _check(loaded: LoadedConverter, job: CheckJob, tell: Tell) -> None:
 def _with_given_crd(converter: Converter, job: CheckJob) -> Converter:
     if job.options.crd is None:
         return converter
-    from convsvc.authoring.new.inputs import read_crds
+    from convsvc.authoring.crds import read_crds
 
     for found in read_crds([job.options.crd]):
         if (found.crd.group, found.crd.kind) == (converter.group, converter.kind):

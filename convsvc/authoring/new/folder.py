@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from convsvc import yaml
-from convsvc.authoring.new.inputs import FoundCrd
+from convsvc.authoring.crds import FoundCrd
 from convsvc.authoring.new.plan import VersionPlan, plan
 from convsvc.authoring.new.sample import sample_text
 from convsvc.authoring.new.text import python_converter, yaml_converter

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from convsvc import yaml
+from convsvc.authoring.crds import read_crds
 from convsvc.authoring.new.folder import draft_all, write_all
-from convsvc.authoring.new.inputs import read_crds
 from convsvc.errors import ConvsvcError
 from convsvc.testing import assert_laws, load_converter
 from tests.support.schemas import (
