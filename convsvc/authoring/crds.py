@@ -1,32 +1,31 @@
-"""Reading the CRDs that `new` is given."""
+"""Reading the CRDs that `new` and `check --crd` are given."""
 
 import gzip
 import re
 import sys
 import zlib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from convsvc import Converter, Version
+from convsvc.authoring.files import STDIN, InputFile, read_inputs
 from convsvc.errors import DefinitionError, UsageError
 from convsvc.kube.crd import Crd
 from convsvc.kube.validation import check_keywords
 from convsvc.kube.values import value_at
-from convsvc.plugins.discovery import YAML_SUFFIXES, walk
+from convsvc.plugins.discovery import DATA_SUFFIXES
 from convsvc.plugins.files import decode, objects_in, parse_documents, template_error
 
-STDIN = "standard input"
 _KIND = "CustomResourceDefinition"
-_ENDINGS = tuple(f"{suffix}{gz}" for suffix in (*YAML_SUFFIXES, ".json") for gz in ("", ".gz"))
+_ENDINGS = (*DATA_SUFFIXES, *(f"{suffix}.gz" for suffix in DATA_SUFFIXES))
 _KIND_LINE = re.compile(rf"""^[^#\n]*kind["']?\s*:\s*["']?{_KIND}\b""", re.MULTILINE)
 # A name that is a template's placeholder in quotes, which parses as YAML.
 _TEMPLATE_NAME = re.compile(r"""\b(group|kind|name): *["']\{\{""")
 
 
-@dataclass(frozen=True)
-class FoundCrd:
-    """A CRD, and where it stands."""
+class FoundCrd(NamedTuple):
+    """A CRD, with its file and line."""
 
     crd: Crd
     file: str
@@ -37,13 +36,12 @@ def read_crds(paths: Iterable[Path]) -> list[FoundCrd]:
     """Return the CRDs in files, folders or standard input (`-`), each once."""
     found: dict[str, FoundCrd] = {}
     for path in paths:
-        here = list(_in_path(path))
-        if not here:
-            raise DefinitionError(
-                f"it holds no {_KIND}",
-                fix="name a CRD's file, or pipe `kubectl get crd NAME -o yaml`",
-                file=STDIN if str(path) == "-" else str(path),
-            )
+        if path == STDIN and sys.stdin.isatty():
+            raise UsageError("`-` reads standard input, and nothing is piped to it")
+        files = read_inputs([path], _ENDINGS)
+        if not (here := [one for file in files for one in _crds_in(file, file.path == path)]):
+            fix = "name a CRD's file, or pipe `kubectl get crd NAME -o yaml`"
+            raise DefinitionError(f"it holds no {_KIND}", fix=fix, file=InputFile(path, b"").name)
         for one in here:
             first = found.setdefault(one.crd.name, one)
             ours, theirs = first.crd.schemas, one.crd.schemas
@@ -53,32 +51,15 @@ def read_crds(paths: Iterable[Path]) -> list[FoundCrd]:
     return list(found.values())
 
 
-def _in_path(path: Path) -> Iterator[FoundCrd]:
+def _crds_in(file: InputFile, named: bool) -> Iterator[FoundCrd]:
+    name = file.name
     try:
-        if str(path) == "-":
-            if sys.stdin.isatty():
-                raise UsageError("`-` reads standard input, and nothing is piped to it")
-            yield from _in_text(decode(sys.stdin.buffer.read(), STDIN), STDIN)
-        elif not path.is_dir():
-            yield from _in_text(_read(path), str(path))
-        else:
-            for file in walk(path):
-                # Parse only files that mention a CRD, so that no other file can fail the command.
-                if file.name.lower().endswith(_ENDINGS) and _KIND_LINE.search(text := _read(file)):
-                    yield from _in_text(text, str(file))
-    except OSError as error:
-        raise UsageError(f"cannot read {error.filename or path}: {error.strerror}") from error
-
-
-def _read(path: Path) -> str:
-    data = path.read_bytes()
-    try:
-        return decode(gzip.decompress(data) if path.suffix == ".gz" else data, str(path))
+        text = decode(gzip.decompress(file.data) if name.endswith(".gz") else file.data, name)
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise DefinitionError("it is not a whole gzip file", file=str(path)) from error
-
-
-def _in_text(text: str, name: str) -> Iterator[FoundCrd]:
+        raise DefinitionError("it is not a whole gzip file", file=name) from error
+    # In a folder, parse only the files that mention a CRD, so that no other file fails the command.
+    if not (named or _KIND_LINE.search(text)):
+        return
     lines = (text.count("\n", 0, match.end()) + 1 for match in _KIND_LINE.finditer(text))
     for document in objects_in(parse_documents(text, name)):
         if value_at(document, ("kind",)) != _KIND:
@@ -87,7 +68,7 @@ def _in_text(text: str, name: str) -> Iterator[FoundCrd]:
         try:
             crd = Crd.parse(document)
             check_keywords(crd.schemas)
-            # This refuses a group, kind or version that a converter could not have.
+            # Build an empty converter, which refuses a malformed group, kind or version.
             Converter(f"{crd.group}/{crd.kind}", *map(Version, crd.schemas))
         except DefinitionError as error:
             if template := _TEMPLATE_NAME.search(text):

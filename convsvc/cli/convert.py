@@ -60,7 +60,7 @@ def command(
 ) -> None:
     """Convert manifests offline. Comments, layout and other kinds stay as they are."""
     from convsvc.authoring.convert import output as printing
-    from convsvc.authoring.convert.manifest import convert_text
+    from convsvc.authoring.convert.manifest import ConvertedFile
     from convsvc.authoring.convert.target import TargetVersion
     from convsvc.authoring.files import STDIN, read_inputs, replace_all
     from convsvc.plugins.loading import load_all
@@ -72,22 +72,16 @@ def command(
     if in_place and (check or STDIN in files):
         raise UsageError(f"--in-place does not go with {'--check' if check else 'standard input'}")
     if output and (in_place or diff or check):
-        raise UsageError(
-            "-o is for printing the result; it does not go with --in-place, --diff or --check"
-        )
+        raise UsageError("-o is for printing the result, so omit --in-place, --diff and --check")
 
     # A converter's own print() must not end up among the manifests.
     with contextlib.redirect_stdout(sys.stderr):
         loaded = load_all(converters or [], bundled=bundled)
-        target = TargetVersion(Registry(one.converter for one in loaded), to)
+        target = TargetVersion(Registry(one.converter for one in loaded), to, explain=explain)
         inputs = read_inputs(files)
-        results = [
-            convert_text(f.text(), f.name, target, _say if explain else None) for f in inputs
-        ]
+        results = [ConvertedFile(file.text(), file.name, target) for file in inputs]
 
-    changed = [
-        (file, result) for file, result in zip(inputs, results, strict=True) if result.changed
-    ]
+    changed = [(file, one) for file, one in zip(inputs, results, strict=True) if one.changed]
     for step in target.undecided:
         place = ":".join(map(str, step.origin or ()))
         _say(f"{place}: the result may be wrong, as this is undecided: {step.question}")
@@ -104,7 +98,7 @@ def command(
             _say(line)
     count = sum(len(result.changed) for result in results)
     objects = counted(count, "object")
-    if not any(result.known for result in results):
+    if not target.met_known_kind:
         kinds = ", ".join(one.converter.name for one in loaded)
         _say(f"no object here is of a kind that has a converter ({kinds})")
     elif in_place:

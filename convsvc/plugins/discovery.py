@@ -14,17 +14,17 @@ from convsvc.plugins.files import read_text
 from convsvc.plugins.reads import stamp
 
 ENTRY_POINT_GROUP = "convsvc.converters"
-YAML_SUFFIXES = (".yaml", ".yml")
+# What `kubectl apply -f FOLDER` reads.
+DATA_SUFFIXES = (".yaml", ".yml", ".json")
 SAMPLES_FOLDER = "samples"
 
-_SAMPLE_ENDINGS = (".sample.yaml", ".sample.yml", ".sample.json")
-_WATCHED_SUFFIXES = (".py", ".json", *YAML_SUFFIXES)
+_SAMPLE_ENDINGS = tuple(f".sample{suffix}" for suffix in DATA_SUFFIXES)
+_WATCHED_SUFFIXES = (".py", *DATA_SUFFIXES)
 # Text that marks a YAML file as a converter. We search and do not parse, since CRDs are large,
 # and a converter with a syntax error must still be found and reported.
-_CONVERTER_MARKS = [
-    re.compile(r"""kind["']?\s*:\s*["']?Converter\b"""),
-    re.compile(r"""apiVersion["']?\s*:\s*["']?convsvc/"""),
-]
+_CONVERTER_MARK = re.compile(
+    r"""kind["']?\s*:\s*["']?Converter\b|apiVersion["']?\s*:\s*["']?convsvc/"""
+)
 
 
 class Source(msgspec.Struct, frozen=True):
@@ -51,9 +51,8 @@ def discover_files(paths: Iterable[Path | str], *, bundled: bool = False) -> lis
             path.stat()
             sources += _in_folder(path, path) if path.is_dir() else [_source(path, path, True)]
         except OSError as error:
-            raise UsageError(
-                f"cannot read converters at {error.filename}: {error.strerror}"
-            ) from error
+            problem = f"cannot read converters at {error.filename}: {error.strerror}"
+            raise UsageError(problem) from error
     if bundled:
         sources += _in_folder(bundled_folder(), Path("bundled"))
     unique: dict[str, Source] = {}
@@ -93,12 +92,12 @@ def is_sample(path: Path) -> bool:
     return path.name.lower().endswith(_SAMPLE_ENDINGS) and not path.name.startswith(".")
 
 
-def walk(folder: Path) -> Iterator[Path]:
+def walk(folder: Path, *, links: bool = True) -> Iterator[Path]:
     """Yield the files under `folder` in order, but not hidden ones or a virtual environment's."""
-    return map(Path, _walk(str(folder)))
+    return map(Path, _walk(str(folder), links))
 
 
-def _walk(folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
+def _walk(folder: str, links: bool = True, above: tuple[str, ...] = ()) -> Iterator[str]:
     # Paths are strings here: this runs every second, and Path objects would take most of the time.
     entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
     if above and any(entry.name == "pyvenv.cfg" for entry in entries):
@@ -109,8 +108,8 @@ def _walk(folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
             continue
         if entry.is_dir():
             # Follow links, since each entry of a mounted ConfigMap is a link. Stop at a cycle.
-            if not (entry.is_symlink() and any(map(Path(entry).samefile, above))):
-                yield from _walk(entry.path, above)
+            if not (entry.is_symlink() and (not links or any(map(Path(entry).samefile, above)))):
+                yield from _walk(entry.path, links, above)
         # Keep a dangling link, so that loading reports it. Skip a pipe, whose read would hang.
         elif entry.is_file() or not Path(entry).exists():
             yield entry.path
@@ -129,21 +128,16 @@ def _in_folder(folder: Path, shown: Path) -> Iterator[Source]:
 
 def _source(path: Path, shown: Path, named: bool) -> Source:
     return Source(
-        name=str(shown),
-        form="python" if path.suffix == ".py" else "yaml",
-        location=str(path.absolute()),
-        named=named,
+        str(shown), "python" if path.suffix == ".py" else "yaml", str(path.absolute()), named
     )
 
 
 def _may_be_yaml_converter(path: Path) -> bool:
-    if path.suffix.lower() not in YAML_SUFFIXES:
-        return False
     try:
-        text = read_text(path)
+        is_yaml = path.suffix.lower() in (".yaml", ".yml")
+        return is_yaml and _CONVERTER_MARK.search(read_text(path)) is not None
     except DefinitionError:
         return True  # The file may be a converter, and loading it reports the error.
-    return any(mark.search(text) for mark in _CONVERTER_MARKS)
 
 
 def _entry_points() -> list[Source]:

@@ -31,9 +31,8 @@ def decode(data: bytes, name: str) -> str:
         return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise DefinitionError(
-            "it is not UTF-8", fix="save it as UTF-8", file=name, line=line
-        ) from None
+        fix = "save it as UTF-8"
+        raise DefinitionError("it is not UTF-8", fix=fix, file=name, line=line) from None
 
 
 def read_documents(path: Path) -> list[Json]:
@@ -62,10 +61,7 @@ def in_file(error: yaml.YamlError, text: str, name: str) -> DefinitionError:
 
 def template_error(name: str, line: int) -> DefinitionError:
     """Return the error for a file that is a Helm template."""
-    problem, fix = (
-        "it is a template ({{ ... }}), not YAML",
-        "render it first, as helm template does",
-    )
+    problem, fix = "it is a template ({{ ... }}), not YAML", "render it first, with helm template"
     return DefinitionError(problem, fix=fix, file=name, line=line)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from convsvc.errors import DefinitionError
 from convsvc.kube.values import JsonObject, value_at
-from convsvc.plugins.discovery import SAMPLES_FOLDER, YAML_SUFFIXES, is_sample, walk
+from convsvc.plugins.discovery import DATA_SUFFIXES, SAMPLES_FOLDER, is_sample, walk
 from convsvc.plugins.files import objects_in, parse_documents, read_text
 
 _KIND = re.compile(r"""\bkind["']?\s*:\s*["']?(\w+)""")
@@ -51,13 +51,13 @@ def _sample_files(folder: Path) -> Iterator[Path]:
     if (folder / SAMPLES_FOLDER).is_dir():
         for path in walk(folder / SAMPLES_FOLDER):
             # Kubebuilder's config/samples has a kustomization among the objects.
-            if path.suffix.lower() in (*YAML_SUFFIXES, ".json") and path.stem != "kustomization":
+            if path.suffix.lower() in DATA_SUFFIXES and path.stem != "kustomization":
                 yield path
 
 
 def _objects(text: str, path: Path) -> Iterator[JsonObject]:
     for number, obj in enumerate(objects_in(parse_documents(text, str(path))), 1):
         if not all(isinstance(value_at(obj, (key,)), str) for key in ("apiVersion", "kind")):
-            problem = f"sample {number} is no Kubernetes object"
+            problem = f"sample {number} is not a Kubernetes object"
             raise DefinitionError(problem, fix="give it apiVersion and kind", file=str(path))
         yield obj

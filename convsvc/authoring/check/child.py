@@ -9,6 +9,7 @@ from multiprocessing.connection import Connection
 from convsvc.authoring.check.checker import Checker
 from convsvc.authoring.check.findings import CheckFinding, CheckOutcome, Rule
 from convsvc.authoring.check.messages import CheckJob, Tell
+from convsvc.authoring.crds import read_crds
 from convsvc.errors import ConvsvcError, DefinitionError, UsageError
 from convsvc.plugins.converter import Converter
 from convsvc.plugins.loading import LoadedConverter, load_source
@@ -54,8 +55,6 @@ def _check(loaded: LoadedConverter, job: CheckJob, tell: Tell) -> None:
 def _with_given_crd(converter: Converter, job: CheckJob) -> Converter:
     if job.options.crd is None:
         return converter
-    from convsvc.authoring.crds import read_crds
-
     for found in read_crds([job.options.crd]):
         if (found.crd.group, found.crd.kind) == (converter.group, converter.kind):
             return converter.with_crd(found.crd)

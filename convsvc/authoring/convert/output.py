@@ -1,9 +1,11 @@
 """What `convsvc convert` prints."""
 
 import difflib
+import json
 import re
 
-from convsvc.authoring.convert.manifest import ConvertedFile, as_json
+from convsvc.authoring.convert.manifest import ConvertedFile
+from convsvc.plugins.files import objects_in
 from convsvc.yaml.codec import dump
 
 _STARTS_DOCUMENT = re.compile(r"(?:\s*#[^\n]*\n)*\s*---\s")
@@ -13,13 +15,13 @@ _DIRECTIVE = re.compile(r"(?:\s*#[^\n]*\n)*\s*%")
 def joined(results: list[ConvertedFile], output: str | None) -> str:
     """Return all files as one stream for kubectl, in the format asked for or else their own."""
     if output == "json" or (output is None and all(result.is_json for result in results)):
-        if (
-            len(results) == 1
-            and results[0].is_json
-            and (not output or len(results[0].documents) == 1)
-        ):
+        documents = [document for result in results for document in result.documents]
+        if len(results) == 1 and results[0].is_json and (not output or len(documents) == 1):
             return results[0].after
-        return as_json([document for result in results for document in result.documents])
+        # Several documents become one `List`, as kubectl prints them.
+        listed = {"apiVersion": "v1", "kind": "List", "items": list(objects_in(documents))}
+        whole = documents[0] if len(documents) == 1 else listed
+        return json.dumps(whole, indent=4, ensure_ascii=False) + "\n"
     pieces: list[str] = []
     for result in results:
         text = "---\n".join(map(dump, result.documents)) if result.is_json else result.after

@@ -2,7 +2,7 @@
 
 import difflib
 import json
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from convsvc.authoring.check.simulator import stash_of
 from convsvc.engine.raw import convert_raw
@@ -19,21 +19,20 @@ from convsvc.text import counted
 from convsvc.yaml.codec import dump
 
 
-@dataclass
-class ConvertedObject:
-    """A converted object, or the very same one if it was in the version already."""
+class ConvertedObject(NamedTuple):
+    """A converted object, its kind and name, and the notes to print after that name."""
 
     obj: JsonObject
     label: str
-    notes: list[str] = field(default_factory=list)
-    explanation: list[str] = field(default_factory=list)
+    notes: list[str]
 
 
 class TargetVersion:
     """The converters at hand, and `--to`: a version, or `group/version` for that group alone."""
 
-    def __init__(self, registry: Registry, to: str) -> None:
-        self._registry = registry
+    def __init__(self, registry: Registry, to: str, *, explain: bool = False) -> None:
+        self._registry, self._explain = registry, explain
+        self.met_known_kind = False
         # The open questions of the converters that have been used.
         self.undecided: list[Undecided] = []
         self._group, _, self.version = to.rpartition("/")
@@ -54,14 +53,15 @@ class TargetVersion:
             return f"{converter.group}/{self.version}"
         return document["apiVersion"]
 
-    def convert(self, obj: JsonObject, *, explain: bool) -> ConvertedObject | None:
-        """Convert `obj`, or return None if it is of some other kind."""
+    def convert(self, obj: JsonObject) -> ConvertedObject | None:
+        """Convert `obj`, or return None if it has no converter or is in the version already."""
         converter = self._converter(obj.get("apiVersion"), obj.get("kind"))
         if converter is None:
             return None
+        self.met_known_kind = True
         raw = read_object(json.dumps(obj).encode())
         if raw.version == self.version:
-            return ConvertedObject(obj, raw.label)
+            return None
         if self.version not in converter.versions:
             raise ConversionError(
                 f"{converter.name} has {', '.join(converter.versions)}, but no {self.version}",
@@ -69,18 +69,15 @@ class TargetVersion:
             )
         self.undecided += [step for step in converter.undecided if step not in self.undecided]
         run = Run()
-        outcome = ConvertedObject(
-            json.loads(convert_raw(converter, raw, self.version, run)), raw.label
-        )
-        if stash := stash_of(outcome.obj):
+        result = json.loads(convert_raw(converter, raw, self.version, run))
+        notes = ["\n".join(["", *_explain(converter, obj, self.version)])] if self._explain else []
+        if stash := stash_of(result):
             held = ", ".join(paths_held(stash)) or "data of other versions"
-            outcome.notes.append(f"carries a stash (annotation {STASH}) that holds {held}")
+            notes.append(f" carries a stash (annotation {STASH}) that holds {held}")
         if run.stash_dropped:
             dropped = counted(run.stash_dropped, "stashed value")
-            outcome.notes.append(f"dropped {dropped} that no longer fitted")
-        if explain:
-            outcome.explanation = _explain(converter, obj, self.version)
-        return outcome
+            notes.append(f" dropped {dropped} that no longer fitted")
+        return ConvertedObject(result, raw.label, notes)
 
 
 def _explain(converter: Converter, obj: JsonObject, to: str) -> list[str]:
