@@ -109,6 +109,8 @@ class ObjectGenerator:
                 break
         if schema.embedded:
             value |= {"apiVersion": "example.com/v1", "kind": "Example"}
+            if self._adds_optional(wishes, path, 1):  # It has these fields even if none is listed.
+                value["metadata"] = {"name": "example", "labels": {"tier": "first"}}
         elif schema.other_fields and self._adds_optional(wishes, path, 1):
             value["unknown"] = self._value(Schema({}), (*path, "unknown"), wishes, first)
         return value

@@ -57,7 +57,7 @@ def violations(value: Json, schema: Schema, path: FieldPath = ()) -> Iterator[Vi
     for keyword in _broken_rules(value, schema):
         yield Violation(path, keyword, value, schema)
     if isinstance(value, dict):
-        for name in schema.required:
+        for name in (*schema.required, *("apiVersion", "kind") * schema.embedded):
             if name not in value:
                 yield Violation((*path, name), "required", None, schema.known_at((name,)))
         for name, child in value.items():

@@ -29,11 +29,13 @@ RULES = fields(
     ),
     pairs={**map_of(TEXT), "minProperties": 1, "maxProperties": 2},
     one={**fields(a=TEXT, b=TEXT), "oneOf": [{"required": ["a"]}, {"required": ["b"]}]},
+    job={**fields(spec=fields(a=TEXT)), "x-kubernetes-embedded-resource": True},
 )
 
 
 WRONG = {"word": "ab/c-x", "sized": "", "port": 1000, "tens": -11, "either": True}
 WRONG |= {"tags": ["a", "a"], "keyed": [{"name": "a"}] * 2, "pairs": {}, "one": {}}
+WRONG |= {"job": {"kind": "Firing"}}
 # Each schema, with values that the API server accepts and values that it refuses.
 VERDICTS = [
     ({**TEXT, "pattern": pattern}, valid, invalid)

@@ -1,8 +1,8 @@
 """The files of a new converter: the converter, its CRD, a sample and a test."""
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from convsvc import yaml
 from convsvc.authoring.crds import FoundCrd
@@ -11,6 +11,7 @@ from convsvc.authoring.new.sample import sample_text
 from convsvc.authoring.new.text import python_converter, yaml_converter
 from convsvc.errors import ConvsvcError, DefinitionError, UsageError
 from convsvc.kube.crd import Crd
+from convsvc.text import counted
 
 # In characters. `kubectl apply` copies a ConfigMap into an annotation, which holds 256 KiB.
 _CRD_WITH_DESCRIPTIONS = 200_000
@@ -28,8 +29,7 @@ def test_nothing_is_lost() -> None:
 '''
 
 
-@dataclass(frozen=True)
-class ConverterDraft:
+class ConverterDraft(NamedTuple):
     """One converter's folder, not yet written."""
 
     crd: Crd
@@ -42,19 +42,13 @@ def draft_all(found: list[FoundCrd], out: Path, *, as_yaml: bool) -> list[Conver
     """Draft a converter for each CRD with several versions: in `out`, or in a folder each."""
     several = [one for one in found if len(one.crd.schemas) > 1]
     if not several:
-        first = found[0]
+        crd, file, line = found[0]
         others = f", as has each of the other {len(found) - 1}" if found[1:] else ""
-        raise DefinitionError(
-            f"{first.crd.name} has one version, {', '.join(first.crd.schemas)}{others}, so there "
-            "is nothing to convert",
-            fix="add the new version to spec.versions first",
-            file=first.file,
-            line=first.line,
-        )
-    return [
-        _draft(one, out / _file_name(one.crd.name) if found[1:] else out, as_yaml)
-        for one in several
-    ]
+        problem = f"{crd.name} has one version, {crd.storage}{others}, so it needs no converter"
+        fix = "add the new version to spec.versions first"
+        raise DefinitionError(problem, fix=fix, file=file, line=line)
+    folders = [out / _file_name(one.crd.name) for one in several] if found[1:] else [out]
+    return [_draft(one, folder, as_yaml) for one, folder in zip(several, folders, strict=True)]
 
 
 def write_all(drafts: list[ConverterDraft], *, force: bool) -> None:
@@ -62,17 +56,13 @@ def write_all(drafts: list[ConverterDraft], *, force: bool) -> None:
     for draft in drafts:
         for rival in map(draft.converter_file.with_suffix, (".py", ".yaml")):
             if rival != draft.converter_file and rival.exists():
-                raise ConvsvcError(
-                    f"{rival} exists, and a kind has one converter",
-                    fix="remove it, or pick another --out",
-                )
-    taken = [path for draft in drafts for path in draft.files if path.is_symlink() or path.exists()]
-    if taken and not force:
-        more = f" and {len(taken) - 1} more files exist" if taken[1:] else " exists"
-        raise ConvsvcError(
-            f"{taken[0]}{more}; nothing was written", fix="pick another --out, or pass --force"
-        )
+                problem = f"{rival} exists, and a kind has one converter"
+                raise ConvsvcError(problem, fix="remove it, or pick another --out")
     files = {path: text for draft in drafts for path, text in draft.files.items()}
+    if not force and (taken := [path for path in files if path.is_symlink() or path.exists()]):
+        more = f" and {counted(len(taken) - 1, 'more file')} exist" if taken[1:] else " exists"
+        fix = "pick another --out, or pass --force"
+        raise ConvsvcError(f"{taken[0]}{more}; nothing was written", fix=fix)
     try:
         for path in files:
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,8 +1,8 @@
 """The steps and the open questions of each version of a new converter."""
 
 import re
-from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 from convsvc.authoring.suggest.differences import Difference, SchemaComparison, StepCall
 from convsvc.authoring.suggest.renames import renamed_values, with_renames
@@ -12,8 +12,7 @@ _VERSION = re.compile(r"v(\d+)(?:(alpha|beta)(\d+))?")
 _STAGES = ("alpha", "beta", None)
 
 
-@dataclass(frozen=True)
-class VersionPlan:
+class VersionPlan(NamedTuple):
     """One version: the steps that lead to it, and what the author has to decide."""
 
     version: str
@@ -34,14 +33,13 @@ def plan(crd: Crd) -> list[VersionPlan]:
         questions = [one for one in found if one.question]
         parents = {one.path[:end] for one in questions for end in range(len(one.path))}
         last = [step for step in calls if step.name == "removed" and step.path in parents]
-        plans.append(
-            VersionPlan(newer, [step for step in calls if step not in last], questions, last)
-        )
+        calls = [step for step in calls if step not in last]
+        plans.append(VersionPlan(newer, calls, questions, last))
     return plans
 
 
 def _oldest_first(versions: list[str]) -> list[str]:
-    # Not Kubernetes' order of preference, which puts v2alpha1 below v1.
+    # Sort by age. Kubernetes' own order, by preference, would put v2alpha1 before v1.
     ages = {}
     for version in versions:
         if not (match := _VERSION.fullmatch(version)):

@@ -1,8 +1,6 @@
 """The sample that comes with a new converter."""
 
-from dataclasses import replace
 from random import Random
-from typing import cast
 
 from convsvc import yaml
 from convsvc.authoring.new.plan import VersionPlan
@@ -11,7 +9,7 @@ from convsvc.kube.crd import Crd
 from convsvc.kube.generator import ObjectGenerator, with_envelope
 from convsvc.kube.paths import FieldPath, field_names, overlap
 
-_HEADING = "# Made up from the schema. Put real objects here: `check` and `serve` test with them."
+_HEADING = "# This object is made up. Put real ones here, for `check` and `serve` to test with."
 # Changed fields in the sample: enough to show what happens, and few enough to fit on a screen.
 _FIELDS = 5
 
@@ -50,8 +48,8 @@ def _likely_steps(plan: VersionPlan) -> list[StepCall]:
         steps.append(first)
         # The steps after a move have the new path, and the sample needs the old one.
         for step in rest:
-            moved = cast(FieldPath, dict(first.arguments)["to"])
-            steps.append(replace(step, path=(*first.path, *step.path[len(moved) :])))
+            moved = dict(first.arguments)["to"]
+            steps.append(step._replace(path=(*first.path, *step.path[len(moved) :])))
     return steps + plan.calls
 
 

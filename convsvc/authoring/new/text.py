@@ -1,10 +1,10 @@
 """The text of a new converter, in Python or in YAML."""
 
-import textwrap
+import re
 from collections.abc import Iterator
 
 from convsvc.authoring.new.plan import VersionPlan
-from convsvc.authoring.suggest.differences import Difference, StepCall
+from convsvc.authoring.suggest.differences import Difference
 from convsvc.authoring.suggest.grouping import SharedSteps, nest, share
 from convsvc.authoring.suggest.source import (
     WIDTH,
@@ -42,51 +42,33 @@ def python_converter(name: str, plans: list[VersionPlan]) -> str:
         last = [line for step in nest(one.last) for line in python_step(step).lines(8)]
         body += [*lines[:-1], *questions, *last, lines[-1]]
 
-    steps = {word for one in plans for step in one.calls + one.last for word in _step_names(step)}
+    calls = [step for one in plans for step in one.calls + one.last]
+    steps = {step.name for step in calls} | {"each" for step in calls if EACH in step.path}
     steps |= {"undecided" for one in plans if one.questions}
     names = ["Converter", *["Step"] * bool(functions), "Version", *sorted(steps)]
     imports = f"from convsvc import {', '.join(names)}"
     if len(imports) > WIDTH:
-        imports = "\n".join(
-            Expression("from convsvc import (", [*map(Expression, names)], ")").lines(0, "")
-        )
+        imports = "\n".join(["from convsvc import (", *(f"    {name}," for name in names), ")"])
     converter = "\n".join(["converter = Converter(", *body, '    crd="crd.yaml",', ")"])
     gap = "\n\n\n" if functions else "\n\n"
     return f'"""{_HEADING}"""\n\n{gap.join([imports, *functions, converter])}\n'
 
 
-def _step_names(step: StepCall) -> list[str]:
-    return [step.name, "each"] if EACH in step.path else [step.name]
-
-
 def _function(name: str, group: SharedSteps) -> str:
     steps = [python_step(step, under_parent=True) for step in nest(group.calls)]
-    return "\n".join(
-        [
-            f"def {name}(parent: str) -> list[Step]:",
-            '    """Return the steps that several parts of the object have in common."""',
-            *Expression("return [", steps, "]", tall=True).lines(4, ""),
-        ]
-    )
+    docstring = '    """Return the steps that several parts of the object have in common."""'
+    body = Expression("return [", steps, "]", tall=True).lines(4, "")
+    return "\n".join([f"def {name}(parent: str) -> list[Step]:", docstring, *body])
 
 
 def _python_question(difference: Difference) -> Iterator[str]:
     question = str(difference.question)
     pieces = [question]
     if 12 + len(python_text(question)) > _LONGEST_LINE:
-        pieces = textwrap.wrap(
-            question,
-            70,
-            break_long_words=False,
-            break_on_hyphens=False,
-            drop_whitespace=False,
-            expand_tabs=False,
-            replace_whitespace=False,
-        )
+        pieces = re.findall(r"(?s).{1,70}(?:\Z|(?<= ))|[^ ]+ ?", question)  # Split after spaces.
+    text = Expression("\n".join(map(python_text, pieces)))
     lines = [f"        {line}" for line in _choices(difference, as_yaml=False)]
-    lines += Expression("undecided(", [Expression("\n".join(map(python_text, pieces)))], ")").lines(
-        8
-    )
+    lines += Expression("undecided(", [text], ")").lines(8)
     for line in lines:  # A path is never split, and ruff excuses a line of one word.
         yield f"{line}  # noqa: E501" if len(line) > _LONGEST_LINE and line.split()[1:] else line
 
@@ -97,7 +79,7 @@ def _choices(difference: Difference, *, as_yaml: bool) -> Iterator[str]:
         yield "# or with:" if number else f"# TODO: replace `undecided`, {where}, with:"
         if as_yaml:
             lines = one_line(choice, as_yaml=True)
-        else:  # As if indented by the 12 columns that stand before it.
+        else:  # Format the step for the 12 columns of indentation and `#` that precede it.
             lines = [line[12:] for step in nest(choice) for line in python_step(step).lines(12)]
         yield from (f"#   {line}" for line in lines)
 

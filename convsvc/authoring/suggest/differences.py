@@ -6,10 +6,10 @@ and reports the same differences as unhandled.
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from convsvc.kube.paths import EACH, FieldPath, format_path
-from convsvc.kube.schema import ANY, UNKNOWN, Schema
+from convsvc.kube.schema import ANY, ENVELOPE, UNKNOWN, Schema
 
 _PYTHON_TYPES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool"}
 # Text that `retype` can read as a boolean or a number.
@@ -20,17 +20,17 @@ _SOUNDS_FALSE = ("false", "no", "off", "disabled", "never", "none")
 _SOUNDS_DELIMITED = re.compile("comma|separated|delimited", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class StepCall:
+class StepCall(NamedTuple):
     """A step as data. The argument `to` is a FieldPath, and `values` is a tuple of pairs."""
 
     name: str
     path: FieldPath
-    arguments: tuple[tuple[str, object], ...] = ()
+    arguments: tuple[tuple[str, Any], ...] = ()
+    # The steps inside an `each`. Until `grouping.nest` has run, their paths hold EACH instead.
+    steps: tuple["StepCall", ...] = ()
 
 
-@dataclass(frozen=True)
-class Difference:
+class Difference(NamedTuple):
     """One difference. Each choice lists steps that handle it. If in doubt, it has a question."""
 
     path: FieldPath
@@ -78,25 +78,20 @@ class SchemaComparison:
 
     def _fields(self, old: Schema, new: Schema, path: FieldPath) -> Iterator[Difference]:
         before, after = old.fields, new.fields
+        is_object = new.root or old.embedded or new.embedded
         if old.open != new.open:
             keeps, prunes = self.versions if old.open else self.versions[::-1]
             yield _doubtful(path, f"keeps unknown fields in {keeps}, and {prunes} prunes them")
-        for name in {**before, **after}:
+        for name, field in (before | after).items():
             here = (*path, name)
-            if new.is_envelope(name):
-                continue
-            if name in before and name in after:
+            if old.field(name) is None or new.field(name) is None:
+                has, lacks = self.versions if name in before else self.versions[::-1]
+                (self.removed if name in before else self.added)[here] = field
+                step = call("removed" if name in before else "added", here)
+                yield _certain(step, f"is only in {has}, so the API server prunes it in {lacks}")
+            # A whole object keeps its apiVersion, kind and metadata, whatever its schema lists.
+            elif name in before and name in after and not (is_object and name in ENVELOPE):
                 yield from self._compare(before[name], after[name], here)
-            elif name in before and not new.open:
-                self.removed[here] = before[name]
-                yield _certain(call("removed", here), self._only_in(*self.versions))
-            elif name in after and not old.open:
-                self.added[here] = after[name]
-                yield _certain(call("added", here), self._only_in(*self.versions[::-1]))
-
-    @staticmethod
-    def _only_in(has: str, lacks: str) -> str:
-        return f"is only in {has}, so the API server prunes it in {lacks}"
 
     def _enums(self, old: Schema, new: Schema, path: FieldPath) -> Iterator[Difference]:
         gone, _ = enum_changes(old, new)
@@ -108,9 +103,8 @@ class SchemaComparison:
             yield _certain(call("remap", path, values=pairs), problem)
 
     def _reshaped(self, old: Schema, new: Schema, path: FieldPath) -> Iterator[Difference]:
-        problem = (
-            f"is {_describe(old)} in {self.versions[0]} and {_describe(new)} in {self.versions[1]}"
-        )
+        older, newer = self.versions
+        problem = f"is {_describe(old)} in {older} and {_describe(new)} in {newer}"
         if certain := _certain_step(old, new, path):
             step, old, new = certain
             yield _certain(step, problem)
@@ -144,7 +138,7 @@ def _one_includes_the_other(old: Schema, new: Schema) -> bool:
         return any(one.open and not one.fields for one in (old, new))
     if kinds == {"int-or-string", "integer"}:
         return not (old.pattern or new.pattern)  # With a pattern, it is a Quantity.
-    if "any" in kinds:  # Where no schema gives the type of a step's result, only objects can.
+    if "any" in kinds:  # If no schema gives a result's type, `check` learns it from objects.
         return ANY in (old, new) or UNKNOWN in (old, new) or (old.open and new.open)
     return kinds == {"int-or-string", "string"}
 

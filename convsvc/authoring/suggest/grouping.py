@@ -2,45 +2,33 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import cast
+from typing import NamedTuple
 
 from convsvc.authoring.suggest.differences import StepCall
 from convsvc.kube.paths import EACH, FieldPath, starts_with
 
-# Lines that a shared function must save. It costs about that many itself.
+# In lines: what a shared function must save, since its definition takes about that many.
 _WORTH_SHARING = 6
 
 
-@dataclass(frozen=True)
-class EachCall:
-    """Steps inside the items of a list, or the values of a map."""
-
-    path: FieldPath
-    steps: list["StepCall | EachCall"]
-
-
-@dataclass(frozen=True)
-class SharedSteps:
+class SharedSteps(NamedTuple):
     """Steps that repeat under several parents, with paths that start there."""
 
     parents: list[FieldPath]
     calls: list[StepCall]
 
 
-def nest(calls: Iterable[StepCall]) -> list[StepCall | EachCall]:
+def nest(calls: Iterable[StepCall]) -> list[StepCall]:
     """Gather the steps inside each list into one `each`, where the first of them stood."""
-    order: list[StepCall | FieldPath] = []
-    inside: dict[FieldPath, list[StepCall]] = defaultdict(list)
+    inside: dict[StepCall, list[StepCall]] = {}
     for step in calls:
-        if EACH not in step.path:
-            order.append(step)
-            continue
-        depth = step.path.index(EACH)
-        if step.path[:depth] not in inside:
-            order.append(step.path[:depth])
-        inside[step.path[:depth]].append(_below(step, depth + 1))
-    return [one if isinstance(one, StepCall) else EachCall(one, nest(inside[one])) for one in order]
+        if EACH in step.path:
+            depth = step.path.index(EACH)
+            each = StepCall("each", step.path[:depth])
+            inside.setdefault(each, []).append(_below(step, depth + 1))
+        else:
+            inside[step] = []
+    return [step._replace(steps=tuple(nest(inner))) for step, inner in inside.items()]
 
 
 def share(calls: Sequence[StepCall]) -> tuple[list[SharedSteps], list[StepCall]]:
@@ -48,13 +36,12 @@ def share(calls: Sequence[StepCall]) -> tuple[list[SharedSteps], list[StepCall]]
     groups, rest = [], list(calls)
     while group := _best_group(rest):
         groups.append(group)
-        repeated = set(group.calls)
+        covered = {(parent, step) for parent in group.parents for step in group.calls}
         rest = [
             step
             for step in rest
-            if not any(
-                starts_with(step.path, parent) and _below(step, len(parent)) in repeated
-                for parent in group.parents
+            if covered.isdisjoint(
+                (step.path[: len(p)], _below(step, len(p))) for p in group.parents
             )
         ]
     return groups, rest
@@ -91,8 +78,5 @@ def _best_group(calls: list[StepCall]) -> SharedSteps | None:
 
 def _below(step: StepCall, depth: int) -> StepCall:
     """Return the step without the first `depth` keys of its paths."""
-    arguments = tuple(
-        (name, cast(FieldPath, value)[depth:] if name == "to" else value)
-        for name, value in step.arguments
-    )
+    arguments = tuple((name, v[depth:] if name == "to" else v) for name, v in step.arguments)
     return StepCall(step.name, step.path[depth:], arguments)

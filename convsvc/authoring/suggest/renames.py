@@ -104,7 +104,7 @@ def _score(
     names = sorted((letters(source[-1]), letters(target[-1])), key=len)
     if likeness >= _ALIKE or names[0] in names[1]:
         return 1 + likeness + same_shape / 2
-    # One field went and one of its type came, as `size` and `replicas`.
+    # The weakest clue: one field went and one of its type came, as `size` and `replicas`.
     rivals = [
         path
         for path, schema in (both.removed | both.added).items()
@@ -124,19 +124,15 @@ def _have_the_same_content(old: Schema, new: Schema) -> bool:
 def _successors(comparison: SchemaComparison) -> Iterator[Difference]:
     """Ask about a removed field whose namesake lies one object further down."""
     for path, old in comparison.removed.items():
-        # Words such as `name` and `enabled` have namesakes everywhere; `minReplicas` has not.
+        # Skip one-word names such as `enabled`, which recur by chance, unlike `minReplicas`.
         if str(path[-1]).islower() and "deprecated" not in old.description.lower():
             continue
         for name, sibling in comparison.shared[path[:-1]][1].fields.items():
             if path[-1] in sibling.fields:
                 target = (*path[:-1], name, path[-1])
-                choices: tuple[tuple[StepCall, ...], ...] = (
-                    (call("move", path, to=target, back=False),),
-                    (call("removed", path),),
-                )
-                problem = (
-                    f"is only in {comparison.versions[0]}, and may fold into {format_path(target)}"
-                )
+                choices = (call("move", path, to=target, back=False),), (call("removed", path),)
+                older = comparison.versions[0]
+                problem = f"is only in {older}, and may fold into {format_path(target)}"
                 question = f"Does {format_path(path)} fold into {format_path(target)}?"
                 yield Difference(path, problem, choices, question)
                 break

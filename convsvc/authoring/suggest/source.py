@@ -1,11 +1,10 @@
 """Steps as Python and as YAML. A CRD's text only ever appears inside a quoted literal."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import cast
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 from convsvc.authoring.suggest.differences import StepCall
-from convsvc.authoring.suggest.grouping import EachCall, nest
+from convsvc.authoring.suggest.grouping import nest
 from convsvc.kube.paths import FieldPath, format_path
 from convsvc.kube.values import Json
 from convsvc.yaml.splice.scalars import spell
@@ -17,12 +16,11 @@ WIDTH = 88
 _KEYWORDS = ("to", "key", "value", "back")
 
 
-@dataclass(frozen=True)
-class Expression:
+class Expression(NamedTuple):
     """A Python expression: `text` alone, or `parts` between `text` and `close`."""
 
     text: str
-    parts: list["Expression"] = field(default_factory=list)
+    parts: Sequence["Expression"] = ()
     close: str = ""
     # Give each part a line, even if all would fit on one.
     tall: bool = False
@@ -54,38 +52,24 @@ def _path(path: FieldPath) -> str:
     return format_path(path) or "."  # Inside `each`, the item itself.
 
 
-def python_step(step: StepCall | EachCall, *, under_parent: bool = False) -> Expression:
+def python_step(step: StepCall, *, under_parent: bool = False) -> Expression:
     """Return `step` in Python; `under_parent` starts its path at the variable `parent`."""
     path = _path(step.path)
+    parts = [Expression(python_text(path))]
     if under_parent:
         tail = path.replace("{", "{{").replace("}", "}}")
-        first = [Expression("f" + python_text("{parent}" + ("" if path[0] == "[" else ".") + tail))]
-    else:
-        first = [Expression(python_text(path))]
-    if isinstance(step, EachCall):
-        inner = [python_step(one) for one in step.steps]
-        return Expression("each(", first + inner, ")", tall=len(inner) > 1)
+        parts = [Expression("f" + python_text("{parent}" + ("" if path[0] == "[" else ".") + tail))]
     if step.name == "transform":
-        return Expression(
-            "transform(",
-            [*first[: bool(step.path)], Expression("up=..."), Expression("down=...")],
-            ")",
-        )
-    return Expression(
-        f"{step.name}(", first + [_python_argument(*pair) for pair in step.arguments], ")"
-    )
+        parts = [*parts[: bool(step.path)], Expression("up=..."), Expression("down=...")]
+    parts += [*map(python_step, step.steps), *(_python_argument(*pair) for pair in step.arguments)]
+    return Expression(f"{step.name}(", parts, ")", tall=len(step.steps) > 1)
 
 
-def _python_argument(name: str, value: object) -> Expression:
+def _python_argument(name: str, value: Any) -> Expression:
     if name == "values":
-        pairs = cast(Iterable[tuple[object, object]], value)
-        return Expression(
-            "{", [Expression(": ".join(map(_python_scalar, pair))) for pair in pairs], "}"
-        )
-    if name == "to":
-        value = format_path(cast(FieldPath, value))
+        return Expression("{", [Expression(": ".join(map(_python_scalar, v))) for v in value], "}")
     is_type = name in ("old", "new") and value in ("str", "int", "float", "bool")
-    text = str(value) if is_type else _python_scalar(value)
+    text = value if is_type else _python_scalar(format_path(value) if name == "to" else value)
     return Expression(f"{name}={text}" if name in _KEYWORDS else text)
 
 
@@ -98,30 +82,28 @@ def yaml_text(value: Json) -> str:
     return spell(value, flow=True)
 
 
-def yaml_lines(step: StepCall | EachCall) -> list[str]:
+def yaml_lines(step: StepCall) -> list[str]:
     """Return `step` as an item of a YAML list."""
-    if isinstance(step, StepCall):
+    if not step.steps:
         return [f"- {_yaml_flow(step)}"]
     inner = [f"      {line}" for one in step.steps for line in yaml_lines(one)]
     return ["- each:", f"    path: {yaml_text(_path(step.path))}", "    steps:", *inner]
 
 
-def _yaml_flow(step: StepCall | EachCall) -> str:
+def _yaml_flow(step: StepCall) -> str:
     path = yaml_text(_path(step.path))
-    if isinstance(step, EachCall):
-        inner = ", ".join(_yaml_flow(one) for one in step.steps)
-        return f"each: {{path: {path}, steps: [{inner}]}}"
-    if not step.arguments:
+    arguments = [f"{name}: {_yaml_argument(name, value)}" for name, value in step.arguments]
+    if step.steps:
+        arguments.append(f"steps: [{', '.join(map(_yaml_flow, step.steps))}]")
+    if not arguments:
         return f"{step.name}: {path}"
-    arguments = ", ".join(f"{name}: {_yaml_argument(name, v)}" for name, v in step.arguments)
-    return f"{step.name}: {{path: {path}, {arguments}}}"
+    return f"{step.name}: {{path: {path}, {', '.join(arguments)}}}"
 
 
-def _yaml_argument(name: str, value: object) -> str:
+def _yaml_argument(name: str, value: Any) -> str:
     if name == "values":
-        pairs = cast(Iterable[tuple[object, object]], value)
-        return "{" + ", ".join(": ".join(map(yaml_text, pair)) for pair in pairs) + "}"
-    return yaml_text(format_path(cast(FieldPath, value)) if name == "to" else value)
+        return "{" + ", ".join(": ".join(map(yaml_text, pair)) for pair in value) + "}"
+    return yaml_text(format_path(value) if name == "to" else value)
 
 
 def one_line(calls: Iterable[StepCall], *, as_yaml: bool) -> list[str]:

@@ -8,6 +8,7 @@ from tests.support.schemas import BOOLEAN, INTEGER, TEXT, enum, fields, list_of,
 
 PAIR = fields(name=TEXT, value=TEXT)
 OPEN = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+EMBEDDED = {"x-kubernetes-embedded-resource": True}
 
 
 def compare(older, newer):
@@ -73,6 +74,11 @@ SETTLED = {
         'to_list("spec.a", key="name", value="value")',
     ),
     "a field that an open object keeps": (OPEN, {**OPEN, **fields(a=TEXT)}, ""),
+    "an embedded resource keeps its envelope, listed or not": (
+        fields(a={**fields(kind=TEXT, metadata=fields(name=TEXT), b=TEXT), **EMBEDDED}),
+        fields(a={**fields(apiVersion=TEXT, metadata=fields()), **EMBEDDED}),
+        'removed("spec.a.b")',
+    ),
     "a key with a dot": (fields(), fields(**{"a.b": TEXT}), "added('spec[\"a.b\"]')"),
 }
 
