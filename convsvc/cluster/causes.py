@@ -104,6 +104,8 @@ _BAD_ANSWER = re.compile(
     r"failed: (an error on the server|the server |expected (webhook )?response)"
     r"|Kind=\w+ returned |there is no converter for "
 )
+# The start of an authorizer's refusal. An admission policy's own words come later in its message.
+_FORBIDDEN = re.compile(r'[^:]*forbidden: User ".*?" cannot ')
 
 
 def classify(error: ApiError) -> Cause | None:
@@ -131,9 +133,7 @@ def is_bad_answer(message: str) -> bool:
 
 def is_denial(error: ApiError) -> bool:
     """Tell whether the login or RBAC refused. Unlike admission, those refuse every object."""
-    return error.status == 401 or (
-        error.status == 403 and " cannot " in error.message and "User " in error.message
-    )
+    return error.status == 401 or (error.status == 403 and bool(_FORBIDDEN.match(error.message)))
 
 
 def conflicts_in(details: JsonObject) -> list[tuple[str, str]]:

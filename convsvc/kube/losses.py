@@ -3,31 +3,31 @@
 from collections.abc import Iterator
 
 from convsvc.kube.paths import EACH, FieldPath
-from convsvc.kube.schema import ANY, Schema
-
-_ENVELOPE = ("apiVersion", "kind", "metadata")
+from convsvc.kube.schema import ANY, ENVELOPE, Schema
 
 
 def losses(one: Schema, other: Schema, path: FieldPath = ()) -> Iterator[tuple[FieldPath, str]]:
     """Yield each path at which a value of schema `one` is pruned, or mistyped, in schema `other`.
 
     Each comes with a description, in which `{one}` and `{other}` stand for the versions' names.
+    A null that becomes an absent field is no loss.
     """
     if other is ANY or one.raw == other.raw:
         return
-    # Below an open object any type is allowed, but only pruning is known to lose something.
+    # A field that one version lists, and the other keeps as unknown, is taken to have that type.
     if one is not ANY and not _types(one) <= _types(other):
         yield path, f"{_type_name(one)} in {{one}}, {_type_name(other)} in {{other}}"
         return
     shared = _types(one) & _types(other)
-    if "array" in shared and "array" in (one.type, other.type):
+    # Under `additionalProperties: true`, a schema is its own items' schema, without end.
+    if "array" in shared and (one.type == "array" or other.list_items is not other):
         yield from losses(one.list_items, other.list_items, (*path, EACH))
     if "object" in shared:
         yield from _field_losses(one, other, path)
 
 
 def _field_losses(one: Schema, other: Schema, path: FieldPath) -> Iterator[tuple[FieldPath, str]]:
-    implied = _ENVELOPE if one.embedded or other.embedded else ()
+    implied = ENVELOPE if one.embedded or other.embedded else ()
     for name in dict.fromkeys([*one.fields, *other.fields, *implied]):
         mine, theirs = one.field(name), other.field(name)
         if mine and not theirs:
@@ -35,7 +35,9 @@ def _field_losses(one: Schema, other: Schema, path: FieldPath) -> Iterator[tuple
         elif mine and theirs:
             yield from losses(mine, theirs, (*path, name))
     if one.other_fields and other.other_fields:
-        yield from losses(one.other_fields, other.other_fields, (*path, EACH))
+        # No version lists these fields, so they may have any type: a copy of ANY is compared fully.
+        values = one.other_fields.with_keywords()
+        yield from losses(values, other.other_fields, (*path, EACH))
     elif one.other_fields:
         yield path, "takes any key in {one}, not in {other}"
 

@@ -18,9 +18,11 @@ from convsvc.cluster.client import connect
 from convsvc.cluster.errors import ApiError
 from convsvc.cluster.migrate.limits import RateLimits
 from convsvc.cluster.migrate.rewrite import Rewriter
+from convsvc.cluster.retry import update
 from convsvc.cluster.wiring.hand_back import why_unreachable
-from convsvc.cluster.wiring.uninstall import unwire_all
+from convsvc.cluster.wiring.uninstall import unwire_all, unwire_named
 from convsvc.cluster.wiring.unwire import UnwireOptions
+from convsvc.errors import ConvsvcError
 from convsvc.kube.crd import ServiceRef, webhook_conversion
 from convsvc.sandbox.cluster import Sandbox, with_webhook
 from convsvc.sandbox.service import LocalService
@@ -414,6 +416,73 @@ def test_force_does_not_cover_what_goes_wrong_after_the_dry_run(gadgets, service
     report = gadgets.run("unwire", "--keep=v2", "--force", status=1)
     assert "admission denied it" in report["error"]
     assert gadgets.get("v2", "b")["spec"] == {"imageRef": "i"}
+
+
+async def unwire_beside(gadgets, writer):
+    """Unwire, and let another writer change the CRD once the scan of the objects has begun."""
+    pending = [writer]
+    limits = RateLimits(2000, 500, 0.3, lambda *progress: pending and pending.pop()())
+    options = UnwireOptions(drop_stash=False, force=False, dry_run=False)
+    async with connect(gadgets.sandbox.kubeconfig) as cluster:
+        return await unwire_named(cluster, gadgets.name, ["v2"], options, limits)
+
+
+async def test_an_annotation_that_is_set_while_unwire_runs_stays(gadgets, service, sandbox):
+    gadgets.wire(service)
+    gadgets.apply("v1", "a", "ci", spec={"image": "i"}).raise_for_status()
+    assert "annotations" not in gadgets.crd()["metadata"]
+    annotate = "annotate", "crd", gadgets.name, "helm.sh/resource-policy=keep"
+    [report] = await unwire_beside(gadgets, lambda: sandbox.kubectl(*annotate))
+    assert report.error is None
+    notes = gadgets.crd()["metadata"]["annotations"]
+    assert notes.keys() == {"helm.sh/resource-policy", "convsvc/unwired"}
+
+
+async def test_a_webhook_that_is_set_while_unwire_runs_stays(gadgets, service):
+    gadgets.wire(service)
+    gadgets.apply("v1", "a", "ci", spec={"image": "i"}).raise_for_status()
+    other = webhook_conversion(service.url.replace("127.0.0.1", "localhost"), service.ca_pem)
+    expected = gadgets.crd()["spec"] | {"conversion": other}
+    with pytest.raises(ConvsvcError, match="another writer changed its webhook"):
+        await unwire_beside(gadgets, lambda: gadgets.edit_crd(lambda s: s.update(expected)))
+    assert gadgets.crd()["spec"] == expected
+
+
+async def test_a_write_between_the_read_and_the_patch_of_a_crd_is_not_undone(gadgets, sandbox):
+    pending = ["theirs=1"]
+
+    def change(crd):
+        if pending:
+            sandbox.kubectl("annotate", "crd", crd.name, pending.pop())
+        return crd.patch(annotations={"ours": "1"})
+
+    async with connect(sandbox.kubeconfig) as cluster:
+        await update(cluster, gadgets.name, change)
+    assert gadgets.crd()["metadata"]["annotations"] == {"theirs": "1", "ours": "1"}
+
+
+def test_a_policy_that_words_its_refusal_like_rbac_stops_one_object(gadgets, service, sandbox):
+    gadgets.wire(service)
+    for name in ("locked", "open"):
+        gadgets.apply("v1", name, "ci", spec={"image": "i"}).raise_for_status()
+    gadgets.store_as("v2")
+    rule = {"apiGroups": [GROUP], "apiVersions": ["*"], "operations": ["UPDATE"]}
+    validation = {"expression": "object.metadata.name != 'locked'", "reason": "Forbidden"}
+    specs = {
+        "ValidatingAdmissionPolicy": {
+            "matchConstraints": {"resourceRules": [rule | {"resources": [gadgets.plural]}]},
+            "validations": [validation | {"message": 'User "ann" cannot change a locked gadget'}],
+        },
+        "ValidatingAdmissionPolicyBinding": {"policyName": "locks", "validationActions": ["Deny"]},
+    }
+    head = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": "locks"}}
+    sandbox.apply(*(head | {"kind": kind, "spec": spec} for kind, spec in specs.items()))
+    try:
+        eventually(lambda: gadgets.apply("v1", "locked", "ci", dry_run=True).status_code == 403)
+        report = gadgets.run("migrate", status=1)
+    finally:
+        sandbox.kubectl("delete", ",".join(specs), "locks")
+    assert (list(report["failed"]), report["rewritten"]) == (["default/locked"], 1)
 
 
 @pytest.mark.parametrize("former", ["answers", "is dead", "refuses the kind"])

@@ -16,7 +16,7 @@ from convsvc.cli import app
 from convsvc.sandbox.cluster import with_webhook
 from tests.support.polling import eventually
 
-KINDS = [f"Gadget{letter}" for letter in "ABCDEFGHIJKLMNOPQR"]  # one for each test
+KINDS = [f"Gadget{letter}" for letter in "ABCDEFGHIJKLMNOPQRSTUVWXYZ"]  # one for each test
 GROUP = "retiring.example.com"
 TEXT, NUMBER = {"type": "string"}, {"type": "integer"}
 OPEN = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
