@@ -209,6 +209,19 @@ spec:
             description: A field that only one version has did not come back.
             runbook_url: docs/runbook.md#convsvcstashdropped
 
+        - alert: ConvsvcStashStranded
+          expr: |
+            sum by (job, namespace, group, kind) (
+              increase(convsvc_stash_entries_total{job="convsvc", action="stranded"}[1h])
+            ) > 0
+          for: 5m
+          labels:
+            severity: warning
+          annotations:
+            summary: Stashed values of {{ $labels.kind }}.{{ $labels.group }} are stranded.
+            description: The converter has changed, and no longer restores them. The log names their paths.
+            runbook_url: docs/runbook.md#convsvcstashstranded
+
         - alert: ConvsvcCertificateExpiring
           # Issuers renew with a third or more of the lifetime left, so at a fifth it has failed.
           expr: |

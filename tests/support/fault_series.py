@@ -73,6 +73,7 @@ NORMAL = {
     f"convsvc_quarantined_objects_total{{{WIDGET}}}": counter(0),
     f'convsvc_stash_entries_total{{{WIDGET}, action="written"}}': counter(7),
     f'convsvc_stash_entries_total{{{WIDGET}, action="dropped"}}': counter(0),
+    f'convsvc_stash_entries_total{{{WIDGET}, action="stranded"}}': counter(0),
     f"convsvc_stash_size_ratio_count{{{WIDGET}}}": counter(7),
     f'convsvc_stash_size_ratio_bucket{{{WIDGET}, le="0.8"}}': counter(7),
     reviews("success"): counter(30),
@@ -101,6 +102,7 @@ OVERLOAD = (
     | taking(2, GADGET)
     | api_server_fails()
 )
+STRANDED = {f'convsvc_stash_entries_total{{{WIDGET}, action="stranded"}}': counter(0, *once())}
 DENIED = {'convsvc_permission_denied{verb="patch", resource="secrets"}': gauge(0, 1)}
 BLOCKED = {'convsvc_ca_rotation_blocked{crd="widgets.example.com"}': gauge(None, 1)}
 
@@ -160,6 +162,7 @@ FAULTS = {
         {f'convsvc_stash_entries_total{{{WIDGET}, action="dropped"}}': counter(0, *once())},
         ["StashDropped"],
     ),
+    "a changed converter strands a value": (STRANDED, ["StashStranded"]),
     "renewal has stopped": (certificate(30 * DAY, 5 * DAY), ["CertificateExpiring"]),
     "a one-day certificate is not due": (certificate(DAY, DAY // 2), []),
     "a long certificate has weeks left": (certificate(365 * DAY, 20 * DAY), []),
