@@ -68,7 +68,7 @@ def build(tag: str, dockerfile: Path, context: Path, *options: str) -> None:
 
 def build_all(folder: Path) -> None:
     """Build the stock image, the derived one that docs/deploy.md shows, and the OLM example's."""
-    build("convsvc:0.1.0", REPOSITORY / "Dockerfile", REPOSITORY, f"--build-arg=BASE={BASE}")
+    build("convsvc:0.2.0", REPOSITORY / "Dockerfile", REPOSITORY, f"--build-arg=BASE={BASE}")
     page = (REPOSITORY / "docs" / "deploy.md").read_text()
     (derived,) = re.findall(r"```dockerfile\n(.*?)```", page, re.DOTALL)
     (folder / "Dockerfile").write_text(derived)

@@ -7,7 +7,7 @@ metadata:
   labels:
     app.kubernetes.io/name: convsvc
     app.kubernetes.io/instance: convsvc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   podSelector:
     matchLabels:
@@ -29,7 +29,7 @@ metadata:
   labels:
     app.kubernetes.io/name: convsvc
     app.kubernetes.io/instance: convsvc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
@@ -47,7 +47,7 @@ metadata:
   labels:
     app.kubernetes.io/name: convsvc
     app.kubernetes.io/instance: convsvc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 ---
 apiVersion: v1
 kind: Secret
@@ -57,7 +57,7 @@ metadata:
   labels:
     app.kubernetes.io/name: convsvc
     app.kubernetes.io/instance: convsvc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 type: Opaque
 ---
 apiVersion: apiextensions.k8s.io/v1
@@ -67,7 +67,7 @@ metadata:
   labels:
     app.kubernetes.io/name: convsvc
     app.kubernetes.io/instance: convsvc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
     convsvc/canary: 'true'
 spec:
   group: convsvc.convsvc-system.convsvc.internal
@@ -100,7 +100,7 @@ metadata:
   labels:
     app.kubernetes.io/name: convsvc
     app.kubernetes.io/instance: convsvc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 rules:
 - apiGroups:
   - apiextensions.k8s.io
@@ -127,7 +127,7 @@ metadata:
   labels:
     app.kubernetes.io/name: convsvc
     app.kubernetes.io/instance: convsvc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -145,7 +145,7 @@ metadata:
   labels:
     app.kubernetes.io/name: convsvc
     app.kubernetes.io/instance: convsvc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 rules:
 - apiGroups:
   - ''
@@ -181,7 +181,7 @@ metadata:
   labels:
     app.kubernetes.io/name: convsvc
     app.kubernetes.io/instance: convsvc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -199,7 +199,7 @@ metadata:
   labels:
     app.kubernetes.io/name: convsvc
     app.kubernetes.io/instance: convsvc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   selector:
     app.kubernetes.io/name: convsvc
@@ -221,7 +221,7 @@ metadata:
   labels:
     app.kubernetes.io/name: convsvc
     app.kubernetes.io/instance: convsvc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   replicas: 2
   strategy:
@@ -234,13 +234,15 @@ spec:
       app.kubernetes.io/component: webhook
       app.kubernetes.io/instance: convsvc
       app.kubernetes.io/name: convsvc
+      convsvc/stash-format: '2'
   template:
     metadata:
       labels:
         app.kubernetes.io/component: webhook
         app.kubernetes.io/instance: convsvc
         app.kubernetes.io/name: convsvc
-        app.kubernetes.io/version: 0.1.0
+        app.kubernetes.io/version: 0.2.0
+        convsvc/stash-format: '2'
       annotations:
         config.linkerd.io/skip-inbound-ports: '10250'
         traffic.sidecar.istio.io/excludeInboundPorts: '10250'
@@ -258,6 +260,7 @@ spec:
             app.kubernetes.io/component: webhook
             app.kubernetes.io/instance: convsvc
             app.kubernetes.io/name: convsvc
+            convsvc/stash-format: '2'
         matchLabelKeys:
         - pod-template-hash
         maxSkew: 1
@@ -268,6 +271,7 @@ spec:
             app.kubernetes.io/component: webhook
             app.kubernetes.io/instance: convsvc
             app.kubernetes.io/name: convsvc
+            convsvc/stash-format: '2'
         matchLabelKeys:
         - pod-template-hash
         maxSkew: 1
@@ -275,7 +279,7 @@ spec:
         whenUnsatisfiable: ScheduleAnyway
       containers:
       - name: convsvc
-        image: convsvc:0.1.0
+        image: convsvc:0.2.0
         imagePullPolicy: IfNotPresent
         terminationMessagePolicy: FallbackToLogsOnError
         resources:
@@ -303,6 +307,7 @@ spec:
         - --ops-port=8080
         - --drain-delay=5
         - --log-level=info
+        - --stash-format=2
         - --timeout=2s
         - --converters=/etc/convsvc/converters
         - --service=convsvc-system/convsvc:443

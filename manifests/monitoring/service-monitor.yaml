@@ -5,7 +5,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: convsvc
     app.kubernetes.io/name: convsvc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: convsvc
   namespace: convsvc-system
 spec:

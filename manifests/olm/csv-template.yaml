@@ -2,17 +2,17 @@
 apiVersion: operators.coreos.com/v1alpha1
 kind: ClusterServiceVersion
 metadata:
-  name: cronjob-conversion.v0.1.0
+  name: cronjob-conversion.v0.2.0
   annotations:
     capabilities: Basic Install
-    containerImage: registry.example.com/cronjob-conversion:0.1.0
+    containerImage: registry.example.com/cronjob-conversion:0.2.0
     operatorframework.io/suggested-namespace: cronjob-system
 spec:
   displayName: CronJob conversion
   description: >-
     Converts the Kubebuilder tutorial's CronJob between v1 and v2 with convsvc. Retire one of the
     two versions before you uninstall: OLM then turns conversion off and leaves both served.
-  version: 0.1.0
+  version: 0.2.0
   maturity: alpha
   minKubeVersion: 1.27.0
   provider:

@@ -1,4 +1,4 @@
-"""The commands of docs/deploy.md, against a real API server and its controllers."""
+"""The commands of docs/deploy.md and CHANGELOG.md, against a real API server and its controllers."""
 
 import base64
 import json
@@ -17,7 +17,7 @@ import yaml
 from convsvc.sandbox.cluster import Sandbox
 from convsvc.sandbox.tools import tool
 from convsvc.tls.issue import new_ca, new_leaf
-from tests.support.chart import CRD, CRONJOB, OTHERS_CRDS, REPOSITORY, example, helm
+from tests.support.chart import CHART, CRD, CRONJOB, OTHERS_CRDS, REPOSITORY, example, helm
 from tests.support.kubelet import Api, Kubelet
 from tests.support.pod import can_run_pods
 from tests.support.polling import eventually
@@ -26,6 +26,8 @@ pytestmark = pytest.mark.skipif(not can_run_pods(), reason="pods need a mount na
 
 NAMESPACE = "convsvc-system"
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+OLD_DEPLOYMENT = REPOSITORY / "tests/manifests/deployment-0.1.0.yaml"
+VERSION = yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"]
 
 
 class Operator:
@@ -208,16 +210,82 @@ def test_a_reinstall_is_trusted_when_the_wiring_was_kept(operator, node):
     eventually(lambda: operator.leftovers() == [])
 
 
+def write_overlay(operator, text):
+    (operator.folder / "convsvc").symlink_to(REPOSITORY)
+    (operator.folder / "kustomization.yaml").write_text(text)
+    for name in ("converter.py", "crd.yaml"):
+        shutil.copy(CRONJOB / name, operator.folder)
+    operator.box.apply(*OTHERS_CRDS, yaml.safe_load((CRONJOB / "crd.yaml").read_text()))
+
+
+@pytest.mark.skipif(not can_listen_on_443(), reason="the Service's port needs root")
+def test_helm_never_runs_0_1_0_beside_this_release(operator, node):
+    old_chart = shutil.copytree(CHART, operator.folder / "old")
+    shutil.copy(OLD_DEPLOYMENT, old_chart / "templates/deployment.yaml")
+    install = example("sh", "helm install").replace("manifests/chart", "old")
+    operator.run(install.replace("--wait", "--wait --set replicas=1,drainDelaySeconds=2"))
+    operator.wait_until_wired()
+    delete, upgrade = example("sh", "helm upgrade", "CHANGELOG.md").splitlines()
+    old_pods = node.ready()
+
+    assert delete in operator.run(upgrade, succeeds=False)
+    assert node.ready() == old_pods
+    operator.expect_both_versions()
+
+    # A finalizer keeps the deleted Deployment's pod, as a long drain would.
+    pod = f"/api/v1/namespaces/{NAMESPACE}/pods/{old_pods[0].name}"
+    operator.api(pod, "PATCH", {"metadata": {"finalizers": ["example.com/drain"]}})
+    operator.run(delete.removesuffix("--cascade=foreground"))
+    assert f"pod/{old_pods[0].name} writes another" in operator.run(upgrade, succeeds=False)
+    eventually(lambda: old_pods[0].process.poll() is not None)
+    operator.api(pod, "PATCH", {"metadata": {"finalizers": None}})
+    eventually(lambda: operator.api(pod) is None)
+    operator.run(upgrade)
+    operator.expect_both_versions()
+
+    rollback, new_pods = example("sh", "helm rollback", "CHANGELOG.md"), node.ready()
+    assert "field is immutable" in operator.run(rollback.removeprefix(delete), succeeds=False)
+    assert node.ready() == new_pods
+    operator.run(rollback)
+    operator.expect_both_versions()
+    assert node.versions_together == {("0.1.0",), (VERSION,)}
+
+    operator.run(f"helm uninstall convsvc -n {NAMESPACE} --no-hooks --wait")
+    eventually(lambda: operator.leftovers() == [])
+
+
+@pytest.mark.skipif(not can_listen_on_443(), reason="the Service's port needs root")
+def test_kustomize_never_runs_0_1_0_beside_this_release(operator, node):
+    write_overlay(operator, example("yaml", "configMapGenerator"))
+    built = yaml.safe_load_all(operator.run("kubectl kustomize ."))
+    old = [each for each in built if each["kind"] != "Deployment"]
+    old.append(yaml.safe_load(OLD_DEPLOYMENT.read_text()))
+    (operator.folder / "old.yaml").write_text(yaml.safe_dump_all(old))
+    apply_old = "kubectl apply --server-side -f old.yaml"
+    operator.run(apply_old)
+    old_pods = eventually(node.ready)
+    delete, upgrade = example("sh", "kubectl apply", "CHANGELOG.md").splitlines()
+
+    for command in (upgrade, f"{upgrade} --force-conflicts", "kubectl apply -k ."):
+        assert "field is immutable" in operator.run(command, succeeds=False)
+    selector = operator.api(f"/api/v1/namespaces/{NAMESPACE}/services/convsvc")["spec"]["selector"]
+    assert node.ready() == old_pods
+    assert selector.items() <= old_pods[0].labels.items()
+
+    operator.run(f"{delete}\n{upgrade}")
+    operator.wait_until_wired()
+    operator.expect_both_versions()
+    assert "field is immutable" in operator.run(apply_old, succeeds=False)
+    assert node.versions_together == {("0.1.0",), (VERSION,)}
+    operator.run("kubectl delete -k .")
+
+
 @pytest.mark.skipif(not can_listen_on_443(), reason="the Service's port needs root")
 def test_kustomize_from_install_to_uninstall(operator, node):
     """With the cert-manager overlay. The test plays cert-manager, and issues the Secret."""
-    box, folder = operator.box, operator.folder
-    (folder / "convsvc").symlink_to(REPOSITORY)
+    box = operator.box
     overlay = example("yaml", "configMapGenerator").replace("base # or convsvc/manifests/", "")
-    (folder / "kustomization.yaml").write_text(overlay)
-    for name in ("converter.py", "crd.yaml"):
-        shutil.copy(CRONJOB / name, folder)
-    box.apply(*OTHERS_CRDS, yaml.safe_load((CRONJOB / "crd.yaml").read_text()))
+    write_overlay(operator, overlay)
 
     operator.run(example("sh", "kubectl apply --server-side"))
     asked = operator.api(f"/apis/cert-manager.io/v1/namespaces/{NAMESPACE}/certificates/convsvc")
@@ -267,6 +335,13 @@ def test_the_olm_bundle_converts_when_installed_as_olm_does(operator, tmp_path):
         )
         eventually(node.ready)
         operator.expect_both_versions()
+        # OLM updates a Deployment in place, so it cannot roll to or from the selector of 0.1.0.
+        old = OLD_DEPLOYMENT.read_text().replace(
+            "instance: convsvc", "instance: cronjob-conversion"
+        )
+        old = named("apps/v1", "Deployment", deployment["name"], yaml.safe_load(old)["spec"])
+        refused = box.kubectl("replace", "-f", "-", input=json.dumps(old), check=False)
+        assert "field is immutable" in refused.stderr
         operator.run(example("sh", "--retire v2"))
         served = [
             v["name"] for v in operator.api(f"{CRDS}/{CRD}")["spec"]["versions"] if v["served"]

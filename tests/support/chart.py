@@ -105,9 +105,8 @@ def pod_of(workload):
     return workload["spec"]["template"]["spec"]
 
 
-def example(language, containing):
-    """Return the one code block of docs/deploy.md that holds the given text."""
-    page = (REPOSITORY / "docs" / "deploy.md").read_text()
-    blocks = re.findall(rf"```{language}\n(.*?)```", page, re.DOTALL)
+def example(language, containing, page="docs/deploy.md"):
+    """Return the one code block of a page that holds the given text."""
+    blocks = re.findall(rf"```{language}\n(.*?)```", (REPOSITORY / page).read_text(), re.DOTALL)
     (block,) = (block for block in blocks if containing in block)
     return block

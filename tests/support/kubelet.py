@@ -51,6 +51,7 @@ class Kubelet:
     def __init__(self, api, namespace, folder, image_files=None):
         self.api = api
         self.pods = {}  # By uid; those that have ended stay, for their logs.
+        self.versions_together = set()  # The `version` labels of the pods at each pod's start.
         self._prefix = f"/api/v1/namespaces/{namespace}"
         self._folder = folder
         self._image_files = image_files or {}
@@ -116,6 +117,9 @@ class Kubelet:
                 volumes=volumes,
                 mounted={**self._image_files, **self._service_account(document)},
             )
+            running = (pod for pod in self.pods.values() if pod.process.poll() is None)
+            versions = {pod.labels["app.kubernetes.io/version"] for pod in running}
+            self.versions_together.add(tuple(sorted(versions)))
         pod = self.pods[uid]
         pod.update(volumes or {})
         if "deletionTimestamp" in metadata:

@@ -34,6 +34,8 @@ Helm reads `--set-file converters.files.a.py=...` as {a: {py: ...}}, so nested k
 {{- end }}
 
 {{- define "convsvc.converterArgs" -}}
+{{- /* An image that writes another stash format, such as one pinned by its tag, refuses this. */ -}}
+- --stash-format={{ include "convsvc.stashFormat" . }}
 - --timeout={{ .Values.timeout }}
 {{- if include "convsvc.configMap" . }}
 - --converters=/etc/convsvc/converters

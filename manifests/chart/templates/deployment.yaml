@@ -1,7 +1,9 @@
 {{- include "convsvc.checks" . -}}
+{{- include "convsvc.checkStashFormat" . -}}
 {{- $configMap := include "convsvc.configMap" . -}}
 {{- $managed := eq .Values.certificates.source "managed" -}}
 {{- $selector := include "convsvc.selector" . | fromYaml -}}
+{{- $_ := set $selector "convsvc/stash-format" (include "convsvc.stashFormat" .) -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:

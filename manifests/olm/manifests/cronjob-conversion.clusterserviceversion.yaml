@@ -2,10 +2,10 @@
 apiVersion: operators.coreos.com/v1alpha1
 kind: ClusterServiceVersion
 metadata:
-  name: cronjob-conversion.v0.1.0
+  name: cronjob-conversion.v0.2.0
   annotations:
     capabilities: Basic Install
-    containerImage: registry.example.com/cronjob-conversion:0.1.0
+    containerImage: registry.example.com/cronjob-conversion:0.2.0
     operatorframework.io/suggested-namespace: cronjob-system
     alm-examples: |
       [
@@ -68,7 +68,7 @@ spec:
   displayName: CronJob conversion
   description: 'Converts the Kubebuilder tutorial''s CronJob between v1 and v2 with convsvc. Retire one
     of the two versions before you uninstall: OLM then turns conversion off and leaves both served.'
-  version: 0.1.0
+  version: 0.2.0
   maturity: alpha
   minKubeVersion: 1.27.0
   provider:
@@ -111,13 +111,15 @@ spec:
               app.kubernetes.io/component: webhook
               app.kubernetes.io/instance: cronjob-conversion
               app.kubernetes.io/name: convsvc
+              convsvc/stash-format: '2'
           template:
             metadata:
               labels:
                 app.kubernetes.io/component: webhook
                 app.kubernetes.io/instance: cronjob-conversion
                 app.kubernetes.io/name: convsvc
-                app.kubernetes.io/version: 0.1.0
+                app.kubernetes.io/version: 0.2.0
+                convsvc/stash-format: '2'
               annotations:
                 config.linkerd.io/skip-inbound-ports: '10250'
                 traffic.sidecar.istio.io/excludeInboundPorts: '10250'
@@ -134,6 +136,7 @@ spec:
                     app.kubernetes.io/component: webhook
                     app.kubernetes.io/instance: cronjob-conversion
                     app.kubernetes.io/name: convsvc
+                    convsvc/stash-format: '2'
                 matchLabelKeys:
                 - pod-template-hash
                 maxSkew: 1
@@ -144,6 +147,7 @@ spec:
                     app.kubernetes.io/component: webhook
                     app.kubernetes.io/instance: cronjob-conversion
                     app.kubernetes.io/name: convsvc
+                    convsvc/stash-format: '2'
                 matchLabelKeys:
                 - pod-template-hash
                 maxSkew: 1
@@ -151,7 +155,7 @@ spec:
                 whenUnsatisfiable: ScheduleAnyway
               containers:
               - name: convsvc
-                image: registry.example.com/cronjob-conversion:0.1.0
+                image: registry.example.com/cronjob-conversion:0.2.0
                 imagePullPolicy: IfNotPresent
                 terminationMessagePolicy: FallbackToLogsOnError
                 resources:
@@ -179,6 +183,7 @@ spec:
                 - --ops-port=8080
                 - --drain-delay=5
                 - --log-level=info
+                - --stash-format=2
                 - --timeout=2s
                 - --converters=/converters
                 - --require-all

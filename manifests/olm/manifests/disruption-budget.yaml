@@ -6,7 +6,7 @@ metadata:
   labels:
     app.kubernetes.io/name: convsvc
     app.kubernetes.io/instance: cronjob-conversion
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow

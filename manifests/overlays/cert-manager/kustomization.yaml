@@ -37,7 +37,7 @@ patches:
     name: convsvc
   patch: |
     - op: replace
-      path: /spec/template/spec/containers/0/args/8
+      path: /spec/template/spec/containers/0/args/9
       value: --cert-dir=/etc/convsvc/tls
     - op: add
       path: /spec/template/spec/containers/0/volumeMounts/-

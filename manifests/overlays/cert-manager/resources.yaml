@@ -7,7 +7,7 @@ metadata:
   labels:
     app.kubernetes.io/name: convsvc
     app.kubernetes.io/instance: convsvc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   isCA: true
   commonName: convsvc-ca
@@ -27,7 +27,7 @@ metadata:
   labels:
     app.kubernetes.io/name: convsvc
     app.kubernetes.io/instance: convsvc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   secretName: convsvc-tls
   dnsNames:
@@ -49,7 +49,7 @@ metadata:
   labels:
     app.kubernetes.io/name: convsvc
     app.kubernetes.io/instance: convsvc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   selfSigned: {}
 ---
@@ -61,7 +61,7 @@ metadata:
   labels:
     app.kubernetes.io/name: convsvc
     app.kubernetes.io/instance: convsvc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   ca:
     secretName: convsvc-ca
