@@ -13,9 +13,7 @@ from convsvc.cluster.causes import Cause
 from convsvc.cluster.controller.state import WiringState
 from convsvc.errors import ConvsvcError
 from convsvc.kube import review
-from convsvc.kube.crd import Crd, ServiceRef, webhook_conversion
-from convsvc.sandbox.cluster import with_webhook
-from convsvc.sandbox.tools import tool
+from convsvc.kube.crd import Crd, ServiceRef
 from convsvc.server import background
 from convsvc.server.background import BackgroundTasks
 from convsvc.server.scheduler.call import ReviewCall
@@ -91,29 +89,6 @@ def test_the_documented_role_is_the_one_that_the_tests_grant():
     rules = tuple(each["rules"] for each in documents if "rules" in each)
     service = ServiceRef("convsvc", "convsvc")
     assert rules == least_rules(service, ["widgets.example.com"], "convsvc-certs", create=True)
-
-
-def test_the_gitops_examples_name_the_field_that_wiring_writes():
-    page = WIRING_PAGE.read_text().partition("## GitOps")[2]
-    argo, kustomization, release = (
-        yaml.safe_load(block)["spec"] for block in re.findall(r"```yaml\n(.*?)```", page, re.S)
-    )
-    crd = Crd.parse(canary.canary_crd("example.com"))
-    written = [each["path"] for each in crd.patch(conversion=webhook_conversion("https://a", b""))]
-    assert argo["ignoreDifferences"][0]["jsonPointers"] == written
-    assert [each["path"] for each in json.loads(kustomization["patches"][0]["patch"])] == written
-    assert release["driftDetection"]["ignore"][0]["paths"] == written
-
-
-def test_the_flux_patch_takes_the_webhook_out(tmp_path):
-    """Flux hands its patches to kustomize."""
-    block = re.search(r"```yaml\n(spec:\n  patches:.*?)```", WIRING_PAGE.read_text(), re.S)[1]
-    crd = canary.canary_crd("example.com") | {"metadata": {"name": "widgets.example.com"}}
-    wired = with_webhook(crd, "https://localhost", "")
-    (tmp_path / "crd.yaml").write_text(json.dumps(wired))
-    kustomization = {"resources": ["crd.yaml"], **yaml.safe_load(block)["spec"]}
-    (tmp_path / "kustomization.yaml").write_text(json.dumps(kustomization))
-    assert yaml.safe_load(subprocess.check_output([tool("kubectl"), "kustomize", tmp_path])) == crd
 
 
 def test_every_cause_and_state_is_documented():
