@@ -11,16 +11,20 @@ from convsvc.errors import ObjectName
 from convsvc.worker.outcome import NOWHERE, WorkerPosition
 
 # The object's index, when its conversion began, and whether the names below are this object's.
-_OBJECT = struct.Struct("=id?")
+_OBJECT = struct.Struct("=qd?7x")
 # The step's id, when it began, and its path.
-_STEP = struct.Struct("=id512s")
+_STEP = struct.Struct("=qd512s")
 # Kind, namespace, name and both versions. Kubernetes allows no name over 253 bytes.
 _NAMES = struct.Struct("256s" * 5)
 _NAMES_OFFSET = _OBJECT.size + _STEP.size
 
 
 class ProgressPage:
-    """One worker's page. The worker writes, and the front reads."""
+    """One worker's page. The worker writes, and the front reads at any moment.
+
+    So each number is an aligned word, and no note uses `pack_into`, which first writes zeros. A
+    step that seemed to have begun at time zero would be killed at once.
+    """
 
     def __init__(self, descriptor: int) -> None:
         self._page = mmap.mmap(descriptor, _NAMES_OFFSET + _NAMES.size)
@@ -39,19 +43,19 @@ class ProgressPage:
 
     def note_object(self, index: int, named: bool = False) -> None:
         """Note the object whose conversion starts now."""
-        _OBJECT.pack_into(self._page, 0, index, time.monotonic(), named)
+        self._page[: _OBJECT.size] = _OBJECT.pack(index, time.monotonic(), named)
 
     def name_object(self, index: int, name: ObjectName, from_version: str, to_version: str) -> None:
         """Note the object together with its name and versions."""
-        _NAMES.pack_into(
-            self._page, _NAMES_OFFSET, *map(str.encode, (*name, from_version, to_version))
+        self._page[_NAMES_OFFSET:] = _NAMES.pack(
+            *map(str.encode, (*name, from_version, to_version))
         )
         self.note_object(index, named=True)
 
     def note_step(self, step: int, path: str = "") -> None:
         """Note the step that starts now."""
-        text = path.encode(errors="replace")
-        _STEP.pack_into(self._page, _OBJECT.size, step, time.monotonic(), text)
+        note = _STEP.pack(step, time.monotonic(), path.encode(errors="replace"))
+        self._page[_OBJECT.size : _NAMES_OFFSET] = note
 
     def read(self) -> WorkerPosition:
         """Return the latest notes."""
