@@ -1,4 +1,4 @@
-"""The commands of docs/deploy.md and CHANGELOG.md, against a real API server and its controllers."""
+"""The commands of the deploy page and the changelog, on a real API server and its controllers."""
 
 import base64
 import json
