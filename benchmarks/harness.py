@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import msgspec
 
-from convsvc.engine.stash.format import STASH
+from convsvc.engine.stash.annotation import is_stash_key
 from convsvc.errors import ConvsvcError
 from convsvc.kube.pruning import prune_and_default
 from convsvc.kube.values import same
@@ -101,5 +101,5 @@ def require_same(ours: Sequence[Object], theirs: Sequence[Object]) -> None:
 
 def _without_stash(obj: Object) -> Object:
     annotations = obj["metadata"].get("annotations", {})
-    others = {name: text for name, text in annotations.items() if name != STASH}
+    others = {name: text for name, text in annotations.items() if not is_stash_key(name)}
     return {**obj, "metadata": {**obj["metadata"], "annotations": others}}

@@ -1,29 +1,24 @@
 """Schemas as the steps leave them, so that each step knows the types and defaults around it."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import Protocol
 
-from convsvc.engine.compare import OTHER_DEFAULTS
-from convsvc.engine.schema import (
-    FREE,
-    LIST_KEYS,
-    OPEN,
-    UNKNOWN,
-    Schema,
-    child_schema,
-    default_of,
-    schema_at,
-    with_envelope,
-)
-from convsvc.kube.paths import Path
-from convsvc.kube.values import same
+from convsvc.kube.paths import Keys
+from convsvc.kube.schema import ANY, UNKNOWN, Schema
+from convsvc.kube.values import ABSENT
 
-if TYPE_CHECKING:
-    from convsvc.engine.steps.base import Step
+OBJECT = Schema({"type": "object"})
+
+
+class Reshapes(Protocol):
+    """What this module needs of a step."""
+
+    def reshape(self, schema: Schema, up: bool, hint: Schema) -> Schema:
+        """Return an object's schema after the step."""
 
 
 def stages(
-    steps: Sequence["Step"], schema: Schema, up: bool, hints: Sequence[Schema] | None = None
+    steps: Sequence[Reshapes], schema: Schema, up: bool, hints: Sequence[Schema] | None = None
 ) -> list[Schema]:
     """Carry a schema through the steps. Stage `i` is the one before step `i`, in both directions.
 
@@ -37,91 +32,65 @@ def stages(
     return result if up else result[::-1]
 
 
-def carry(steps: Sequence["Step"], source: Schema, target: Schema, up: bool) -> Schema:
+def carry(steps: Sequence[Reshapes], source: Schema, target: Schema, up: bool) -> Schema:
     """Return `source` as the steps leave it, with what they make anew taken from `target`."""
     return stages(steps, source, up, stages(steps, target, not up))[-1 if up else 0]
 
 
-def project(steps: Sequence["Step"], older: Schema, newer: Schema) -> Schema:
+def project(steps: Sequence[Reshapes], older: Schema, newer: Schema) -> Schema:
     """Return the older schema as the steps leave it. No step handles where `newer` differs."""
-    enveloped = with_envelope(newer)
-    result = _fill(carry(steps, with_envelope(older), enveloped, up=True), enveloped)
-    fields = dict(result["properties"])
-    for key in ("apiVersion", "kind", "metadata"):
-        fields.pop(key, None)
-        if key in newer.get("properties", {}):
-            fields[key] = newer["properties"][key]
-    return {**result, "properties": fields}
+    result = _known(carry(steps, older, newer, up=True), newer)
+    return result.with_fields({k: newer.fields.get(k) for k in ("apiVersion", "kind", "metadata")})
 
 
-def _fill(schema: Schema, target: Schema) -> Schema:
+def _known(schema: Schema, target: Schema) -> Schema:
+    """Replace each UNKNOWN in `schema` by what `target` has there."""
     if schema is UNKNOWN:
         return target
-    result = dict(schema)
-    if "properties" in schema:
-        result["properties"] = {
-            key: _fill(child, child_schema(target, key) or UNKNOWN)
-            for key, child in schema["properties"].items()
-        }
-    for member in ("items", "additionalProperties"):
-        if isinstance(schema.get(member), dict) and isinstance(target.get(member), dict):
-            result[member] = _fill(schema[member], target[member])
-    return result
+    if schema.fields:
+        fields = schema.fields.items()
+        schema = schema.with_fields({k: _known(v, target.known_at((k,))) for k, v in fields})
+    if schema.kind == target.kind and schema.kind in ("array", "map"):
+        items = _known(schema.items, target.items)
+        return schema if items is schema.items else schema.with_items(items)
+    return schema
 
 
-def put(schema: Schema, path: Path, new: Schema, required: bool = False) -> Schema:
+def put(schema: Schema, path: Keys, new: Schema, required: bool = False) -> Schema:
     """Return `schema` with `new` at `path`, making the parents that it lacks."""
     if not path:
         return new
-    if schema is UNKNOWN or schema is FREE:
+    if schema is UNKNOWN or schema is ANY:
         return schema
-    key = path[0]
-    below = child_schema(schema, key)
-    made = below is None or len(path) == 1
-    below = put({"type": "object"} if below is None else below, path[1:], new, required)
-    result = {**schema, "properties": {**schema.get("properties", {}), key: below}}
-    if required and made and key not in schema.get("required", ()):
-        result["required"] = [*schema.get("required", ()), key]
+    key, below = path[0], schema.field(path[0])
+    result = _changed(schema, key, put(below or OBJECT, path[1:], new, required))
+    if required and (below is None or len(path) == 1) and key not in schema.required:
+        return result.with_keywords(required=[*schema.required, key])
     return result
 
 
-def remove(schema: Schema, path: Path, hint: Schema) -> Schema:
+def remove(schema: Schema, path: Keys, hint: Schema) -> Schema:
     """Return `schema` without `path`, and without an emptied parent that `hint` lacks."""
-    key, fields = path[0], schema.get("properties", {})
-    if key not in fields:
+    key = path[0]
+    if key not in schema.fields:
         return schema
     if len(path) > 1:
-        parent = child_schema(hint, key)
-        below = remove(fields[key], path[1:], UNKNOWN if parent is None else parent)
-        holds_more = any(below.get(m) for m in ("properties", "additionalProperties", OPEN))
-        if holds_more or parent is not None:
-            return {**schema, "properties": {**fields, key: below}}
-    result = {**schema, "properties": {k: v for k, v in fields.items() if k != key}}
-    if key in schema.get("required", ()):
-        result["required"] = [name for name in schema["required"] if name != key]
-    return result
+        parent = hint.field(key)
+        below = remove(schema.fields[key], path[1:], parent or UNKNOWN)
+        if parent or below.fields or below.other_fields:
+            return _changed(schema, key, below)
+    return _changed(schema, key, None)
 
 
-def is_required(schema: Schema, path: Path) -> bool:
+def _changed(parent: Schema, key: str, field: Schema | None) -> Schema:
+    return without_default(parent).with_fields({key: field})
+
+
+def without_default(schema: Schema) -> Schema:
+    """Forget a default, which no longer means the same once a step has changed the value."""
+    return schema if schema.default is ABSENT else schema.with_keywords(default=ABSENT)
+
+
+def is_required(schema: Schema, path: Keys) -> bool:
     """Tell whether the field at `path` is there whenever its parent is."""
-    return path[-1] in (schema_at(schema, path[:-1]) or {}).get("required", ())
-
-
-def note_defaults(schema: Schema, other: Schema, version: str) -> Schema:
-    """Return `schema`, with the other defaults and the list keys of `version`, in its shape."""
-    if schema is UNKNOWN or schema is FREE or other is UNKNOWN or other is schema:
-        return schema
-    result = dict(schema)
-    if LIST_KEYS in other:
-        result.setdefault(LIST_KEYS, other[LIST_KEYS])
-    if not same(default_of(schema), default_of(other)):
-        result[OTHER_DEFAULTS] = {**schema.get(OTHER_DEFAULTS, {}), version: default_of(other)}
-    if "properties" in schema:
-        result["properties"] = {
-            key: note_defaults(child, other.get("properties", {}).get(key, UNKNOWN), version)
-            for key, child in schema["properties"].items()
-        }
-    for member in ("items", "additionalProperties"):
-        if isinstance(schema.get(member), dict) and isinstance(other.get(member), dict):
-            result[member] = note_defaults(schema[member], other[member], version)
-    return result
+    return path[-1] in schema.known_at(path[:-1]).required

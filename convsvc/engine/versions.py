@@ -4,15 +4,21 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from convsvc.engine.projection import carry, note_defaults
-from convsvc.engine.schema import UNKNOWN, Schema
-from convsvc.engine.steps.base import Step, caller, mistake, suggest
+from convsvc.engine.steps.base import Step, caller, mistake, read_path, suggest
+from convsvc.kube.paths import EACH, FieldPath
 
 
 class Version:
-    """A version of the CRD, and how it differs from the one before it (or from `after`)."""
+    """A version of the CRD, and how it differs from the one before it (or from `after`).
 
-    def __init__(self, name: str, *steps: Step, after: str | None = None) -> None:
+    `recover` lists paths of this version, such as `spec.heat` or `spec.ports[].tls`. A value that
+    an earlier revision of the converter stashed for one of them is restored, although the other
+    version can now show it.
+    """
+
+    def __init__(
+        self, name: str, *steps: Step, after: str | None = None, recover: Sequence[str] = ()
+    ) -> None:
         self.origin = caller()
         if not isinstance(name, str) or not re.fullmatch(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?", name):
             raise mistake(f"{name!r} is not a version name such as 'v1' or 'v2beta1'")
@@ -26,9 +32,26 @@ class Version:
         self.name = name
         self.steps = steps
         self.after = after
+        if not isinstance(recover, list | tuple):
+            raise mistake(
+                f"recover= of Version({name!r}) is a list of paths, such as ['spec.size']"
+            )
+        self.recover = [_recovered_path(text) for text in recover]
 
 
-@dataclass(frozen=True)
+def _recovered_path(text: str) -> FieldPath:
+    """Read a path in which `[]` stands for each item of a list or value of a map."""
+    path: FieldPath = ()
+    for number, part in enumerate(re.split(r'\[\]\.?(?=(?:[^"]*"[^"]*")*[^"]*$)', str(text))):
+        path += (EACH,) * bool(number) + read_path(part)
+    if not path or path[0] in (EACH, "apiVersion", "kind") or path == ("metadata",):
+        raise mistake(
+            f"recover= cannot name {text!r}; give the path of a field, such as 'spec.size'"
+        )
+    return path
+
+
+@dataclass(frozen=True, eq=False)
 class Edge:
     """The steps that lead from one version to the next."""
 
@@ -72,17 +95,3 @@ def routes_from(start: str, edges: Sequence[Edge]) -> dict[str, list[tuple[Edge,
                 routes[there] = [*routes[here], (edge, here == edge.older)]
                 waiting.append(there)
     return routes
-
-
-def side_schema(
-    version: str, edge: Edge, edges: Sequence[Edge], schemas: dict[str, Schema]
-) -> Schema:
-    """Return the schema of one end of an edge, marked with the defaults of the versions beyond."""
-    schema = schemas.get(version, UNKNOWN)
-    beyond = [other for other in edges if other is not edge]
-    for name in routes_from(version, beyond) if schemas else ():
-        seen = schemas[name]
-        for other, up in routes_from(name, beyond)[version]:
-            seen = carry(other.steps, seen, schemas[other.newer if up else other.older], up)
-        schema = schema if name == version else note_defaults(schema, seen, name)
-    return schema

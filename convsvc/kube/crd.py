@@ -204,11 +204,6 @@ class Crd:
             metadata["annotations"] = {key: approval}
         return {**_HEADER, "metadata": metadata, "spec": spec}
 
-    @property
-    def raw_schemas(self) -> dict[str, JsonObject]:
-        """Each version's schema as the CRD writes it."""
-        return {name: schema.raw for name, schema in self.schemas.items()}
-
 
 def crd_path(name: str) -> str:
     """Return the URL path of the CRD with this full name."""

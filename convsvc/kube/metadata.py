@@ -1,6 +1,7 @@
 """The API server's rules for the metadata of a converted object."""
 
 import re
+from collections.abc import Collection
 
 import msgspec
 from msgspec import Raw
@@ -34,7 +35,7 @@ def decode_metadata(raw: Raw) -> Json:
         metadata: JsonObject = _decode_fields(raw)
     except msgspec.ValidationError:
         return _decode(raw)
-    for key in (*EDITABLE, "creationTimestamp"):
+    for key in (*EDITABLE, "creationTimestamp", "generation"):
         if key in metadata:
             metadata[key] = _decode(metadata[key])
     return metadata
@@ -58,6 +59,22 @@ def read_metadata(obj: JsonObject) -> JsonObject:
         if (entries := metadata.get(section)) is not None and type(entries) is not dict:
             raise _not_a_map(entries, f"metadata.{section}")
     return metadata
+
+
+def with_sections(obj: JsonObject) -> JsonObject:
+    """Return an object that has labels and annotations, if only empty ones."""
+    metadata = read_metadata(obj)
+    missing: JsonObject = {section: {} for section in EDITABLE if metadata.get(section) is None}
+    return {**obj, "metadata": metadata | missing} if missing else obj
+
+
+def without_empty_sections(obj: JsonObject, keep: Collection[str] = ("metadata",)) -> JsonObject:
+    """Return an object without empty labels, annotations or metadata, but for those in `keep`."""
+    metadata = read_metadata(obj)
+    kept = {k: v for k, v in metadata.items() if k not in EDITABLE or v or k in keep}
+    if kept or "metadata" in keep:
+        return {**obj, "metadata": kept}
+    return {key: value for key, value in obj.items() if key != "metadata"}
 
 
 def _not_a_map(value: Json, path: str) -> ConversionError:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from typing import Final, TypeAlias
 
-from convsvc.errors import DefinitionError
+from convsvc.errors import ConversionError, DefinitionError
 
 
 class Wildcard(enum.Enum):
@@ -24,7 +24,6 @@ EACH: Final = Wildcard.EACH
 FieldPath: TypeAlias = tuple[str | int | Wildcard, ...]
 # A FieldPath that goes through objects only, as the paths in steps do.
 Keys: TypeAlias = tuple[str, ...]
-Path: TypeAlias = Keys
 
 _BARE = r"""[^.\[\]"'\s*\x00-\x1f\x7f]+"""
 _SEGMENT = re.compile(
@@ -99,3 +98,15 @@ def starts_with(path: FieldPath, prefix: FieldPath) -> bool:
 def overlap(one: FieldPath, other: FieldPath) -> bool:
     """Tell whether either path is the other or lies below it. EACH matches any key."""
     return all(a == b or EACH in (a, b) for a, b in zip(one, other, strict=False))
+
+
+def rebased(path: FieldPath, old: FieldPath, new: FieldPath) -> FieldPath:
+    """Return `path`, which starts with `old`, starting with `new` instead."""
+    return new + path[len(old) :]
+
+
+def locate(error: ConversionError, keys: tuple[str | int, ...]) -> ConversionError:
+    """Put `keys` in front of an error's path, as the error passes up through an object."""
+    error.keys = keys + error.keys
+    error.path = join_paths(format_path(keys), error.path)
+    return error

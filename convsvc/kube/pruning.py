@@ -7,7 +7,7 @@ is the argument itself if nothing changed.
 from datetime import UTC, datetime
 
 from convsvc.kube.schema import ANY, UNKNOWN, Schema
-from convsvc.kube.values import ABSENT, Json, copy
+from convsvc.kube.values import ABSENT, Json, copy, same
 
 
 def prune(value: Json, schema: Schema) -> Json:
@@ -82,6 +82,11 @@ def default_of(schema: Schema) -> Json:
         return schema.default
     # The API server refuses a default with unknown fields, but not beneath a map: it prunes those.
     return prune_and_default(copy(schema.default), schema)
+
+
+def is_default(value: Json, schema: Schema) -> bool:
+    """Tell whether a value is the one that the API server would put in its place."""
+    return schema.default is not ABSENT and same(value, default_of(schema))
 
 
 def sharing(old: Json, new: Json) -> Json:

@@ -54,6 +54,8 @@ def copy(value: Json) -> Json:
 
 def same(a: Json, b: Json) -> bool:
     """Compare as the API server does: `true` is not `1`, but `1.0` is."""
+    if a is b:
+        return True
     kind = type(a)
     if kind is dict:
         if type(b) is not dict or len(a) != len(b):
@@ -75,7 +77,7 @@ def same(a: Json, b: Json) -> bool:
     if {kind, type(b)} != {int, float}:
         return False
     # Past 64 bits the API server holds a float, and writes it with zeros for the last digits.
-    return bool(a == b or (INT64_MAX < abs(a) < 1e22 > abs(b) and float(a) == float(b)))
+    return bool(a == b or (all(INT64_MAX < abs(n) < 1e22 for n in (a, b)) and float(a) == float(b)))
 
 
 def value_at(node: Json, path: FieldPath) -> Json:
@@ -91,13 +93,15 @@ def value_at(node: Json, path: FieldPath) -> Json:
 
 
 def with_value(node: Json, path: FieldPath, value: Json) -> Json:
-    """Return `node` with `value` at `path`, whose parent must exist. `ABSENT` deletes.
+    """Return `node` with `value` at `path`. Missing parents are made, and `ABSENT` deletes.
 
     Only the lists and objects along the path are copied.
     """
     if not path:
         return value
-    changed = node.copy()
+    if value is ABSENT and value_at(node, path) is ABSENT:
+        return node
+    changed: Json = node.copy() if isinstance(node, dict | list) else {}
     child = with_value(value_at(node, path[:1]), path[1:], value)
     if child is ABSENT:
         del changed[path[0]]
@@ -116,6 +120,8 @@ def descendants(node: Json, path: FieldPath = ()) -> Iterator[tuple[FieldPath, J
 
 def differing_paths(a: Json, b: Json, path: FieldPath = ()) -> Iterator[FieldPath]:
     """Yield the deepest paths at which two values differ. Lists of two lengths differ whole."""
+    if a is b:
+        return
     if isinstance(a, dict) and isinstance(b, dict):
         for key in {**a, **b}:
             yield from differing_paths(a.get(key, ABSENT), b.get(key, ABSENT), (*path, key))

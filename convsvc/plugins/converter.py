@@ -1,33 +1,135 @@
-"""The `Converter` that authors use: the engine's, with `crd=` read from a file."""
+"""A converter: every conversion between the versions of one kind."""
 
 import os
+import re
+from functools import partial
 from pathlib import Path
+from typing import Self
 
-from convsvc.engine import converter
-from convsvc.engine.steps.base import caller, mistake
+import msgspec
+
+from convsvc.engine.graph import VersionGraph, VersionRoute
+from convsvc.engine.options import ConvertOptions, ConvertStats
+from convsvc.engine.raw import open_fields
+from convsvc.engine.steps.base import all_steps, caller, mistake, suggest
+from convsvc.engine.steps.undecided import Undecided
 from convsvc.engine.versions import Version
-from convsvc.errors import DefinitionError
+from convsvc.errors import ConversionError, DefinitionError
 from convsvc.kube.crd import Crd
+from convsvc.kube.metadata import about, is_group
+from convsvc.kube.review import RawObject
+from convsvc.kube.values import JsonObject, copy, too_deep, type_name
 from convsvc.plugins.files import read_documents
+from convsvc.plugins.syntax import describe_function
+from convsvc.text import printable
+
+_encode = msgspec.json.Encoder().encode
 
 
-class Converter(converter.Converter):
+class Converter:
     """Converts the objects of one kind, `"group/Kind"`, between any two of its versions.
 
     List the versions oldest first, each with the steps by which it differs from the one before.
     `crd` is the CRD's file, relative to the converter's own. With it, paths are checked when the
-    converter loads, and the stash knows list keys, types and defaults.
+    converter loads, and the stash knows list keys, types, defaults and what would be pruned.
     """
 
     def __init__(
         self, name: str, *versions: Version, crd: str | os.PathLike[str] | Crd | None = None
     ) -> None:
+        self.origin = caller()
+        self.name = name
+        self.group, _, self.kind = str(name).partition("/")
+        if not is_group(self.group) or not re.fullmatch(r"[A-Za-z][-A-Za-z0-9]*", self.kind):
+            raise mistake(f"{name!r} is not a group and kind such as 'example.com/Widget'")
+        if not versions or not all(isinstance(version, Version) for version in versions):
+            raise mistake(f"after {name!r} come its versions, oldest first: Version('v1'), ...")
         if not isinstance(crd, str | os.PathLike | Crd | None):
             raise mistake("crd= is the path of the CRD's file, such as 'crd.yaml'")
         if isinstance(crd, str | os.PathLike):
-            origin = caller()
-            crd = read_crd(Path(origin[0] if origin else "").parent / crd, name)
-        super().__init__(name, *versions, crd=crd)
+            crd = read_crd(Path(self.origin[0] if self.origin else "").parent / crd, name)
+        self.crd = crd
+        self._declared = versions
+        self.versions = tuple(version.name for version in versions)
+        if crd is not None:
+            self._check_against(crd)
+        self._graph = VersionGraph(name, versions, crd.schemas if crd else {}, describe_function)
+        self.edges = self._graph.edges
+        steps = all_steps(step for edge in self.edges for step in edge.steps)
+        self.undecided = [step for step in steps if isinstance(step, Undecided)]
+
+    def __repr__(self) -> str:
+        return f"<Converter {self.name} {' '.join(self.versions)}>"
+
+    def _check_against(self, crd: Crd) -> None:
+        if (crd.group, crd.kind) != (self.group, self.kind):
+            raise mistake(f"the CRD is for {crd.group}/{crd.kind}, not {self.name}", self.origin)
+        for version in self._declared:
+            if version.name not in crd.schemas:
+                advice = suggest(version.name, crd.schemas)
+                raise mistake(f"the CRD has no version {version.name}; {advice}", version.origin)
+
+    def with_crd(self, crd: Crd) -> Self:
+        """Return the same steps, checked against and informed by another CRD."""
+        converter = type(self)(self.name, *self._declared, crd=crd)
+        converter.origin = self.origin
+        return converter
+
+    def describe_step(self, step_id: int) -> str:
+        """Return the path of the step that `ConvertOptions.on_step` named."""
+        paths = self._graph.step_paths
+        return paths[step_id] if 0 <= step_id < len(paths) else ""
+
+    def _route(self, source: str, target: str) -> VersionRoute:
+        try:
+            return self._graph.routes[source, target]
+        except KeyError:
+            unknown = target if source in self.versions else source
+            raise ConversionError(
+                f"the converter for {self.name} has no version {printable(unknown)}; "
+                f"it has {', '.join(self.versions)}",
+                fix="add the version to the converter",
+            ) from None
+
+    def convert(
+        self,
+        obj: JsonObject,
+        to: str,
+        options: ConvertOptions | None = None,
+        stats: ConvertStats | None = None,
+    ) -> JsonObject:
+        """Return `obj` in the version `to`, or raise ConversionError. `obj` is left as it was."""
+        if not isinstance(obj, dict):
+            raise ConversionError(f"expected a {self.kind}, and got {type_name(obj)}")
+        group, _, source = str(obj.get("apiVersion")).rpartition("/")
+        to = to.removeprefix(f"{self.group}/")
+        try:
+            if (group, obj.get("kind")) != (self.group, self.kind):
+                raise ConversionError(f"it is not a {self.name}", fix="check apiVersion and kind")
+            route, load = self._route(source, to), partial(copy, obj)
+            result = self._graph.follow(
+                route, load, options or ConvertOptions(), stats or ConvertStats()
+            )
+            return copy(result)  # type: ignore[no-any-return]
+        except RecursionError:
+            raise about(too_deep(), obj, source, to) from None
+        except ConversionError as error:
+            about(error, obj, source, to)
+            raise
+
+    def convert_raw(
+        self, source: RawObject, to: str, options: ConvertOptions, stats: ConvertStats
+    ) -> bytes:
+        """Convert an object of a review, leaving undecoded what the conversion does not read."""
+        try:
+            route = self._route(source.version, to)
+            load = partial(open_fields, source.fields, route.roots, route.edits_metadata)
+            return _encode(self._graph.follow(route, load, options, stats))
+        except RecursionError:
+            raise about(too_deep(), source.identity(), source.version, to) from None
+        except ConversionError as error:
+            about(error, source.identity(), source.version, to)
+            raise
 
 
 def read_crd(path: Path, name: str) -> Crd:

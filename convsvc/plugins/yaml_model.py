@@ -64,6 +64,10 @@ _VERSION = _mapping(
     {
         "name": _argument(str),
         "after": _optional(_argument(str), "The version before this one, if not the one above."),
+        "recover": _optional(
+            _argument(Sequence[str]),
+            "Paths whose stashed values are restored although the steps have changed.",
+        ),
         "steps": _optional(_STEP_LIST, "They run in order, and in reverse to convert back."),
     },
     title="Version",

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from convsvc import yaml
-from convsvc.engine.stash.format import STASH
+from convsvc.engine.stash.annotation import is_stash_key
 from convsvc.errors import ConvsvcError
 from convsvc.kube.crd import Crd
 from convsvc.plugins.discovery import bundled_folder
@@ -98,7 +98,8 @@ class _Demo:
             "The edit won, and the second entry survived: it travels in an annotation of the "
             "v1beta2 form."
         )
-        self.screen.lines([f"{STASH}: {new['metadata']['annotations'][STASH]}"], "dim")
+        annotations = new["metadata"]["annotations"].items()
+        self.screen.lines([f"{k}: {text}" for k, text in annotations if is_stash_key(k)], "dim")
 
     def stall(self) -> None:
         self.screen.step("Never hang")

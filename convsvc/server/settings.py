@@ -10,9 +10,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
 
-from convsvc.engine.steps.units import read_go_duration, read_quantity
 from convsvc.errors import ConversionError, UsageError
 from convsvc.kube.crd import DNS_LABEL, ServiceRef
+from convsvc.kube.units import read_go_duration, read_quantity
 
 # Kubernetes sets CONVSVC_PORT=tcp://... in each pod beside a Service that is named convsvc.
 _SERVICE_LINK = ("tcp://", "udp://", "sctp://")

@@ -11,8 +11,7 @@ from typing import BinaryIO
 
 import msgspec
 
-from convsvc.engine.raw import convert_raw
-from convsvc.engine.run import NO_STEP, Run
+from convsvc.engine.options import NO_STEP, ConvertOptions, ConvertStats
 from convsvc.errors import ConversionError, ObjectName
 from convsvc.kube import review
 from convsvc.kube.review import RawObject, read_object
@@ -98,14 +97,19 @@ class Reviewer:
                     )
                 if len(raw) > _LARGE_OBJECT:
                     self._name_object()
-                run = Run(quarantine=quarantine, on_step=self._on_step, failed=failed.get(index))
+                options = ConvertOptions(
+                    quarantine=quarantine,
+                    source_in_quarantine=f"{group}/{obj.version}/{obj.kind}" in self._quarantine,
+                    failed=failed.get(index),
+                    on_step=self._on_step,
+                )
                 if index:
                     part += b","
                     if len(part) >= _PART_SIZE:
                         send_part(part)
                         part = bytearray()
-                part += convert_raw(self._converter, obj, self._to, run)
-                self._tally(outcome, run)
+                part += self._converter.convert_raw(obj, self._to, options, stats := ConvertStats())
+                self._tally(outcome, stats)
         except ConversionError as error:
             if obj is None:
                 error.problem = f"Object {self._index + 1} of the review: {error.problem}"
@@ -146,24 +150,24 @@ class Reviewer:
         elif not isinstance(sys.exception(), MemoryError):
             self._page.note_step(step)
 
-    def _tally(self, outcome: ReviewOutcome, run: Run) -> None:
+    def _tally(self, outcome: ReviewOutcome, stats: ConvertStats) -> None:
         version = self._object.version
         outcome.objects[version] = outcome.objects.get(version, 0) + 1
-        outcome.stash_written += run.stash_written
-        outcome.stash_restored += run.stash_restored
-        if run.stash_bytes:
-            outcome.stash_sizes.append(run.stash_bytes)
-        if run.stash_dropped:
-            outcome.stash_dropped += run.stash_dropped
+        outcome.stash_written += stats.stash_written
+        outcome.stash_restored += stats.stash_restored
+        if stats.stash_bytes:
+            outcome.stash_sizes.append(stats.stash_bytes)
+        if stats.stash_dropped:
+            outcome.stash_dropped += stats.stash_dropped
             self._note(outcome, Notice.DROPPED)
-        if run.stash_stranded:
-            outcome.stash_stranded += run.stash_stranded
-            paths = [sendable(path) for path in run.stash_stranded_paths[:_MOST_PATHS_LISTED]]
+        if stats.stash_stranded:
+            outcome.stash_stranded += stats.stash_stranded
+            paths = [sendable(path) for path in stats.stash_stranded_paths[:_MOST_PATHS_LISTED]]
             self._note(outcome, Notice.STRANDED).stranded_paths = paths
-        if run.quarantined is not None:
+        if stats.quarantined is not None:
             outcome.quarantined += 1
             outcome.result = ReviewResult.QUARANTINED
-            self._note(outcome, Notice.QUARANTINED).problem = sendable(run.quarantined)
+            self._note(outcome, Notice.QUARANTINED).problem = sendable(stats.quarantined)
 
     def _note(self, outcome: ReviewOutcome, notice: Notice) -> Incident:
         incident = outcome.notices[notice] = Incident()

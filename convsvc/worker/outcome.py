@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from convsvc.engine.run import NO_STEP
+from convsvc.engine.options import NO_STEP
 from convsvc.errors import ObjectName, format_subject, render
 
 # The exit status of a worker that reached its memory limit. A converter is unlikely to use it.

@@ -6,7 +6,7 @@ import struct
 import tempfile
 import time
 
-from convsvc.engine.run import NO_STEP
+from convsvc.engine.options import NO_STEP
 from convsvc.errors import ObjectName
 from convsvc.worker.outcome import NOWHERE, WorkerPosition
 

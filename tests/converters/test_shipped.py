@@ -1,7 +1,6 @@
 import pytest
 
 from convsvc import ConversionError
-from convsvc.engine.stash.format import STASH
 from convsvc.kube.crd import Crd
 from convsvc.kube.pruning import prune_and_default
 from tests.support.shipped import (
@@ -13,6 +12,7 @@ from tests.support.shipped import (
     shipped,
     version_of,
 )
+from tests.support.widgets import without_stash
 
 
 def other_version(converter, obj):
@@ -54,9 +54,8 @@ def test_published_examples_make_the_round_trip(corpus, name, published):
 
 def without_notes(obj):
     """Leave out the stash, and upstream's note of which file an example came from."""
-    annotations = dict(obj["metadata"].get("annotations", {}))
-    for key in (STASH, "meta.upbound.io/example-id"):
-        annotations.pop(key, None)
+    annotations = dict(without_stash(obj)["metadata"].get("annotations", {}))
+    annotations.pop("meta.upbound.io/example-id", None)
     return {**obj, "metadata": {**obj["metadata"], "annotations": annotations}}
 
 

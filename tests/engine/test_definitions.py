@@ -3,15 +3,17 @@ import pytest
 import convsvc as cs
 from convsvc.engine.projection import project
 from convsvc.errors import DefinitionError
+from convsvc.kube.crd import Crd
 from convsvc.kube.paths import format_path, parse_path
+from convsvc.kube.schema import Schema
 from convsvc.plugins.registry import Registry
-from tests.support.generated import Family, array, make_crd, obj, text
+from tests.support.generated import Family, array, crd_document, obj, text
 from tests.support.widgets import converter
 
 NAME = "example.com/Widget"
 V1 = obj(image=text(), ports=array(obj(name=text())), tls=obj(key=text()))
 V2 = obj(imageRef=text(), ports=array(obj(name=text())), tls=obj(key=text()))
-CRD = make_crd({"v1": obj(spec=V1), "v2": obj(spec=V2)})
+CRD = Crd.parse(crd_document({"v1": obj(spec=V1), "v2": obj(spec=V2)}))
 
 
 def checked(*steps):
@@ -61,12 +63,12 @@ def test_a_mistake_is_reported_with_file_line_and_advice(define, message):
     if caught.value.file == __file__:
         assert caught.value.line == define.__code__.co_firstlineno
     else:  # The Version was made by the tests' helper.
-        assert caught.value.file.endswith("widgets.py")
+        assert caught.value.file.endswith(("widgets.py", "generated.py"))
 
 
 def test_two_converters_for_one_kind_name_both_places():
     first = cs.Converter(NAME, cs.Version("v1"))
-    with pytest.raises(DefinitionError, match=r"test_definitions.py:\d+ and .*widgets.py:\d+"):
+    with pytest.raises(DefinitionError, match=r"test_definitions.py:\d+ and .*generated.py:\d+"):
         Registry([first, converter()])
 
 
@@ -92,7 +94,8 @@ def outline(schema):
 
 def test_the_projected_schema_is_the_newer_one_when_the_steps_cover_every_difference():
     for seed in range(1, 600, 2):
-        family = Family(seed)
+        family = Family(seed, covered=True)
         for edge in family.converter.edges:
             older, newer = family.schemas[edge.older], family.schemas[edge.newer]
-            assert outline(project(edge.steps, older, newer)) == outline(newer), seed
+            projected = project(edge.steps, Schema(older), Schema(newer))
+            assert outline(projected.raw) == outline(newer), seed

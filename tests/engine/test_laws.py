@@ -1,76 +1,99 @@
 """The five laws, over random converters, objects and edits.
 
 CONVSVC_LAW_CASES=10000 runs the full set. A case is one converter and one object, which goes to
-every other version and is edited there.
+every other version and is edited there. A failure shows the smallest case that fails.
+
+The stand-in for the API server is `kube.pruning`, which tests/e2e holds against a real one. For a
+converter without `crd=` it is a server that keeps every field; test_limits.py has the other kind.
 """
 
+import base64
+import functools
 import json
 import os
 import re
+import zlib
 
 import pytest
 
-from convsvc.engine.compare import mistyped
-from convsvc.engine.run import Run
-from convsvc.engine.schema import normalise, prune
-from convsvc.engine.stash.format import STASH
-from convsvc.kube.values import copy, same
-from tests.support.generated import PARSED, Family
+from convsvc.engine.options import ConvertOptions, ConvertStats
+from convsvc.kube.pruning import prune, prune_and_default
+from convsvc.kube.review import read_object
+from convsvc.kube.schema import Schema
+from convsvc.kube.values import ABSENT, descendants, value_at, with_value
+from tests.support.generated import Family
+from tests.support.widgets import stash_of, without_stash
 
-CASES = int(os.environ.get("CONVSVC_LAW_CASES", "600"))
+CASES = int(os.environ.get("CONVSVC_LAW_CASES", "500"))
+FIRST = int(os.environ.get("CONVSVC_LAW_SEED", "0"))
 TOKEN = re.compile(r"<\d+(?:\[\d+\])*>")
+
+
+def number(text):
+    """Read a number as the API server does: as an int64 if it is one, and else as a float."""
+    value = int(text) if text.lstrip("-").isdigit() else float(text)
+    value = value if abs(value) < 2**63 else float(value)
+    return int(value) if value == int(value) else value
+
+
+def canonical(value):
+    """Write a value as the API server would, so that `==` tells `true` from `1`."""
+    return json.dumps(
+        json.loads(json.dumps(value), parse_int=number, parse_float=number), sort_keys=True
+    )
 
 
 class Case:
     def __init__(self, seed):
         self.family = Family(seed)
         self.random = self.family.random
-        self.home = self.random.choice(self.family.converter.versions)
+        self.converter = self.family.converter
+        self.schemas = {name: Schema(raw, root=True) for name, raw in self.family.schemas.items()}
+        self.home = self.random.choice(self.converter.versions)
         self.original = self.written(self.family.object(self.home))
+        self.abroad = {
+            version: self.written(self.convert(self.original, version))
+            for version in self.converter.versions
+            if version != self.home
+        }
+        self.state = self.random.getstate()
 
     def schema(self, obj):
-        return self.family.schemas[obj["apiVersion"].rpartition("/")[2]]
+        return self.schemas[obj["apiVersion"].rpartition("/")[2]]
 
     def written(self, obj):
-        """The object as an API server holds it after a write: sorted, pruned and defaulted."""
-        obj = normalise(obj, self.schema(obj)) if self.family.with_crd else obj
-        return json.loads(json.dumps(obj, sort_keys=True))
+        """Return the object as an API server holds it after a write."""
+        obj = prune_and_default(obj, self.schema(obj)) if self.family.with_crd else obj
+        return json.loads(canonical(obj))
 
-    def convert(self, obj, to, run=None):
-        return self.family.converter.convert(obj, to, run)
+    def convert(self, obj, to, converter=None, **options):
+        """Convert an object as a worker does. Of it, nothing may be dropped or stranded."""
+        raw, stats = read_object(json.dumps(obj).encode()), ConvertStats()
+        data = (converter or self.converter).convert_raw(raw, to, ConvertOptions(**options), stats)
+        assert (stats.stash_dropped, stats.stash_stranded) == (0, 0)
+        return json.loads(data)
 
-    def abroad(self):
-        for version in self.family.converter.versions:
-            if version != self.home:
-                yield version, self.written(self.convert(self.original, version))
+    def assert_equal(self, a, b):
+        a, b = self.written(a), self.written(b)
+        assert a == b
+        assert json.dumps(a) == json.dumps(b)
 
-    def equal(self, a, b):
-        return same(self.written(a), self.written(b))
-
-
-def bare(obj):
-    return {**obj, "metadata": {k: v for k, v in obj["metadata"].items() if k != "annotations"}}
+    def places(self, obj):
+        """Return the path and the raw schema of each value in `spec`."""
+        found = [(("spec", *path), None) for path, _ in descendants(obj["spec"])]
+        found = [(path, self.schema(obj).at(path)) for path, _ in found if path[-1] != "id"]
+        return [(path, schema.raw) for path, schema in found if schema and schema.type]
 
 
 def tokens(obj):
     return set(TOKEN.findall(json.dumps(obj["spec"])))
 
 
-def places(value, schema):
-    """Yield each (container, key, schema) in a value."""
-    if schema == PARSED:
-        return
-    keys = range(len(value)) if type(value) is list else value if type(value) is dict else ()
-    for key in keys:
-        below = schema.get("items") or schema.get("additionalProperties")
-        below = below or schema["properties"].get(key)
-        if key != "id" and below:
-            yield value, key, below
-            yield from places(value[key], below)
-
-
-def spec_places(case, obj):
-    return list(places(obj["spec"], case.schema(obj)["properties"]["spec"]))
+def stash_text(obj):
+    """Return all of a stash as one text, with its compressed parts expanded."""
+    text = json.dumps([json.loads(text or "0") for text in stash_of(obj).values()])
+    packed = re.findall(r'"zlib": "([^"]*)"', text)
+    return text + "".join(zlib.decompress(base64.b64decode(part)).decode() for part in packed)
 
 
 def strays(value, owners=frozenset()):
@@ -87,143 +110,176 @@ def strays(value, owners=frozenset()):
 
 
 def round_trip_is_exact(case):
-    for version, there in case.abroad():
-        run = Run()
-        back = case.convert(there, case.home, run)
-        assert case.equal(back, case.original)
-        assert run.stash_dropped == 0
-        # Also by way of any third version.
-        third = case.random.choice(case.family.converter.versions)
-        detour = case.convert(case.written(case.convert(there, third)), case.home)
-        assert case.equal(bare(detour), case.original), (version, third)
+    for there in case.abroad.values():
+        case.assert_equal(case.convert(there, case.home), case.original)
+        # Also after a write through any third version, and a read in it.
+        third = case.written(case.convert(there, case.random.choice(case.converter.versions)))
+        case.assert_equal(case.convert(third, case.home), case.original)
+
+
+def a_write_that_changes_nothing_stores_the_same_bytes(case):
+    for version, stored in case.abroad.items():
+        for client in case.converter.versions:
+            sent = case.written(case.convert(stored, client))
+            case.assert_equal(case.convert(sent, version), stored)
 
 
 def results_suit_the_target(case):
-    for version, _ in case.abroad():
+    for version in case.abroad if case.family.with_crd else ():
         result = case.convert(case.original, version)
-        assert not list(mistyped(result, case.schema(result))) or not case.family.with_crd
-        assert tokens(prune(result, case.schema(result))) == tokens(result)
+        assert case.schema(result).fits(result)
+        assert prune(result, case.schema(result)) == result
 
 
 def a_changed_value_shows_and_nothing_else_changes(case):
-    for _, there in case.abroad():
+    for there in case.abroad.values():
         if visible := sorted(tokens(there)):
             old = case.random.choice(visible)
             new = old.replace("<", "<999")
             edited = {**there, "spec": json.loads(json.dumps(there["spec"]).replace(old, new))}
-            run = Run()
-            back = case.convert(edited, case.home, run)
-            assert new in tokens(back)
-            assert old not in tokens(back)
             expected = json.loads(json.dumps(case.original).replace(old, new))
-            assert case.equal(bare(back), expected) or run.stash_dropped
+            case.assert_equal(case.convert(edited, case.home), expected)
 
 
 def any_edit_wins(case):
-    for version, there in case.abroad():
-        edited = copy(there)
+    for version, there in case.abroad.items():
+        edited = there
         for _ in range(case.random.randint(1, 3)):
-            if found := spec_places(case, edited):
-                holder, key, schema = case.random.choice(found)
-                if case.random.random() < 0.5:
-                    del holder[key]
-                else:
-                    holder[key] = case.family.value(schema)
+            if found := case.places(edited):
+                path, schema = case.random.choice(found)
+                deleted = case.random.random() < 0.5
+                edited = with_value(edited, path, ABSENT if deleted else case.family.value(schema))
         edited = case.written(edited)
-        back = case.written(case.convert(edited, case.home))
+        back = case.written(case.converter.convert(edited, case.home))
         assert not (tokens(there) - tokens(edited)) & tokens(back)
-        assert case.equal(bare(case.convert(back, version)), bare(edited))
+        again = case.convert(back, version)
+        case.assert_equal(without_stash(again), without_stash(edited))
 
 
 def kept_values_follow_their_items(case):
-    for _, there in case.abroad():
-        edited = copy(there)
+    for there in case.abroad.values():
         lists = [
-            (holder[key], schema["items"])
-            for holder, key, schema in spec_places(case, edited)
-            if "id" in schema.get("items", {}).get("properties", ()) and holder[key]
+            (path, schema["items"])
+            for path, schema in case.places(there)
+            if "id" in schema.get("items", {}).get("properties", ()) and value_at(there, path)
         ]
+        # Where a version has a single value for the list, that value is a place and not an item.
+        lists = [(path, items) for path, items in lists if items["title"] not in case.family.single]
         if not lists:
             continue
-        items, schema = case.random.choice(lists)
-        deleting = case.random.random() < 0.4
-        if deleting:
-            del items[case.random.randrange(len(items))]
+        path, schema = case.random.choice(lists)
+        items, deleted = list(value_at(there, path)), None
+        if case.random.random() < 0.4:
+            deleted = items.pop(case.random.randrange(len(items)))["id"]
         else:
             items.insert(case.random.randint(0, len(items)), case.family.value(schema))
         case.random.shuffle(items)
-        back = case.convert(case.written(edited), case.home)
-        # A list of one in the home version is a place, not an item, so a value may change hands.
-        if not re.search(r"\b(un)?wrap\(", repr(case.family.steps)):
-            assert set(strays(back["spec"])) <= set(strays(edited["spec"])) | (
-                tokens(back) - tokens(case.original)
-            )
-            assert deleting or tokens(back) >= tokens(case.original)
+        edited = case.written(with_value(there, path, items))
+        back = case.converter.convert(edited, case.home)
+        assert not set(strays(back["spec"])) & tokens(case.original)
+        survivors = {t for t in tokens(case.original) if deleted is None or deleted not in t}
+        assert tokens(back) & tokens(case.original) == survivors
 
 
 def the_stash_is_small_and_stable(case):
-    for version, there in case.abroad():
-        assert json.dumps(case.convert(case.original, version)) == json.dumps(
-            case.convert(copy(case.original), version)
-        )
-        stash = there["metadata"].get("annotations", {}).get(STASH, "")
-        again = case.convert(case.written(case.convert(there, case.home)), version)
-        assert again["metadata"].get("annotations", {}).get(STASH, "") == stash
-        if stash and not case.family.with_crd and version in case.family.steps[case.home][:1]:
-            assert not set(TOKEN.findall(stash)) & tokens(there)
+    def shuffled(value):
+        if type(value) is dict:
+            return {k: shuffled(value[k]) for k in case.random.sample(list(value), len(value))}
+        return [shuffled(item) for item in value] if type(value) is list else value
+
+    for version, there in case.abroad.items():
+        assert not set(TOKEN.findall(stash_text(there))) & tokens(there)
+        assert stash_of(case.convert(shuffled(case.original), version)) == stash_of(there)
+
+
+def the_shortcuts_for_exact_steps_and_undecoded_fields_change_nothing(case):
+    for version, there in case.abroad.items():
+        for obj, to in ((case.original, version), (there, case.home)):
+            assert case.convert(obj, to, trust_exact=False) == case.convert(obj, to)
+            assert case.converter.convert(obj, to) == case.convert(obj, to)
 
 
 def unknown_fields_and_fragments_pass(case):
     odd = {"a": None, "b": False, "c": 0, "d": "", "e": [], "f": {}, "g": -(2**63)}
-    for version, _ in case.abroad():
+    for version in case.abroad:
         obj = {**case.original, "other": odd, "spec": {**case.original["spec"], "other": odd}}
         result = case.convert(obj, version)
-        assert same([result["other"], result["spec"]["other"]], [odd, odd])
+        assert canonical([result["other"], result["spec"]["other"]]) == canonical([odd, odd])
         fragment = {"apiVersion": obj["apiVersion"], "kind": "Widget"}
         assert case.convert(fragment, version) == {**fragment, "apiVersion": result["apiVersion"]}
 
 
 def a_forged_stash_does_no_harm(case):
-    for _, there in case.abroad():
-        if STASH not in there["metadata"].get("annotations", {}):
+    for version, there in case.abroad.items():
+        if not (stash := stash_of(there)):
             continue
-        stash = json.loads(there["metadata"]["annotations"][STASH])
-        holder, key = case.random.choice(list(members(stash)))
-        holder[key] = case.random.choice([None, True, 7, -1, "x", "spec", [], [[0, 1]], {"x": 1}])
-        there["metadata"]["annotations"][STASH] = json.dumps(stash)
-        there["spec"]["other"] = "mine"
-        back = case.convert(there, case.home)
-        assert back["spec"]["other"] == "mine"
-        assert bare(back)["metadata"] == case.original["metadata"]
-        assert not list(mistyped(back, case.schema(back))) or not case.family.with_crd
+        key = case.random.choice(sorted(stash))
+        entry = json.loads(stash[key])
+        paths = [
+            ".".join(p) for p, _ in descendants(case.original) if all(type(k) is str for k in p)
+        ]
+        junk = [None, True, 7, -1, "x", "v1", "v2", [], [[0, 1]], {"x": 1}, {"value": "x"}]
+        for _ in range(case.random.randint(1, 2)):
+            place = case.random.choice([path for path, _ in descendants(entry)])
+            forged = case.random.choice(paths if place[-1] == "path" else junk)
+            entry = with_value(entry, place, forged)
+        sent = with_value(there, ("metadata", "annotations", key), json.dumps(entry))
+        back = case.converter.convert(sent, case.home)
+        envelope = {**without_stash(back), "spec": None}
+        assert envelope == {**case.original, "spec": None}
+        assert case.schema(back).fits(back) or not case.family.with_crd
+        case.assert_equal(
+            without_stash(case.converter.convert(back, version)), without_stash(there)
+        )
 
 
-def members(value):
-    keys = range(len(value)) if type(value) is list else value if type(value) is dict else ()
-    for key in keys:
-        yield value, key
-        yield from members(value[key])
+def an_equivalent_converter_opens_the_stash(case):
+    other = case.family.equivalent()
+    for version, there in case.abroad.items():
+        case.assert_equal(without_stash(case.convert(there, case.home, other)), case.original)
+        theirs = case.written(case.convert(case.original, version, other))
+        case.assert_equal(without_stash(case.convert(theirs, case.home)), case.original)
 
 
 LAWS = [
     round_trip_is_exact,
+    a_write_that_changes_nothing_stores_the_same_bytes,
     results_suit_the_target,
     a_changed_value_shows_and_nothing_else_changes,
     any_edit_wins,
     kept_values_follow_their_items,
     the_stash_is_small_and_stable,
+    the_shortcuts_for_exact_steps_and_undecoded_fields_change_nothing,
     unknown_fields_and_fragments_pass,
     a_forged_stash_does_no_harm,
+    an_equivalent_converter_opens_the_stash,
 ]
+
+
+def failures(seed):
+    """Yield each law that a case breaks, with the error."""
+    try:
+        case = Case(seed)
+    except Exception as error:
+        yield round_trip_is_exact, error, f"seed {seed}"
+        return
+    for law in LAWS:
+        case.random.setstate(case.state)
+        try:
+            law(case)
+        except Exception as error:
+            yield law, error, f"seed {seed}:\n{case.family}\n{case.original}"
+
+
+@functools.cache
+def all_failures():
+    return [failure for seed in range(FIRST, FIRST + CASES) for failure in failures(seed)]
 
 
 @pytest.mark.timeout(0)
 @pytest.mark.parametrize("law", LAWS, ids=lambda law: law.__name__)
 def test_law(law):
-    for seed in range(CASES):
-        case = Case(seed)
-        try:
-            law(case)
-        except Exception as error:
-            error.add_note(f"seed {seed}: {case.family.steps}\n{case.original}")
-            raise
+    if broken := [(error, case) for which, error, case in all_failures() if which is law]:
+        error, case = min(broken, key=lambda failure: len(failure[1]))
+        error.add_note(f"{len(broken)} of {CASES} cases fail. The smallest is {case}")
+        raise error

@@ -1,9 +1,9 @@
 import pytest
 
 import convsvc as cs
-from convsvc.engine.run import NO_STEP, Run
+from convsvc.engine.options import NO_STEP, ConvertOptions
 from convsvc.engine.stash.format import QUARANTINE_LABEL, QUARANTINE_REASON
-from tests.support.widgets import converter, widget
+from tests.support.widgets import converter, counted, widget
 
 WAIT = cs.duration("spec.a", "go", "seconds")
 
@@ -38,19 +38,18 @@ def boom(value):
 def test_only_the_failed_field_is_withheld_and_the_way_back_is_exact(step, bad, shown, path):
     widgets = converter(cs.move("spec.x", to="spec.y"), step)
     older = widget("v1", {"a": bad, "x": 1}, labels={"mine": "yes"})
-    run = Run(quarantine=True)
-    there = widgets.convert(older, "v2", run)
+    there, stats = counted(widgets, older, "v2", quarantine=True)
     assert there["spec"] == {**shown, "y": 1}
     assert there["metadata"]["labels"] == {"mine": "yes", QUARANTINE_LABEL: "true"}
-    assert there["metadata"]["annotations"][QUARANTINE_REASON] == run.quarantined
-    assert run.quarantined.startswith(path)
+    assert there["metadata"]["annotations"][QUARANTINE_REASON] == stats.quarantined
+    assert stats.quarantined.startswith(path)
     assert widgets.convert(there, "v1") == older
 
 
 def test_a_transform_of_the_whole_object_withholds_all_but_metadata():
     widgets = converter(cs.transform(up=boom, down=boom))
     older = {**widget("v1", {"a": 1}, labels={"mine": "yes"}), "status": {}}
-    there = widgets.convert(older, "v2", Run(quarantine=True))
+    there = widgets.convert(older, "v2", ConvertOptions(quarantine=True))
     assert there.keys() == {"apiVersion", "kind", "metadata"}
     there["metadata"]["labels"]["mine"] = older["metadata"]["labels"]["mine"] = "edited"
     assert widgets.convert(there, "v1") == older
@@ -59,19 +58,21 @@ def test_a_transform_of_the_whole_object_withholds_all_but_metadata():
 def test_a_label_that_a_transform_spoils_is_withheld_too():
     widgets = converter(cs.transform("metadata.labels.a", up=lambda value: f"{value} x"))
     older = widget("v1", {}, labels={"a": "b"})
-    there = widgets.convert(older, "v2", Run(quarantine=True))
+    there = widgets.convert(older, "v2", ConvertOptions(quarantine=True))
     assert there["metadata"]["labels"] == {QUARANTINE_LABEL: "true"}
     assert widgets.convert(there, "v1") == older
 
 
 def test_writing_the_field_ends_the_quarantine():
     widgets = converter(WAIT)
-    there = widgets.convert(widget("v1", {"a": "soon"}), "v2", Run(quarantine=True))
+    there = widgets.convert(widget("v1", {"a": "soon"}), "v2", ConvertOptions(quarantine=True))
     assert widgets.convert({**there, "spec": {"a": 5}}, "v1") == widget("v1", {"a": "5s"})
 
 
 def test_a_good_object_is_not_marked():
-    result = converter(WAIT).convert(widget("v1", {"a": "5s"}), "v2", Run(quarantine=True))
+    result = converter(WAIT).convert(
+        widget("v1", {"a": "5s"}), "v2", ConvertOptions(quarantine=True)
+    )
     assert result == widget("v2", {"a": 5})
 
 
@@ -82,10 +83,14 @@ def test_a_step_that_was_killed_is_not_run_again():
     )
     older = widget("v1", {"a": 1, "b": 2})
     marks = []
-    widgets.convert(older, "v2", Run(on_step=marks.append))
-    assert [widgets.describe_step(mark) for mark in marks] == ["spec.a", "", "spec.b", ""]
+    widgets.convert(older, "v2", ConvertOptions(on_step=marks.append))
+    assert [widgets.describe_step(mark) for mark in marks[:4]] == ["spec.a", "", "spec.b", ""]
     for failed, spec in ((marks[2], {"a": 1}), (NO_STEP, {})):
         calls.clear()
-        there = widgets.convert(older, "v2", Run(quarantine=True, failed={failed: "it hung"}))
+        there = widgets.convert(
+            older, "v2", ConvertOptions(quarantine=True, failed={failed: "it hung"})
+        )
         assert (there["spec"], calls) == (spec, list(spec.values()))
-        assert widgets.convert(there, "v1") == older
+        calls.clear()
+        assert widgets.convert(there, "v1", ConvertOptions(source_in_quarantine=True)) == older
+        assert set(calls) <= set(spec.values())

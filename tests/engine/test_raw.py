@@ -5,27 +5,15 @@ import sys
 import pytest
 
 import convsvc as cs
-from convsvc.engine.raw import convert_raw
-from convsvc.engine.run import Run
+from convsvc.engine.options import ConvertOptions, ConvertStats
 from convsvc.kube.review import read_object
-from tests.support.generated import Family
 from tests.support.widgets import converter, widget
 
 WIDGETS = converter(cs.unwrap("spec.a"))
 
 
 def convert(data, widgets=WIDGETS, to="v2"):
-    return convert_raw(widgets, read_object(data), to, Run())
-
-
-def test_bytes_give_what_objects_give():
-    for seed in range(200):
-        family = Family(seed)
-        original = family.object("v1")
-        there = convert(json.dumps(original).encode(), family.converter, "v3")
-        assert json.loads(there) == family.converter.convert(original, "v3")
-        back = json.loads(convert(there, family.converter, "v1"))
-        assert back == family.converter.convert(json.loads(there), "v1")
+    return widgets.convert_raw(read_object(data), to, ConvertOptions(), ConvertStats())
 
 
 def test_odd_values_pass_unchanged_beside_a_step():

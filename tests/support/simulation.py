@@ -5,7 +5,7 @@ import itertools
 import signal
 from typing import NamedTuple
 
-from convsvc.engine.run import NO_STEP
+from convsvc.engine.options import NO_STEP
 from convsvc.errors import ObjectName
 from convsvc.kube import review
 from convsvc.server.scheduler.call import ReviewCall

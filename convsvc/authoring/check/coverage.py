@@ -11,9 +11,9 @@ from convsvc.authoring.suggest.source import one_line
 from convsvc.engine.projection import project
 from convsvc.engine.versions import Edge
 from convsvc.kube.paths import FieldPath, format_path
-from convsvc.kube.schema import ANY, Schema
+from convsvc.kube.schema import Schema
 from convsvc.kube.validation import tighter_rules
-from convsvc.kube.values import ABSENT, Json
+from convsvc.kube.values import ABSENT
 from convsvc.plugins.converter import Converter
 
 
@@ -39,7 +39,7 @@ class Coverage:
         for edge in converter.edges:
             older, newer = schemas[edge.older], schemas[edge.newer]
             versions = edge.older, edge.newer
-            comparison = SchemaComparison(_project(edge, older, newer), newer, versions)
+            comparison = SchemaComparison(project(edge.steps, older, newer), newer, versions)
             for difference in with_renames(comparison):
                 self.findings.append(_unhandled(difference, versions, as_yaml))
                 for step in (step for choice in difference.choices for step in choice):
@@ -57,18 +57,6 @@ class Coverage:
                     self.narrower[field].add(keyword)
         if details:
             self.findings.append(narrower_finding(f"{source} -> {target}", details))
-
-
-def _project(edge: Edge, older: Schema, newer: Schema) -> Schema:
-    """Call the engine's `project`, which takes raw schemas and has an ANY of its own."""
-    declared = {id(field.raw) for schema in (older, newer) for _, field in schema.walk()}
-
-    def adopt(raw: Json) -> Json:
-        if raw == ANY.raw and id(raw) not in declared:
-            return ANY.raw
-        return {key: adopt(part) for key, part in raw.items()} if isinstance(raw, dict) else raw
-
-    return Schema(adopt(project(edge.steps, older.raw, newer.raw)), root=True)
 
 
 def narrower_finding(versions: str, details: list[str]) -> CheckFinding:

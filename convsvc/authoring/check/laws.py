@@ -17,6 +17,7 @@ from convsvc.authoring.check.simulator import (
 )
 from convsvc.authoring.check.step_index import StepIndex, is_within
 from convsvc.authoring.suggest.differences import letters
+from convsvc.engine.stash.format import STASH
 from convsvc.kube.paths import FieldPath, overlap
 from convsvc.kube.schema import ENVELOPE, type_of
 from convsvc.kube.validation import Violation, violations
@@ -165,11 +166,12 @@ class Laws:
         # A stash records that `metadata` was empty, and a damaged stash would make it not empty.
         there["metadata"].setdefault("name", "example")
         expected = server.pruned(server.convert(with_stash(there, None), source).obj)
-        whole = stash_of(there) or "{}"
-        for text in (whole[: len(whole) // 2], "[]"):
-            result = server.pruned(server.convert(with_stash(there, text), source).obj)
+        whole = stash_of(there) or {STASH: "{}"}
+        halves = {key: text[: len(text) // 2] for key, text in whole.items()}
+        for stash in (halves, dict.fromkeys(whole, "[]")):
+            result = server.pruned(server.convert(with_stash(there, stash), source).obj)
             problem = "a damaged stash changes the result"
-            fix = "make the transform leave the annotation convsvc/stash alone"
+            fix = "make the transform leave the convsvc/stash annotations alone"
             sides = {"with no stash": expected, "with a damaged one": result}
             changed = differing_paths(expected, result)
             yield from self._first(Rule.STASH, (to, source), changed, problem, fix, sides)

@@ -13,8 +13,8 @@ from convsvc.authoring.check.faults import ConversionFailedError, ObjectFault
 from convsvc.authoring.check.findings import Rule
 from convsvc.authoring.check.messages import Conversion, Tell
 from convsvc.authoring.check.step_index import discards
-from convsvc.engine.run import Run
-from convsvc.engine.stash.format import STASH
+from convsvc.engine.options import ConvertOptions, ConvertStats
+from convsvc.engine.stash.annotation import is_stash_key
 from convsvc.engine.steps import Step
 from convsvc.errors import ConversionError, Reason
 from convsvc.kube.paths import EACH, FieldPath, format_path
@@ -44,20 +44,22 @@ def version_of(obj: JsonObject) -> str:
     return str(obj.get("apiVersion")).rpartition("/")[2]
 
 
-def stash_of(obj: JsonObject) -> str | None:
-    """Return the text of the object's stash."""
-    text = value_at(obj, ("metadata", "annotations", STASH))
-    return text if isinstance(text, str) else None
+def stash_of(obj: JsonObject) -> dict[str, str]:
+    """Return the annotations that make up the object's stash."""
+    annotations = value_at(obj, ("metadata", "annotations"))
+    found = annotations.items() if isinstance(annotations, dict) else ()
+    return {key: text for key, text in found if is_stash_key(key)}
 
 
-def with_stash(obj: JsonObject, text: str | None) -> JsonObject:
+def with_stash(obj: JsonObject, stash: dict[str, str] | None) -> JsonObject:
     """Return `obj` with this stash or with none, and without an empty map of annotations."""
     metadata = obj.get("metadata")
     if not isinstance(metadata, dict):
         return obj
-    annotations = {k: v for k, v in (metadata.get("annotations") or {}).items() if k != STASH}
-    if text is not None:
-        annotations[STASH] = text
+    annotations = {
+        k: v for k, v in (metadata.get("annotations") or {}).items() if not is_stash_key(k)
+    }
+    annotations.update(stash or {})
     rest = {key: value for key, value in metadata.items() if key != "annotations"}
     return {**obj, "metadata": {**rest, "annotations": annotations} if annotations else rest}
 
@@ -98,15 +100,15 @@ class ApiServerSimulator:
                 changed = differing_paths(before, after)
                 discarded |= any(value_at(before, path) is not ABSENT for path in changed)
 
-        run = Run(explain=watch if self._discarding or self.idle else None)
+        options = ConvertOptions(explain=watch if self._discarding or self.idle else None)
         versions = f"{version_of(obj)} -> {to}"
         self._tell(conversion := Conversion(obj, to))
         try:
             with alarm(self.timeout):
                 started = time.perf_counter()
-                result = self.converter.convert(obj, to, run)
+                result = self.converter.convert(obj, to, options, stats := ConvertStats())
                 seconds = time.perf_counter() - started
-                return TimedResult(result, seconds, discarded, run.stash_dropped > 0)
+                return TimedResult(result, seconds, discarded, stats.stash_dropped > 0)
         except OverdueError as error:
             problem = f"the conversion was stuck{_where(error)}"
             fix = "make the function return for this object, or raise ConversionError"

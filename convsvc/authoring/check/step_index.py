@@ -6,9 +6,8 @@ from typing import TypeAlias
 
 from convsvc.engine.steps import Step
 from convsvc.engine.steps.each import Each
-from convsvc.engine.steps.lists import Keyed
-from convsvc.engine.steps.move import Move
-from convsvc.engine.steps.nest import Nest
+from convsvc.engine.steps.lists import MapListStep
+from convsvc.engine.steps.move import Move, NestStep
 from convsvc.engine.versions import Edge
 from convsvc.kube.paths import EACH, FieldPath, Keys, field_names, overlap, parse_path, starts_with
 from convsvc.plugins.converter import Converter
@@ -102,7 +101,7 @@ def _flatten(steps: Iterable[Step], prefix: FieldPath = ()) -> Iterator[_PlacedS
 def _carried(path: FieldPath, prefix: FieldPath, step: Step, up: bool) -> list[FieldPath]:
     """Return where the data at `path` is after one step."""
     here = prefix + parse_path(step.path)
-    if isinstance(step, Move | Nest):
+    if isinstance(step, Move | NestStep):
         source, target = (here, prefix + step.to) if up else (prefix + step.to, here)
         if starts_with(path, source):
             return [target + path[len(source) :], *[path] * (_stays(step) and not up)]
@@ -114,7 +113,7 @@ def _carried(path: FieldPath, prefix: FieldPath, step: Step, up: bool) -> list[F
         return []
     if step.name in ("wrap", "unwrap"):
         return [here + ((EACH, *below) if (step.name == "wrap") == up else below[1:])]
-    if isinstance(step, Keyed) and step.value is not None and below:
+    if isinstance(step, MapListStep) and step.value is not None and below:
         if (step.name == "to_list") == up:
             return [(*here, EACH, step.value, *below[1:])]
         return [(*here, EACH, *below[2:])] if below[1:2] == (step.value,) else []

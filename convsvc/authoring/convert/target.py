@@ -5,9 +5,9 @@ import json
 from typing import NamedTuple
 
 from convsvc.authoring.check.simulator import stash_of
-from convsvc.engine.raw import convert_raw
-from convsvc.engine.run import Run
-from convsvc.engine.stash.format import STASH, paths_held
+from convsvc.engine.options import ConvertOptions, ConvertStats
+from convsvc.engine.stash.contents import paths_held
+from convsvc.engine.stash.format import STASH
 from convsvc.engine.steps import Step
 from convsvc.engine.steps.undecided import Undecided
 from convsvc.errors import ConversionError, UsageError
@@ -68,14 +68,15 @@ class TargetVersion:
                 fix="ask for one of those, or keep to another group with --to GROUP/VERSION",
             )
         self.undecided += [step for step in converter.undecided if step not in self.undecided]
-        run = Run()
-        result = json.loads(convert_raw(converter, raw, self.version, run))
+        stats = ConvertStats()
+        result = json.loads(converter.convert_raw(raw, self.version, ConvertOptions(), stats))
         notes = ["\n".join(["", *_explain(converter, obj, self.version)])] if self._explain else []
         if stash := stash_of(result):
-            held = ", ".join(paths_held(stash)) or "data of other versions"
-            notes.append(f" carries a stash (annotation {STASH}) that holds {held}")
-        if run.stash_dropped:
-            dropped = counted(run.stash_dropped, "stashed value")
+            paths = sorted(set().union(*(paths_held(stash) or {}).values()))
+            held = ", ".join(paths) or "data of other versions"
+            notes.append(f" carries a stash (the {STASH} annotations) that holds {held}")
+        if stats.stash_dropped:
+            dropped = counted(stats.stash_dropped, "stashed value")
             notes.append(f" dropped {dropped} that no longer fitted")
         return ConvertedObject(result, raw.label, notes)
 
@@ -93,5 +94,5 @@ def _explain(converter: Converter, obj: JsonObject, to: str) -> list[str]:
         changes = list(difflib.unified_diff(old, new, n=0, lineterm=""))[2:]
         lines.extend(f"    {line}" for line in changes if not line.startswith("@@"))
 
-    converter.convert(obj, to, Run(explain=record))
+    converter.convert(obj, to, ConvertOptions(explain=record))
     return [*lines, f"  {counted(idle, 'step')} found nothing to do"] if idle else lines

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from convsvc.cluster.causes import owner_of
 from convsvc.cluster.migrate.variations import variations
-from convsvc.engine.stash.format import STASH
+from convsvc.engine.stash.annotation import is_stash_key
 from convsvc.kube.managed_fields import (
     Member,
     OwnableField,
@@ -117,7 +117,7 @@ class FieldMapper:
 
 def _is_stash(path: Member) -> bool:
     """Tell whether a field is a stash annotation, which comes from no single old field."""
-    return path[-1] == f"f:{STASH}"
+    return is_stash_key(path[-1].removeprefix("f:"))
 
 
 def _in_conflict(conflicts: Conflicts, entries: list[JsonObject]) -> set[Member]:

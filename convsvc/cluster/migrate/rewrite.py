@@ -14,14 +14,9 @@ from convsvc.cluster.migrate.limits import OBJECT_TIMEOUT, RateLimits
 from convsvc.cluster.migrate.ownership import OwnershipMigrator
 from convsvc.cluster.migrate.versions import MANAGER
 from convsvc.cluster.retry import is_conflict, poll, retry
-from convsvc.engine.stash.format import (
-    QUARANTINE_LABEL,
-    SIDE_STASH,
-    STASH,
-    paths_held,
-    versions_held,
-    without_version,
-)
+from convsvc.engine.stash.annotation import is_stash_key
+from convsvc.engine.stash.contents import paths_held, without_versions
+from convsvc.engine.stash.format import QUARANTINE_LABEL
 from convsvc.kube.crd import Crd
 from convsvc.kube.managed_fields import version_of
 from convsvc.kube.values import JsonObject
@@ -285,19 +280,13 @@ def _stash(
     annotations: dict[str, str], options: RewriteOptions
 ) -> tuple[list[str], dict[str, str | None]]:
     """Return the paths that the stash holds for the versions that go, and a patch to drop them."""
-    held: list[str] = []
-    stripped: dict[str, str | None] = {}
-    for key in (STASH, SIDE_STASH) if options.retiring or options.unwiring else ():
-        text: str | None = annotations.get(key)
-        if text is None:
-            continue
-        versions = versions_held(text)
-        if versions is None:
-            held.append(f"whatever is in {key}, which this release cannot read")
-        for version in sorted(versions or ()):
-            if options.unwiring or version in options.retiring:
-                held += [f"{version} {path}" for path in paths_held(annotations[key], version)]
-                text = text and without_version(text, version)
-        if options.unwiring or text != annotations[key]:
-            stripped[key] = None if options.unwiring else text
-    return held, stripped
+    if not (options.retiring or options.unwiring):
+        return [], {}
+    if (paths := paths_held(annotations)) is None:
+        held = ["whatever is in a stash that this release cannot read"]
+    else:
+        going = [version for version in paths if options.unwiring or version in options.retiring]
+        held = [f"{version} {path}" for version in going for path in paths[version]]
+    if options.unwiring:
+        return held, dict.fromkeys(filter(is_stash_key, annotations))
+    return held, without_versions(annotations, set(options.retiring))

@@ -3,13 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from convsvc.engine.schema import UNKNOWN
-from convsvc.engine.stash.digests import Print
-from convsvc.kube.paths import Path
+from convsvc.engine.stash.digests import Fingerprint
+from convsvc.kube.paths import Keys
+from convsvc.kube.schema import UNKNOWN
 from convsvc.kube.values import ABSENT, Json, same, value_at
 
 
-def spell_key(item: Json, key: Sequence[Path]) -> tuple[str, ...]:
+def spell_key(item: Json, key: Sequence[Keys]) -> tuple[str, ...]:
     """Return an item's key as text, or nothing if the item lacks a part of it."""
     parts = []
     for path in key:
@@ -20,13 +20,13 @@ def spell_key(item: Json, key: Sequence[Path]) -> tuple[str, ...]:
     return tuple(parts)
 
 
-def align(original: list[Json], returned: list[Json], key: Sequence[Path] = ()) -> dict[int, int]:
+def align(original: list[Json], returned: list[Json], key: Sequence[Keys] = ()) -> dict[int, int]:
     """Pair the items of a list after a round trip with the original's, by index."""
     alike = sum(map(same, original, returned))
     if len(original) == len(returned) and alike >= len(original) - 1:
         return {index: index for index in range(len(original))}
-    before = [Print(item, UNKNOWN) for item in original]
-    after = [Print(item, UNKNOWN) for item in returned]
+    before = [Fingerprint(item, UNKNOWN) for item in original]
+    after = [Fingerprint(item, UNKNOWN) for item in returned]
     pairs: dict[int, int] = {}
     free = dict.fromkeys(range(len(original)))
 

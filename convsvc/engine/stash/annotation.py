@@ -1,85 +1,168 @@
-"""Taking the stash and the quarantine marks off an object, and putting them back on."""
+"""Taking a stash off an object's annotations, and putting it back on.
 
-from convsvc.engine.run import Run
-from convsvc.engine.stash.format import (
-    FORMAT,
-    QUARANTINE_LABEL,
-    QUARANTINE_REASON,
-    SIDE_STASH,
-    STASH,
-    Stash,
-    all_entries,
-    decode,
-    encode,
-    is_newer,
-    leaves,
-)
-from convsvc.errors import ConversionError
-from convsvc.kube.metadata import ANNOTATION_LIMIT, EDITABLE, annotation_bytes, read_metadata
+Each field has an annotation of its own. `convsvc/stash` is there whenever any entry is, and holds
+the format and the entries that have no key.
+"""
+
+import re
+
+import msgspec
+from msgspec import UNSET, Raw, UnsetType
+from msgspec.structs import asdict, replace
+
+from convsvc.engine.options import ConvertStats
+from convsvc.engine.stash.entries import Stash, read_path
+from convsvc.engine.stash.format import FORMAT, STASH, Change, Entry, Record
+from convsvc.engine.stash.packing import DAMAGE, Reader, compressed, encode
+from convsvc.engine.stash.split import DEEPEST
+from convsvc.errors import ConversionError, DefinitionError
+from convsvc.kube.metadata import ANNOTATION_LIMIT, annotation_bytes
 from convsvc.kube.values import JsonObject
 
-# It is for a person to read, and shares the annotations' room with the stash.
-_LONGEST_REASON = 600
+# While STASH holds a newer format, which must not be touched, a release writes STASH.FORMAT.
+_BESIDE_NEWER = f"{STASH}.{FORMAT}"
+_FORMAT_1_BESIDE_NEWER = f"{STASH}.1"
+_FIELD_KEY = re.compile(rf"{STASH}\.[a-z][-a-z0-9]*\.[\w-]*-[0-9a-f]{{10}}", re.ASCII)
+# Bytes. Above this the values are compressed together, which leaves the user most of the limit.
+_MOST_SEPARATE = ANNOTATION_LIMIT // 4
 
 
-def take(obj: JsonObject, run: Run) -> Stash | None:
-    """Remove all that `put` wrote from an object, and return its stash."""
-    metadata = read_metadata(obj)
-    annotations = metadata.get("annotations")
-    if not annotations:
+class _Format(msgspec.Struct):
+    format: int
+
+
+class _Header(Record):
+    """The text of `convsvc/stash`. Entries are read one by one, so a damaged one is lost alone."""
+
+    format: int
+    entries: tuple[Raw, ...] = ()
+    # Entries whose own annotation is empty. Such an entry counts only while that annotation exists.
+    keyed: dict[str, Raw] = msgspec.field(default_factory=dict)
+    empty: tuple[str, ...] = ()
+    # In the place of the three above: a compressed header.
+    zlib: bytes = b""
+
+
+class _StoredEntry(Entry):
+    """An entry as an annotation has it, where `zlib` may stand in for `change`."""
+
+    change: Raw | UnsetType = UNSET  # type: ignore[assignment]
+    zlib: bytes = b""
+
+
+def is_stash_key(key: str) -> bool:
+    """Tell whether an annotation is a part of a stash, in any format."""
+    return key == STASH or key.startswith(f"{STASH}.")
+
+
+def format_of(text: object) -> int | None:
+    """Return the format that the text of `convsvc/stash` declares."""
+    try:
+        return msgspec.json.decode(text, type=_Format).format if isinstance(text, str) else None
+    except DAMAGE:
         return None
-    stash = None
-    for key in (STASH, SIDE_STASH):
-        if key in annotations and not (key == STASH and is_newer(annotations[key])):
-            found, damaged = decode(annotations.pop(key))
-            run.stash_dropped += damaged
-            stash = found if stash is None else _merged(stash, found)
-    if annotations.pop(QUARANTINE_REASON, None) is not None:
-        stash = stash or Stash(FORMAT)
-    if stash is None:
-        return None
-    labels = metadata.get("labels")
-    if labels and labels.pop(QUARANTINE_LABEL, None) and not labels and "labels" not in stash.empty:
-        del metadata["labels"]
-    if not annotations and "annotations" not in stash.empty:
-        del metadata["annotations"]
-    if not metadata and "metadata" not in stash.empty:
-        del obj["metadata"]
+
+
+def take(annotations: JsonObject, stats: ConvertStats) -> Stash:
+    """Remove the stash from `annotations`, and return it. Damage is dropped and counted."""
+    stash, reader = Stash(), Reader()
+    newer = (format_of(annotations.get(STASH)) or 0) > FORMAT
+    keys = [key for key in annotations if not newer and _FIELD_KEY.fullmatch(key)]
+    texts = {key: annotations.pop(key) for key in sorted(keys)}
+    unkeyed: list[Raw] = []
+    for key in (STASH, _FORMAT_1_BESIDE_NEWER, _BESIDE_NEWER)[newer:]:
+        if key not in annotations:
+            continue
+        text = annotations.pop(key)
+        if (found := format_of(text)) == 1:
+            stash.format1.append(text)
+            continue
+        try:
+            header = msgspec.json.decode(text if found == FORMAT else "", type=_Header)
+            if header.zlib:
+                header = msgspec.json.decode(reader.expand(header.zlib), type=_Header)
+        except DAMAGE:
+            stats.stash_dropped += 1
+            continue
+        stash.empty += header.empty
+        unkeyed += header.entries
+        texts.update((key, raw) for key, raw in header.keyed.items() if texts.get(key) == "")
+    for name, data in (*texts.items(), *(("", raw) for raw in unkeyed)):
+        if (entry := _read_entry(data, reader)) is None:
+            stats.stash_dropped += 1
+        elif name:
+            stash.keyed[name] = entry
+        else:
+            stash.unkeyed.append(entry)
     return stash
 
 
-def _merged(stash: Stash, other: Stash) -> Stash:
-    for owner, neighbours in other.kept.items():
-        for neighbour, entries in neighbours.items():
-            stash.kept.setdefault(owner, {}).setdefault(neighbour, []).extend(entries)
-    return stash
-
-
-def put(obj: JsonObject, stash: Stash, run: Run) -> None:
-    """Write a stash onto an object, and mark the object if any of its fields are in quarantine."""
-    metadata = read_metadata(obj)
-    stash.empty = [section for section in EDITABLE if metadata.get(section) == {}]
-    if obj.get("metadata") == {}:
-        stash.empty.append("metadata")
-    obj["metadata"] = metadata
-    annotations = metadata["annotations"] = metadata.get("annotations") or {}
-    held = (pair for entry in all_entries(stash) for pair in leaves(entry) if pair[1].quarantine)
-    if first := next(held, None):
-        reason = ": ".join(filter(None, (first[0], first[1].quarantine)))[:_LONGEST_REASON]
-        annotations[QUARANTINE_REASON] = reason
-        run.quarantined = reason if run.quarantine else None
-        metadata["labels"] = {**(metadata.get("labels") or {}), QUARANTINE_LABEL: "true"}
-    key = SIDE_STASH if STASH in annotations else STASH
-    annotations[key] = encode(stash, ANNOTATION_LIMIT - annotation_bytes(annotations) - len(key))
-    run.stash_bytes = len(annotations[key].encode())
-
-
-def check_size(obj: JsonObject) -> None:
-    """Refuse annotations that the steps made too large for the API server."""
-    size = annotation_bytes((obj.get("metadata") or {}).get("annotations") or {})
-    if size > ANNOTATION_LIMIT:
-        raise ConversionError(
-            f"the annotations come to {size:,} bytes, and Kubernetes allows {ANNOTATION_LIMIT:,}",
-            path="metadata.annotations",
-            fix="shorten the field that moves there, or other annotations",
+def _read_entry(data: object, reader: Reader) -> Entry | None:
+    try:
+        stored = msgspec.json.decode(data if isinstance(data, str | Raw) else "", type=_StoredEntry)
+        if len(read_path(stored.path)) > DEEPEST:
+            return None
+        members = asdict(stored)
+        packed = members.pop("zlib")
+        members["change"] = reader.read(
+            reader.expand(packed) if packed else stored.change or b"", Change
         )
+    except (*DAMAGE, DefinitionError):
+        return None
+    return Entry(**members)
+
+
+def put(annotations: JsonObject, stash: Stash, converter: str) -> int:
+    """Write a stash into `annotations`, and return the bytes that it takes."""
+    room = ANNOTATION_LIMIT - annotation_bytes(annotations)
+    header_key = _BESIDE_NEWER if STASH in annotations else STASH
+    written = _smallest_form(stash, header_key, room)
+    # Entries that a controller has copied from another kind must not displace the object's own.
+    if annotation_bytes(written) > room and stash.remove(lambda e: e.converter != converter):
+        written = _smallest_form(stash, header_key, room) if any(stash) else {}
+    if (size := annotation_bytes(written)) > room:
+        largest = max(stash, key=lambda entry: len(encode(entry)))
+        raise ConversionError(
+            f"the target version cannot hold this, and the {STASH} annotations that would keep it "
+            f"need {size:,} bytes where {max(room, 0):,} of the {ANNOTATION_LIMIT:,} for "
+            "annotations are free",
+            path=largest.path,
+            fix="shorten the field or other annotations, or give the target version such a field",
+        )
+    annotations.update(written)
+    return size
+
+
+def _smallest_form(stash: Stash, header_key: str, room: int) -> dict[str, str]:
+    """Give each field its own text if that is small; else its own key; else nothing of its own."""
+    header = _Header(
+        format=FORMAT,
+        entries=tuple(Raw(encode(e)) for e in stash.unkeyed),
+        empty=tuple(stash.empty),
+    )
+    keys = sorted(stash.keyed)
+    if header_key == STASH:
+        separate = {STASH: _header_text(header)}
+        separate.update((key, _entry_text(stash.keyed[key])) for key in keys)
+        if annotation_bytes(separate) <= min(room, _MOST_SEPARATE):
+            return separate
+        keyed = {key: Raw(encode(stash.keyed[key])) for key in keys}
+        together = {STASH: _header_text(replace(header, keyed=keyed)), **dict.fromkeys(keys, "")}
+        if annotation_bytes(smaller := min(separate, together, key=annotation_bytes)) <= room:
+            return smaller
+    entries = (*(Raw(encode(stash.keyed[key])) for key in keys), *header.entries)
+    return {header_key: _header_text(replace(header, entries=entries))}
+
+
+def _entry_text(entry: Entry) -> str:
+    change = encode(entry.change)
+    packed = compressed(change)
+    members: JsonObject = {"change": UNSET if packed else Raw(change), "zlib": packed}
+    return encode(_StoredEntry(**asdict(entry) | members)).decode()
+
+
+def _header_text(header: _Header) -> str:
+    text = encode(header)
+    if packed := compressed(text):
+        text = encode(_Header(format=FORMAT, zlib=packed))
+    return text.decode()

@@ -4,12 +4,15 @@ from binascii import b2a_base64
 from collections.abc import Sequence
 from hashlib import blake2b
 
-from convsvc.engine.schema import UNKNOWN, Schema, child_schema, default_of, item_schema, known_at
-from convsvc.kube.paths import Path
+from convsvc.kube.paths import Keys
+from convsvc.kube.pruning import default_of
+from convsvc.kube.schema import UNKNOWN, Schema
 from convsvc.kube.values import ABSENT, Json, same, value_at
 
-# Characters of a digest. Items must not collide in any list; a leaf is one vote among several.
-ITEM, LEAF = 12, 4
+# Characters in the digest of an item or its key, which must not collide in any list.
+ITEM = 12
+# Characters in the digest of a leaf, which is only one vote among several.
+LEAF = 4
 
 
 def _digest(text: str, width: int) -> str:
@@ -27,16 +30,16 @@ def _flatten(value: Json, schema: Schema, path: str, found: list[str]) -> list[s
     if type(value) is dict:
         count = len(found)
         for key, child in value.items():
-            below = child_schema(schema, key) or UNKNOWN
-            if child is None and (below is UNKNOWN or not below.get("nullable")):
+            below = schema.field(key) or UNKNOWN
+            if child is None and (below is UNKNOWN or not below.nullable):
                 continue
-            if "default" not in below or not same(child, default_of(below)):
+            if below.default is ABSENT or not same(child, default_of(below)):
                 _flatten(child, below, f"{path}/{key}", found)
         if len(found) == count and path:
             found.append(f"{path}={{}}")
     elif type(value) is list and value:
         for index, child in enumerate(value):
-            _flatten(child, item_schema(schema), f"{path}/\0{index}\0", found)
+            _flatten(child, schema.items, f"{path}/\0{index}\0", found)
     else:
         whole = type(value) is float and value.is_integer()
         found.append(f"{path}={int(value) if whole else value!a}")
@@ -44,11 +47,13 @@ def _flatten(value: Json, schema: Schema, path: str, found: list[str]) -> list[s
 
 
 def digest(value: Json) -> str:
-    """Return a short digest of a value."""
+    """Return a short digest of a value, or "" for ABSENT."""
+    if value is ABSENT:
+        return ""
     return _digest("\n".join(sorted(_flatten(value, UNKNOWN, "", []))), LEAF)
 
 
-class Print:
+class Fingerprint:
     """The digests of one item: of all its content, and of each leaf."""
 
     __slots__ = ("content", "leaves")
@@ -60,13 +65,21 @@ class Print:
         self.leaves = {_digest("".join(text.split("\0")[::2]), LEAF) for text in texts}
 
 
-def key_digest(item: Json, key: Sequence[Path], schema: Schema) -> str:
+def scalars_digest(item: Json, schema: Schema) -> str:
+    """Digest the fields of an item that are no list or object, or return "" if it has none."""
+    fields = item.items() if type(item) is dict else ()
+    scalars = {key: value for key, value in fields if type(value) not in (list, dict)}
+    texts = sorted(_flatten(scalars, schema, "", []))
+    return _digest("\n".join(texts), LEAF) if texts else ""
+
+
+def key_digest(item: Json, key: Sequence[Keys], schema: Schema) -> str:
     """Digest an item's key, or return "" if it has none, or only part of one."""
     parts: list[str] = []
     for path in key:
         value = value_at(item, path)
         if value is ABSENT or value is None:
-            value = default_of(known_at(schema, path))
+            value = default_of(schema.known_at(path))
         if value is ABSENT:
             return ""
         parts += sorted(_flatten(value, UNKNOWN, "", []))

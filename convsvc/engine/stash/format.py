@@ -1,244 +1,125 @@
-"""The stash annotation's text. Clusters store it, so every release must read what this writes."""
+"""The records of stash format 2. Clusters store them, so every release must read them."""
 
-import base64
-import itertools
-import re
-import zlib
 from collections.abc import Iterator
 from typing import Annotated, Any, TypeAlias
 
 import msgspec
 from msgspec import UNSET
 
-from convsvc.errors import ConversionError
-from convsvc.kube.metadata import ANNOTATION_LIMIT as ANNOTATION_LIMIT
-from convsvc.kube.paths import join_paths
+from convsvc.kube.paths import EACH, FieldPath
 
-FORMAT = 1
+FORMAT = 2
 STASH = "convsvc/stash"
-# Used only while STASH holds a newer format, which must not be touched.
-SIDE_STASH = f"{STASH}.{FORMAT}"
 QUARANTINE_LABEL = "convsvc/quarantined"
 QUARANTINE_REASON = "convsvc/quarantine-reason"
-# Five times the largest object that an API server accepts; it stops a forged compression bomb.
-EXPANDED_LIMIT = 16 * 1024 * 1024
-
-# An API server reads numbers up to 1.8e308, and 10,000 levels with those around the value.
-_LONGEST_NUMBER, _DEEPEST = 309, 9_900
-_HUGE_NUMBER = re.compile(rb"(?<![0-9])[0-9]{%d}" % _LONGEST_NUMBER)
-_STRINGS = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
 
 Count: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=2**31)]
-Address: TypeAlias = tuple[str, str, int]
 
 
-class Record(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
+class Record(msgspec.Struct, omit_defaults=True):
     """The base of what a stash is made of."""
 
 
-class Change(Record, kw_only=True):
-    """How a value differed from what the way back gives."""
+class Change(Record):
+    """How a value differed from what the reverse conversion gave.
+
+    With `value`, the members `fields` and `within` hold parts of that value which have been split
+    off. Without, they hold the changes within what the reverse conversion gave.
+    """
 
     value: Any = UNSET
+    # The field was not there. Beside `value`: it is not there once `value` has been removed.
     absent: bool = False
-    # A digest of what the way back gave in the place of `value`.
+    # A digest of what the reverse conversion gave, or nothing if it gave no value.
     was: str = ""
+    # For a stranded value, a digest of what its own version showed in its place.
+    seen: str = ""
+    # `value` means the same as what the reverse conversion gave.
+    spelling: bool = False
+    # Pairs of paths within this object: the value that comes back at one belongs at the other.
+    moves: list[tuple[str, str]] = []
     fields: "dict[str, Change]" = {}
     within: "Items | None" = None
 
 
-class Entry(Change):
-    """What one step kept in one object or list item."""
-
-    # The step's name and path, and which one it is if several have both alike.
-    step: str
-    path: str
-    nth: Count = 0
-    # `move`: leave the value where it is, or move it although the step says `back=False`.
-    stay: bool = False
-    moved: bool = False
-    # `move`: the depth of a parent of the destination that was there already, empty or null.
-    empty: Count = 0
-    null: bool = False
-    # `move`: the depth of the first emptied parent of the source, if other entries need it.
-    parent: Count = 0
-    # Why the step failed. `value` is then what it could not convert.
-    quarantine: str = ""
-    # `value` lacks a required field, so it is a fragment, and the step could not convert it.
-    fragment: bool = False
-
-    @property
-    def address(self) -> Address:
-        """Which step this belongs to."""
-        return self.step, self.path, self.nth
-
-
 class Item(Record):
-    """A list item or map value for which something is kept, and how to know it again."""
+    """A list item for which something is kept, and how to know it again."""
 
-    at: Count | str
-    # Digests: of its key; or of its content, its own leaves, and leaves that its neighbours share.
+    # Its index in what the reverse conversion gave; for an `extra` item, in the original.
+    at: Count
+    # Digests: of its key; or of its content, its own leaves, leaves that its neighbours share, and
+    # its fields that are no list or object, if those are unlike any neighbour's.
     key: str = ""
     content: str = ""
     own: str = ""
     shared: str = ""
-    # Its index in the original, if the way back gives another order or leaves out a neighbour.
+    scalars: str = ""
+    # Its index in the original, if the order differs or a neighbour is `extra`.
     rank: Count | None = None
-    # It has no counterpart on the other side.
+    # The reverse conversion gives it, and the original did not have it.
     gone: bool = False
-    change: Change | None = None
-    entries: list[Entry] = []
-
-
-class Extra(Record):
-    """An item that the way back does not give."""
-
-    at: Count
-    value: Any
-    # No item that it does give has the same key, so one that has it now takes this one's place.
+    # The original had it, and the reverse conversion does not give it. `change` has its value.
+    extra: bool = False
+    # An `extra` item whose key no other item had. A new item with that key takes its place.
     sole: bool = False
+    change: Change | None = None
 
 
 class Items(Record):
-    """What is kept for the items of one list or map."""
+    """What is kept for the items of one list."""
 
     key: list[str] = []
     length: Count = 0
-    # Digests of the items that could be mistaken for those below.
+    # Digests of the items that could be mistaken for those in `items`.
     others: str = ""
-    items: list[Item] = []
     reordered: bool = False
-    extra: list[Extra] = []
+    items: list[Item] = []
 
 
-class Stash(Record):
-    """A whole stash. `kept[a][b]` is what version `a` has and its neighbour `b` cannot hold."""
+class Entry(Record):
+    """What one version has at a path, and its neighbour cannot hold."""
 
-    format: int
-    kept: dict[str, dict[str, list[Entry]]] = {}
-    # Parts of `metadata` that were empty before the stash was put there, and so are not removed.
-    empty: list[str] = []
-
-
-class _Header(msgspec.Struct):
-    format: int
-
-
-class _Sealed(Record):
-    """A stash before its entries are read one by one, so that a damaged entry is lost alone."""
-
-    format: int
-    kept: dict[str, dict[str, list[msgspec.Raw]]] = {}
-    empty: list[str] = []
-    zlib: bytes = b""
+    # Such as "example.com/Widget".
+    converter: str
+    version: str
+    path: str
+    revision: str
+    change: Change
+    # The neighbour's schema pruned a field of this object, so this entry may depend on a schema.
+    pruned: bool = False
+    # The entry is for a status that a create has left out, and a later write will bring.
+    waiting: bool = False
+    # The entry is in its own version, and names the fields that the API server will default there.
+    defaults: bool = False
+    # Why a step failed on the value.
+    quarantine: str = ""
 
 
-_DAMAGE = (msgspec.MsgspecError, ValueError, RecursionError, zlib.error)
-_encode = msgspec.json.Encoder(order="deterministic").encode
-_decode_header = msgspec.json.Decoder(_Header).decode
-_decode_sealed = msgspec.json.Decoder(_Sealed).decode
-_decode_entry = msgspec.json.Decoder(Entry).decode
-
-
-def is_newer(text: object) -> bool:
-    """Tell whether a later release wrote this stash."""
-    try:
-        return isinstance(text, str) and _decode_header(text).format > FORMAT
-    except _DAMAGE:
-        return False
-
-
-def decode(text: object) -> tuple[Stash, int]:
-    """Read a stash. Return what is well-formed in it, and how many parts were not."""
-    stash = Stash(FORMAT)
-    try:
-        sealed = _decode_sealed(text if isinstance(text, str) else "")
-        if sealed.zlib:
-            sealed = _decode_sealed(zlib.decompressobj().decompress(sealed.zlib, EXPANDED_LIMIT))
-    except _DAMAGE:
-        return stash, 1
-    if sealed.format != FORMAT:
-        return stash, 1
-    stash.empty = sealed.empty
-    damaged = 0
-    for owner, neighbours in sealed.kept.items():
-        for neighbour, texts in neighbours.items():
-            for raw in texts:
-                try:
-                    entry = _decode_entry(raw)
-                    _check_servable(bytes(raw))
-                except _DAMAGE:
-                    damaged += 1
-                else:
-                    stash.kept.setdefault(owner, {}).setdefault(neighbour, []).append(entry)
-    return stash, damaged
-
-
-def _check_servable(data: bytes) -> None:
-    """Refuse what an API server cannot parse in our answer: that would fail every list."""
-    if len(data) < _LONGEST_NUMBER:
+def leaves(change: Change, path: FieldPath = ()) -> Iterator[tuple[FieldPath, Change]]:
+    """Yield each part of a change that has a value or an absence, with its path."""
+    if change.value is not UNSET or change.absent:
+        yield path, change
         return
-    structure = _STRINGS.sub(b"", data)
-    if _HUGE_NUMBER.search(structure):
-        raise ValueError("a number is out of range")
-    if len(structure) > _DEEPEST:
-        steps = (1 if mark in b"[{" else -1 for mark in structure if mark in b"[]{}")
-        if max(itertools.accumulate(steps)) > _DEEPEST:
-            raise ValueError("it is nested too deeply")
+    for name, inner in change.fields.items():
+        yield from leaves(inner, (*path, name))
+    for item in change.within.items if change.within else ():
+        if item.change:
+            yield from leaves(item.change, (*path, EACH))
 
 
-def encode(stash: Stash, room: int = ANNOTATION_LIMIT) -> str:
-    """Write a stash in at most `room` bytes, compressed only if it must be."""
-    data = _encode(stash)
-    if room < len(data) <= EXPANDED_LIMIT:
-        packed = base64.b64encode(zlib.compress(data, 6)).decode()
-        data = _encode({"format": FORMAT, "zlib": packed})
-    if len(data) > room:
-        largest = max(all_entries(stash), key=lambda entry: len(_encode(entry)))
-        raise ConversionError(
-            f"the target version cannot hold this, and the {STASH} annotation that would keep it "
-            f"needs {len(data):,} bytes where {max(room, 0):,} of the {ANNOTATION_LIMIT:,} for "
-            "annotations are free",
-            path=largest.path,
-            fix="shorten the field or other annotations, or give the target version such a field",
-        )
-    return data.decode()
-
-
-def all_entries(stash: Stash) -> Iterator[Entry]:
-    """Yield the top-level entries of every version."""
-    for neighbours in stash.kept.values():
-        for entries in neighbours.values():
-            yield from entries
-
-
-def leaves(entry: Entry, prefix: str = "") -> Iterator[tuple[str, Entry]]:
-    """Yield an entry with its path, or for `each`, the entries within it."""
-    path = join_paths(prefix, entry.path)
-    if entry.step != "each":
-        yield path, entry
-    elif entry.within is not None:
-        for item in entry.within.items:
-            for inner in item.entries:
-                yield from leaves(inner, f"{path}[]")
-
-
-def versions_held(text: str) -> set[str] | None:
-    """Return the versions whose data a stash holds, or None if it is damaged or newer."""
-    stash, damaged = decode(text)
-    return None if damaged else set(stash.kept)
-
-
-def paths_held(text: str, version: str | None = None) -> list[str]:
-    """Return the paths for which a stash holds something: of one version, or of all."""
-    stash, _ = decode(text)
-    stash.kept = {owner: kept for owner, kept in stash.kept.items() if version in (None, owner)}
-    return sorted({path for entry in all_entries(stash) for path, _ in leaves(entry)})
-
-
-def without_version(text: str, version: str) -> str | None:
-    """Return a stash without one version's data, or None if nothing is left."""
-    stash, damaged = decode(text)
-    if damaged or stash.kept.pop(version, None) is None:
-        return text
-    return encode(stash, len(text.encode())) if stash.kept else None
+def only(change: Change, kept: set[int]) -> Change | None:
+    """Return a change with just the values whose Change has its `id` in `kept`."""
+    if id(change) in kept:
+        return change
+    fields = {name: part for name, c in change.fields.items() if (part := only(c, kept))}
+    within = None
+    if change.within:
+        items = [
+            msgspec.structs.replace(item, rank=None, gone=False, change=part)
+            for item in change.within.items
+            # An item with no value left still tells its twins apart.
+            if (part := item.change and only(item.change, kept)) or item.content
+        ]
+        if any(item.change for item in items):
+            within = msgspec.structs.replace(change.within, reordered=False, items=items)
+    return Change(fields=fields, within=within) if fields or within else None

@@ -1,15 +1,12 @@
 """`added` and `removed`: a field that only one of two versions has."""
 
-from msgspec import UNSET
-
-from convsvc.engine.compare import agreed_default, fits
-from convsvc.engine.operation import Operation, Scope, Site
+from convsvc.engine.hints import HintWriter
 from convsvc.engine.projection import is_required, put, remove
-from convsvc.engine.schema import UNKNOWN, Schema, known_at, schema_at
-from convsvc.engine.stash.changes import whole
-from convsvc.engine.steps.base import Step
+from convsvc.engine.steps.base import SELF, CompileContext, CompiledStep, Step, StepContext
 from convsvc.errors import ConversionError
-from convsvc.kube.paths import Path
+from convsvc.kube.paths import FieldPath, starts_with
+from convsvc.kube.pruning import default_of
+from convsvc.kube.schema import UNKNOWN, Schema
 from convsvc.kube.values import ABSENT, Json, JsonObject, copy, plain, same
 
 
@@ -19,7 +16,7 @@ def added(path: str, default: Json = ABSENT, *, keep: bool = True) -> Step:
     `default` is written where the parent exists and nothing was kept. `keep=False` discards the
     value instead.
     """
-    return OneSided("added", path, default, keep)
+    return FieldStep("added", path, default, keep)
 
 
 def removed(path: str, default: Json = ABSENT, *, keep: bool = True) -> Step:
@@ -28,10 +25,10 @@ def removed(path: str, default: Json = ABSENT, *, keep: bool = True) -> Step:
     `default` is written where the parent exists and nothing was kept. `keep=False` discards the
     value instead.
     """
-    return OneSided("removed", path, default, keep)
+    return FieldStep("removed", path, default, keep)
 
 
-class OneSided(Step):
+class FieldStep(Step):
     """A field that one version has and the other lacks."""
 
     def __init__(self, name: str, path: str, default: Json, keep: bool) -> None:
@@ -46,17 +43,12 @@ class OneSided(Step):
         self.lossless = keep
         self.in_newer = name == "added"
 
-    def vacates(self, up: bool) -> Path:
-        """The field goes on the way to the version that lacks it."""
-        return () if up == self.in_newer else self.segments
-
     def reshape(self, schema: Schema, up: bool, hint: Schema) -> Schema:
         """Add or remove the field."""
         if up != self.in_newer:
             return remove(schema, self.segments, hint)
-        field = known_at(hint, self.segments)
         required = self.default is not ABSENT and is_required(hint, self.segments)
-        return put(schema, self.segments, field, required)
+        return put(schema, self.segments, hint.known_at(self.segments), required)
 
     def check(self, older: Schema, newer: Schema, names: tuple[str, str]) -> None:
         """Require the field on its own side alone."""
@@ -64,52 +56,40 @@ class OneSided(Step):
         if self.in_newer:
             has, lacks, owner, other = lacks, has, other, owner
         field = self.find(has, self.segments, owner)
-        parent = schema_at(lacks, self.segments[:-1]) or {}
-        if parent.get("properties", {}).get(self.segments[-1], UNKNOWN) is not UNKNOWN:
+        if lacks.declares(self.segments) and lacks.at(self.segments) is not UNKNOWN:
             raise self.mistake(f"{other} has this field too; remove the step")
-        if not fits(self.default, field):
+        if not field.fits(self.default):
             raise self.mistake(f"the default does not have the type that {owner} gives the field")
 
-    def compile(self, site: Site) -> Operation:
+    def sources(self, path: FieldPath, up: bool) -> list[FieldPath]:
+        """Nothing that is in the field after this step was there before."""
+        return [] if starts_with(path, self.segments) else [path]
+
+    def write_hints(self, writer: HintWriter, up: bool) -> None:
+        """Say whether the field is discarded, and whether a default comes back in its place."""
+        for hints in writer.at(self.segments) if up != self.in_newer else ():
+            hints.discarded |= not self.lossless
+            hints.has_default |= self.default is not ABSENT
+
+    def compile(self, context: CompileContext) -> CompiledStep | None:
         """Fill the field in, or take it out."""
-        return _Fill(self, site) if site.up == self.in_newer else _Drop(self, site)
+        fills, key = context.up == self.in_newer, self.segments[-1]
+        schema = (context.target if fills else context.source).known_at(self.segments)
+        # What a stored object has in the field if nothing was kept.
+        default = default_of(schema) if self.default is ABSENT else self.default
 
+        def fill(node: JsonObject, running: StepContext) -> None:
+            if key not in node and (self.default is not ABSENT or running.fills()):
+                node[key] = copy(default)
 
-class _Drop(Operation):
-    def __init__(self, step: OneSided, site: Site) -> None:
-        super().__init__(step, site)
-        self.keep = step.lossless
-        implied = agreed_default(self.source)
-        # What comes back if nothing is kept. The schema's default and absence count as one.
-        self.given = implied if step.default is ABSENT else step.default
-        self.always = self.keep and not same(self.given, implied)
+        def drop(node: JsonObject, running: StepContext) -> None:
+            if not self.lossless:
+                if running.discards:
+                    node.pop(key, None)
+            elif not same(node.pop(key, ABSENT), default):
+                running.exact = False
 
-    def untyped(self) -> bool:
-        return False
-
-    def run(self, node: JsonObject, scope: Scope) -> None:
-        value = node.pop(self.key, ABSENT)
-        if self.always if value is ABSENT else self.keep and not same(value, self.given):
-            scope.write(self.address, whole(value))
-
-
-class _Fill(Operation):
-    def __init__(self, step: OneSided, site: Site) -> None:
-        super().__init__(step, site)
-        self.default = step.default
-        self.live_default = agreed_default(self.target) if step.default is ABSENT else step.default
-        self.always = self.live_default is not ABSENT
-
-    def run(self, node: JsonObject, scope: Scope) -> None:
-        if self.key in node:
-            return
-        value = self.live_default if self.always and scope.hop.live else self.default
-        if (entry := scope.entry(self.address)) is not None:
-            kept = ABSENT if entry.absent else entry.value
-            if kept is not UNSET and fits(kept, self.target):
-                value = kept
-                scope.hop.run.stash_restored += 1
-            else:
-                scope.hop.run.stash_dropped += 1
-        if value is not ABSENT:
-            node[self.key] = copy(value)
+        parent = (SELF, *self.segments[:-1])
+        if default is ABSENT:
+            return None if fills else CompiledStep(parent, drop, self.segments, needs=key)
+        return CompiledStep(parent, fill if fills else drop, self.segments)

@@ -2,25 +2,27 @@
 
 import re
 
-from convsvc.engine.projection import put, remove
-from convsvc.engine.schema import UNKNOWN, Schema, item_schema, known_at
+from convsvc.engine.hints import HintWriter
+from convsvc.engine.projection import OBJECT, put, remove
 from convsvc.engine.steps.base import Step
-from convsvc.engine.steps.lens import ANY, Lens, Way
+from convsvc.engine.steps.value import ANY_TYPE, DICT, LIST, Direction, ValueStep
 from convsvc.errors import ConversionError
-from convsvc.kube.paths import format_path
+from convsvc.kube.paths import EACH, FieldPath, locate, starts_with
+from convsvc.kube.schema import UNKNOWN, Schema
 from convsvc.kube.values import ABSENT, Json, JsonObject, type_name
 
-LIST, DICT = frozenset({list}), frozenset({dict})
+_NOT_LIST = ANY_TYPE - LIST
+_ARRAY = Schema({"type": "array"})
 
 
 def unwrap(path: str) -> Step:
     """A list becomes its first item, and `[]` absence. Further items travel in the stash."""
-    return Singleton("unwrap", path)
+    return WrapStep("unwrap", path)
 
 
 def wrap(path: str) -> Step:
     """A value becomes a list of that one item."""
-    return Singleton("wrap", path)
+    return WrapStep("wrap", path)
 
 
 def to_map(path: str, key: str, value: str | None = None) -> Step:
@@ -29,12 +31,12 @@ def to_map(path: str, key: str, value: str | None = None) -> Step:
     Without `value`, it is to the rest of the entry. The list's order, and entries that the map
     cannot hold, travel in the stash; of two with one key, the map shows the last.
     """
-    return Keyed("to_map", path, key, value)
+    return MapListStep("to_map", path, key, value)
 
 
 def to_list(path: str, key: str, value: str | None = None) -> Step:
     """A map becomes a list of entries, sorted by `key`: the reverse of `to_map`."""
-    return Keyed("to_list", path, key, value)
+    return MapListStep("to_list", path, key, value)
 
 
 def _first(items: list[Json]) -> Json:
@@ -49,10 +51,7 @@ def _listed(value: Json) -> list[Json]:
     return [value]
 
 
-_NOT_LIST = ANY - LIST
-
-
-class Singleton(Lens):
+class WrapStep(ValueStep):
     """A list in one version, and its first item in the other."""
 
     def __init__(self, name: str, path: str) -> None:
@@ -60,22 +59,37 @@ class Singleton(Lens):
         self.list_is_older = name == "unwrap"
         self.older_types, self.newer_types = (("array",), ())[:: 1 if self.list_is_older else -1]
 
-    def ways(self, older: Schema, newer: Schema) -> tuple[Way, Way]:
+    def directions(self, older: Schema, newer: Schema) -> tuple[Direction, Direction]:
         """Take the first item, and make a list of one."""
         single = newer if self.list_is_older else older
-        takes = ANY if single.get("type") == "array" else _NOT_LIST
-        first = Way(_first, LIST, ANY, exact=_is_single)
-        listed = Way(_listed, takes, LIST, exact=lambda value: type(value) in takes)
+        takes = ANY_TYPE if single.type == "array" else _NOT_LIST
+        first = Direction(_first, LIST, ANY_TYPE, exact=_is_single)
+        listed = Direction(_listed, takes, LIST, exact=lambda value: type(value) in takes)
         return (first, listed) if self.list_is_older else (listed, first)
 
     def shape(self, schema: Schema, up: bool, hint: Schema) -> Schema:
         """Take the items' schema, or put one around."""
         if up == self.list_is_older:
-            return item_schema(schema)
-        return {"type": "array", "items": schema}
+            return schema.items
+        return _ARRAY.with_items(schema)
+
+    def sources(self, path: FieldPath, up: bool) -> list[FieldPath]:
+        """What is in the single value was in an item, and the reverse."""
+        rest = path[len(self.segments) :]
+        if not rest or not starts_with(path, self.segments):
+            return [path]
+        if up == self.list_is_older:
+            return [(*self.segments, EACH, *rest)]
+        return [(*self.segments, *rest[1:])] if rest[0] is EACH else []
+
+    def write_hints(self, writer: HintWriter, up: bool) -> None:
+        """Say that the single value is the list's first item, whatever a client makes of it."""
+        super().write_hints(writer, up)
+        for hints in writer.list_at(self.segments) if up == self.list_is_older else ():
+            hints.first_item_only = True
 
 
-class Keyed(Lens):
+class MapListStep(ValueStep):
     """A list of entries in one version, and a map in the other."""
 
     def __init__(self, name: str, path: str, key: str, value: str | None) -> None:
@@ -83,17 +97,16 @@ class Keyed(Lens):
         if not isinstance(key, str) or not key or not isinstance(value, str | None) or key == value:
             raise self.mistake("key and value name two different fields of an entry")
         self.key, self.value = key, value
-        self.keys = [[(key,)]]
         self.list_is_older = name == "to_map"
         types = (("array",), ("object",))
         self.older_types, self.newer_types = types[:: 1 if self.list_is_older else -1]
 
-    def ways(self, older: Schema, newer: Schema) -> tuple[Way, Way]:
+    def directions(self, older: Schema, newer: Schema) -> tuple[Direction, Direction]:
         """Make the map, and the list."""
-        entry = item_schema(older if self.list_is_older else newer)
-        numbered = known_at(entry, (self.key,)).get("type") == "integer"
-        mapped = Way(self._to_map, LIST, DICT)
-        listed = Way(lambda values: self._to_list(values, numbered), DICT, LIST)
+        entry = (older if self.list_is_older else newer).items
+        numbered = entry.known_at((self.key,)).type == "integer"
+        mapped = Direction(self._to_map, LIST, DICT)
+        listed = Direction(lambda values: self._to_list(values, numbered), DICT, LIST)
         return (mapped, listed) if self.list_is_older else (listed, mapped)
 
     def _to_map(self, entries: list[Json]) -> JsonObject:
@@ -112,11 +125,8 @@ class Keyed(Lens):
         entries = []
         for name, value in sorted(values.items(), key=lambda pair: pair[0]):
             if numbered and not re.fullmatch(r"0|-?[1-9][0-9]{0,18}", name):
-                raise ConversionError(
-                    f"the key is not an integer, as the list's field {self.key} must be",
-                    path=format_path([name]),
-                    fix="use integers as keys",
-                )
+                problem = f"the key is not an integer, as the list's field {self.key} must be"
+                raise locate(ConversionError(problem, fix="use integers as keys"), (name,))
             if self.value is not None:
                 fields = {self.value: value}
             elif type(value) is dict:
@@ -124,34 +134,48 @@ class Keyed(Lens):
             elif value is None:
                 continue
             else:
-                raise ConversionError(
-                    f"the value is {type_name(value)}",
-                    path=format_path([name]),
-                    fix=f"make it an object, or give {self.name} a value= field to put it in",
-                )
+                fix = f"make it an object, or give {self.name} a value= field to put it in"
+                raise locate(ConversionError(f"the value is {type_name(value)}", fix=fix), (name,))
             entries.append({self.key: int(name) if numbered else name, **fields})
         return entries
 
     def shape(self, schema: Schema, up: bool, hint: Schema) -> Schema:
         """Turn the entries' schema into that of the map's values, or back."""
-        item, hinted = item_schema(schema), item_schema(hint)
+        item, hinted = schema.items, hint.items
         if up == self.list_is_older:
             if self.value is None:
-                values = remove(item, (self.key,), UNKNOWN)
-            else:
-                values = known_at(item, (self.value,))
-            return {"type": "object", "additionalProperties": values}
-        if self.value is not None:  # The entries' other fields are kept by the step itself.
-            item = put({"type": "object"} if hinted is UNKNOWN else hinted, (self.value,), item)
-        name = known_at(hinted, (self.key,))
-        item = put(item, (self.key,), {"type": "string"} if name is UNKNOWN else name, True)
-        return {"type": "array", "items": item}
+                return OBJECT.with_items(remove(item, (self.key,), UNKNOWN))
+            return OBJECT.with_items(item.known_at((self.value,)))
+        if self.value is not None:  # The entries' other fields travel in the stash.
+            item = put(OBJECT if hinted is UNKNOWN else hinted, (self.value,), item)
+        name = hinted.known_at((self.key,))
+        name = Schema({"type": "string"}) if name is UNKNOWN else name
+        return _ARRAY.with_items(put(item, (self.key,), name, required=True))
+
+    def sources(self, path: FieldPath, up: bool) -> list[FieldPath]:
+        """A map's value was in an entry, and the reverse."""
+        depth = len(self.segments) + 1
+        if len(path) < depth or not starts_with(path, self.segments):
+            return [path]
+        rest, inner = path[depth:], () if self.value is None else (self.value,)
+        if up == self.list_is_older:
+            return [(*self.segments, EACH, *inner, *rest)] if path[depth - 1] is EACH else []
+        is_value = starts_with(rest, inner) and rest[:1] != (self.key,)
+        return [path[:depth] + rest[len(inner) :]] if is_value else []
+
+    def write_hints(self, writer: HintWriter, up: bool) -> None:
+        """Say that the entries are known by their key, and come back sorted by it."""
+        super().write_hints(writer, up)
+        if up == self.list_is_older:
+            writer.add_item_key(self.segments, [(self.key,)])
+            for hints in writer.list_at(self.segments):
+                hints.reorders = True
 
     def check(self, older: Schema, newer: Schema, names: tuple[str, str]) -> None:
         """Also require the entries' fields."""
         super().check(older, newer, names)
         side = 0 if self.list_is_older else 1
-        entry = item_schema(known_at((older, newer)[side], self.segments))
+        entry = (older, newer)[side].known_at(self.segments).items
         owner = f"an entry in {names[side]}"
         self.find(entry, (self.key,), owner, "string", "integer")
         if self.value is not None:

@@ -1,19 +1,24 @@
 """`move`: a field that has another name or place."""
 
-from msgspec import UNSET
-
-from convsvc.engine.compare import fits
-from convsvc.engine.operation import SELF, Operation, Scope, Site
-from convsvc.engine.parents import kept_beneath
-from convsvc.engine.projection import is_required, put, remove
-from convsvc.engine.schema import UNKNOWN, Schema, known_at, schema_at
-from convsvc.engine.stash.format import Entry
-from convsvc.engine.steps.base import Step, mistake, read_path
-from convsvc.engine.steps.nest import Nest
+from convsvc.engine.hints import HintWriter
+from convsvc.engine.projection import OBJECT, is_required, put, remove, without_default
+from convsvc.engine.steps.base import (
+    SELF,
+    CompileContext,
+    CompiledStep,
+    Step,
+    StepContext,
+    mistake,
+    read_path,
+)
+from convsvc.engine.steps.value import ANY_TYPE, DICT, Direction, ValueStep
 from convsvc.errors import ConversionError
 from convsvc.kube.metadata import check_value
-from convsvc.kube.paths import Path, format_path
-from convsvc.kube.values import ABSENT, Json, JsonObject, copy, type_name, value_at
+from convsvc.kube.paths import FieldPath, Keys, format_path, overlap, rebased, starts_with
+from convsvc.kube.schema import UNKNOWN, Schema
+from convsvc.kube.values import ABSENT, Json, JsonObject, type_name, value_at
+
+_CONTAINERS = ("object", "map", "array", "any")
 
 
 def move(path: str, to: str, *, back: bool = True) -> Step:
@@ -26,200 +31,213 @@ def move(path: str, to: str, *, back: bool = True) -> Step:
     source, destination = read_path(path), read_path(to)
     if source == destination:
         raise mistake(f"move({path!r}): 'to' is the same path")
-    shorter = min(len(source), len(destination))
-    if source[:shorter] != destination[:shorter]:
+    if not overlap(source, destination):
         return Move(path, destination, back)
     if not back:
         raise mistake(f"move({path!r}): back=False needs two places, neither within the other")
-    return Nest(path, destination)
+    return NestStep(path, destination)
 
 
 class Move(Step):
     """A field that goes to a place outside itself."""
 
-    def __init__(self, path: str, to: Path, back: bool) -> None:
+    def __init__(self, path: str, to: Keys, back: bool) -> None:
         super().__init__("move", path, to=format_path(to), **({} if back else {"back": False}))
         self.to = to
         self.back = back
+        # The depth of the nearest object that holds both places.
         self.common = next(n for n, key in enumerate(to) if key != self.segments[n])
 
-    def ends(self, up: bool) -> tuple[Path, Path]:
+    def ends(self, up: bool) -> tuple[Keys, Keys]:
         """Return where the value is, and where it goes."""
         return (self.segments, self.to) if up else (self.to, self.segments)
 
-    def paths(self) -> list[Path]:
+    def paths(self) -> list[Keys]:
         """Return both places."""
         return [self.segments, self.to]
 
-    def vacates(self, up: bool) -> Path:
-        """Return where the value is."""
-        return self.ends(up)[0] if up or self.back else ()
+    def vacated_parents(self, up: bool) -> list[Keys]:
+        """Return the source's parents that the destination does not share."""
+        source = self.ends(up)[0]
+        if source[0] == "metadata" or not (up or self.back):
+            return []
+        return [source[:length] for length in range(self.common + 1, len(source))]
 
-    def leaves_parent(self, up: bool, length: int) -> bool:
-        """Only the ancestors that both places share are sure to be in both versions."""
-        return length > self.common
+    def sources(self, path: FieldPath, up: bool) -> list[FieldPath]:
+        """A value at the destination has moved there, or was there already."""
+        source, destination = self.ends(up)
+        if not (up or self.back):
+            return [path]
+        if starts_with(path, destination):
+            return [rebased(path, destination, source), path]
+        return [] if starts_with(path, source) else [path]
+
+    def write_hints(self, writer: HintWriter, up: bool) -> None:
+        """Say that the other version has one field for both places, and which parents go."""
+        returns_to, other = self.ends(up) if self.back else (self.to, self.segments)
+        writer.add_shared_field(returns_to, other, other_wins=self.back)
+        for parent in (*self.vacated_parents(up), *self.vacated_parents(not up)):
+            for hints in writer.at(parent):
+                hints.vacated = True
 
     def reshape(self, schema: Schema, up: bool, hint: Schema) -> Schema:
         """Move the field's schema, unless the destination has its own."""
         source, destination = self.ends(up)
-        field = schema_at(schema, source)
+        field = schema.at(source)
         if field is None:
             return schema
-        if destination[0] != "metadata" and not _declares(schema, destination):
-            if source[0] == "metadata":
-                field = known_at(hint, destination)
+        if schema.declares(destination):
+            # Either field's value may end up there, so neither schema is sure to describe it.
+            if hint is UNKNOWN and (up or self.back) and not _alike(field, schema.at(destination)):
+                schema = put(schema, destination, UNKNOWN)
+        elif destination[0] != "metadata" or not schema.root:
+            if source[0] == "metadata" and schema.root:
+                field = hint.known_at(destination)
+            elif hint is UNKNOWN and (source[:-1] != destination[:-1] or not self.back):
+                field = without_default(field)  # A default applies where its parent exists.
             required = is_required(schema, source) and is_required(hint, destination)
             schema = put(schema, destination, field, required)
-        stays = (not up and not self.back) or _declares(hint, source)
+        stays = (not up and not self.back) or hint.declares(source)
         return schema if stays else remove(schema, source, hint)
 
     def check(self, older: Schema, newer: Schema, names: tuple[str, str]) -> None:
         """Require the source before and the destination after; metadata holds only strings."""
-        strings = [path[0] == "metadata" and len(path) == 3 for path in self.paths()]
+        strings = [older.root and path[0] == "metadata" and len(path) == 3 for path in self.paths()]
         self.find(older, self.segments, names[0], *(["string"] if strings[1] else []))
         self.find(newer, self.to, names[1], *(["string"] if strings[0] else []))
         if not self.back:
             self.find(older, self.to, names[0])
 
-    def compile(self, site: Site) -> Operation:
-        """Return the operation that moves the value in one direction."""
-        return _Move(self, site)
-
-
-def _declares(schema: Schema, path: Path) -> bool:
-    return path[-1] in (schema_at(schema, path[:-1]) or {}).get("properties", {})
-
-
-class _Move(Operation):
-    """Runs on the nearest object that holds both places."""
-
-    always = True
-
-    def __init__(self, step: Move, site: Site) -> None:
-        super().__init__(step, site)
-        source, destination = step.ends(site.up)
-        self.path = source
-        self.parent = (SELF, *source[: step.common])
-        self.here, self.there = source[step.common :], destination[step.common :]
-        self.destination = destination
-        self.whole_source = site.source
-        self.source = known_at(site.source, source)
-        self.target = known_at(site.target, destination)
-        self.moves, self.returns = (True, step.back) if site.up else (step.back, True)
+    def compile(self, context: CompileContext) -> CompiledStep:
+        """Move the value, within the nearest object that holds both places."""
+        source, destination = self.ends(context.up)
+        common = source[: self.common]
+        here, there = source[self.common :], destination[self.common :]
+        in_metadata = [not context.prefix and p[0] == "metadata" for p in (source, destination)]
+        section = destination[1] if in_metadata[1] and len(destination) == 3 else None
         # If the source version cannot have a value at the destination, one there is not owed back.
-        self.owed = self.returns and schema_at(site.source, destination) is not None
-        self.from_metadata = not site.prefix and source[0] == "metadata" and len(source) == 3
-        to_metadata = not site.prefix and destination[0] == "metadata" and len(destination) == 3
-        self.section = destination[1] if to_metadata else None
+        owed = self.back and context.source.at(destination) is not None
+        # A parent that comes or goes takes the defaults within it along.
+        parents = [
+            path[: self.common + 1] for path in (source, destination) if path[self.common + 1 :]
+        ]
+        exact = self.back and not any(context.target.known_at(p).has_defaults for p in parents)
 
-    def run(self, node: JsonObject, scope: Scope) -> None:
-        entry = scope.entry(self.address) if scope.kept else None
-        value, occupant = value_at(node, self.here), value_at(node, self.there)
-        moving = self.moves if entry is None else entry.moved or (self.moves and not entry.stay)
-        notes: JsonObject = {}
-        if value is not ABSENT and moving:
-            if occupant is ABSENT and not (value is None and self.section):
-                notes = self._place(node, value)
-                if not self.returns:
-                    notes["moved"] = True
+        # An empty map of labels or annotations is no different from none.
+        whole_section = [
+            m and len(p) == 2 for m, p in zip(in_metadata, (source, destination), strict=True)
+        ]
+        exact &= not any(whole_section)
+
+        def vacate(node: JsonObject) -> None:
+            _take(node, here, keep_parents=in_metadata[0])
+
+        def run(node: JsonObject, running: StepContext) -> None:
+            value, occupant = value_at(node, here), value_at(node, there)
+            if not exact:
+                value = ABSENT if whole_section[0] and value == {} else value
+                occupant = ABSENT if whole_section[1] and occupant == {} else occupant
+            if value is ABSENT:
+                if owed and occupant is not ABSENT:
+                    running.exact = False
+                return
+            if occupant is not ABSENT or (value is None and section):
+                running.exact = False
             else:
-                notes = {"stay": True, "value": copy(value)}
-            notes.update(self._vacate(node, entry, scope))
-        elif occupant is not ABSENT:
-            if self.owed:
-                notes = {"stay": True}
-        elif entry is not None and entry.absent and value is ABSENT:
-            notes = self._vacate(node, None, scope, outermost=entry.parent)
-        elif entry is not None:
-            notes = self._bring_back(node, entry, value is not ABSENT, scope)
-        if notes:
-            scope.write(self.address, **notes)
-        if entry is not None and value is not ABSENT:
-            scope.hop.run.stash_restored += 1
+                if section:
+                    check_value(section, value)
+                if not (_place(node, there, value, common) or section) or not exact:
+                    running.exact = False
+            vacate(node)
 
-    def _bring_back(
-        self, node: JsonObject, entry: Entry, survived: bool, scope: Scope
-    ) -> JsonObject:
-        """Restore a value that lost its place to another, or else the parent that others need."""
-        if entry.value is not UNSET and (survived or entry.value is None):
-            if fits(entry.value, self.target):
-                try:
-                    self._place(node, copy(entry.value))
-                    return {}
-                except ConversionError:
-                    pass
-            scope.hop.run.stash_dropped += 1
-        elif 0 < entry.parent < len(self.there):
-            missing = value_at(node, self.there[: entry.parent]) is ABSENT
-            holder = value_at(node, self.there[: entry.parent - 1])
-            for key in self.there[entry.parent - 1 : -1]:
-                holder = holder.setdefault(key, {}) if type(holder) is dict else None
-            # If the source version has such a parent too, the client must not find it there later.
-            if missing and known_at(self.whole_source, self._outer(entry.parent)) is not UNKNOWN:
-                return {"absent": True, "parent": entry.parent}
-        return {}
+        def stay(node: JsonObject, running: StepContext) -> None:
+            if value_at(node, there) is not ABSENT:  # The way up would move it.
+                running.exact = False
 
-    def _outer(self, depth: int) -> Path:
-        return self.destination[: len(self.parent) - 1 + depth]
+        function = run if context.up or self.back else stay
+        return CompiledStep((SELF, *common), function, source, withhold=vacate)
 
-    def _place(self, node: JsonObject, value: Json) -> JsonObject:
-        """Put a value at the destination, and note a parent that the way back must not remove."""
-        if self.section is not None:
-            check_value(self.section, value)
-        notes: JsonObject = {}
-        for depth, key in enumerate(self.there[:-1], 1):
-            child = node.get(key, ABSENT)
-            if child is None or child == {}:
-                notes = {"empty": depth, "null": child is None}
-            if child is None or child is ABSENT:
-                child = node[key] = {}
-            elif type(child) is not dict:
-                blocked = self._outer(depth)
-                raise ConversionError(
-                    f"it moves into {format_path(blocked)}, which is {type_name(child)}",
-                    fix="make that an object, or remove it",
-                )
-            node = child
-        node[self.there[-1]] = value
-        return {} if self.section else notes
 
-    def _vacate(
-        self, node: JsonObject, entry: Entry | None, scope: Scope, outermost: int = 1
-    ) -> JsonObject:
-        """Remove the source and the parents that this empties, noting those that others need."""
-        chain = [node]
-        for key in self.here[:-1]:
-            if type(child := chain[-1].get(key)) is not dict:
-                return {}
-            chain.append(child)
-        chain[-1].pop(self.here[-1], None)
-        if self.from_metadata:  # The passage tidies the labels and annotations.
-            return {}
-        depth = len(chain) - 1
-        while (
-            depth >= max(outermost, 1)
-            and not chain[depth]
-            and (entry is None or depth != entry.empty)
-        ):
-            del chain[depth - 1][self.here[depth - 1]]
-            depth -= 1
-        if entry is not None and entry.null and depth and depth == entry.empty and not chain[depth]:
-            chain[depth - 1][self.here[depth - 1]] = None
-        first_removed = self.path[: len(self.parent) + depth]
-        if depth < len(chain) - 1 and kept_beneath(scope, first_removed, but=self.path):
-            return {"parent": depth + 1}
-        return {}
+def _alike(one: Schema, other: Schema | None) -> bool:
+    """Tell whether two fields are plain scalars of one type, which no schema prunes or defaults."""
+    plain = [(s.type, s.nullable, s.has_defaults) for s in (one, other or UNKNOWN)]
+    return plain[0] == plain[1] == (one.type, False, False) and one.kind not in _CONTAINERS
 
-    def read(self, node: JsonObject) -> Json:
-        return value_at(node, self.here)
 
-    def withhold(self, node: JsonObject, scope: Scope, **why: Json) -> None:
-        scope.write(self.address, value=copy(self.read(node)), **why)
-        self._vacate(node, None, scope)
+def _place(node: JsonObject, path: Keys, value: Json, at: Keys) -> bool:
+    """Put a value below `node`, which is at `at`. Tell whether taking it out again undoes that."""
+    key, *rest = path
+    if not rest:
+        node[key] = value
+        return True
+    child = node.get(key, ABSENT)
+    if child is not ABSENT and child is not None and type(child) is not dict:
+        raise ConversionError(
+            f"it moves into {format_path((*at, key))}, which is {type_name(child)}",
+            fix="make that an object, or remove it",
+        )
+    parent = dict(child) if type(child) is dict else {}
+    undone = _place(parent, tuple(rest), value, (*at, key))
+    node[key] = parent
+    return undone and child is not None and child != {}
 
-    def release(self, node: JsonObject, scope: Scope, entry: Entry) -> None:
-        del scope.kept[self.address]
-        self.run(node, scope)
-        if value_at(node, self.there) is ABSENT:
-            self._bring_back(node, entry, True, scope)
-            scope.hop.run.stash_restored += 1
+
+def _take(node: JsonObject, path: Keys, keep_parents: bool) -> None:
+    """Remove the value below `node`, and the parents that this empties."""
+    key = path[0]
+    if len(path) > 1:
+        node[key] = dict(node[key])
+        _take(node[key], path[1:], keep_parents)
+    if len(path) == 1 or not (node[key] or keep_parents):
+        del node[key]
+
+
+class NestStep(ValueStep):
+    """A move into the field's own child, or out of it: `3` is `{"value": 3}` on the other side."""
+
+    def __init__(self, path: str, to: Keys) -> None:
+        super().__init__("move", path, to=format_path(to))
+        self.to = to
+        self.inwards = len(to) > len(self.segments)
+        outer, inner = sorted((self.segments, to), key=len)
+        self.segments, self.inner = outer, inner[len(outer) :]
+
+    def directions(self, older: Schema, newer: Schema) -> tuple[Direction, Direction]:
+        """Wrap the value in objects, and take it out again."""
+        bare = older if self.inwards else newer
+        holds_object = bare.type == "object"
+
+        def take(value: Json) -> Json:
+            return value_at(value, self.inner)
+
+        def nest(value: Json) -> Json:
+            if not holds_object and take(value) is not ABSENT:
+                return value
+            for key in reversed(self.inner):
+                value = {key: value}
+            return value
+
+        takes = ANY_TYPE if holds_object or bare.type is None else ANY_TYPE - DICT
+        inwards, outwards = Direction(nest, takes, DICT), Direction(take, DICT, ANY_TYPE)
+        return (inwards, outwards) if self.inwards else (outwards, inwards)
+
+    def shape(self, schema: Schema, up: bool, hint: Schema) -> Schema:
+        """Wrap the schema, or take it out."""
+        if up != self.inwards:
+            return schema.known_at(self.inner)
+        if hint is UNKNOWN:
+            return put(OBJECT, self.inner, without_default(schema))
+        return put(hint, self.inner, schema)  # The object's other fields travel in the stash.
+
+    def sources(self, path: FieldPath, up: bool) -> list[FieldPath]:
+        """The value was one level further in, or further out."""
+        ends = self.segments, self.segments + self.inner
+        source, destination = ends if up == self.inwards else ends[::-1]
+        if starts_with(path, destination):
+            return [rebased(path, destination, source)]
+        return [] if path != self.segments and starts_with(path, self.segments) else [path]
+
+    def check(self, older: Schema, newer: Schema, names: tuple[str, str]) -> None:
+        """Require the source before and the destination after."""
+        self.find(older, self.segments if self.inwards else self.segments + self.inner, names[0])
+        self.find(newer, self.to, names[1])

@@ -3,15 +3,14 @@
 import re
 import string
 
-from convsvc.engine.operation import Operation, Site
 from convsvc.engine.projection import put, remove
-from convsvc.engine.schema import UNKNOWN, Schema, known_at, schema_at
-from convsvc.engine.steps.base import Step
-from convsvc.engine.steps.lens import SCALARS, Lens, LensOperation, Way
+from convsvc.engine.steps.base import SELF, CompileContext, CompiledStep, Step, StepContext
 from convsvc.engine.steps.scalars import CASTS, DECIMAL, INTEGER, SCHEMA_TYPES, to_str
+from convsvc.engine.steps.value import DICT, SCALARS, Direction
 from convsvc.errors import ConversionError
-from convsvc.kube.paths import Path
-from convsvc.kube.values import ABSENT, Json, JsonObject, type_name
+from convsvc.kube.paths import Keys
+from convsvc.kube.schema import UNKNOWN, Schema
+from convsvc.kube.values import JsonObject, type_name
 
 # An absent field is written as nothing, so a typed one may be empty.
 _SYNTAX = {
@@ -20,7 +19,6 @@ _SYNTAX = {
     "float": f"(?:{DECIMAL})?",
     "bool": "true|false|",
 }
-_DICT = frozenset({dict})
 
 
 def split(path: str, pattern: str) -> Step:
@@ -28,16 +26,16 @@ def split(path: str, pattern: str) -> Step:
 
     A field is a `str`, or has `:int`, `:float` or `:bool`. Each takes as little text as it can.
     """
-    return Pattern("split", path, pattern)
+    return PatternStep("split", path, pattern)
 
 
 def join(path: str, pattern: str) -> Step:
     """Fields become one string beside them, at `path`: the reverse of `split`."""
-    return Pattern("join", path, pattern)
+    return PatternStep("join", path, pattern)
 
 
-class Pattern(Lens):
-    """Works on an object of just the string and its fields."""
+class PatternStep(Step):
+    """A string in one version, and the fields that a pattern finds in it in the other."""
 
     def __init__(self, name: str, path: str, pattern: str) -> None:
         super().__init__(name, path, pattern)
@@ -51,8 +49,8 @@ class Pattern(Lens):
             self.parts = [part[:3] for part in string.Formatter().parse(pattern)]
         except (ValueError, TypeError) as error:
             raise self.mistake(f"cannot read the pattern: {error}") from None
-        # Each runs from one text field to the next. The earliest match of one never spoils the
-        # rest, so all but the last are atomic, and no input can make the search backtrack far.
+        # Each chunk of the expression runs from one text field to the next. A chunk's earliest
+        # match never spoils the rest, so all but the last are atomic, which bounds backtracking.
         chunks = [""]
         for literal, field, kind in self.parts:
             chunks[-1] += re.escape(literal)
@@ -73,22 +71,15 @@ class Pattern(Lens):
         atomic = "".join(f"(?>{chunk})" for chunk in chunks[:-1])
         self.expression = re.compile(atomic + chunks[-1], re.DOTALL)
 
-    def paths(self) -> list[Path]:
+    def paths(self) -> list[Keys]:
         """Return the string's path and its fields'."""
         return [self.segments, *self._fields()]
 
-    def _fields(self) -> list[Path]:
+    def _fields(self) -> list[Keys]:
         return [(*self.segments[:-1], field) for field in self.types]
-
-    def ways(self, older: Schema, newer: Schema) -> tuple[Way, Way]:
-        """Match the pattern, and fill it in."""
-        split, join = Way(self._split, _DICT, _DICT), Way(self._join, _DICT, _DICT)
-        return (split, join) if self.text_is_older else (join, split)
 
     def _split(self, view: JsonObject) -> JsonObject:
         text = view.get(self.text)
-        if text is None:
-            return view
         found = self.expression.fullmatch(text) if type(text) is str else None
         if found is None:
             raise ConversionError(
@@ -102,8 +93,6 @@ class Pattern(Lens):
 
     def _join(self, view: JsonObject) -> JsonObject:
         values = {field: view[field] for field in self.types if view.get(field) is not None}
-        if not values:
-            return view
         for field, value in values.items():
             if type(value) not in SCALARS:
                 raise ConversionError(
@@ -119,19 +108,14 @@ class Pattern(Lens):
             zip(self._fields(), map(SCHEMA_TYPES.__getitem__, self.types.values()), strict=True)
         )
         gone, made = (text, fields) if up == self.text_is_older else (fields, text)
-        if schema_at(schema, self.segments[:-1]) is None:
+        if schema.at(self.segments[:-1]) is None:
             return schema
         for path in gone:
             schema = remove(schema, path, UNKNOWN)
         for path, kind in made.items():
-            hinted = known_at(hint, path)
-            schema = put(
-                schema,
-                path,
-                hinted
-                if hinted.get("type", kind) == kind and hinted is not UNKNOWN
-                else {"type": kind},
-            )
+            hinted = hint.known_at(path)
+            suits = hinted is not UNKNOWN and hinted.type in (None, kind)
+            schema = put(schema, path, hinted if suits else Schema({"type": kind}))
         return schema
 
     def check(self, older: Schema, newer: Schema, names: tuple[str, str]) -> None:
@@ -141,43 +125,27 @@ class Pattern(Lens):
         for path, kind in zip(self._fields(), self.types.values(), strict=True):
             self.find(sides[1][0], path, sides[1][1], SCHEMA_TYPES[kind])
 
-    def compile(self, site: Site) -> Operation:
-        """Return the operation on the string's parent."""
-        return _PatternOperation(self, site)
+    def compile(self, context: CompileContext) -> CompiledStep:
+        """Convert the string and its fields together, as an object of just those."""
+        names = list(dict.fromkeys([self.text, *self.types]))
+        splits = context.up == self.text_is_older
+        inputs = [self.text] if splits else list(self.types)
+        forward, backward = (self._split, self._join)[:: 1 if splits else -1]
+        opposite = Direction(backward, DICT, DICT)
 
-
-class _PatternOperation(LensOperation):
-    always = True
-
-    def __init__(self, step: Pattern, site: Site) -> None:
-        self.names = list(dict.fromkeys([step.text, *step.types]))
-        self.inputs = [step.text] if site.up == step.text_is_older else list(step.types)
-        super().__init__(step, site)
-
-    def narrow(self, site: Site) -> None:
-        self.source, self.target = (self._view(schema) for schema in (site.source, site.target))
-
-    def _view(self, schema: Schema) -> Schema:
-        parent = known_at(schema, self.path[:-1])
-        if parent is UNKNOWN:
-            return UNKNOWN
-        found = {name: schema_at(parent, (name,)) for name in self.names}
-        return {"properties": {name: field for name, field in found.items() if field is not None}}
-
-    def passes(self, value: Json) -> bool:
-        # What has only the target's fields is already in its shape.
-        return all(value.get(name) is None for name in self.inputs)
-
-    def placeholder(self, value: Json) -> Json:
-        return {}
-
-    def read(self, node: JsonObject) -> Json:
-        return {name: node[name] for name in self.names if name in node}
-
-    def write(self, node: JsonObject, value: Json) -> None:
-        for name in self.names:
-            field = value.get(name, ABSENT) if type(value) is dict else ABSENT
-            if field is ABSENT:
+        def withhold(node: JsonObject) -> None:
+            for name in names:
                 node.pop(name, None)
-            else:
-                node[name] = field
+
+        def run(node: JsonObject, running: StepContext) -> None:
+            view = {name: node[name] for name in names if name in node}
+            if all(view.get(name) is None for name in inputs):
+                # Either there is nothing to convert, or the fields have the target's shape.
+                running.exact &= not any(name in view for name in inputs)
+                return
+            result = forward(view)
+            running.exact = running.exact and bool(result) and opposite.undoes(result, view)
+            withhold(node)
+            node.update(result)
+
+        return CompiledStep((SELF, *self.segments[:-1]), run, self.segments, withhold=withhold)

@@ -5,10 +5,10 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Literal, TypeAlias
 
-from convsvc.engine.schema import Schema
 from convsvc.engine.steps.base import Step
-from convsvc.engine.steps.lens import ANY, NUMBERS, SCALARS, Lens, Way
+from convsvc.engine.steps.value import ANY_TYPE, NUMBERS, SCALARS, Direction, Function, ValueStep
 from convsvc.errors import ConversionError
+from convsvc.kube.schema import Schema
 from convsvc.kube.values import INT64_MAX, Json
 
 Scalar: TypeAlias = str | int | float | bool
@@ -40,7 +40,7 @@ def _tag(value: Json) -> tuple[bool, Json]:
     return type(value) is bool, value
 
 
-class Remap(Lens):
+class Remap(ValueStep):
     """An enum that is respelt."""
 
     spells_default = False  # The author has said which spelling is the way back.
@@ -55,37 +55,36 @@ class Remap(Lens):
 
     def _tables(self, older: Schema) -> tuple[dict[Json, Json], dict[Json, Json]]:
         up = {_tag(old): new for old, new in self.values.items()}
-        allowed = {_tag(value) for value in older.get("enum", ()) if type(value) in SCALARS}
+        allowed = {_tag(value) for value in older.enum or () if type(value) in SCALARS}
         down = {_tag(new): old for old, new in reversed(self.values.items())}
         return up, {tag: old for tag, old in down.items() if tag in up or tag not in allowed}
 
-    def ways(self, older: Schema, newer: Schema) -> tuple[Way, Way]:
+    def directions(self, older: Schema, newer: Schema) -> tuple[Direction, Direction]:
         """Look the value up, each way."""
         up, down = self._tables(older)
         return (
-            Way(lambda value: up.get(_tag(value), value), SCALARS, ANY),
-            Way(lambda value: down.get(_tag(value), value), SCALARS, ANY),
+            Direction(lambda value: up.get(_tag(value), value), SCALARS, ANY_TYPE),
+            Direction(lambda value: down.get(_tag(value), value), SCALARS, ANY_TYPE),
         )
 
     def shape(self, schema: Schema, up: bool, hint: Schema) -> Schema:
-        """Respell the enum and the default."""
-        if "type" not in schema:
+        """Respell the enum."""
+        if schema.type is None:
             return schema
-        way = self.ways(schema if up else hint, schema)[0 if up else 1]
-        result = dict(schema)
-        if "default" in schema:
-            result["default"] = way(schema["default"])
-        if "enum" in schema:
-            result["enum"] = list({repr(new): new for new in map(way, schema["enum"])}.values())
+        direction = self.directions(schema if up else hint, schema)[0 if up else 1]
+        result = schema.with_keywords(default=direction(schema.default))
+        if schema.enum is not None:
+            enum = {repr(new): new for new in map(direction, schema.enum)}
+            result = result.with_keywords(enum=list(enum.values()))
         old, new = ({type(value) for value in side} for side in (self.values, self.values.values()))
         if old != new and len(after := new if up else old) == 1:
-            result["type"] = SCHEMA_TYPES[after.pop().__name__]
+            return result.with_keywords(type=SCHEMA_TYPES[after.pop().__name__])
         return result
 
     def check(self, older: Schema, newer: Schema, names: tuple[str, str]) -> None:
         """Require a single value on both sides."""
         for schema, name in zip((older, newer), names, strict=True):
-            if self.find(schema, self.segments, name).get("type") == "array":
+            if self.find(schema, self.segments, name).type == "array":
                 raise self.mistake(f"it is a list; write each({self.path!r}, remap('', ...))")
             self.find(schema, self.segments, name, *SCHEMA_TYPES.values())
 
@@ -144,7 +143,7 @@ CASTS: dict[str, Callable[[Json], Json]] = {
 _HELD_AS = {"str": frozenset({str}), "int": NUMBERS, "float": NUMBERS, "bool": frozenset({bool})}
 
 
-class Retype(Lens):
+class Retype(ValueStep):
     """A value whose type changes."""
 
     def __init__(self, path: str, old: TypeName | type, new: TypeName | type) -> None:
@@ -154,7 +153,12 @@ class Retype(Lens):
             raise self.mistake("old and new are two different ones of str, int, float and bool")
         self.older_types, self.newer_types = (SCHEMA_TYPES[self.old],), (SCHEMA_TYPES[self.new],)
 
-    def ways(self, older: Schema, newer: Schema) -> tuple[Way, Way]:
+    def directions(self, older: Schema, newer: Schema) -> tuple[Direction, Direction]:
         """Cast, each way."""
         old, new = _HELD_AS[self.old], _HELD_AS[self.new]
-        return Way(CASTS[self.new], old, new), Way(CASTS[self.old], new, old)
+        return Direction(CASTS[self.new], old, new), Direction(CASTS[self.old], new, old)
+
+    def meaning(self, up: bool) -> Function | None:
+        """A string such as "007" or "yes" is a spelling of its number or boolean."""
+        source, target = (self.old, self.new) if up else (self.new, self.old)
+        return CASTS[target] if source == "str" else None

@@ -5,18 +5,16 @@ from typing import Literal, TypeAlias
 import msgspec
 
 from convsvc import yaml
-from convsvc.engine.compare import has_type
-from convsvc.engine.schema import UNKNOWN, Schema, stored
-from convsvc.engine.steps.base import Step
-from convsvc.engine.steps.lens import ANY, Lens, Way
+from convsvc.engine.hints import HintWriter, TextFormat
+from convsvc.engine.steps.base import CompileContext, Convert, Step
+from convsvc.engine.steps.value import ANY_TYPE, LIST, STRING, Direction, ValueStep
 from convsvc.errors import ConversionError
-from convsvc.kube.values import ABSENT, Json, copy, same, type_name
-from convsvc.yaml.splice.splice import splice
-from convsvc.yaml.splice.syntax import parse_yaml
+from convsvc.kube.paths import locate
+from convsvc.kube.schema import Schema
+from convsvc.kube.values import ABSENT, Json, type_name
+from convsvc.yaml.splice.document import rewrite_first_document
 
 Language: TypeAlias = Literal["yaml", "json"]
-
-STRING, LIST = frozenset({str}), frozenset({list})
 
 
 def explode(path: str, separator: str = ",") -> Step:
@@ -42,7 +40,7 @@ def embed(path: str, format: Language = "yaml") -> Step:
     return Embedded("embed", path, format)
 
 
-class Delimited(Lens):
+class Delimited(ValueStep):
     """A delimited string in one version, and a list in the other."""
 
     def __init__(self, name: str, path: str, separator: str) -> None:
@@ -54,32 +52,29 @@ class Delimited(Lens):
         types = (("string",), ("array",))
         self.older_types, self.newer_types = types[:: 1 if self.text_is_older else -1]
 
-    def ways(self, older: Schema, newer: Schema) -> tuple[Way, Way]:
+    def directions(self, older: Schema, newer: Schema) -> tuple[Direction, Direction]:
         """Split, and join."""
-        split = Way(lambda text: text.split(self.separator) if text else [], STRING, LIST)
-        join = Way(self._join, LIST, STRING)
+        split = Direction(lambda text: text.split(self.separator) if text else [], STRING, LIST)
+        join = Direction(self._join, LIST, STRING)
         return (split, join) if self.text_is_older else (join, split)
 
     def _join(self, items: list[Json]) -> str:
         for index, item in enumerate(items):
             if type(item) is not str:
-                raise ConversionError(
-                    f"the item is {type_name(item)}", path=f"[{index}]", fix="make it a string"
-                )
+                error = ConversionError(f"the item is {type_name(item)}", fix="make it a string")
+                raise locate(error, (index,))
         return self.separator.join(items)
 
     def shape(self, schema: Schema, up: bool, hint: Schema) -> Schema:
         """The list holds strings."""
         result = super().shape(schema, up, hint)
-        if up == self.text_is_older and result.get("items", {}).get("type") != "string":
-            return {**result, "items": {"type": "string"}}
+        if up == self.text_is_older and result.items.type != "string":
+            return result.with_items(Schema({"type": "string"}))
         return result
 
 
-class Embedded(Lens):
+class Embedded(ValueStep):
     """Text in one version, and the structure that it holds in the other."""
-
-    risky = True
 
     def __init__(self, name: str, path: str, language: Language) -> None:
         super().__init__(name, path, language)
@@ -88,38 +83,40 @@ class Embedded(Lens):
         self.read, self.write = (
             (_read_yaml, _write_yaml) if language == "yaml" else (_read_json, _write_json)
         )
-        self.mend = _mend_yaml if language == "yaml" else None
+        self.language = language
         self.text_is_older = name == "parse"
         self.older_types, self.newer_types = (("string",), ())[:: 1 if self.text_is_older else -1]
 
-    def ways(self, older: Schema, newer: Schema) -> tuple[Way, Way]:
+    def directions(self, older: Schema, newer: Schema) -> tuple[Direction, Direction]:
         """Parse, and write."""
         structure = newer if self.text_is_older else older
 
         def read(text: str) -> Json:
             value = self.read(text)
             # The API server would serve a wrong type, and typed clients would then fail to list.
-            return value if value is not None and has_type(value, structure) else ABSENT
+            return value if value is not None and structure.has_type(value) else ABSENT
 
-        def as_stored(value: Json) -> Json:
-            if structure is UNKNOWN:
-                return _without_nulls(value)
-            return stored(copy(value), structure, defaults=False)
-
-        parsed = Way(read, STRING, ANY, inexact=_unsorted, stored=as_stored)
-        written = Way(self.write, ANY - STRING, STRING, mend=self.mend)
+        parsed = Direction(read, STRING, ANY_TYPE)
+        written = Direction(self.write, ANY_TYPE - STRING, STRING)
         return (parsed, written) if self.text_is_older else (written, parsed)
 
+    def converter(self, source: Schema, target: Schema, context: CompileContext) -> Convert:
+        """Parse or write, under the caller's watch, since a large text takes long."""
+        forward = self.oriented(source, target, context.up)[0]
+        watched = self.watched(lambda value, running: forward(value), context)
+        return lambda v, running: watched(v, running) if type(v) in forward.takes else forward(v)
 
-def _unsorted(value: Json) -> bool:
-    """Most texts show by their first keys that we did not write them, which saves writing one."""
-    return type(value) is dict and list(value) != sorted(value)
+    def write_hints(self, writer: HintWriter, up: bool) -> None:
+        """Say how to write a client's edit of the structure into the kept text."""
+        for hints in writer.at(self.segments) if up == self.text_is_older else ():
+            if not hints.whole:  # An earlier step would have made the text of something else.
+                hints.text = TextFormat(self.read, self._rewrite)
+        super().write_hints(writer, up)
 
-
-def _without_nulls(value: Json) -> Json:
-    if type(value) is dict:
-        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
-    return [_without_nulls(item) for item in value] if type(value) is list else value
+    def _rewrite(self, text: str, value: Json) -> str:
+        if self.language == "json":
+            return _write_json(value)
+        return rewrite_first_document(text, value, _write_yaml)
 
 
 def _read_json(text: str) -> Json:
@@ -139,21 +136,6 @@ def _read_yaml(text: str) -> Json:
         return yaml.load(text)
     except yaml.YamlError as error:
         raise ConversionError(f"the text is not YAML: {error}", fix="correct the text") from None
-
-
-def _mend_yaml(text: Json, value: Json) -> str | None:
-    """Write an edited structure into the text that it came from, so that the comments stay."""
-    if type(text) is not str or type(value) is not dict:
-        return None
-    text = text if text.endswith("\n") else f"{text}\n"
-    try:
-        (old,) = yaml.load_all(text)
-        (root,) = parse_yaml(text, [old])
-        start, end, written = splice(text, root, value)
-        mended = text[:start] + written + text[end:]
-        return mended if same(yaml.load_all(mended), [value]) else None
-    except (yaml.YamlError, ValueError, LookupError):  # Not one mapping, so it is written afresh.
-        return None
 
 
 def _write_yaml(value: Json) -> str:

@@ -5,17 +5,26 @@ import traceback
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from convsvc.engine.compare import fill_defaults, has_type, lacks_required
-from convsvc.engine.operation import SELF, Operation, Scope, Site
-from convsvc.engine.schema import Schema, beneath, stored
-from convsvc.engine.stash.format import Entry
+from convsvc.engine.hints import HintWriter
 from convsvc.engine.steps.annotations import signature_of
-from convsvc.engine.steps.base import Step
-from convsvc.engine.steps.lens import ANY, Function, Lens, LensOperation, Way
+from convsvc.engine.steps.base import (
+    SELF,
+    CompileContext,
+    CompiledStep,
+    Convert,
+    Step,
+    StepContext,
+    placeholder,
+)
 from convsvc.engine.steps.models import typed
+from convsvc.engine.steps.value import ANY_TYPE, ValueStep
 from convsvc.errors import ConversionError, Reason
-from convsvc.kube.metadata import EDITABLE, check_sections, read_metadata
+from convsvc.kube.metadata import EDITABLE, check_sections, read_metadata, without_empty_sections
+from convsvc.kube.paths import locate
+from convsvc.kube.schema import UNKNOWN, Schema
 from convsvc.kube.values import ABSENT, Json, JsonObject, copy, plain, type_name
+
+_ENVELOPE = ("apiVersion", "kind", "metadata")
 
 
 def transform(
@@ -33,18 +42,14 @@ def transform(
     return Transform(path, up, down)
 
 
-def _because(reason: Reason, error: ConversionError, *keys: str) -> ConversionError:
-    error.reason, error.keys = reason, keys
+def _invalid(problem: str, fix: str) -> ConversionError:
+    error = ConversionError(problem, fix=fix)
+    error.reason = Reason.INVALID_RESULT
     return error
 
 
 def _refuse(*arguments: object, **options: object) -> NoReturn:
-    raise _because(
-        Reason.INVALID_RESULT,
-        ConversionError(
-            "the function changed `obj`, which is read-only", fix="return the new value instead"
-        ),
-    )
+    raise _invalid("the function changed `obj`, which is read-only", "return the new value instead")
 
 
 class _FrozenDict(dict[str, Json]):
@@ -62,14 +67,14 @@ class _FrozenList(list[Json]):
         return list, (list(self),)
 
 
-def frozen(value: Json) -> Json:
+def _frozen(value: Json) -> Json:
     """Return a copy of a value that refuses to be changed."""
     if type(value) is dict:
-        return _FrozenDict({key: frozen(child) for key, child in value.items()})
-    return _FrozenList([frozen(item) for item in value]) if type(value) is list else value
+        return _FrozenDict({key: _frozen(child) for key, child in value.items()})
+    return _FrozenList([_frozen(item) for item in value]) if type(value) is list else value
 
 
-class _Call:
+class StepCall:
     """One of an author's functions, with all that could go wrong in it turned into our error."""
 
     def __init__(self, step: "Transform", direction: str, function: Callable[..., Any]) -> None:
@@ -89,6 +94,7 @@ class _Call:
         self.function = typed(function)
 
     def __call__(self, value: Json, obj: Callable[[], JsonObject]) -> Json:
+        """Call the function on a copy of `value`. `obj` gives the whole object, if it is wanted."""
         try:
             if self.wants_object:
                 result = self.function(copy(value), obj=obj())
@@ -97,25 +103,22 @@ class _Call:
         except (ConversionError, MemoryError):
             raise
         except (Exception, SystemExit) as error:
-            # Its own text is left out: it often quotes a value, and values may be secret.
+            # The exception's text is left out: it often quotes a value, and values may be secret.
             frames = traceback.extract_tb(error.__traceback__)
             code = getattr(inspect.unwrap(self.function), "__code__", None)
             ours = [frame for frame in frames if code and frame.filename == code.co_filename]
             place = f" at {ours[-1].filename.rpartition('/')[2]}:{ours[-1].lineno}" if ours else ""
-            raise _because(
-                Reason.RAISED,
-                ConversionError(
-                    f"the function {self.name} raised {type(error).__name__}{place}",
-                    fix="correct the value, or make the function handle it",
-                ),
-            ) from error
+            failure = ConversionError(
+                f"the function {self.name} raised {type(error).__name__}{place}",
+                fix="correct the value, or make the function handle it",
+            )
+            failure.reason = Reason.RAISED
+            raise failure from error
         return result if result is ABSENT else plain(result)
 
 
-class Transform(Lens):
+class Transform(ValueStep):
     """A pair of an author's functions."""
-
-    risky = True
 
     def __init__(
         self, path: str | None, up: Callable[..., Any] | None, down: Callable[..., Any] | None
@@ -124,7 +127,8 @@ class Transform(Lens):
         super().__init__("transform", "" if path is None else path, **given)
         if not given:
             raise self.mistake("it needs up=, down= or both")
-        self.calls = {name: _Call(self, name, function) for name, function in given.items()}
+        self.calls = {name: StepCall(self, name, function) for name, function in given.items()}
+        self.sees_object = any(call.wants_object for call in self.calls.values())
 
     def check_top_level(self) -> None:
         """With no path it gets the whole object."""
@@ -135,158 +139,98 @@ class Transform(Lens):
         """Require the path before; a function may leave nothing there."""
         self.find(older, self.segments, names[0])
 
-    def ways(self, older: Schema, newer: Schema) -> tuple[Way, Way]:
-        """Say which values the functions get; the operation binds them to an object."""
-        return _way(older, newer), _way(newer, older)
+    def write_hints(self, writer: HintWriter, up: bool) -> None:
+        """Say that the functions may reorder any list that they get."""
+        super().write_hints(writer, up)
+        for hints in writer.at(self.segments):
+            hints.reorders = True
 
-    def compile(self, site: Site) -> Operation:
-        """Return the operation that calls the functions."""
-        return (_Calling if self.segments or site.prefix else _CallingOnObject)(self, site)
+    def compile(self, context: CompileContext) -> CompiledStep:
+        """With no path, and outside `each`, the functions get the whole object."""
+        compiled = super().compile(context)
+        if self.segments or context.prefix:
+            return compiled
+        return compiled._replace(withhold=lambda box: box.update({SELF: _envelope(box[SELF])}))
+
+    def converter(self, source: Schema, target: Schema, context: CompileContext) -> Convert:
+        """Call the function for this direction on each value that is not yet converted."""
+        call = self.calls.get("up" if context.up else "down")
+        takes = _unconverted_types(source, target)
+        on_object = not self.segments and not context.prefix
+
+        def stand_in(value: Json) -> Json:
+            return _envelope(value) if on_object else placeholder(self.segments, value)
+
+        def convert(value: Json, running: StepContext) -> Json:
+            if call is None or type(value) not in takes:
+                return value
+            if running.placeholders and value == stand_in(value):
+                return value
+            try:
+                if on_object:
+                    return _call_on_object(call, value)
+                return call(value, lambda: _whole_object(running, cached=bool(context.prefix)))
+            except ConversionError:
+                # Server-side apply sends parts of objects, which no author should have to expect.
+                if not _lacks_required(value, source):
+                    raise
+                return stand_in(value)
+
+        return self.watched(convert, context)
 
 
-def _way(source: Schema, target: Schema) -> Way:
+def _unconverted_types(source: Schema, target: Schema) -> frozenset[type]:
+    """Return the types that a function gets. One that only the target allows is converted."""
     examples: tuple[Json, ...] = ("", 0, 0.5, False, [], {})
-    # What only the target's schema allows has been converted already.
-    done = {type(e) for e in examples if "type" in target and has_type(e, target)}
-    done -= {type(e) for e in examples if has_type(e, source)}
-    null = {type(None)} if "type" in source and source.get("nullable") else set()
-
-    def pruned(value: Json) -> Json:
-        if value is None and not target.get("nullable"):
-            return ABSENT
-        return stored(copy(value), target, defaults=False)
-
-    return Way(copy, (ANY - done) | null, ANY, stored=pruned if "type" in target else None)
+    done = {type(e) for e in examples if target.type and target.has_type(e)}
+    done -= {type(e) for e in examples if source.has_type(e)}
+    return (ANY_TYPE - done) | ({type(None)} if source.type and source.nullable else set())
 
 
-class _Calling(LensOperation):
-    def __init__(self, step: Transform, site: Site) -> None:
-        super().__init__(step, site)
-        names = ("up", "down") if site.up else ("down", "up")
-        self.calls = [step.calls.get(name) for name in names]
-        self.api_versions = site.api_versions
-        self.sees_object = any(call.wants_object for call in step.calls.values())
-        self.fills = any("default" in schema for schema in beneath(self.target))
-
-    def functions(self, node: JsonObject, scope: Scope) -> tuple[Function, Function]:
-        def bound(way: Way, side: int) -> Function:
-            def function(value: Json) -> Json:
-                if (call := self.calls[side]) is None or type(value) not in way.takes:
-                    return value
-                return self.call(call, side, value, node, scope)
-
-            return function
-
-        return bound(self.forward, 0), bound(self.backward, 1)
-
-    def call(self, call: _Call, side: int, value: Json, node: JsonObject, scope: Scope) -> Json:
-        def obj() -> JsonObject:
-            # The object must agree with the value, also when this only tries the way back.
-            if scope.hop.snapshots is not None:
-                seen = scope.hop.snapshots[side]
-            else:
-                actual = self.read(node)
-                self.write(node, value)
-                seen = frozen(scope.hop.root[SELF])
-                self.write(node, actual)
-            return _FrozenDict(seen, apiVersion=self.api_versions[side])
-
-        return call(value, obj)
-
-    def convert(self, value: Json, entry: Entry | None, node: JsonObject, scope: Scope) -> Json:
-        try:
-            result = super().convert(value, entry, node, scope)
-        except ConversionError:
-            # Server-side apply sends parts of objects, which no author should have to expect.
-            if not lacks_required(value, self.source):
-                raise
-            self.withhold(node, scope, fragment=True)
-            return self.read(node)
-        if self.fills and scope.hop.live:
-            fill_defaults(result, self.target)
-        return result
+def _whole_object(running: StepContext, *, cached: bool) -> JsonObject:
+    """Return `obj` for a function. All items of an `each` share one copy, to keep it linear."""
+    if running.snapshot is None or not cached:
+        running.snapshot = _frozen(running.root[SELF])
+    return running.snapshot
 
 
-class _CallingOnObject(_Calling):
-    """With no path, the value is the object less the part that no webhook may change."""
-
-    def __init__(self, step: Transform, site: Site) -> None:
-        super().__init__(step, site)
-        self.sees_object = True
-
-    def read(self, node: JsonObject) -> Json:
-        return _editable(node[SELF])
-
-    def write(self, node: JsonObject, value: Json) -> None:
-        node[SELF] = _enveloped(value if type(value) is dict else {}, node[SELF])
-
-    def placeholder(self, value: Json) -> Json:
-        return _editable({})
-
-    def withhold(self, node: JsonObject, scope: Scope, **why: Json) -> None:
-        metadata = node[SELF].pop("metadata", ABSENT)
-        super().withhold(node, scope, **why)
-        if metadata is not ABSENT:
-            node[SELF]["metadata"] = metadata
-
-    def release(self, node: JsonObject, scope: Scope, entry: Entry) -> None:
-        metadata = node[SELF].pop("metadata", ABSENT)
-        try:
-            super().release(node, scope, entry)
-        finally:
-            node[SELF].pop("metadata", None)
-            if metadata is not ABSENT:
-                node[SELF]["metadata"] = metadata
-
-    def call(self, call: _Call, side: int, value: Json, node: JsonObject, scope: Scope) -> Json:
-        if type(value) is not dict:
-            raise _not_an_object(value)
-        given = {**_enveloped(value, node[SELF]), "apiVersion": self.api_versions[side]}
-        result = call(given, lambda: frozen(given))
-        if type(result) is not dict:
-            raise _not_an_object(result)
-        before, after = read_metadata(given), read_metadata(result)
-        changed = [key for key in ("name", "namespace", "uid") if before.get(key) != after.get(key)]
-        if changed or result.get("kind") != given["kind"]:
-            raise _because(
-                Reason.INVALID_RESULT,
-                ConversionError(
-                    f"the function {call.name} changed or dropped it, which the API server refuses",
-                    path=f"metadata.{changed[0]}" if changed else "kind",
-                    fix="return kind, and metadata's name, namespace and uid, as they came",
-                ),
-                *(("metadata", changed[0]) if changed else ("kind",)),
-            )
-        check_sections(result, before)
-        return _editable(result)
-
-
-def _not_an_object(value: Json) -> ConversionError:
-    found = "ABSENT" if value is ABSENT else type_name(value)
-    return _because(
-        Reason.INVALID_RESULT,
-        ConversionError(
-            f"the function gave {found} in place of the object",
-            fix="return the object that the function was given, changed",
-        ),
+def _lacks_required(value: Json, schema: Schema) -> bool:
+    """Tell whether a field is missing that the schema requires and does not default."""
+    if type(value) is list:
+        return any(_lacks_required(item, schema.items) for item in value)
+    if type(value) is not dict or schema is UNKNOWN:
+        return False
+    fields = {key: schema.known_at((key,)) for key in (*value, *schema.required)}
+    return any(
+        _lacks_required(value[key], field) if key in value else field.default is ABSENT
+        for key, field in fields.items()
     )
 
 
-def _editable(obj: JsonObject) -> JsonObject:
-    value = {key: child for key, child in obj.items() if key not in ("apiVersion", "kind")}
-    metadata = value.pop("metadata", None) or {}
-    return {**value, "metadata": {key: metadata.get(key) or {} for key in EDITABLE}}
+def _envelope(obj: JsonObject) -> JsonObject:
+    return {key: obj[key] for key in _ENVELOPE if key in obj}
 
 
-def _enveloped(value: JsonObject, obj: JsonObject) -> JsonObject:
-    result = {**obj, **value, "apiVersion": obj["apiVersion"], "kind": obj["kind"]}
-    for key in obj.keys() - value.keys() - {"apiVersion", "kind", "metadata"}:
-        del result[key]
-    sections = value.get("metadata")
-    metadata = {k: v for k, v in (obj.get("metadata") or {}).items() if not (k in EDITABLE and v)}
-    if type(sections) is dict:
-        metadata.update((key, sections[key]) for key in EDITABLE if sections.get(key))
-    result["metadata"] = metadata
-    if not metadata and "metadata" not in obj:
-        del result["metadata"]
-    return result
+def _call_on_object(call: StepCall, obj: JsonObject) -> JsonObject:
+    """Call a function on the whole object, and take from its result what a webhook may change."""
+    given = without_empty_sections(obj)
+    result = call(given, lambda: _frozen(given))
+    if type(result) is not dict:
+        found = "ABSENT" if result is ABSENT else type_name(result)
+        raise _invalid(
+            f"the function gave {found} in place of the object",
+            "return the object that the function was given, changed",
+        )
+    before, after = read_metadata(obj), read_metadata(result)
+    changed = [key for key in ("name", "namespace", "uid") if before.get(key) != after.get(key)]
+    if changed or result.get("kind") != obj["kind"]:
+        error = _invalid(
+            f"the function {call.name} changed or dropped it, which the API server refuses",
+            "return kind, and metadata's name, namespace and uid, as they came",
+        )
+        raise locate(error, ("metadata", changed[0]) if changed else ("kind",))
+    check_sections(result, before)
+    metadata = {key: value for key, value in before.items() if key not in EDITABLE}
+    metadata.update((key, after[key]) for key in EDITABLE if after.get(key))
+    fields = {key: value for key, value in result.items() if key not in _ENVELOPE}
+    return {**_envelope(obj), "metadata": metadata, **fields}

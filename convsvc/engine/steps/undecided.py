@@ -1,9 +1,8 @@
 """`undecided`: a question that `convsvc new` leaves for the author."""
 
-from convsvc.engine.operation import Site
-from convsvc.engine.schema import Schema
-from convsvc.engine.steps.base import Step
-from convsvc.kube.paths import Path
+from convsvc.engine.steps.base import CompileContext, Step
+from convsvc.kube.paths import Keys
+from convsvc.kube.schema import Schema
 
 
 def undecided(question: str) -> Step:
@@ -21,16 +20,16 @@ class Undecided(Step):
     def __repr__(self) -> str:
         return f"undecided({self.question!r})"
 
-    def paths(self) -> list[Path]:
-        """It has none."""
+    def paths(self) -> list[Keys]:
+        """The step touches no path."""
         return []
 
     def reshape(self, schema: Schema, up: bool, hint: Schema) -> Schema:
-        """It changes nothing."""
+        """The schema stays as it is."""
         return schema
 
     def check(self, older: Schema, newer: Schema, names: tuple[str, str]) -> None:
-        """It suits any schema."""
+        """The step suits any schema."""
 
-    def compile(self, site: Site) -> None:
+    def compile(self, context: CompileContext) -> None:
         """There is nothing to run."""

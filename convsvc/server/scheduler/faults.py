@@ -3,7 +3,7 @@
 import contextlib
 import signal
 
-from convsvc.engine.run import NO_STEP
+from convsvc.engine.options import NO_STEP
 from convsvc.errors import ConvsvcError
 from convsvc.kube import review
 from convsvc.server.scheduler.call import ReviewCall

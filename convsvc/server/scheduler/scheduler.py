@@ -27,7 +27,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from convsvc.engine.run import NO_STEP
+from convsvc.engine.options import NO_STEP
 from convsvc.server.scheduler import faults
 from convsvc.server.scheduler.call import LARGE, ReviewCall
 from convsvc.server.scheduler.queue import EXTRA_WORKERS, CallQueue, Lane

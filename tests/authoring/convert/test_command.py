@@ -196,7 +196,8 @@ def test_a_stash_is_announced_and_comes_back(convert):
     status, _, err = convert(save("a.yaml", original), "-i")
     assert status == 0
     assert (
-        "a.yaml:1: Widget a carries a stash (annotation convsvc/stash) that holds spec.tls" in err
+        "a.yaml:1: Widget a carries a stash (the convsvc/stash annotations) that holds spec.tls"
+        in err
     )
     convert("a.yaml", "-i", to="example.com/v1")
     assert Path("a.yaml").read_text() == original

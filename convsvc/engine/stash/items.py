@@ -7,22 +7,22 @@ gives up when there is a second candidate. All of it takes time in proportion to
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
-from convsvc.engine.schema import UNKNOWN, Schema
-from convsvc.engine.stash.digests import ITEM, LEAF, Print, cut, key_digest
+from convsvc.engine.stash.digests import ITEM, LEAF, Fingerprint, cut, key_digest, scalars_digest
 from convsvc.engine.stash.format import Item, Items
 from convsvc.errors import DefinitionError
-from convsvc.kube.paths import Path, format_path, parse_path
+from convsvc.kube.paths import Keys, format_path, parse_path
+from convsvc.kube.schema import UNKNOWN, Schema
 from convsvc.kube.values import Json
 
 # Leaves recorded for an item: enough to judge "mostly the same", without copying a large item.
 _SAMPLE = 12
-# Beyond this, the digests of look-alike items would crowd out the values. One that matches nothing
-# stands in for them, which makes the rules below take the list as changed.
+# With more look-alike items than this, their digests would crowd out the values. A single digest
+# that matches nothing then stands in for them, so the rules below take the list as changed.
 _MOST_OTHERS = 1000
 
 
 def describe(
-    values: list[Json], records: dict[int, Item], keys: Iterable[Sequence[Path]], schema: Schema
+    values: list[Json], records: dict[int, Item], keys: Iterable[Sequence[Keys]], schema: Schema
 ) -> Items:
     """Complete `records`, the items of `values` by index, with what `find` needs."""
     result = Items()
@@ -48,7 +48,7 @@ def _describe_content(
     values: list[Json], records: dict[int, Item], unkeyed: set[int], schema: Schema
 ) -> str:
     prints = {
-        index: Print(value, schema)
+        index: Fingerprint(value, schema)
         for index, value in enumerate(values)
         if index in unkeyed or index not in records
     }
@@ -57,21 +57,30 @@ def _describe_content(
     recorded = set().union(*(prints[index].leaves for index in unkeyed))
     any_empty = not all(prints[index].leaves for index in unkeyed)
     others = []
+    # An edit deep in an item can change most of its leaves, and still leave no doubt which it is.
+    scalars = [scalars_digest(v, schema) for v in values] if any(map(_is_nested, values)) else []
+    scalar_uses = Counter(scalars)
     for index, each in prints.items():
         if each.content in contents:  # A twin is recorded too: only their order tells them apart.
-            record = records.setdefault(index, Item(index))
+            record = records.setdefault(index, Item(at=index))
             record.content = each.content
             ranked = sorted(each.leaves)
             # One leaf that no neighbour has is always among them, if there is one.
             sample = {*[leaf for leaf in ranked if uses[leaf] == 1][:1], *ranked[:_SAMPLE]}
             record.own = "".join(sorted(leaf for leaf in sample if uses[leaf] == 1))
             record.shared = "".join(sorted(leaf for leaf in sample if uses[leaf] > 1))
+            if scalars and scalar_uses[scalars[index]] == 1:
+                record.scalars = scalars[index]
         elif any_empty or not recorded.isdisjoint(each.leaves):
             others.append(each.content)
     return "".join(others) if len(others) <= _MOST_OTHERS else "?"
 
 
-def read_key(kept: Items) -> list[Path]:
+def _is_nested(item: Json) -> bool:
+    return type(item) is dict and any(type(value) in (list, dict) for value in item.values())
+
+
+def read_key(kept: Items) -> list[Keys]:
     """Return the fields of the key that was recorded; none, if they are damaged."""
     try:
         return [parse_path(text) for text in kept.key]
@@ -86,7 +95,11 @@ def find(values: list[Json], kept: Items, schema: Schema) -> tuple[dict[int, Ite
     """
     found: dict[int, Item] = {}
     doubtful: list[Item] = []
-    if keyed := [record for record in kept.items if record.key]:
+    records = [record for record in kept.items if not record.extra]
+    for record in records:  # With no digest, it is the one item that the other version shows.
+        if not (record.key or record.content) and record.at < len(values):
+            found[record.at] = record
+    if keyed := [record for record in records if record.key]:
         key = read_key(kept)
         holders = defaultdict(list)
         for index, value in enumerate(values):
@@ -97,7 +110,7 @@ def find(values: list[Json], kept: Items, schema: Schema) -> tuple[dict[int, Ite
                 found[indexes[0]] = record
             elif indexes:
                 doubtful.append(record)
-    if unkeyed := [record for record in kept.items if record.content]:
+    if unkeyed := [record for record in records if record.content]:
         _ByContent(values, kept, schema, found, doubtful).match(unkeyed)
     return found, doubtful
 
@@ -113,15 +126,18 @@ class _ByContent:
         found: dict[int, Item],
         doubtful: list[Item],
     ) -> None:
-        self.values = values
+        self.values, self.schema = values, schema
         self.others = cut(kept.others, ITEM)
         self.same_length = kept.length == len(values)
+        self.only_item = kept.length == len(values) == 1
         self.shrunk = len(values) < kept.length
         # Without a schema, defaults may have been added; but then to every item.
         self.defaulted = schema is UNKNOWN
         self.found = found
         self.doubtful = doubtful
-        self.free = {i: Print(value, schema) for i, value in enumerate(values) if i not in found}
+        self.free = {
+            i: Fingerprint(value, schema) for i, value in enumerate(values) if i not in found
+        }
 
     def match(self, records: list[Item]) -> None:
         holders = defaultdict(list)
@@ -153,7 +169,7 @@ class _ByContent:
         del self.free[index]
 
     def _match_twins(self, group: list[Item], indexes: list[int], known: set[str]) -> None:
-        places = [record.at for record in group if type(record.at) is int]
+        places = [record.at for record in group]
         if len(indexes) != len(group):
             in_place = self.same_length and len(set(places)) == len(group) > len(indexes)
             in_place = in_place and set(indexes) < set(places) and all(map(self._alike, group))
@@ -170,7 +186,7 @@ class _ByContent:
 
     def _alike(self, record: Item) -> bool:
         """Tell whether the item now in a record's place is mostly the same."""
-        if type(record.at) is not int or record.at not in self.free:
+        if record.at not in self.free:
             return False
         leaves = set(cut(record.own + record.shared, LEAF))
         common = leaves & self.free[record.at].leaves
@@ -178,11 +194,15 @@ class _ByContent:
             return 2 * len(common) > len(leaves) or (not leaves and self.same_length)
         return self._has_name(record.at, leaves)  # Exactly half.
 
+    def _half_alike(self, record: Item) -> bool:
+        leaves, now = set(cut(record.own + record.shared, LEAF)), self.free[record.at].leaves
+        return 2 * len(leaves & now) >= max(len(leaves), len(now))
+
     def _has_name(self, index: int, leaves: set[str]) -> bool:
         """By Kubernetes' convention, a `name` says which item this is."""
         value = self.values[index]
         name = {"name": value.get("name")} if type(value) is dict else {}
-        return not leaves.isdisjoint(Print(name, UNKNOWN).leaves)
+        return not leaves.isdisjoint(Fingerprint(name, UNKNOWN).leaves)
 
     def _match_edited(self, records: list[Item], alone: bool) -> None:
         holders = defaultdict(list)
@@ -202,6 +222,11 @@ class _ByContent:
             self.doubtful += unmatched
 
     def _candidate(self, record: Item, holders: dict[str, list[int]], alone: bool) -> int | None:
+        if self.only_item:  # One item went out and one came back, so no other can be meant.
+            return 0
+        in_place = alone and self.same_length and record.scalars and record.at in self.free
+        if in_place and record.scalars == scalars_digest(self.values[record.at], self.schema):
+            return record.at
         own = set(cut(record.own, LEAF))
         leaves = own | set(cut(record.shared, LEAF))
         sole = {holders[leaf][0] for leaf in own if len(holders.get(leaf, ())) == 1}
@@ -212,7 +237,10 @@ class _ByContent:
         grown = len(sole) == 1 and leaves <= self.free[min(sole)].leaves
         if grown and ((self.defaulted and len(leaves) > 1) or self._has_name(min(sole), own)):
             return min(sole)
-        if type(record.at) is not int or not self._alike(record) or not sole <= {record.at}:
+        # It is the only item that changed, and half of what it had is still there and nowhere else.
+        if alone and self.same_length and sole == {record.at} and self._half_alike(record):
+            return record.at
+        if not self._alike(record) or not sole <= {record.at}:
             return None
         here = self.free[record.at].leaves
         # What set it apart is now on another item, or there was much of it and all has changed.

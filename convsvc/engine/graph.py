@@ -1,0 +1,242 @@
+"""All versions of one kind, and the conversion of an object between any two of them."""
+
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import msgspec
+
+from convsvc.engine import quarantine
+from convsvc.engine.compile import CompiledSteps
+from convsvc.engine.defaults import undo_defaults
+from convsvc.engine.hop import hop
+from convsvc.engine.mapping import VersionMapping
+from convsvc.engine.options import ConvertOptions, ConvertStats
+from convsvc.engine.raw import decode_fields
+from convsvc.engine.revisions import DescribeFunction, Revisions
+from convsvc.engine.stash import annotation
+from convsvc.engine.stash.entries import Stash, joined, read_path
+from convsvc.engine.state import ConvertState, Withheld
+from convsvc.engine.steps.base import CompileContext, Step, mistake
+from convsvc.engine.steps.each import check_steps
+from convsvc.engine.upgrade import upgrade
+from convsvc.engine.versions import Version, edges_of, routes_from
+from convsvc.errors import ConversionError
+from convsvc.kube.metadata import (
+    ANNOTATION_LIMIT,
+    EDITABLE,
+    annotation_bytes,
+    check_sections,
+    read_metadata,
+    with_sections,
+    without_empty_sections,
+)
+from convsvc.kube.paths import FieldPath, format_path
+from convsvc.kube.pruning import with_defaults
+from convsvc.kube.schema import UNKNOWN, Schema
+from convsvc.kube.values import JsonObject, same
+
+# Each suspect entry costs one more conversion, and a forged stash must not cost many.
+_MOST_SUSPECTS = 16
+
+
+@dataclass(frozen=True, slots=True)
+class VersionRoute:
+    """The hops from one version to another."""
+
+    source: str
+    # For each hop, the mappings that lead from the source up to and including it.
+    ways: tuple[tuple[VersionMapping, ...], ...]
+    # The top-level fields that the hops read besides metadata, or None for all of the object.
+    roots: tuple[str, ...] | None
+    edits_metadata: bool
+    # A version on the way has defaults that the one before it cannot show.
+    fills_on_the_way: bool
+
+
+def _route(source: str, mappings: list[VersionMapping]) -> VersionRoute:
+    read = [mapping.roots for mapping in mappings] + [m.opposite.roots for m in mappings]
+    roots = {root for roots in read for root in roots or ()} - {"metadata"}
+    return VersionRoute(
+        source,
+        tuple(tuple(mappings[: index + 1]) for index in range(len(mappings))),
+        None if None in read else ("apiVersion", *sorted(roots)),
+        any(mapping.edits_metadata for mapping in mappings),
+        any(mapping.hidden_defaults for mapping in mappings[:-1]),
+    )
+
+
+class VersionGraph:
+    """Converts the objects of the kind `name`. Without `schemas`, nothing is known of the CRD."""
+
+    def __init__(
+        self,
+        name: str,
+        versions: Sequence[Version],
+        schemas: Mapping[str, Schema],
+        describe_function: DescribeFunction,
+    ) -> None:
+        self._name = name
+        self._versions = {version.name: version for version in versions}
+        self.edges = edges_of(versions)
+        if schemas:
+            self._check_against(schemas)
+        may_hang: dict[tuple[Step, FieldPath], int] = {}
+        mappings = {}
+        for edge in self.edges:
+            revisions = Revisions(edge.steps, describe_function)
+            for up, ends in ((True, (edge.older, edge.newer)), (False, (edge.newer, edge.older))):
+                source, target = (schemas.get(end, UNKNOWN) for end in ends)
+                context = CompileContext(up, source, target, bool(schemas), may_hang, CompiledSteps)
+                api_version = f"{name.partition('/')[0]}/{ends[1]}"
+                version = self._versions[ends[0]]
+                mappings[edge, up] = VersionMapping(version, api_version, edge, revisions, context)
+            mappings[edge, True].opposite = mappings[edge, False]
+            mappings[edge, False].opposite = mappings[edge, True]
+        self._mappings = list(mappings.values())
+        # The path of each step that could hang or crash, by its id.
+        self.step_paths = [format_path(prefix + step.segments) for step, prefix in may_hang]
+        self.routes = {
+            (source, target): _route(source, [mappings[step] for step in way])
+            for source in self._versions
+            for target, way in routes_from(source, self.edges).items()
+        }
+
+    def _check_against(self, schemas: Mapping[str, Schema]) -> None:
+        for edge in self.edges:
+            ends = edge.older, edge.newer
+            check_steps(edge.steps, schemas[edge.older], schemas[edge.newer], ends)
+        for version in self._versions.values():
+            for path in version.recover:
+                if schemas[version.name].at(path) is None:
+                    problem = f"recover= names {format_path(path)}, which {version.name} lacks"
+                    raise mistake(
+                        f"{problem}; write a list's items as spec.ports[].name", version.origin
+                    )
+
+    def follow(
+        self,
+        route: VersionRoute,
+        load: Callable[[], JsonObject],
+        options: ConvertOptions,
+        stats: ConvertStats,
+    ) -> JsonObject:
+        """Convert the object of which `load` gives a fresh copy, with `route.roots` decoded."""
+        obj = load()
+        if not route.ways:
+            return obj
+        state = ConvertState(self._name, options, stats, obj, route.ways[0][0].source)
+        try:
+            result = self._convert(obj, route, state)
+        except ConversionError:
+            if not (
+                stats.stash_restored and (retried := self._without_culprit(route, load, state))
+            ):
+                raise
+            result, state = retried
+        target = route.ways[-1][-1].target
+        if route.fills_on_the_way and not state.is_live():
+            # A manifest gets no default that the API server will give it anyway.
+            again = self._again(obj := load(), route, state)
+            again.fills_on_the_way = False
+            with contextlib.suppress(ConversionError):
+                bare = self._convert(obj, route, again)
+                if same(with_defaults(bare, target), with_defaults(result, target)):
+                    result = bare
+        return self._put_stash(result, state) if state.stash and any(state.stash) else result
+
+    def _again(self, obj: JsonObject, route: VersionRoute, state: ConvertState) -> ConvertState:
+        options = msgspec.structs.replace(state.options, explain=None)
+        return ConvertState(self._name, options, ConvertStats(), obj, route.ways[0][0].source)
+
+    def _without_culprit(
+        self, route: VersionRoute, load: Callable[[], JsonObject], failed: ConvertState
+    ) -> tuple[JsonObject, ConvertState] | None:
+        """Convert without restoring the entry that made a later hop fail, if one did."""
+        passed = {way[-1].version for way in route.ways[1:]}
+        annotations = read_metadata(load()).get("annotations") or {}
+        found = annotation.take(annotations, ConvertStats())
+        suspects = sorted({(e.version, e.revision) for e in found if e.version in passed})
+        singly: list[Withheld] = [[suspect] for suspect in suspects[:_MOST_SUSPECTS]]
+        for withheld in [*singly, [(version, None) for version in passed]] if passed else []:
+            state = self._again(obj := load(), route, failed)
+            state.withheld = withheld
+            with contextlib.suppress(ConversionError):
+                result = self._convert(obj, route, state)
+                for name, value in msgspec.structs.asdict(state.stats).items():
+                    setattr(failed.stats, name, value)
+                state.stats = failed.stats
+                return result, state
+        return None
+
+    def _convert(self, obj: JsonObject, route: VersionRoute, state: ConvertState) -> JsonObject:
+        # Metadata that is left undecoded is known to hold no stash.
+        undecoded = type(obj.get("metadata")) is msgspec.Raw
+        found = None if undecoded else self._take_stash(obj, route, state)
+        if state.stash:
+            obj = undo_defaults(obj, route.ways[0][0], state.stash, self._name)
+        before = {}
+        if route.edits_metadata:
+            found = _empty_parts(obj) if found is None else found
+            obj = with_sections(obj)
+            before = obj["metadata"]
+        for way in route.ways:
+            obj = hop(obj, way, state, last=way is route.ways[-1])
+        if route.edits_metadata:
+            check_sections(obj, before)
+            _check_size(obj)
+        return obj if found is None else without_empty_sections(obj, keep=found)
+
+    def _take_stash(
+        self, obj: JsonObject, route: VersionRoute, state: ConvertState
+    ) -> list[str] | None:
+        """Move the stash to `state`. If there was one, return the metadata to keep when empty."""
+        metadata = read_metadata(obj)
+        annotations = metadata.get("annotations")
+        if not annotations or not any(key.startswith("convsvc/") for key in annotations):
+            return None
+        empty = [part for part in _empty_parts(obj) if part == "labels"]
+        quarantine.unmark(metadata)
+        stash = state.stash = annotation.take(annotations, state.stats)
+        if stash.format1:
+            decode_fields(obj, None)
+            upgrade(obj, route.source, self._mappings, state)
+        ours = [entry for entry in stash if entry.converter == self._name]
+        paths = {read_path(entry.path)[:1] for entry in ours}
+        decode_fields(obj, None if () in paths else [path[0] for path in paths])
+        state.placeholders = any(entry.quarantine for entry in ours)
+        return empty + stash.empty
+
+    def _put_stash(self, obj: JsonObject, state: ConvertState) -> JsonObject:
+        stash: Stash = state.open_stash()
+        stash.empty = _empty_parts(obj)
+        metadata = dict(read_metadata(obj))
+        metadata["annotations"] = dict(metadata.get("annotations") or {})
+        reason = quarantine.mark(metadata, stash, self._name)
+        stats = state.stats
+        stats.quarantined = reason if state.options.quarantine else None
+        stats.stash_bytes = annotation.put(metadata["annotations"], stash, self._name)
+        gone = [e for e in stash if e.converter == self._name and e.version not in self._versions]
+        for version in {entry.version for entry in gone}:
+            state.note_stranded(version, joined(e for e in gone if e.version == version))
+        stranded = [f"{v} {path}" for v, paths in (state.stranded or {}).items() for path in paths]
+        stats.stash_stranded, stats.stash_stranded_paths = len(stranded), sorted(set(stranded))
+        return {**obj, "metadata": metadata}
+
+
+def _empty_parts(obj: JsonObject) -> list[str]:
+    """Return which of metadata, its labels and its annotations are there and empty."""
+    metadata = read_metadata(obj)
+    empty = [section for section in EDITABLE if metadata.get(section) == {}]
+    return [*empty, "metadata"] if obj.get("metadata") == {} else empty
+
+
+def _check_size(obj: JsonObject) -> None:
+    """Refuse annotations that the steps made too large for the API server."""
+    size = annotation_bytes(obj["metadata"]["annotations"])
+    if size > ANNOTATION_LIMIT:
+        raise ConversionError(
+            f"the annotations come to {size:,} bytes, and Kubernetes allows {ANNOTATION_LIMIT:,}",
+            path="metadata.annotations",
+            fix="shorten the field that moves there, or other annotations",
+        )

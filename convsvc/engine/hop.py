@@ -1,0 +1,123 @@
+"""One hop between two neighbouring versions: the steps, and then the stash.
+
+On leaving a version, what a round trip would lose is kept. On arriving at one, what was kept for it
+is put back, as far as the client's edits allow.
+"""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from convsvc.engine.arrival import Arrival
+from convsvc.engine.defaults import notes_of_defaults
+from convsvc.engine.mapping import VersionMapping
+from convsvc.engine.stash.diff import diff, without_differences
+from convsvc.engine.stash.digests import digest
+from convsvc.engine.stash.entries import read_path, separate
+from convsvc.engine.stash.format import Change, Entry, leaves, only
+from convsvc.engine.stash.parts import PartFinder
+from convsvc.engine.state import ConvertState
+from convsvc.engine.steps.base import StepFailure
+from convsvc.kube.paths import format_path
+from convsvc.kube.values import Json, JsonObject
+
+
+def hop(
+    obj: JsonObject, way: Sequence[VersionMapping], state: ConvertState, last: bool
+) -> JsonObject:
+    """Convert `obj` by the last mapping of `way`, which starts at the client's version."""
+    mapping, stash, quarantine = way[-1], state.stash, state.options.quarantine
+    arriving = stash.take(state.converter, mapping.opposite.version) if stash else []
+    context = state.context(tolerant=quarantine or bool(arriving), last=last)
+    result = plain = mapping(obj, context)
+    if context.exact and state.exact and not stash:
+        return result
+    state.exact = False
+    failures = context.failures or []
+    state.placeholders |= quarantine and bool(failures)
+    lost, arrival = None, None
+    if arriving:
+        arrival = Arrival(way, obj, result, state)
+        result = arrival.restore(arriving, filled=context.fills)
+        returned = arrival.returned()
+        # A step may fail on a value that the stash has given back whole. Any other failure counts.
+        if failures and not quarantine and len(state.along([mapping], returned)[1]) < len(failures):
+            mapping(obj, state.context(tolerant=False, last=last))
+        lost = what_is_lost(obj, returned, mapping, state)
+    elif not context.exact:
+        lost = what_is_lost(obj, state.returned(result, mapping), mapping, state)
+    entries = entries_for(lost, mapping, state, failures if quarantine else [], context.pruned)
+    if stash and (unrestored := stash.take(state.converter, mapping.version)):
+        carried = [e for entry in unrestored if (e := _not_overruled(entry, obj, mapping))]
+        state.note_stranded(mapping.version, carried)
+        entries += carried
+    if entries:
+        state.open_stash().add(entries, mapping.source)
+    if last and mapping.target.has_defaults and state.is_complete():
+        filled = mapping.with_hidden_defaults(plain)
+        filled = arrival.applied_to(filled) if arrival else filled
+        state.open_stash().unkeyed += notes_of_defaults(filled, mapping, state.converter)
+    return result
+
+
+def what_is_lost(
+    obj: JsonObject, returned: JsonObject, mapping: VersionMapping, state: ConvertState
+) -> Change | None:
+    """Return what must be kept, so that `returned` can be made `obj` again."""
+
+    def round_trip(discards: bool) -> Json:
+        value = obj
+        for direction in (mapping, mapping.opposite):
+            context = state.trial()
+            context.discards = discards
+            value = direction.compiled(value, context)
+        return value
+
+    if mapping.discards:
+        # A function may have renamed a discarded field, so its path alone does not find it.
+        trips = round_trip(discards=False), round_trip(discards=True)
+        obj = without_differences(obj, *trips, mapping.source, mapping.hints)
+    return diff(obj, returned, mapping.source, mapping.hints, state.is_complete)
+
+
+def entries_for(
+    lost: Change | None,
+    mapping: VersionMapping,
+    state: ConvertState,
+    failures: Sequence[StepFailure],
+    pruned: bool,
+) -> list[Entry]:
+    """File what is lost under the revisions of the steps that it depends on."""
+    entries = []
+    for path, change in separate(lost) if lost else ():
+        place = path + read_path(change.moves[0][1]) if change.moves else path
+        steps = mapping.revisions.steps_at(place)
+        entry = Entry(
+            converter=state.converter,
+            version=mapping.version,
+            path=format_path(path),
+            revision=mapping.revisions.at(place),
+            change=change,
+            pruned=pruned,
+            quarantine=next((failure.reason for failure in failures if failure.step in steps), ""),
+        )
+        entries.append(entry)
+        state.stats.stash_written += sum(1 for _ in leaves(change)) or 1
+    return entries
+
+
+def _not_overruled(entry: Entry, obj: JsonObject, mapping: VersionMapping) -> Entry | None:
+    """Return an entry that is still in its own version, less the fields that a client has set."""
+    if entry.waiting:
+        return None if "status" in obj else entry
+    finder = PartFinder()
+    finder.add(entry.change, obj, mapping.source, mapping.hints)
+    overruled = {
+        id(part.source)
+        for part in finder.parts
+        if part.source and digest(part.now) not in ("", part.source.seen)
+    }
+    if not overruled:
+        return entry
+    change = only(entry.change, {id(leaf) for _, leaf in leaves(entry.change)} - overruled)
+    return replace(entry, change=change) if change else None

@@ -1,0 +1,96 @@
+"""One direction between two neighbouring versions, as a pure function with no stash."""
+
+from functools import cached_property
+
+from convsvc.engine.compile import CompiledSteps
+from convsvc.engine.hints import Hints, HintWriter
+from convsvc.engine.revisions import Revisions
+from convsvc.engine.schema_gap import SourceObject, find_gap, hidden_defaults
+from convsvc.engine.steps.base import (
+    CompileContext,
+    StepContext,
+    all_steps,
+    collect_hints,
+    sources_of,
+)
+from convsvc.engine.versions import Edge, Version
+from convsvc.kube.metadata import with_sections
+from convsvc.kube.paths import FieldPath
+from convsvc.kube.pruning import with_defaults
+from convsvc.kube.schema import UNKNOWN
+from convsvc.kube.values import ABSENT, JsonObject
+
+
+class VersionMapping:
+    """Runs the steps, and then gives the result the fields and defaults of the target's schema."""
+
+    # Set once both directions exist.
+    opposite: "VersionMapping"
+
+    def __init__(
+        self,
+        version: Version,
+        api_version: str,
+        edge: Edge,
+        revisions: Revisions,
+        context: CompileContext,
+    ) -> None:
+        """The mapping leads from `version` along `edge`, and its results get `api_version`."""
+        self.version, self.recover = version.name, version.recover
+        self.steps = steps = edge.steps
+        self.revisions = revisions
+        self.discards = not all(step.lossless for step in all_steps(steps))
+        self.up, self.source, self.target = context.up, context.source, context.target
+        self.api_version = api_version
+        self.compiled = CompiledSteps(steps, context)
+        shape = self.compiled.result_schema
+        self._gap = find_gap(shape, self.target)
+        self.hidden_defaults = hidden_defaults(shape, self.target, self._is_new)
+        roots = {path[0] if path else None for step in steps for path in step.paths()}
+        self.edits_metadata = not roots.isdisjoint({"metadata", None})
+        gap_roots = self._gap.roots() if self._gap else []
+        filled = self.hidden_defaults.defaulted if self.hidden_defaults else ()
+        # The top-level fields that are read, or None for all of the object.
+        self.roots: set[str] | None = None
+        if not (None in roots or gap_roots is None or any(s.sees_object for s in all_steps(steps))):
+            self.roots = {root for root in (*roots, *gap_roots, *filled) if root}
+
+    def _is_new(self, path: FieldPath) -> bool:
+        return all(self.source.at(one) is None for one in sources_of(path, self.steps, self.up))
+
+    def __call__(self, obj: JsonObject, context: StepContext) -> JsonObject:
+        """Return the converted object. It shares with `obj` all that stays the same."""
+        return self.finish(self.compiled(obj, context), obj, context)
+
+    def finish(self, result: JsonObject, obj: JsonObject, context: StepContext) -> JsonObject:
+        """Fit what the steps have made of `obj` to the target version."""
+        if self._gap:
+            result = self._gap.close(result, context, SourceObject(obj, self.source))
+        if self.hidden_defaults and context.fills():
+            filled = self.with_hidden_defaults(result)
+            context.exact &= filled is result
+            result = filled
+        if self.edits_metadata:
+            result = with_sections(result)
+        return {**result, "apiVersion": self.api_version}
+
+    def with_hidden_defaults(self, result: JsonObject) -> JsonObject:
+        """Return a result with the defaults of the fields that the source version cannot show."""
+        return with_defaults(result, self.hidden_defaults or UNKNOWN)  # type: ignore[no-any-return]
+
+    @cached_property
+    def hints(self) -> Hints:
+        """The hints of the steps and of both schemas, in the source version's paths."""
+        hints = Hints()
+        at_end = collect_hints(self.steps, HintWriter(hints), self.up)
+        for path, schema in self.target.walk():
+            if schema.list_keys:
+                at_end.add_item_key(path, [(name,) for name in schema.list_keys])
+        filled = self.opposite.hidden_defaults
+        for path, schema in filled.walk() if filled else ():
+            if schema.default is not ABSENT:
+                hints.at(path).has_default = True
+        for path in self.recover:
+            for length in range(len(path)):
+                hints.at(path[:length]).recovers_below = True
+        return hints

@@ -1,0 +1,45 @@
+"""What a caller may ask of one conversion, and what it learns from it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from convsvc.kube.values import JsonObject
+
+NO_STEP = -1
+
+
+class ConvertOptions(msgspec.Struct, kw_only=True):
+    """How to convert one object."""
+
+    # A field whose step fails travels in the stash, and the object converts all the same.
+    quarantine: bool = False
+    # Quarantine is on for the version that the object is in. Fields then return from quarantine
+    # without their step being tried, since that step may hang.
+    source_in_quarantine: bool = False
+    # Steps known to hang or crash on this object, by id, with the reason. NO_STEP means them all.
+    failed: Mapping[int, str] | None = None
+    # Called with a step's id before code that could hang or crash runs, and with NO_STEP after.
+    on_step: Callable[[int], None] | None = None
+    # Called with each step, whether it ran upwards, and the object before and after it.
+    explain: Callable[[Any, bool, JsonObject, JsonObject], None] | None = None
+    # Skip the reverse conversion when every step says that its result is exact. The result is
+    # the same without, only slower.
+    trust_exact: bool = True
+
+
+class ConvertStats(msgspec.Struct, kw_only=True):
+    """What became of one object's stash."""
+
+    stash_written: int = 0
+    stash_restored: int = 0
+    # Kept values lost to damage or doubt. A value that a client's edit replaced is not counted.
+    stash_dropped: int = 0
+    # Kept values that this converter has no place for, and that are carried on.
+    stash_stranded: int = 0
+    # Their versions and paths, such as "v2 spec.vent".
+    stash_stranded_paths: Sequence[str] = ()
+    stash_bytes: int = 0
+    # Why a field is in quarantine, if one is.
+    quarantined: str | None = None

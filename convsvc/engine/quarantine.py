@@ -1,0 +1,24 @@
+"""The label and the annotation that mark an object with a field in quarantine."""
+
+from convsvc.engine.stash.entries import Stash
+from convsvc.engine.stash.format import QUARANTINE_LABEL, QUARANTINE_REASON
+from convsvc.kube.values import JsonObject
+
+# Characters. The reason shares the annotations' limit with the stash.
+_LONGEST_REASON = 600
+
+
+def unmark(metadata: JsonObject) -> bool:
+    """Remove the marks from an object's metadata, and tell whether it had any."""
+    had_reason = metadata["annotations"].pop(QUARANTINE_REASON, None) is not None
+    return bool((metadata.get("labels") or {}).pop(QUARANTINE_LABEL, None)) or had_reason
+
+
+def mark(metadata: JsonObject, stash: Stash, converter: str) -> str | None:
+    """Mark an object if its stash has a field in quarantine, and return the reason."""
+    for entry in stash:
+        if entry.quarantine and entry.converter == converter:
+            reason = metadata["annotations"][QUARANTINE_REASON] = entry.quarantine[:_LONGEST_REASON]
+            metadata["labels"] = {**(metadata.get("labels") or {}), QUARANTINE_LABEL: "true"}
+            return reason
+    return None

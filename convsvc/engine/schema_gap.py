@@ -1,0 +1,167 @@
+"""What the two schemas do to an object beyond its steps: pruning and defaulting.
+
+The steps carry the source's schema to a `shape`. Wherever the target's schema differs from that
+shape, the API server may drop or add something. Those places are found once, when the converter
+loads, so that an object is searched only there.
+"""
+
+from collections.abc import Callable
+
+from convsvc.engine.steps.base import StepContext
+from convsvc.kube.paths import EACH, FieldPath
+from convsvc.kube.pruning import prune, sharing, with_defaults
+from convsvc.kube.schema import ANY, UNKNOWN, Schema
+from convsvc.kube.values import ABSENT, Json, JsonObject, same
+
+
+class SchemaGap:
+    """How the target's schema differs from the shape, at one place and below it."""
+
+    def __init__(self, shape: Schema, target: Schema) -> None:
+        self.target = target
+        # No schema says what a function or a parsed text puts here.
+        self.unknown = shape is UNKNOWN
+        # The value may hold anything that the target lacks, so all of it is pruned.
+        self.prunes_all = (
+            shape.kind == "any"
+            or target.kind == "any"
+            or shape.embedded != target.embedded
+            or (shape.other_fields is not None and target.other_fields is None)
+        )
+        # Fields that the target lacks, in which it forbids null, and whose defaults differ.
+        self.lacked: list[str] = []
+        self.not_nullable: list[str] = []
+        self.defaulted: list[str] = []
+        self.fields: dict[str, SchemaGap] = {}
+        # For a list's items, or for the fields that neither schema lists.
+        self.items: SchemaGap | None = None
+        self.listed = shape.fields.keys() | target.fields.keys()
+        if self.prunes_all:
+            return
+        for name in sorted(self.listed):
+            ours, theirs = shape.field(name), target.field(name)
+            if theirs is None:
+                self.lacked.append(name)
+                self.defaulted += [name] if ours and ours.default is not ABSENT else []
+                continue
+            if theirs.default is not ABSENT and not (ours and same(ours.default, theirs.default)):
+                self.defaulted.append(name)
+            if ours and ours.nullable and not theirs.nullable:
+                self.not_nullable.append(name)
+            if ours and (gap := find_gap(ours, theirs)):
+                self.fields[name] = gap
+        if shape.type == "array" or shape.other_fields:
+            self.items = find_gap(shape.items, target.items)
+            if shape.items.nullable and not target.items.nullable:
+                self.prunes_all = True
+
+    def roots(self) -> list[str] | None:
+        """Return the fields of an object that `close` reads, or None if it reads them all."""
+        if self.prunes_all or self.items:
+            return None
+        return [*self.lacked, *self.not_nullable, *self.fields]
+
+    def close(self, value: Json, context: StepContext, source: "SourceObject") -> Json:
+        """Take out what the API server would prune, and report if it would add a default.
+
+        Server-side apply does not prune a webhook's result, and fails on a field that it lacks.
+        """
+        if self.prunes_all:
+            result = prune(value, self.target)
+            if result is not value and self.unknown:
+                result = _with_fields_named(source.unlisted_names(), value, result)
+            context.pruned |= result is not value
+            if context.exact:
+                context.exact = with_defaults(result, self.target) is value
+            return result
+        if type(value) is list:
+            items = self.items
+            return (
+                sharing(value, [items.close(v, context, source) for v in value]) if items else value
+            )
+        if type(value) is not dict:
+            return value
+        result = value.copy()
+        for name, gap in self.fields.items():
+            if name in value:
+                result[name] = gap.close(value[name], context, source)
+        for name in value.keys() - self.listed if self.items else ():
+            result[name] = self.items.close(value[name], context, source)  # type: ignore[union-attr]
+        for name in self.lacked:
+            context.pruned |= result.pop(name, {}) != {}
+        for name in self.not_nullable:
+            if result.get(name, ABSENT) is None:
+                del result[name]
+        if len(result) < len(value) or any(result.get(name) is None for name in self.defaulted):
+            context.exact = False
+        return sharing(value, result)
+
+
+def find_gap(shape: Schema, target: Schema) -> SchemaGap | None:
+    """Return how the target's schema differs from the shape, if in anything that changes data."""
+    if target is UNKNOWN or target is ANY or (shape is not UNKNOWN and shape.same_as(target)):
+        return None
+    if target.kind not in ("object", "map", "array", "any"):
+        return None
+    gap = SchemaGap(shape, target)
+    return gap if gap.roots() != [] or gap.defaulted else None
+
+
+class SourceObject:
+    """The object that the steps were given, for the rare pruning that must look at it."""
+
+    def __init__(self, obj: JsonObject, schema: Schema) -> None:
+        self._obj = obj
+        self._schema = schema
+
+    def unlisted_names(self) -> set[str]:
+        """Return the names of its fields that `crd=` lacks, as when the cluster's CRD is newer."""
+        names: set[str] = set()
+        waiting: list[tuple[Json, Schema]] = [(self._obj, self._schema)]
+        while waiting:
+            value, schema = waiting.pop()
+            if type(value) is list:
+                waiting += [(item, schema.items) for item in value]
+            elif type(value) is dict and schema is not ANY:
+                names.update(name for name in value if schema.field(name) is None)
+                waiting += [(child, schema.known_at((name,))) for name, child in value.items()]
+        return names
+
+
+def _with_fields_named(names: set[str], value: Json, pruned: Json) -> Json:
+    """Put back the pruned fields that have one of `names`: a function only passed those on."""
+    if value is pruned or not names:
+        return pruned
+    if type(value) is list:
+        return sharing(
+            value, [_with_fields_named(names, *p) for p in zip(value, pruned, strict=True)]
+        )
+    if type(value) is not dict:
+        return pruned
+    kept = {key: _with_fields_named(names, value.get(key), child) for key, child in pruned.items()}
+    return sharing(value, {key: child for key, child in value.items() if key in names} | kept)
+
+
+def hidden_defaults(
+    shape: Schema, target: Schema, is_new: Callable[[FieldPath], bool], path: FieldPath = ()
+) -> Schema | None:
+    """Return `target` with only the defaults of the fields that the source version cannot show.
+
+    The API server does not default a webhook's result, so the engine writes these itself. A field
+    that the source does show stays absent: with a default there, an apply could not remove it.
+    `is_new` tells whether a path of the target comes from no field of the source.
+    """
+    if not target.has_defaults or shape.kind == "any":
+        return None
+    fields: dict[str, Schema | None] = dict.fromkeys(target.fields)
+    for name, field in target.defaulted.items():
+        ours = shape.field(name)
+        hidden = ours is None or (ours is UNKNOWN and is_new((*path, name)))
+        fields[name] = (
+            field if hidden else hidden_defaults(ours or ANY, field, is_new, (*path, name))
+        )
+    result = target.with_keywords(default=ABSENT).with_fields(fields)
+    if target.kind in ("array", "map"):
+        items = hidden_defaults(shape.items, target.items, is_new, (*path, EACH))
+        result = result.with_items(items or ANY)
+    return result if result.has_defaults else None

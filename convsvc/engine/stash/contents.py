@@ -1,0 +1,45 @@
+"""Listing and deleting what a stash holds, for the commands that have no converter."""
+
+from collections.abc import Mapping
+
+from convsvc.engine.options import ConvertStats
+from convsvc.engine.stash import annotation, format1
+from convsvc.engine.stash.annotation import format_of, is_stash_key
+from convsvc.engine.stash.entries import joined, value_paths
+from convsvc.engine.stash.packing import DAMAGE
+
+
+def paths_held(annotations: Mapping[str, str]) -> dict[str, list[str]] | None:
+    """Return the paths of the values in a stash, by version, or None if it is damaged or newer."""
+    rest, stats = dict(annotations), ConvertStats()
+    stash = annotation.take(rest, stats)
+    old = format1.OldStash(stash.format1)
+    if stats.stash_dropped or old.damaged or any(map(is_stash_key, rest)):
+        return None
+    paths: dict[str, set[str]] = {version: set() for version, _ in old.kept}
+    for entry in (*joined(stash), *old.entries("")):
+        held = paths.setdefault(entry.version, set())
+        held.update(value_paths(entry))
+    return {version: sorted(held) for version, held in sorted(paths.items())}
+
+
+def without_versions(annotations: Mapping[str, str], versions: set[str]) -> dict[str, str | None]:
+    """Return the merge patch of the annotations that deletes what is kept for some versions."""
+    result: dict[str, str | None] = dict(annotations)
+    old = {
+        key: text for key, text in annotations.items() if is_stash_key(key) and format_of(text) == 1
+    }
+    rest = {key: text for key, text in annotations.items() if key not in old}
+    stats = ConvertStats()
+    stash = annotation.take(rest, stats)
+    if not stats.stash_dropped and stash.remove(lambda entry: entry.version in versions):
+        if kept := next(iter(stash), None):
+            annotation.put(rest, stash, kept.converter)
+        result = {**dict.fromkeys(annotations), **old, **rest}
+    for key in old:
+        try:
+            for version in versions:
+                result[key] = (text := result[key]) and format1.without_version(text, version)
+        except DAMAGE:
+            continue
+    return {key: text for key, text in result.items() if text != annotations.get(key)}

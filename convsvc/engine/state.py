@@ -1,0 +1,111 @@
+"""What the hops of one object's conversion share."""
+
+from collections.abc import Collection, Sequence
+
+from msgspec.structs import replace
+
+from convsvc.engine.mapping import VersionMapping
+from convsvc.engine.options import ConvertOptions, ConvertStats
+from convsvc.engine.stash.entries import Stash, value_paths
+from convsvc.engine.stash.format import Entry
+from convsvc.engine.steps.base import Step, StepContext
+from convsvc.kube.metadata import read_metadata
+from convsvc.kube.pruning import with_defaults
+from convsvc.kube.schema import Schema
+from convsvc.kube.values import Json, JsonObject
+
+# The versions and revisions of entries to carry on unrestored. None is every revision.
+Withheld = Collection[tuple[str, str | None]]
+
+
+class ConvertState:
+    """One object's stash and tallies, on its way from the client's version to the target."""
+
+    stash: Stash | None = None
+    # Some field is in quarantine, so an empty object may stand in for it.
+    placeholders = False
+    withheld: Withheld = ()
+    # Write hidden defaults into the versions on the way, as if the object were stored in each.
+    fills_on_the_way = True
+    # The paths of the stranded values, by version.
+    stranded: dict[str, list[str]] | None = None
+
+    # Every step was sure of its result, and there was no stash.
+    exact = True
+    _complete: bool | None = None
+
+    def __init__(
+        self,
+        converter: str,
+        options: ConvertOptions,
+        stats: ConvertStats,
+        obj: JsonObject,
+        schema: Schema,
+    ) -> None:
+        """`obj` is the object as it came, and `schema` that of its version."""
+        self.converter = converter
+        self.options = options
+        self.stats = stats
+        self._obj, self._schema = obj, schema
+        self._metadata = obj.get("metadata")
+
+    def _read(self, field: str) -> Json:
+        self._metadata = read_metadata({"metadata": self._metadata})
+        return self._metadata.get(field)
+
+    def is_live(self) -> bool:
+        """Tell whether the object comes from an API server, and is not a manifest."""
+        return bool(self._read("creationTimestamp"))
+
+    def is_complete(self) -> bool:
+        """Tell whether the object has had its defaults. A manifest usually has not."""
+        if self._complete is None:
+            self._complete = self.is_live() or with_defaults(self._obj, self._schema) is self._obj
+        return self._complete
+
+    def may_be_new(self) -> bool:
+        """Tell whether the object may be one that is just being created."""
+        return self._read("generation") in (None, 1)
+
+    def open_stash(self) -> Stash:
+        """Return the stash, which is made if the object had none."""
+        self.stash = self.stash or Stash()
+        return self.stash
+
+    def note_stranded(self, version: str, entries: Sequence[Entry]) -> None:
+        """Record which whole entries of a version are carried on, for want of a place."""
+        paths = [path for entry in entries if not entry.waiting for path in value_paths(entry)]
+        self.stranded = {**(self.stranded or {}), version: paths}
+
+    def context(self, *, tolerant: bool, last: bool) -> StepContext:
+        """Return the context for the real conversion of a hop."""
+        # A manifest gets the target's defaults from the API server, when it is applied.
+        fills = self.is_live if last or not self.fills_on_the_way else _always
+        context = StepContext(self.options, fills, tolerant)
+        context.exact, context.placeholders = self.options.trust_exact, self.placeholders
+        return context
+
+    def trial(self) -> StepContext:
+        """Return the context for a conversion whose result is only compared."""
+        options = replace(self.options, explain=None) if self.options.explain else self.options
+        context = StepContext(options, _always, tolerant=True)
+        context.exact, context.placeholders = False, self.placeholders
+        return context
+
+    def along(
+        self, way: Sequence[VersionMapping], obj: JsonObject
+    ) -> tuple[JsonObject, list[Step]]:
+        """Convert with no stash, and return the result and the steps that failed."""
+        failed = []
+        for mapping in way:
+            obj = mapping(obj, context := self.trial())
+            failed += [failure.step for failure in context.failures or ()]
+        return obj, failed
+
+    def returned(self, result: JsonObject, mapping: VersionMapping) -> JsonObject:
+        """Return what comes back of a mapping's result, once the API server has stored it."""
+        return mapping.opposite(mapping.with_hidden_defaults(result), self.trial())
+
+
+def _always() -> bool:
+    return True

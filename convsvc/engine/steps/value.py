@@ -1,0 +1,185 @@
+"""The base of steps that turn one value into another, such as `duration` and `unwrap`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+from convsvc.engine.hints import HintWriter
+from convsvc.engine.options import NO_STEP
+from convsvc.engine.projection import put, without_default
+from convsvc.engine.steps.base import (
+    CompileContext,
+    CompiledStep,
+    Convert,
+    Step,
+    StepContext,
+    on_field,
+)
+from convsvc.errors import ConversionError
+from convsvc.kube.metadata import check_value
+from convsvc.kube.schema import UNKNOWN, Schema
+from convsvc.kube.values import ABSENT, TYPE_NAMES, Json, same, type_name
+
+Function: TypeAlias = Callable[[Json], Json]
+
+STRING = frozenset({str})
+NUMBERS = frozenset({int, float})
+LIST = frozenset({list})
+DICT = frozenset({dict})
+SCALARS = STRING | NUMBERS | {bool}
+ANY_TYPE = SCALARS | LIST | DICT
+
+
+@dataclass(frozen=True)
+class Direction:
+    """One direction of a step. `function` never changes its argument."""
+
+    function: Function
+    # The Python types that `function` converts.
+    takes: frozenset[type]
+    # A value of such a type, which `function` does not take, is already in the target's shape.
+    gives: frozenset[type]
+    # Tells that the opposite direction gives this value again. Without it, that is tried.
+    exact: Callable[[Json], bool] | None = None
+
+    def __call__(self, value: Json) -> Json:
+        """Convert any value: absence, null and what has the target's shape pass."""
+        if type(value) in self.takes:
+            return self.function(value)
+        if value is ABSENT or value is None or type(value) in self.gives:
+            return value
+        wanted = " or ".join(name for kind, name in TYPE_NAMES.items() if kind in self.takes)
+        raise ConversionError(f"the value is {type_name(value)}", fix=f"make it {wanted}")
+
+    def undoes(self, result: Json, value: Json) -> bool:
+        """Tell whether this direction turns `result` into `value`."""
+        try:
+            return same(self(result), value)
+        except ConversionError:
+            return False
+
+
+class ValueStep(Step):
+    """A step that is a pair of functions on the value at its path."""
+
+    # The schema types that suit each side; none means any.
+    older_types: tuple[str, ...] = ()
+    newer_types: tuple[str, ...] = ()
+    # Give a schema's default in the schema's own spelling, so that a default needs no stash.
+    spells_default = True
+
+    def directions(self, older: Schema, newer: Schema) -> tuple[Direction, Direction]:
+        """Return the directions up and down, given the value's schema on each side."""
+        raise NotImplementedError
+
+    def meaning(self, up: bool) -> Function | None:
+        """Return a function that reads the step's input, and gives two spellings one result."""
+        return None
+
+    def shape(self, schema: Schema, up: bool, hint: Schema) -> Schema:
+        """Return the value's schema after the step."""
+        types = self.newer_types if up else self.older_types
+        if hint is not UNKNOWN and (not types or (hint.type or types[0]) in types):
+            return hint
+        return Schema({"type": types[-1]}) if types else UNKNOWN
+
+    def reshape(self, schema: Schema, up: bool, hint: Schema) -> Schema:
+        """Replace the value's schema. A null passes through the step, so `nullable` stays."""
+        if (found := schema.at(self.segments)) is None:
+            return schema
+        shape = self.shape(found, up, hint.known_at(self.segments))
+        if hint is UNKNOWN and shape is not UNKNOWN:
+            shape = without_default(shape)
+            if found.nullable and not shape.nullable:
+                shape = shape.with_keywords(nullable=True)
+        return put(schema, self.segments, shape)
+
+    def check(self, older: Schema, newer: Schema, names: tuple[str, str]) -> None:
+        """Require the path, with a suitable type, on both sides."""
+        self.find(older, self.segments, names[0], *self.older_types)
+        self.find(newer, self.segments, names[1], *self.newer_types)
+
+    def write_hints(self, writer: HintWriter, up: bool) -> None:
+        """Say that the value is converted as a whole, and which differences are only spelling."""
+        for hints in writer.at(self.segments):
+            if not hints.whole:  # Only the first such step sees the source version's own spelling.
+                hints.whole, hints.meaning = True, self.meaning(up)
+
+    def compile(self, context: CompileContext) -> CompiledStep:
+        """Convert the value at the step's path."""
+        source, target = (side.known_at(self.segments) for side in (context.source, context.target))
+        convert = self.converter(source, target, context)
+        if context.prefix or self.segments[:1] != ("metadata",) or len(self.segments) != 3:
+            return on_field(self.segments, convert)
+
+        def convert_metadata(value: Json, running: StepContext) -> Json:
+            if (result := convert(value, running)) is not ABSENT:
+                check_value(self.segments[1], result)
+            return result
+
+        return on_field(self.segments, convert_metadata)
+
+    def oriented(self, source: Schema, target: Schema, up: bool) -> tuple[Direction, Direction]:
+        """Return the direction that is being compiled, and its opposite."""
+        if up:
+            return self.directions(source, target)
+        backward, forward = self.directions(target, source)
+        return forward, backward
+
+    def converter(self, source: Schema, target: Schema, context: CompileContext) -> Convert:
+        """Return the function that converts a value, and reports whether its result is exact."""
+        forward, backward = self.oriented(source, target, context.up)
+        if self.spells_default:
+            forward, backward = (
+                _towards(forward, backward, target),
+                _towards(backward, forward, source),
+            )
+        exact, function = forward.exact, forward.function
+        typed = source.type is not None or source.int_or_string
+
+        def convert(value: Json, running: StepContext) -> Json:
+            if exact is not None and exact(value):
+                return function(value)
+            result = forward(value)
+            # A value in the target's shape is owed back only if the source allows that shape too.
+            owed = type(value) in forward.takes or (typed and source.has_type(value))
+            if owed and running.exact:
+                running.exact = backward.undoes(result, value)
+            return result
+
+        return convert
+
+    def watched(self, convert: Convert, context: CompileContext) -> Convert:
+        """Wrap a function that could hang or crash, so that the caller knows when it runs."""
+        step_id = context.may_hang.setdefault((self, context.prefix), len(context.may_hang))
+
+        def watch(value: Json, running: StepContext) -> Json:
+            running.exact = False  # Trying the opposite direction here would run it twice.
+            options = running.options
+            if options.failed and (
+                reason := options.failed.get(step_id, options.failed.get(NO_STEP))
+            ):
+                raise ConversionError(reason)
+            if options.on_step is None:
+                return convert(value, running)
+            options.on_step(step_id)
+            try:
+                return convert(value, running)
+            finally:
+                options.on_step(NO_STEP)
+
+        return watch
+
+
+def _towards(direction: Direction, opposite: Direction, target: Schema) -> Direction:
+    """Make a direction give the target's default where it would give another spelling of it."""
+    default = target.default
+    try:
+        if type(default) not in SCALARS or same(direction(image := opposite(default)), default):
+            return direction
+    except ConversionError:
+        return direction
+    convert = direction.function
+    return replace(
+        direction, function=lambda v: default if same(v, image) else convert(v), exact=None
+    )
