@@ -44,7 +44,7 @@ def command(
     from convsvc.cli.connect import run_connected
     from convsvc.cluster.wiring.wire import wire
     from convsvc.tls.files import read_authorities
-    from convsvc.tls.issue import CertificateError, read_certificates, write_certificates
+    from convsvc.tls.issue import CertificateError, write_certificates
 
     if (target := parse_target(service, url)) is None:
         raise UsageError("give one of --service NS/NAME and --url URL")
@@ -52,7 +52,7 @@ def command(
         raise UsageError("--url needs --ca-file, the CA of the certificate at that address")
     try:
         # Only the certificates: a private key in the same file must not end up in a CRD.
-        authorities = read_certificates(read_authorities(ca_file)) if ca_file else []
+        authorities = read_authorities(ca_file) if ca_file else []
     except CertificateError as error:
         raise UsageError(f"--ca-file: {error}") from error
     bundle = write_certificates(authorities)

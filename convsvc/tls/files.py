@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Sequence
 from pathlib import Path
 
+from cryptography import x509
+
 from convsvc.tls.issue import CertificateError, Pair, read_certificates
 from convsvc.tls.serving import ServingCertificate
 
@@ -70,12 +72,11 @@ class CertificateFiles:
         self._serving.authorities = read_certificates(_read(ca)) if _exists(ca) else []
 
 
-def read_authorities(path: Path) -> bytes:
+def read_authorities(path: Path) -> list[x509.Certificate]:
     """Read a file that must hold at least one PEM certificate."""
-    content = _read(path)
-    if not read_certificates(content):
+    if not (authorities := read_certificates(_read(path))):
         raise CertificateError(f"{path} holds no PEM certificate")
-    return content
+    return authorities
 
 
 def _exists(path: Path) -> bool:

@@ -13,14 +13,16 @@ from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat
+from cryptography.x509 import ExtensionType
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from convsvc.errors import ConvsvcError
 
 # A new certificate must be valid at once on an API server whose clock is behind ours.
 CLOCK_SKEW = timedelta(minutes=5)
-ORGANIZATION = "convsvc"
-PEM_BLOCK = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]*-----END CERTIFICATE-----")
+_ORGANIZATION = "convsvc"
+_PEM_BLOCK = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]*-----END CERTIFICATE-----")
 
 
 class CertificateError(ConvsvcError):
@@ -69,7 +71,7 @@ class Pair:
 def read_certificates(pem: bytes) -> list[x509.Certificate]:
     """Return the certificates of a bundle, skipping whatever else it holds, as Go does."""
     found = []
-    for block in PEM_BLOCK.findall(pem):
+    for block in _PEM_BLOCK.findall(pem):
         with suppress(ValueError, x509.InvalidVersion):
             found.append(x509.load_pem_x509_certificate(block))
     return found
@@ -78,7 +80,7 @@ def read_certificates(pem: bytes) -> list[x509.Certificate]:
 def write_certificates(certificates: Iterable[x509.Certificate]) -> bytes:
     """Return a PEM bundle that holds each certificate once."""
     unique = dict.fromkeys(certificates)
-    return b"".join(each.public_bytes(serialization.Encoding.PEM) for each in unique)
+    return b"".join(each.public_bytes(Encoding.PEM) for each in unique)
 
 
 def fingerprint(certificate: x509.Certificate) -> str:
@@ -89,7 +91,7 @@ def fingerprint(certificate: x509.Certificate) -> str:
 def is_ours(certificate: x509.Certificate) -> bool:
     """Tell whether this module issued the certificate."""
     names = certificate.subject.get_attributes_for_oid(NameOID.ORGANIZATION_NAME)
-    return [name.value for name in names] == [ORGANIZATION]
+    return [name.value for name in names] == [_ORGANIZATION]
 
 
 def signed_by(certificate: x509.Certificate, ca: x509.Certificate) -> bool:
@@ -103,69 +105,39 @@ def signed_by(certificate: x509.Certificate, ca: x509.Certificate) -> bool:
 
 def new_ca(name: str, lifetime: float, now: datetime | None = None) -> Pair:
     """Make a self-signed CA that lasts `lifetime` seconds."""
-    now = now or datetime.now(UTC)
-    key = ec.generate_private_key(ec.SECP256R1())
     # Two CAs share a bundle in a rotation, so each has a subject of its own.
-    subject = _subject(f"{name[:50]} CA {secrets.token_hex(4)}")
-    builder = (
-        _builder(subject, key, now, now + timedelta(seconds=lifetime))
-        .issuer_name(subject)
-        .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
-        .add_extension(_key_usage(signs_certificates=True), critical=True)
-    )
-    return _pair(builder.sign(key, hashes.SHA256()), key)
+    return _issue(f"{name[:50]} CA {secrets.token_hex(4)}", None, lifetime, now, [])
 
 
 def new_leaf(ca: Pair, names: Sequence[str], lifetime: float, now: datetime | None = None) -> Pair:
     """Make a certificate for DNS names and addresses. It never outlasts its CA."""
-    now = now or datetime.now(UTC)
-    ca_key = serialization.load_pem_private_key(ca.key_pem, None)
-    if not isinstance(ca_key, ec.EllipticCurvePrivateKey):
-        raise CertificateError("the CA's key is not an elliptic-curve key")
-    key = ec.generate_private_key(ec.SECP256R1())
-    end = min(now + timedelta(seconds=lifetime), ca.certificate.not_valid_after_utc)
     usages = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
-    authority = x509.AuthorityKeyIdentifier.from_issuer_public_key(ca_key.public_key())
-    builder = (
-        _builder(_subject(names[0]), key, now, end)
-        .issuer_name(ca.certificate.subject)
-        .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
-        .add_extension(_key_usage(signs_certificates=False), critical=True)
-        .add_extension(x509.ExtendedKeyUsage(usages), critical=False)
-        .add_extension(x509.SubjectAlternativeName(map(_general_name, names)), critical=False)
-        .add_extension(authority, critical=False)
-    )
-    return _pair(builder.sign(ca_key, hashes.SHA256()), key)
+    alternative_names = x509.SubjectAlternativeName(map(_general_name, names))
+    return _issue(names[0], ca, lifetime, now, [x509.ExtendedKeyUsage(usages), alternative_names])
 
 
-def _subject(common_name: str) -> x509.Name:
-    return x509.Name(
-        [
-            x509.NameAttribute(NameOID.ORGANIZATION_NAME, ORGANIZATION),
-            x509.NameAttribute(NameOID.COMMON_NAME, common_name[:64]),  # X.509's limit
-        ]
-    )
-
-
-def _builder(
-    subject: x509.Name, key: ec.EllipticCurvePrivateKey, now: datetime, end: datetime
-) -> x509.CertificateBuilder:
-    return (
-        x509.CertificateBuilder()
-        .subject_name(subject)
-        .public_key(key.public_key())
-        .serial_number(x509.random_serial_number())
-        .not_valid_before(min(now, end) - CLOCK_SKEW)
-        .not_valid_after(end)
-        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
-    )
-
-
-def _key_usage(*, signs_certificates: bool) -> x509.KeyUsage:
-    return x509.KeyUsage(
+def _issue(
+    name: str, ca: Pair | None, lifetime: float, now: datetime | None, extras: list[ExtensionType]
+) -> Pair:
+    """Make a key and a certificate that `ca` signs. With no `ca`, make a self-signed CA."""
+    now = now or datetime.now(UTC)
+    end = now + timedelta(seconds=lifetime)
+    key = signer = ec.generate_private_key(ec.SECP256R1())
+    organization = x509.NameAttribute(NameOID.ORGANIZATION_NAME, _ORGANIZATION)
+    common_name = x509.NameAttribute(NameOID.COMMON_NAME, name[:64])  # X.509 allows no more.
+    subject = issuer = x509.Name([organization, common_name])
+    extras.append(x509.SubjectKeyIdentifier.from_public_key(key.public_key()))
+    if ca is not None:
+        ca_key = serialization.load_pem_private_key(ca.key_pem, None)
+        if not isinstance(ca_key, ec.EllipticCurvePrivateKey):
+            raise CertificateError("the CA's key is not an elliptic-curve key")
+        signer, issuer = ca_key, ca.certificate.subject
+        end = min(end, ca.certificate.not_valid_after_utc)
+        extras.append(x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()))
+    usage = x509.KeyUsage(
         digital_signature=True,
-        key_cert_sign=signs_certificates,
-        crl_sign=signs_certificates,
+        key_cert_sign=ca is None,
+        crl_sign=ca is None,
         content_commitment=False,
         key_encipherment=False,
         data_encipherment=False,
@@ -173,6 +145,21 @@ def _key_usage(*, signs_certificates: bool) -> x509.KeyUsage:
         encipher_only=False,
         decipher_only=False,
     )
+    builder = (
+        x509.CertificateBuilder()
+        .subject_name(subject)
+        .issuer_name(issuer)
+        .public_key(key.public_key())
+        .serial_number(x509.random_serial_number())
+        .not_valid_before(min(now, end) - CLOCK_SKEW)
+        .not_valid_after(end)
+        .add_extension(x509.BasicConstraints(ca is None, None if ca else 0), critical=True)
+        .add_extension(usage, critical=True)
+    )
+    for extension in extras:
+        builder = builder.add_extension(extension, critical=False)
+    key_pem = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, serialization.NoEncryption())
+    return Pair(write_certificates([builder.sign(signer, hashes.SHA256())]), key_pem)
 
 
 def _general_name(name: str) -> x509.GeneralName:
@@ -180,10 +167,3 @@ def _general_name(name: str) -> x509.GeneralName:
         return x509.IPAddress(ipaddress.ip_address(name))
     except ValueError:
         return x509.DNSName(name.encode("idna").decode())
-
-
-def _pair(certificate: x509.Certificate, key: ec.EllipticCurvePrivateKey) -> Pair:
-    key_pem = key.private_bytes(
-        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-    )
-    return Pair(write_certificates([certificate]), key_pem)

@@ -45,7 +45,7 @@ class Certificates:
     leaf: Pair
     next_ca: Pair | None = None
     retired: tuple[x509.Certificate, ...] = ()
-    # Since when every CRD has trusted `next_ca`, or since when `retired` has been retired.
+    # When the overlap began: when every CRD first trusted `next_ca`, or when a CA was retired.
     since: datetime | None = None
 
     @classmethod

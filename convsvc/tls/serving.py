@@ -5,8 +5,6 @@ import os
 import ssl
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import UTC, datetime
 
 from cryptography import x509
@@ -19,16 +17,16 @@ from convsvc.tls.issue import (
     write_certificates,
 )
 
-log = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 
 class ServingCertificate:
     """Holds the last good pair. Each new connection takes `context` as it is at that moment."""
 
-    def __init__(self, client_ca: bytes | None = None) -> None:
-        self._client_ca = client_ca
+    def __init__(self) -> None:
+        self._client_cas: list[x509.Certificate] = []
         self._pair: Pair | None = None
-        self.context = _context(None, client_ca)
+        self.context = _context(None, [])
         self.leaf: x509.Certificate | None = None
         # The CAs that a caller must trust, where the source knows them.
         self.authorities: list[x509.Certificate] = []
@@ -41,24 +39,24 @@ class ServingCertificate:
         if pair != self._pair:
             if problem := _out_of_date(pair.certificate):
                 raise CertificateError(problem)
-            self.context = _context(pair, self._client_ca)
+            self.context = _context(pair, self._client_cas)
             self._pair, self.leaf = pair, pair.certificate
             self.reloads["success"] += 1
-            log.info("serving a new certificate", extra={"source": source, **self._identity()})
+            _log.info("serving a new certificate", extra={"source": source, **self._identity()})
         self.source, self.problem = source, None
 
-    def admit_clients_of(self, client_ca: bytes) -> None:
+    def admit_clients_of(self, client_cas: list[x509.Certificate]) -> None:
         """Replace the CAs that callers' certificates must come from."""
-        if client_ca != self._client_ca:
-            self.context = _context(self._pair, client_ca)
-            self._client_ca = client_ca
+        if client_cas != self._client_cas:
+            self.context = _context(self._pair, client_cas)
+            self._client_cas = client_cas
 
     def reject(self, problem: str) -> None:
         """Count and log a pair that cannot be served, once for each new problem."""
         if problem != self.problem:
             self.problem = problem
             self.reloads["failure"] += 1
-            log.error("cannot load the certificate", extra={"cause": problem})
+            _log.error("cannot load the certificate", extra={"cause": problem})
 
     def unready(self) -> str | None:
         """Say why no handshake can succeed, if so."""
@@ -86,17 +84,15 @@ def _out_of_date(leaf: x509.Certificate) -> str | None:
     return None
 
 
-def _context(pair: Pair | None, client_ca: bytes | None) -> ssl.SSLContext:
+def _context(pair: Pair | None, client_cas: list[x509.Certificate]) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
     context.set_alpn_protocols(["http/1.1"])
     # The API server never resumes a session, so tickets would only slow each handshake.
     context.num_tickets = 0
     context.options |= ssl.OP_NO_TICKET
-    if client_ca is not None:
-        if not (authorities := read_certificates(client_ca)):
-            raise CertificateError("the client CA holds no PEM certificate")
-        context.load_verify_locations(cadata=write_certificates(authorities).decode())
+    if client_cas:
+        context.load_verify_locations(cadata=write_certificates(client_cas).decode())
         context.verify_mode = ssl.CERT_REQUIRED
         # As in Go, an intermediate CA in the file is trusted without its root.
         context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
@@ -110,19 +106,13 @@ def _context(pair: Pair | None, client_ca: bytes | None) -> ssl.SSLContext:
 
 def load_pair(context: ssl.SSLContext, pair: Pair) -> None:
     """Give a context a pair that is held in memory."""
-    chain = write_certificates(read_certificates(pair.cert_pem))
-    with _as_file(chain + pair.key_pem) as path:
-        context.load_cert_chain(path)
-
-
-@contextmanager
-def _as_file(content: bytes) -> Iterator[str]:
+    content = write_certificates(read_certificates(pair.cert_pem)) + pair.key_pem
     # `ssl` reads keys only from paths. On Linux the key stays off the disk, which may be read-only.
     if hasattr(os, "memfd_create") and os.access("/proc/self/fd", os.R_OK):
         with os.fdopen(os.memfd_create("pair"), "wb", buffering=0) as memory:
             memory.write(content)
-            yield f"/proc/self/fd/{memory.fileno()}"
+            context.load_cert_chain(f"/proc/self/fd/{memory.fileno()}")
     else:
         with tempfile.NamedTemporaryFile(buffering=0) as file:
             file.write(content)
-            yield file.name
+            context.load_cert_chain(file.name)

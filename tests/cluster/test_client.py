@@ -88,7 +88,8 @@ async def test_a_plugin_runs_again_when_its_token_expires(config, tmp_path):
 
 async def test_a_plugin_may_give_a_client_certificate(tmp_path):
     ca = new_ca("test", 3600)
-    serving = ServingCertificate(client_ca=ca.cert_pem)
+    serving = ServingCertificate()
+    serving.admit_clients_of([ca.certificate])
     serving.load(new_leaf(ca, ["127.0.0.1"], 3600), "test")
     # A CA has no extended key usage, so it passes for a client.
     status = {"clientCertificateData": ca.cert_pem.decode(), "clientKeyData": ca.key_pem.decode()}
