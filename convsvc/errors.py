@@ -92,8 +92,8 @@ class ConversionError(ConvsvcError):
     def __init__(self, cause: str, *, path: str | None = None, fix: str | None = None) -> None:
         super().__init__(cause, fix=fix)
         self.path = path
-        # The engine fills in the rest. `keys` is `path` as field names and list indexes, less
-        # any part that an author's function gave as text.
+        # The engine fills in the rest. `keys` is `path` as field names and list indexes. It omits
+        # any part of `path` that an author's function gave as text.
         self.keys: tuple[str | int, ...] = ()
         self.reason = Reason.REFUSED
         self.object: ObjectName | None = None

@@ -6,8 +6,8 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# The CRDs (plural.group) that the pods point at the Service, each once the way is proven and every
-# replica has its converter. The pods may change these and their canary, and read no CRD's objects.
+# The CRDs (plural.group) that the pods point at the Service, each once the canary has passed and
+# every replica has its converter. The pods may change these CRDs, but cannot read their objects.
 crds: []
 
 # At least one of the first four is needed.

@@ -1,6 +1,6 @@
 # Critical alerts page, and one fault raises only one: an alert is silent while another that
-# explains it is firing. That other one has the shorter `for`, so it always gets there first.
-# Selectors spell job="convsvc" exactly so, since the chart adds its namespace by replacing that.
+# explains it is firing. The explaining alert has the shorter `for`, so it fires first.
+# Write job="convsvc" in exactly that form: the chart replaces the text to add its namespace.
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
@@ -23,7 +23,7 @@ spec:
               rate(convsvc_reviews_total{job="convsvc", result!~"success|quarantined|bad_request"}[2m])
             ) > 0
 
-        # The API server names the CRD and we name the kind, so they meet on the group.
+        # The API server's metric has the CRD and ours has the kind, so join them on the group.
         - record: crd:convsvc_calls_lost:rate2m
           expr: |
             label_replace(
@@ -56,7 +56,7 @@ spec:
             runbook_url: docs/runbook.md#convsvcdown
 
         - alert: ConvsvcUnreachable
-          # A window, because with one replica of two cut off the canary fails only at times.
+          # Look at a window: with one replica of two cut off, only some canaries fail.
           expr: |
             group by (job, namespace) (
               min_over_time(convsvc_canary_success{job="convsvc"}[2m]) == 0
@@ -167,7 +167,7 @@ spec:
             description: /converters on the operations port has the file, the line and the error.
             runbook_url: docs/runbook.md#convsvcconverternotloaded
 
-        # The next three look back an hour, since a cached object is not converted again.
+        # The next four look back an hour, since a cached object is not converted again.
         - alert: ConvsvcObjectsQuarantined
           expr: |
             sum by (job, namespace, group, kind) (
@@ -182,7 +182,7 @@ spec:
             runbook_url: docs/runbook.md#convsvcobjectsquarantined
 
         - alert: ConvsvcStashNearLimit
-          # Half an object, since the two increases are extrapolated and rounded apart.
+          # Compare with 0.5, not 0: each increase is extrapolated, so the two may not match.
           expr: |
             sum by (job, namespace, group, kind) (
               increase(convsvc_stash_size_ratio_count{job="convsvc"}[1h])
@@ -223,7 +223,7 @@ spec:
             runbook_url: docs/runbook.md#convsvcstashstranded
 
         - alert: ConvsvcCertificateExpiring
-          # Issuers renew with a third or more of the lifetime left, so at a fifth it has failed.
+          # Issuers renew with a third or more of the lifetime left, so at a fifth renewal has failed.
           expr: |
             min by (job, namespace, certificate) (
               convsvc_certificate_expiry_timestamp_seconds{job="convsvc"} - time()

@@ -1,4 +1,4 @@
-{{/* What the service's pods and the hooks' have in common. */}}
+{{/* The fields that the service's pods share with the hooks' pods. */}}
 {{- define "convsvc.pod" -}}
 # A Service named convsvc would otherwise set CONVSVC_PORT=tcp://...
 enableServiceLinks: false
@@ -40,7 +40,7 @@ helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 {{/* A hook Job's spec, up to the fields of its pod. Takes (list $ COMPONENT). */}}
 {{- define "convsvc.hookJob" -}}
 {{- $ := first . -}}
-# The answer would be the same a second time.
+# Do not retry: a failed check would fail again.
 backoffLimit: 0
 # Under Helm's 5 minutes, so that an image that cannot be pulled fails the Job and not the wait.
 activeDeadlineSeconds: 240

@@ -20,7 +20,7 @@ rules:
       - {{ quote . }}
       {{- end }}
     verbs: [get, list, watch, patch]
-  # For dry runs alone.
+  # Canaries are created only in dry runs.
   - apiGroups: [{{ include "convsvc.canaryGroup" . }}]
     resources: [conversioncanaries]
     verbs: [create]
@@ -56,7 +56,7 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [{{ include "convsvc.certificateSecret" . }}]
-    # The last two bring it back if it is deleted.
+    # create and patch restore the Secret if it is deleted.
     verbs: [get, list, watch, update, create, patch]
   {{- end }}
 ---

@@ -1,5 +1,5 @@
 {{- if eq .Values.certificates.source "managed" }}
-# The pods fill it. With no `data` here, an upgrade or a sync leaves what they wrote.
+# The pods fill this Secret. With no `data` here, an upgrade or a sync leaves what they wrote.
 apiVersion: v1
 kind: Secret
 metadata:
