@@ -1,1 +1,1 @@
-"""The front process: routes, worker pool, admission, readiness, drain and metrics."""
+"""The front process: it reads reviews, hands them to workers, and never runs a converter."""

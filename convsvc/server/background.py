@@ -8,6 +8,8 @@ from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
 
+from prometheus_client.core import Metric
+
 from convsvc.cluster import canary
 from convsvc.cluster.controller.state import ControllerStatus, Installation
 from convsvc.errors import UsageError
@@ -15,7 +17,7 @@ from convsvc.kube.crd import ServiceRef
 from convsvc.kube.values import JsonObject
 from convsvc.server.scheduler.call import ReviewCall
 from convsvc.server.settings import Settings
-from convsvc.server.telemetry.metrics import BackgroundCollector, Metrics
+from convsvc.server.telemetry.metrics import certificate_metrics, controller_metrics
 from convsvc.tls.files import DEFAULT_FOLDERS, CertificateFiles, read_authorities
 from convsvc.tls.issue import new_ca, new_leaf
 from convsvc.tls.managed import Policy
@@ -29,10 +31,7 @@ class BackgroundTasks(AsyncExitStack):
     """Provides the certificate, answers canaries and runs the controller, from `start` to exit."""
 
     def __init__(
-        self,
-        settings: Settings,
-        metrics: Metrics,
-        ready_kinds: Callable[[], Mapping[str, Sequence[str]]],
+        self, settings: Settings, ready_kinds: Callable[[], Mapping[str, Sequence[str]]]
     ) -> None:
         super().__init__()
         self._settings = settings
@@ -43,7 +42,6 @@ class BackgroundTasks(AsyncExitStack):
         self._status = ControllerStatus()
         self.certificate = ServingCertificate()
         self.temporary_ca: Path | None = None
-        metrics.registry.register(BackgroundCollector(self.certificate, self._status))
 
     def start(self, *, in_cluster: bool) -> None:
         """Start the tasks. Outside a cluster, missing files or credentials are an error."""
@@ -54,6 +52,10 @@ class BackgroundTasks(AsyncExitStack):
     def status(self) -> JsonObject:
         """Describe the certificate, the canary and the wiring, for `/converters`."""
         return {"certificate": self.certificate.status(), **self._status.status()}
+
+    def metrics(self) -> list[Metric]:
+        """Describe the same as `status`, for a scrape."""
+        return [*certificate_metrics(self.certificate), *controller_metrics(self._status)]
 
     def answer_canary(self, call: ReviewCall) -> bytes | None:
         """Return the whole answer to a canary's review, or None for any other review."""

@@ -47,10 +47,10 @@ class Dispatcher:
     def submit(self, call: ReviewCall, headers: Headers, send: SendAnswer) -> None:
         """Take a review. `send` is called once, by the deadline, and maybe before this returns."""
         route = self._converters.route(call.head)
-        if route.kind is not None:
-            call.kind, call.quarantine = route.kind.name, route.quarantine
+        if route.converter is not None:
+            call.kind, call.quarantine = route.converter.name, route.quarantine
         elif canary := self._answer_canary(call):
-            # The next canary then needs a new connection, which tests the certificate and the way.
+            # The next canary must connect anew, and so tests the certificate and the network.
             send(HttpAnswer([canary], close_connection=True))
             return
         elif self._converters.current is None and time.monotonic() < call.deadline:
@@ -86,8 +86,8 @@ class Dispatcher:
             send(HttpAnswer(pieces))
         else:
             message = str(outcome.failure)
-            if route.kind is not None:
-                route.kind.last_failure = time.time(), message
+            if route.converter is not None:
+                route.converter.last_failure = time.time(), message
             if outcome.unreadable:
                 send(HttpAnswer([], error=message))
             else:
@@ -102,8 +102,8 @@ class Dispatcher:
         if outcome.result is ReviewResult.UNKNOWN_KIND and (failed := self._converters.failures()):
             errors = "; ".join(list(failed.values())[:_MOST_FAILURES_LISTED])
             return f"It may be in a source that failed to load: {errors}"[:LONGEST_MESSAGE]
-        if outcome.quarantine_would_help and route.kind and not route.quarantine:
-            info, version = route.kind.info, route.version
+        if outcome.quarantine_would_help and route.converter and not route.quarantine:
+            info, version = route.converter, route.version
             if version in info.versions and version != info.storage:
                 condition = "" if info.storage else f" and {version} is not the storage version"
                 return (

@@ -17,10 +17,10 @@ def preflight(settings: Settings) -> tuple[list[str], bool]:
     if not generation.failures and (problem := generation.unusable(settings)):
         raise ConvsvcError(problem)
     lines = [
-        f"ok      {name} ({', '.join(kind.info.versions)}) from {kind.info.source}; "
-        f"samples converted: {len(kind.info.samples)}"
-        for name, kind in generation.kinds.items()
-        if kind.error is None
+        f"ok      {name} ({', '.join(info.versions)}) from {info.source}; "
+        f"samples converted: {len(info.samples)}"
+        for name, info in generation.kinds.items()
+        if info.error is None
     ]
     lines += (f"warning --quarantine {text}" for text in quarantine_warnings(generation, settings))
     lines += (f"FAILED  {error}" for error in generation.failures.values())

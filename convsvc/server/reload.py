@@ -15,8 +15,9 @@ from convsvc.server.scheduler.call import ReviewCall
 from convsvc.server.scheduler.faults import failure_of
 from convsvc.server.settings import Settings
 from convsvc.server.telemetry.metrics import UNKNOWN, Metrics, ReviewMetrics
-from convsvc.server.workers.generation import Generation, ServedKind
+from convsvc.server.workers.generation import Generation
 from convsvc.server.workers.pool import OnAnswer
+from convsvc.worker.messages import ConverterInfo
 from convsvc.worker.outcome import ReviewResult
 
 _log = logging.getLogger(__name__)
@@ -36,7 +37,7 @@ class ReviewRoute:
 
     answer: Answerer
     metrics: ReviewMetrics
-    kind: ServedKind | None = None
+    converter: ConverterInfo | None = None
     version: str = UNKNOWN
     quarantine: bool = False
 
@@ -79,7 +80,7 @@ class Converters:
     def ready_kinds(self) -> dict[str, tuple[str, ...]]:
         """Return the versions of each "group/Kind" that serves."""
         kinds = self.current.kinds if self.current else {}
-        return {name: kind.info.versions for name, kind in kinds.items() if kind.error is None}
+        return {name: info.versions for name, info in kinds.items() if info.error is None}
 
     def failures(self) -> dict[str, str]:
         """Return the error of each source that failed when it was last loaded."""
@@ -89,7 +90,7 @@ class Converters:
         """Return the report for /converters."""
         kinds = self.current.kinds.values() if self.current else ()
         return {
-            "converters": [_describe(kind, self._settings) for kind in kinds],
+            "converters": [_describe(info, self._settings) for info in kinds],
             "failed": [{"source": name, "error": error} for name, error in self.failures().items()],
             "reloadError": self._reload_error,
         }
@@ -100,8 +101,8 @@ class Converters:
             return
         metrics, failures = self._metrics, self.failures()
         metrics.converter_ready.clear()
-        for kind in self.current.kinds.values():
-            metrics.converter_ready.labels(kind.info.group, kind.info.kind).set(not kind.error)
+        for info in self.current.kinds.values():
+            metrics.converter_ready.labels(info.group, info.kind).set(not info.error)
         metrics.load_failed.clear()
         for source in (*self.current.sources, *failures):
             metrics.load_failed.labels(source).set(source in failures)
@@ -184,8 +185,8 @@ class Converters:
         self._routes, self._unknown.answer = {}, new.pool.submit
         for name in sorted(old.kinds.keys() - new.kinds.keys()) if old else ():
             _log.warning("converter removed", extra={"kind": name})
-        for kind in new.kinds.values():
-            self._add_routes(kind, new.pool.submit)
+        for info in new.kinds.values():
+            self._add_routes(info, new.pool.submit)
         self.loaded.set()
         for source, error in new.failures.items():
             _log.error("converter failed to load", extra={"source": source, "cause": error})
@@ -194,19 +195,18 @@ class Converters:
         counts = {"ready": len(self.ready_kinds()), "failed": len(new.failures)}
         _log.info("converters loaded", extra=counts)
 
-    def _add_routes(self, kind: ServedKind, answer: Answerer) -> None:
-        info = kind.info
-        if kind.error:
-            answer = _always_fail(ReviewResult.ERROR, f"its converter failed to load: {kind.error}")
+    def _add_routes(self, info: ConverterInfo, answer: Answerer) -> None:
+        if info.error:
+            answer = _always_fail(ReviewResult.ERROR, f"its converter failed to load: {info.error}")
         for version in info.versions:
             desired = f"{info.group}/{version}"
             metrics = ReviewMetrics(self._metrics, info.group, info.kind, version, info.versions)
             quarantine = f"{desired}/{info.kind}" in self._settings.quarantine
-            route = ReviewRoute(answer, metrics, kind, version, quarantine)
+            route = ReviewRoute(answer, metrics, info, version, quarantine)
             self._routes[desired, info.kind] = route
         # The group alone stands for every version that the converter lacks.
         metrics = ReviewMetrics(self._metrics, info.group, info.kind, UNKNOWN, ())
-        self._routes[info.group, info.kind] = ReviewRoute(answer, metrics, kind)
+        self._routes[info.group, info.kind] = ReviewRoute(answer, metrics, info)
 
 
 def quarantine_warnings(generation: Generation, settings: Settings) -> list[str]:
@@ -214,10 +214,10 @@ def quarantine_warnings(generation: Generation, settings: Settings) -> list[str]
     warnings = []
     for target in settings.quarantine:
         group, version, name = target.split("/")
-        kind = generation.kinds.get(f"{group}/{name}")
-        if kind is None or version not in kind.info.versions:
+        info = generation.kinds.get(f"{group}/{name}")
+        if info is None or version not in info.versions:
             warnings.append(f"{target} has no effect: no converter has that kind and version")
-        elif version == kind.info.storage:
+        elif version == info.storage:
             problem = (
                 f"{target} is the storage version, so a write that should be refused is stored "
                 "without its fields"
@@ -226,15 +226,14 @@ def quarantine_warnings(generation: Generation, settings: Settings) -> list[str]
     return warnings
 
 
-def _describe(kind: ServedKind, settings: Settings) -> dict[str, object]:
-    info = kind.info
-    when, message = kind.last_failure or (None, kind.error)
+def _describe(info: ConverterInfo, settings: Settings) -> dict[str, object]:
+    when, message = info.last_failure or (None, info.error)
     return {
         "group": info.group,
         "kind": info.kind,
         "versions": info.versions,
         "source": info.source,
-        "state": "failed" if kind.error else "ready",
+        "state": "failed" if info.error else "ready",
         "samples": len(info.samples),
         "quarantine": [
             v for v in info.versions if f"{info.group}/{v}/{info.kind}" in settings.quarantine

@@ -63,7 +63,7 @@ class Service:
         self._metrics = Metrics()
         self._metrics.worker_memory_limit.set(settings.worker_memory)
         self._converters = Converters(settings, self._metrics)
-        self._background = BackgroundTasks(settings, self._metrics, self._converters.ready_kinds)
+        self._background = BackgroundTasks(settings, self._converters.ready_kinds)
         self._tracer = tracing.from_environment()
         self._reporter = Reporter(self._tracer)
         self._reader = BodyReader(settings.timeout)
@@ -189,6 +189,7 @@ class Service:
         return None
 
     def _update_metrics(self) -> None:
+        self._metrics.snapshot = self._background.metrics()
         self._reporter.count()
         self._converters.update_metrics()
         self._metrics.in_flight.set(self._reader.in_flight)

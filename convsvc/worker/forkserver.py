@@ -78,7 +78,7 @@ def _run(control: socket.socket) -> None:
     report.read = read
     control.sendall(messages.frame(report))
     sys.setrecursionlimit(_RECURSION_LIMIT)
-    # Unfrozen, each loaded object is written to by the collector, which copies its page in a fork.
+    # The collector writes to each object that is not frozen, so each worker would copy every page.
     gc.collect()
     gc.freeze()
     gc.set_threshold(*thresholds)
@@ -129,6 +129,7 @@ def _load(plan: messages.LoadPlan, control: socket.socket) -> tuple[Registry, me
 def _describe(loaded: loading.LoadedConverter) -> messages.ConverterInfo:
     converter = loaded.converter
     return messages.ConverterInfo(
+        name=converter.name,
         group=converter.group,
         kind=converter.kind,
         versions=converter.versions,

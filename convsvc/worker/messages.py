@@ -29,6 +29,8 @@ class LoadPlan(msgspec.Struct):
 class ConverterInfo(msgspec.Struct):
     """What the front knows of a converter, which it never imports."""
 
+    # Such as "example.com/Widget".
+    name: str
     group: str
     kind: str
     versions: tuple[str, ...]
@@ -36,6 +38,10 @@ class ConverterInfo(msgspec.Struct):
     source: str
     # The file name and the JSON of each sample.
     samples: list[tuple[str, bytes]]
+    # The front sets this if a sample does not convert. The converter then does not serve.
+    error: str | None = None
+    # The time and the message of its latest failed review.
+    last_failure: tuple[float, str] | None = None
 
 
 class LoadingSource(msgspec.Struct, tag=True):

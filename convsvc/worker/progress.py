@@ -3,8 +3,9 @@
 import mmap
 import os
 import struct
-import tempfile
 import time
+from tempfile import TemporaryFile
+from typing import BinaryIO
 
 from convsvc.engine.options import NO_STEP
 from convsvc.errors import ObjectName
@@ -30,16 +31,13 @@ class ProgressPage:
         self._page = mmap.mmap(descriptor, _NAMES_OFFSET + _NAMES.size)
 
     @staticmethod
-    def allocate() -> int:
-        """Return the descriptor of a new page. On Linux this needs no writable file system."""
-        if hasattr(os, "memfd_create"):
-            descriptor = os.memfd_create("convsvc-progress")
-        else:
-            with tempfile.TemporaryFile() as file:
-                descriptor = os.dup(file.fileno())
+    def allocate() -> BinaryIO:
+        """Return the file of a new page. On Linux this needs no writable file system."""
+        in_memory = hasattr(os, "memfd_create")
+        file = os.fdopen(os.memfd_create("progress"), "wb") if in_memory else TemporaryFile()  # noqa: SIM115
         start = _OBJECT.pack(NOWHERE, 0, False) + _STEP.pack(NO_STEP, 0, b"")
-        os.write(descriptor, start + bytes(_NAMES.size))
-        return descriptor
+        os.write(file.fileno(), start + bytes(_NAMES.size))
+        return file
 
     def note_object(self, index: int, named: bool = False) -> None:
         """Note the object whose conversion starts now."""

@@ -1,6 +1,5 @@
 """The front reads a worker's progress page while the worker writes it."""
 
-import os
 import subprocess
 import sys
 import time
@@ -21,10 +20,11 @@ while True:
 
 def test_a_note_that_is_being_written_never_reads_as_an_old_one():
     """A step that seems to have begun long ago would have its healthy object quarantined."""
-    descriptor, start = ProgressPage.allocate(), time.monotonic()
+    file, start = ProgressPage.allocate(), time.monotonic()
+    descriptor = file.fileno()
     page = ProgressPage(descriptor)
     command = [sys.executable, "-c", WRITER, str(descriptor)]
-    with subprocess.Popen(command, pass_fds=[descriptor]) as writer:
+    with file, subprocess.Popen(command, pass_fds=[descriptor]) as writer:
         try:
             eventually(lambda: page.read().step == 7)
             seen = {
@@ -33,5 +33,4 @@ def test_a_note_that_is_being_written_never_reads_as_an_old_one():
             }
         finally:
             writer.kill()
-            os.close(descriptor)
     assert seen == {(5, 7, True)}

@@ -14,6 +14,8 @@ from typing import Any, cast
 
 from aiohttp import web
 
+from convsvc.text import one_line
+
 # Takes a connection, a request's target and its body, and returns whether it will answer.
 Shortcut = Callable[["Connection", str, bytes], bool]
 
@@ -42,13 +44,9 @@ _REFUSAL = (
 
 def refusal(status: int, line: str, **headers: str) -> web.Response:
     """Make a one-line HTTP error. It ends the connection, because the body may be unread."""
-    response = web.Response(status=status, text=_one_line(line), headers=headers)
+    response = web.Response(status=status, text=f"{one_line(line)}\n", headers=headers)
     response.force_close()
     return response
-
-
-def _one_line(text: str) -> str:
-    return f"{' '.join(text.split())}\n"
 
 
 class Connection(web.RequestHandler):
@@ -71,6 +69,7 @@ class Connection(web.RequestHandler):
         # The bytes that have arrived, and that neither the shortcut nor aiohttp has taken yet.
         self._held = b""
         self._watching = False
+        # When the present request's first byte came, or 0 between requests.
         self.began = 0.0
         self.idle_since = time.monotonic()
         self.busy = self.used = False
@@ -120,7 +119,7 @@ class Connection(web.RequestHandler):
         """Send an HTTP error without aiohttp, and end the connection."""
         self.mark_idle()
         if self.transport is not None and not self.transport.is_closing():
-            text = _one_line(line).encode()
+            text = f"{one_line(line)}\n".encode()
             self.transport.write(_REFUSAL % (status, status.phrase.encode(), len(text), text))
             self.force_close()
 

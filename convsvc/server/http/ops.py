@@ -11,6 +11,7 @@ from prometheus_client import CollectorRegistry
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from convsvc.server.http.connection import refusal
+from convsvc.text import one_line
 
 # A probe's checks by name. Each returns a failure reason, or None if it passes.
 Gates = Mapping[str, Callable[[], str | None]]
@@ -54,7 +55,7 @@ def _probe(name: str, gates: Gates, *, verbose: bool) -> web.Response:
     if not (failed or verbose):
         return web.Response(text="ok")
     lines = [
-        f"[-]{gate} failed: {' '.join(problem.split())}" if problem else f"[+]{gate} ok"
+        f"[-]{gate} failed: {one_line(problem)}" if problem else f"[+]{gate} ok"
         for gate, problem in problems.items()
     ]
     return web.Response(

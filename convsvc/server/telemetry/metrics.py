@@ -15,19 +15,22 @@ from convsvc.tls.serving import ServingCertificate
 from convsvc.worker.outcome import ReviewOutcome, ReviewResult
 
 UNKNOWN = "unknown"
-# From a healthy call, past Kubernetes' 50 ms target and the default deadline, to the API server's.
+# Buckets from a healthy call's time to the API server's limit. Kubernetes' target is 50 ms.
 _SECONDS = (2e-4, 5e-4, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2, 2.5, 6, 30)
 _SHARES = (0.01, 0.1, 0.5, 0.8, 1)
 _KIND = ("group", "kind")
 
 
-class Metrics:
+class Metrics(Collector):
     """One service's metrics, in a registry of their own."""
 
     def __init__(self) -> None:
         prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = registry = prometheus.CollectorRegistry()
         prometheus.ProcessCollector(registry=registry)
+        # Made anew before each scrape, whose thread must not read state that the loop changes.
+        self.snapshot: list[Metric] = []
+        registry.register(self)
 
         def counter(name: str, text: str, *labels: str) -> prometheus.Counter:
             return prometheus.Counter(name, text, labels, "convsvc", registry=registry)
@@ -92,6 +95,10 @@ class Metrics:
             for value in values:
                 family.labels(value)
 
+    def collect(self) -> list[Metric]:
+        """Give the registry the snapshot."""
+        return self.snapshot
+
 
 class ReviewMetrics:
     """The series of reviews towards one version of one kind, looked up once and not each call."""
@@ -134,53 +141,44 @@ class ReviewMetrics:
             self._size.observe(size / ANNOTATION_LIMIT)
 
 
-class BackgroundCollector(Collector):
-    """Reads the metrics of certificates, the canary and wiring from their state at each scrape.
+def controller_metrics(status: ControllerStatus) -> Iterator[Metric]:
+    """Describe the canary and the wiring. What is unknown has no sample, and raises no alert."""
+    canary = status.canary
+    success = {(): canary.success} if canary and canary.success is not None else {}
+    yield _gauge("canary_success", "Whether the last canary reached the service.", success)
+    cause = {(canary.cause,): 1} if canary and canary.cause else {}
+    yield _gauge("canary_failure", "1 for the cause of a failing canary.", cause, "cause")
+    states = {(crd, wiring.state): 1 for crd, wiring in status.wiring.items()}
+    yield _gauge("wiring_state", "1 for each --wire CRD's state.", states, "crd", "state")
+    blocked = {(crd,): 1 for crd in status.rotation_blocked}
+    yield _gauge("ca_rotation_blocked", "1 for a CRD that blocks CA rotation.", blocked, "crd")
+    denied = {(verb, resource): 1 for verb, resource, _ in status.denied}
+    yield _gauge("permission_denied", "1 for each denied API call.", denied, "verb", "resource")
+    reachable = {} if status.reachable is None else {(): status.reachable}
+    yield _gauge("api_server_reachable", "Whether the API server accepts our calls.", reachable)
 
-    What is not known has no sample, so that an alert on 0 never fires for lack of news.
-    """
 
-    def __init__(self, serving: ServingCertificate, status: ControllerStatus) -> None:
-        self._serving = serving
-        self._status = status
-
-    def collect(self) -> Iterator[Metric]:
-        """Yield the present values."""
-        yield from self._certificates()
-        status, canary = self._status, self._status.canary
-        success = {(): canary.success} if canary and canary.success is not None else {}
-        yield _gauge("canary_success", "Whether the last canary reached the service.", success)
-        cause = {(canary.cause,): 1} if canary and canary.cause else {}
-        yield _gauge("canary_failure", "1 for the cause of a failing canary.", cause, "cause")
-        states = {(crd, wiring.state): 1 for crd, wiring in status.wiring.items()}
-        yield _gauge("wiring_state", "1 for each --wire CRD's state.", states, "crd", "state")
-        blocked = {(crd,): 1 for crd in status.rotation_blocked}
-        yield _gauge("ca_rotation_blocked", "1 for a CRD that blocks CA rotation.", blocked, "crd")
-        denied = {(verb, resource): 1 for verb, resource, _ in status.denied}
-        yield _gauge("permission_denied", "1 for each denied API call.", denied, "verb", "resource")
-        reachable = {} if status.reachable is None else {(): status.reachable}
-        yield _gauge("api_server_reachable", "Whether the API server accepts our calls.", reachable)
-
-    def _certificates(self) -> Iterator[Metric]:
-        leaf, authorities = self._serving.leaf, self._serving.authorities
-        shown = {"serving": leaf} if leaf else {}
-        # Of the CAs in a bundle, show the one that signed the served certificate.
-        issuers = [ca for ca in authorities if leaf and ca.subject == leaf.issuer] or authorities
-        if issuers:
-            shown["ca"] = max(issuers, key=lambda ca: ca.not_valid_after_utc)
-        ends = {(name,): each.not_valid_after_utc.timestamp() for name, each in shown.items()}
-        starts = {(name,): each.not_valid_before_utc.timestamp() for name, each in shown.items()}
-        for name, text, times in (
-            ("certificate_expiry_timestamp_seconds", "When the certificate expires.", ends),
-            ("certificate_not_before_timestamp_seconds", "When it became valid.", starts),
-        ):
-            yield _gauge(name, text, times, "certificate")
-        reloads = CounterMetricFamily(
-            "convsvc_certificate_reloads", "Certificates loaded or rejected.", labels=["result"]
-        )
-        for result, count in self._serving.reloads.items():
-            reloads.add_metric([result], count)
-        yield reloads
+def certificate_metrics(serving: ServingCertificate) -> Iterator[Metric]:
+    """Describe the serving certificate and its CA."""
+    leaf, authorities = serving.leaf, serving.authorities
+    shown = {"serving": leaf} if leaf else {}
+    # Of the CAs in a bundle, show the one that signed the served certificate.
+    issuers = [ca for ca in authorities if leaf and ca.subject == leaf.issuer] or authorities
+    if issuers:
+        shown["ca"] = max(issuers, key=lambda ca: ca.not_valid_after_utc)
+    ends = {(name,): each.not_valid_after_utc.timestamp() for name, each in shown.items()}
+    starts = {(name,): each.not_valid_before_utc.timestamp() for name, each in shown.items()}
+    for name, text, times in (
+        ("certificate_expiry_timestamp_seconds", "When the certificate expires.", ends),
+        ("certificate_not_before_timestamp_seconds", "When it became valid.", starts),
+    ):
+        yield _gauge(name, text, times, "certificate")
+    reloads = CounterMetricFamily(
+        "convsvc_certificate_reloads", "Certificates loaded or rejected.", labels=["result"]
+    )
+    for result, count in serving.reloads.items():
+        reloads.add_metric([result], count)
+    yield reloads
 
 
 _Labels = TypeVar("_Labels", bound=tuple[str, ...])

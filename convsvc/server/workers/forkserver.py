@@ -50,7 +50,7 @@ class ForkServer:
         self._supervisor = supervisor
         self._control = control
         self._loading: asyncio.Queue[LoadingSource | LoadReport | Exited] = asyncio.Queue()
-        self._forks: deque[Callable[[int | None], None]] = deque()
+        self._forks: deque[asyncio.Future[int | None]] = deque()
         self._listening = asyncio.create_task(self._listen())
         self._relaying = asyncio.create_task(self._relay_output())
 
@@ -98,12 +98,16 @@ class ForkServer:
             raise ConvsvcError(f"the fork server {ending} as it started; see the log")
         raise DefinitionError(f"it {ending} while it was loading.", file=source)
 
-    def fork(self, calls: int, page: int, done: Callable[[int | None], None]) -> None:
-        """Ask for a worker with these descriptors. `done` gets its id, or None if there is none."""
+    async def fork(self, calls: int, page: int) -> int:
+        """Return the pid of a new worker that has these descriptors, or raise OSError."""
         if not self.alive:
             raise OSError("the fork server has ended")
         socket.send_fds(self._control, [b"f"], [calls, page])
-        self._forks.append(done)
+        forked: asyncio.Future[int | None] = asyncio.Future()
+        self._forks.append(forked)
+        if (pid := await forked) is None:
+            raise OSError("the fork server could not fork")
+        return pid
 
     async def close(self) -> None:
         """End the fork server, its workers and every process that they started."""
@@ -126,12 +130,13 @@ class ForkServer:
             while True:
                 (length,) = LENGTH.unpack(await reader.readexactly(LENGTH.size))
                 self._handle(_decode_event(await reader.readexactly(length)))
+                # Let the caller of `fork` learn the pid before that worker's exit is reported.
+                await asyncio.sleep(0)
         self._handle(Exited(None, 1))
 
     def _handle(self, event: ForkServerEvent) -> None:
         if isinstance(event, Forked):
-            if self._forks:
-                self._forks.popleft()(event.pid)
+            self._answer_fork(event.pid)
         elif isinstance(event, Exited) and event.pid is not None:
             self.on_worker_exit(event.pid, event.status)
             if (pipe := self._supervisor.stdin) and not pipe.is_closing():
@@ -144,7 +149,11 @@ class ForkServer:
     def _mark_dead(self) -> None:
         self.alive = False
         while self._forks:
-            self._forks.popleft()(None)
+            self._answer_fork(None)
+
+    def _answer_fork(self, pid: int | None) -> None:
+        if self._forks and not (forked := self._forks.popleft()).cancelled():
+            forked.set_result(pid)
 
     async def _relay_output(self) -> None:
         """Log what converters print. The pipe is always read, so that printing never blocks."""

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from dataclasses import dataclass
 from typing import Self
 
 import msgspec
@@ -19,19 +18,6 @@ from convsvc.worker.messages import ConverterInfo, LoadPlan, LoadReport
 from convsvc.worker.outcome import Notice, ReviewOutcome
 
 
-@dataclass
-class ServedKind:
-    """A converter as the front sees it."""
-
-    # Such as "example.com/Widget".
-    name: str
-    info: ConverterInfo
-    # Set if one of its samples did not convert. The converter then does not serve.
-    error: str | None = None
-    # The time and the message of its latest failed review.
-    last_failure: tuple[float, str] | None = None
-
-
 class Generation:
     """The converters that loaded, the sources that did not, and the workers."""
 
@@ -41,7 +27,7 @@ class Generation:
         self.fork_server = fork_server
         self.pool = pool
         self.sources = [source.name for source in sources]
-        self.kinds = {name: ServedKind(name, info) for name, info in report.converters.items()}
+        self.kinds = report.converters
         # The error of each source that failed to load, or to convert a sample.
         self.failures = report.failures
         self.duplicates = report.duplicates
@@ -78,10 +64,10 @@ class Generation:
         """Return the error of each source that works in `old` and is broken here."""
         # A source that was broken already must not hold up a change to the others.
         broken = {name: error for name, error in self.failures.items() if name not in old.failures}
-        defining = {kind.info.source for kind in self.kinds.values()}
-        for name, kind in old.kinds.items():
-            source = kind.info.source
-            if kind.error or (name in self.kinds and not self.kinds[name].error):
+        defining = {info.source for info in self.kinds.values()}
+        for name, info in old.kinds.items():
+            source = info.source
+            if info.error or (name in self.kinds and not self.kinds[name].error):
                 continue
             if source in self.failures:
                 broken[source] = self.failures[source]
@@ -116,25 +102,25 @@ class Generation:
         # Convert no more samples at once than there are workers, so that none waits and is shed.
         turns = asyncio.Semaphore(settings.worker_count)
 
-        async def try_kind(kind: ServedKind) -> None:
-            source = kind.info.source
-            for file, sample in kind.info.samples:
+        async def try_kind(info: ConverterInfo) -> None:
+            source = info.source
+            for file, sample in info.samples:
                 async with turns:
-                    problem = await self._try_sample(kind, sample, settings.load_timeout)
+                    problem = await self._try_sample(info, sample, settings.load_timeout)
                 if problem is not None:
-                    kind.error = f"{source}: its sample {file} does not convert: {problem}"
-                    self.failures[source] = kind.error
+                    info.error = f"{source}: its sample {file} does not convert: {problem}"
+                    self.failures[source] = info.error
                     return
 
         await asyncio.gather(*map(try_kind, self.kinds.values()))
 
-    async def _try_sample(self, kind: ServedKind, sample: bytes, limit: float) -> str | None:
+    async def _try_sample(self, info: ConverterInfo, sample: bytes, limit: float) -> str | None:
         """Convert a sample to each other version and back, and return what went wrong."""
         own = msgspec.json.decode(sample).get("apiVersion")
-        for desired in (f"{kind.info.group}/{version}" for version in kind.info.versions):
+        for desired in (f"{info.group}/{version}" for version in info.versions):
             obj = sample
             for target in (desired, own) if desired != own else ():
-                outcome, body = await self._convert(kind.name, [obj], target, limit)
+                outcome, body = await self._convert(info.name, [obj], target, limit)
                 if incident := outcome.failure or outcome.notices.get(Notice.QUARANTINED):
                     return str(incident)
                 (obj,) = review.converted_objects(b"".join(body))

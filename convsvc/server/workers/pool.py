@@ -98,13 +98,11 @@ class WorkerPool:
             self._metrics.worker_restarts.labels(cause).inc()
 
     async def _fork(self) -> None:
+        worker = Worker(self._answered, self._disconnected)
         try:
-            await Worker(self._answered, self._disconnected).start(self._fork_server, self._started)
+            await worker.start(self._fork_server)
+            self.workers[worker.pid] = worker
         except OSError as error:
             if self._fork_server.alive:  # The reload reports the end of the fork server.
                 _log.error("a worker could not be started", extra={"cause": str(error)})
-            self._perform(self.scheduler.forked(None, time.monotonic()))
-
-    def _started(self, worker: Worker) -> None:
-        self.workers[worker.pid] = worker
-        self._perform(self.scheduler.forked(worker.pid, time.monotonic()))
+        self._perform(self.scheduler.forked(worker.pid or None, time.monotonic()))

@@ -38,31 +38,15 @@ class Worker(asyncio.Protocol):
         # The bytes of the present part that have not arrived yet.
         self._missing = 0
 
-    async def start(self, fork_server: ForkServer, on_start: Callable[["Worker"], None]) -> None:
-        """Fork the process, or raise OSError. `on_start` runs before any exit is reported."""
+    async def start(self, fork_server: ForkServer) -> None:
+        """Fork the process, or raise OSError."""
         loop = asyncio.get_running_loop()
-        forked: asyncio.Future[bool] = loop.create_future()
-
-        def on_fork(pid: int | None) -> None:
-            if not forked.cancelled():
-                forked.set_result(pid is not None)
-                if pid is not None:
-                    self.pid = pid
-                    on_start(self)
-
-        with contextlib.ExitStack() as always, contextlib.ExitStack() as on_failure:
-            ours, theirs = socket.socketpair()
-            always.enter_context(theirs)
+        ours, theirs = socket.socketpair()
+        with theirs, ProgressPage.allocate() as page:
+            self.page = ProgressPage(page.fileno())
+            # If the fork fails, closing `theirs` closes this transport too.
             self._transport, _ = await loop.connect_accepted_socket(lambda: self, ours)
-            on_failure.callback(self._transport.abort)
-            page = ProgressPage.allocate()
-            always.callback(os.close, page)
-            self.page = ProgressPage(page)
-            on_failure.callback(self.page.close)
-            fork_server.fork(theirs.fileno(), page, on_fork)
-            if not await forked:
-                raise OSError("the fork server could not fork")
-            on_failure.pop_all()
+            self.pid = await fork_server.fork(theirs.fileno(), page.fileno())
 
     def send(self, call: ReviewCall) -> None:
         """Hand the worker a call. A large body goes out as the chunks that came in."""
