@@ -63,7 +63,7 @@ async def _create(box: Sandbox, crd: Object, objects: list[Object]) -> None:
         async def create_some() -> None:
             for obj in waiting:
                 metadata = {**obj["metadata"], "resourceVersion": ""}
-                await cluster.create(path, {**obj, "metadata": metadata}, timeout=_LIMIT)
+                await cluster.request("POST", path, {**obj, "metadata": metadata}, timeout=_LIMIT)
 
         await asyncio.gather(*(create_some() for _ in range(8)))
 

@@ -1,7 +1,6 @@
 """`convsvc migrate`, and the options and output that `unwire` shares with it."""
 
 import contextlib
-import functools
 import json
 import time
 from collections.abc import Iterator
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from convsvc.cli.options import Context, DryRun, Kubeconfig, Output, OutputFormat
+from convsvc.cli.options import Context, CrdName, DryRun, Kubeconfig, Output, OutputFormat
 from convsvc.errors import UsageError
 from convsvc.text import escaped
 
@@ -22,47 +21,34 @@ EXAMPLES = [
     "convsvc migrate widgets.example.com --retire v1 --dry-run",
 ]
 
-# Requests a second, as controllers are commonly given.
+# Requests a second: a common limit for a controller.
 RATE = 50.0
-# Objects, as in kubectl.
+# Objects in a page, as in kubectl.
 PAGE_SIZE = 500
-# Seconds: what an API server that is one of several allows the others to learn of a new CRD.
+# Seconds: as long as an API server itself waits for its peers to learn of a new CRD.
 SETTLE = 5.0
 # Seconds between progress lines without a terminal: a CI log shows life, and does not fill up.
 _LOG_INTERVAL = 10
 
-Rate = Annotated[float, typer.Option("--rate", min=0.1, help="Requests a second, at most.")]
-PageSize = Annotated[int, typer.Option("--page-size", min=1, help="Objects to list at a time.")]
+Rate = Annotated[float, typer.Option(min=0.1, help="Requests a second, at most.")]
+PageSize = Annotated[int, typer.Option(min=1, help="Objects to list at a time.")]
 Settle = Annotated[
-    float,
-    typer.Option(
-        "--settle", min=0, help="Seconds for every API server to learn of a change to the CRD."
-    ),
+    float, typer.Option(min=0, help="Seconds for every API server to learn of a CRD's change.")
 ]
 DropStash = Annotated[
-    bool,
-    typer.Option(
-        "--drop-stash", help="Delete the retired versions' data from each stash, for good."
-    ),
+    bool, typer.Option("--drop-stash", help="Delete the retired versions' stashed data for good.")
 ]
 
 
 def command(
-    crd: Annotated[str, typer.Argument(metavar="CRD", help="The CRD, named as for kubectl.")],
+    crd: CrdName,
     retire: Annotated[
         list[str] | None,
-        typer.Option(
-            "--retire",
-            metavar="VERSION",
-            help="Move managedFields off it and stop serving it. Repeatable.",
-        ),
+        typer.Option(metavar="VERSION", help="A version to stop using and serving. Repeatable."),
     ] = None,
     drop_stash: DropStash = False,
     force: Annotated[
-        bool,
-        typer.Option(
-            "--force", help="Go on with no webhook, though fields or their owners are lost."
-        ),
+        bool, typer.Option("--force", help="Go on with no webhook, and lose fields or owners.")
     ] = False,
     rate: Rate = RATE,
     page_size: PageSize = PAGE_SIZE,
@@ -74,23 +60,16 @@ def command(
 ) -> None:
     """Rewrite every object in the storage version. Safe to stop and to run again."""
     from convsvc.cli.connect import run_connected
-    from convsvc.cluster.migrate.command import migrate
+    from convsvc.cluster.migrate.command import MigrationOptions, migrate
     from convsvc.cluster.migrate.limits import RateLimits
 
     if drop_stash and not retire:
         raise UsageError("--drop-stash needs --retire, to say whose data to delete")
 
     with progress_bar() as progress:
-        work = functools.partial(
-            migrate,
-            name=crd,
-            limits=RateLimits(rate, page_size, settle, progress),
-            retire=retire or [],
-            drop_stash=drop_stash,
-            force=force,
-            dry_run=dry_run,
-        )
-        report = run_connected(kubeconfig, context, work)
+        limits = RateLimits(rate, page_size, settle, progress)
+        flags = MigrationOptions(limits, drop_stash, force, dry_run)
+        report = run_connected(kubeconfig, context, lambda c: migrate(c, crd, retire or [], flags))
     show([report], output, as_list=False)
 
 

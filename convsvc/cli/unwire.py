@@ -1,16 +1,16 @@
 """`convsvc unwire`."""
 
 import contextlib
+import functools
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from convsvc.cli import migrate
-from convsvc.cli.options import Context, DryRun, Kubeconfig, Output, OutputFormat, parse_target
+from convsvc.cli import migrate, options
 from convsvc.errors import ConvsvcError, UsageError
-from convsvc.kube.crd import WebhookTarget
 
 EXAMPLES = [
     "convsvc unwire widgets.example.com --keep v2",
@@ -33,94 +33,68 @@ def command(
     ] = False,
     check: Annotated[
         bool,
-        typer.Option(
-            "--check",
-            help="Only exit 1 if a CRD, or one of those named, still uses the installation.",
-        ),
+        typer.Option("--check", help="Change nothing; exit 1 if a CRD still uses the service."),
     ] = False,
-    service: Annotated[
-        str | None, typer.Option("--service", metavar="NS/NAME", help="The installation's Service.")
-    ] = None,
-    url: Annotated[
-        str | None,
-        typer.Option("--url", metavar="URL", help="The installation's URL, if it has no Service."),
-    ] = None,
+    service: options.Service = None,
+    url: options.Url = None,
     drop_stash: migrate.DropStash = False,
     force: Annotated[
-        bool, typer.Option("--force", help="Go on at the cost that a refusal names.")
+        bool, typer.Option("--force", help="Override a refusal, at the cost that it names.")
     ] = False,
     message_file: Annotated[
         Path | None,
-        typer.Option(
-            "--message-file",
-            help="With --check, also write a failure here, such as /dev/termination-log.",
-        ),
+        typer.Option(help="With --check, also write a failure here, such as /dev/termination-log."),
     ] = None,
     rate: migrate.Rate = migrate.RATE,
     page_size: migrate.PageSize = migrate.PAGE_SIZE,
     settle: migrate.Settle = migrate.SETTLE,
-    dry_run: DryRun = False,
-    output: Output = OutputFormat.TEXT,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
+    dry_run: options.DryRun = False,
+    output: options.Output = options.OutputFormat.TEXT,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
 ) -> None:
     """Take the webhook off a CRD safely: put back the one it replaced, or keep one version."""
     from convsvc.cli.connect import run_connected
+    from convsvc.cluster.migrate.command import MigrationOptions
     from convsvc.cluster.migrate.limits import RateLimits
-    from convsvc.cluster.wiring.uninstall import unwire_all, unwire_named
-    from convsvc.cluster.wiring.unwire import UnwireOptions
+    from convsvc.cluster.wiring.uninstall import pointing_at, still_wired, unwire_all, unwire_named
 
-    names, target = names or [], parse_target(service, url)
+    run = functools.partial(run_connected, kubeconfig, context)
+    crds, kept, target = names or [], keep or [], options.parse_target(service, url)
+    as_json = output is options.OutputFormat.JSON
     if bool(target) != (everything or check):
-        raise UsageError(
-            "--all and --check need one of --service NS/NAME and --url URL, "
-            "and nothing else takes those"
-        )
+        raise UsageError("use --all or --check together with --service NS/NAME or --url URL")
     if check and target:
-        return _check(target, names, output, message_file, kubeconfig, context)
-    if len(names) != (0 if everything else 1):
+        with _copying_errors_to(message_file):
+            wired = run(lambda cluster: pointing_at(cluster, target, crds))
+            if as_json:
+                typer.echo(json.dumps({"wired": [crd.name for crd in wired]}))
+            if wired:
+                raise still_wired(wired, target)
+        if not as_json:
+            typer.echo("No CRD uses it.")
+        return
+    if len(crds) != (0 if everything else 1):
         raise UsageError("name one CRD, or use --all --service NS/NAME")
 
     with migrate.progress_bar() as progress:
-        options = UnwireOptions(drop_stash, force, dry_run)
-        arguments = keep or [], options, RateLimits(rate, page_size, settle, progress)
+        limits = RateLimits(rate, page_size, settle, progress)
+        flags = MigrationOptions(limits, drop_stash, force, dry_run)
         if target:
-            reports = run_connected(
-                kubeconfig, context, lambda c: unwire_all(c, target, *arguments)
-            )
+            reports = run(lambda cluster: unwire_all(cluster, target, kept, flags))
         else:
-            [name] = names
-            reports = run_connected(
-                kubeconfig, context, lambda c: unwire_named(c, name, *arguments)
-            )
-    if not reports and output is OutputFormat.TEXT:
+            reports = run(lambda cluster: unwire_named(cluster, crds[0], kept, flags))
+    if not reports and not as_json:
         typer.echo(f"No CRD uses {service or target}.")
     migrate.show(reports, output, as_list=everything)
 
 
-def _check(
-    target: WebhookTarget,
-    names: list[str],
-    output: OutputFormat,
-    message_file: Path | None,
-    kubeconfig: Path | None,
-    context: str | None,
-) -> None:
-    from convsvc.cli.connect import run_connected
-    from convsvc.cluster.wiring.uninstall import pointing_at, still_wired
-
+@contextlib.contextmanager
+def _copying_errors_to(file: Path | None) -> Iterator[None]:
     try:
-        wired = run_connected(
-            kubeconfig, context, lambda cluster: pointing_at(cluster, target, names)
-        )
-        if output is OutputFormat.JSON:
-            typer.echo(json.dumps({"wired": [crd.name for crd in wired]}))
-        elif not wired:
-            typer.echo("No CRD uses it.")
-        if wired:
-            raise still_wired(wired, target)
+        yield
     except ConvsvcError as error:
-        if message_file:
+        if file:
             with contextlib.suppress(OSError):  # The same message goes to standard error.
-                message_file.write_text(f"{error}\n", encoding="utf-8")
+                file.write_text(f"{error}\n", encoding="utf-8")
         raise

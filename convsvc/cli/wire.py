@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from convsvc.cli.options import Context, DryRun, Kubeconfig, Output, OutputFormat, parse_target
+from convsvc.cli import options
 from convsvc.errors import UsageError
 from convsvc.text import counted, one_line
 
@@ -18,13 +18,9 @@ EXAMPLES = [
 
 
 def command(
-    crd: Annotated[str, typer.Argument(metavar="CRD", help="The CRD, named as for kubectl.")],
-    service: Annotated[
-        str | None, typer.Option(metavar="NS/NAME[:PORT]", help="The Service in front of convsvc.")
-    ] = None,
-    url: Annotated[
-        str | None, typer.Option("--url", metavar="URL", help="Its URL, in place of a Service.")
-    ] = None,
+    crd: options.CrdName,
+    service: options.Service = None,
+    url: options.Url = None,
     ca_file: Annotated[
         Path | None,
         typer.Option(help="The CA of its certificate. Default: the one that its canary trusts."),
@@ -32,10 +28,10 @@ def command(
     take_over: Annotated[
         bool, typer.Option("--take-over", help="Replace another webhook, and record it.")
     ] = False,
-    dry_run: DryRun = False,
-    output: Output = OutputFormat.TEXT,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
+    dry_run: options.DryRun = False,
+    output: options.Output = options.OutputFormat.TEXT,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
 ) -> None:
     """Point a CRD at convsvc, once the API server has been seen to reach it.
 
@@ -46,7 +42,7 @@ def command(
     from convsvc.tls.files import read_authorities
     from convsvc.tls.issue import CertificateError, write_certificates
 
-    if (target := parse_target(service, url)) is None:
+    if (target := options.parse_target(service, url)) is None:
         raise UsageError("give one of --service NS/NAME and --url URL")
     if url and not ca_file:
         raise UsageError("--url needs --ca-file, the CA of the certificate at that address")
@@ -61,7 +57,7 @@ def command(
         context,
         lambda cluster: wire(cluster, crd, target, bundle, take_over=take_over, dry_run=dry_run),
     )
-    if output is OutputFormat.JSON:
+    if output is options.OutputFormat.JSON:
         typer.echo(json.dumps({**vars(result), "target": str(target), "dryRun": dry_run}))
         return
     replicas = counted(result.replicas, "replica")

@@ -1,6 +1,6 @@
 """The annotations of a CRD that concern wiring: our own records, and requests for a caBundle."""
 
-from typing import Literal, TypeVar
+from typing import ClassVar, Literal, Self
 
 import msgspec
 
@@ -20,25 +20,41 @@ _INJECTORS = (
 )
 
 
-class Replaced(msgspec.Struct, frozen=True, kw_only=True):
+class _CrdRecord(msgspec.Struct, frozen=True, kw_only=True):
+    """JSON that a command leaves for a later command, in the CRD's annotation `key`."""
+
+    key: ClassVar[str]
+    v: Literal[1] = 1
+
+    @classmethod
+    def read(cls, crd: Crd) -> Self | None:
+        """Return a CRD's record, or None if it is absent, damaged or of a newer format."""
+        try:
+            return msgspec.json.decode(crd.annotations.get(cls.key, ""), type=cls)
+        except (msgspec.DecodeError, RecursionError):
+            return None
+
+    def as_annotation(self) -> dict[str, str]:
+        """Return the annotation that holds this record."""
+        return {self.key: msgspec.json.encode(self).decode()}
+
+
+class Replaced(_CrdRecord, frozen=True, kw_only=True):
     """The `spec.conversion` that `wire` replaced, and the CA-injection annotations it removed."""
 
-    v: Literal[1] = 1
+    key: ClassVar[str] = REPLACED
     conversion: JsonObject
     annotations: dict[str, str] = {}
 
 
-class Unwired(msgspec.Struct, frozen=True, kw_only=True):
+class Unwired(_CrdRecord, frozen=True, kw_only=True):
     """The versions that were served, and the storage version, before `unwire`."""
 
-    v: Literal[1] = 1
+    key: ClassVar[str] = UNWIRED
     served: list[str]
     storage: str
     # The webhook that `unwire` put back, which a second run must not take off.
     restored: str | msgspec.UnsetType = msgspec.UNSET
-
-
-_Record = TypeVar("_Record", Replaced, Unwired)
 
 
 def annotations_of(obj: JsonObject) -> dict[str, str]:
@@ -49,25 +65,3 @@ def annotations_of(obj: JsonObject) -> dict[str, str]:
 def injectors(crd: Crd) -> dict[str, str]:
     """Return the annotations that ask another controller to write the CRD's caBundle."""
     return {k: v for k, v in crd.annotations.items() if k in _INJECTORS and v != "false"}
-
-
-def encode(record: Replaced | Unwired) -> str:
-    """Return a record as the value of its annotation."""
-    return msgspec.json.encode(record).decode()
-
-
-def read_replaced(crd: Crd) -> Replaced | None:
-    """Return what `wire` replaced; None if the record is absent, damaged or of a newer format."""
-    return _read(crd, REPLACED, Replaced)
-
-
-def read_unwired(crd: Crd) -> Unwired | None:
-    """Return what `unwire` found; None if the record is absent, damaged or of a newer format."""
-    return _read(crd, UNWIRED, Unwired)
-
-
-def _read(crd: Crd, key: str, shape: type[_Record]) -> _Record | None:
-    try:
-        return msgspec.json.decode(crd.annotations.get(key, ""), type=shape)
-    except (msgspec.DecodeError, RecursionError):
-        return None

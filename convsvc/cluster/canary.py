@@ -51,6 +51,8 @@ def canary_crd(group: str, labels: Mapping[str, str] | None = None) -> JsonObjec
 
     It is cluster-scoped, since a dead webhook on a namespaced kind stops namespaces from deleting.
     """
+    about = "Shows, in dry runs, that the API server reaches convsvc. None is stored."
+    root = {"description": about, "type": "object", "x-kubernetes-preserve-unknown-fields": True}
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
@@ -59,22 +61,16 @@ def canary_crd(group: str, labels: Mapping[str, str] | None = None) -> JsonObjec
             "group": group,
             "scope": "Cluster",
             "names": {"kind": KIND, "plural": PLURAL},
-            "versions": [_version(STORED), _version(OTHER)],
+            "versions": [
+                {
+                    "name": v,
+                    "served": True,
+                    "storage": v == STORED,
+                    "schema": {"openAPIV3Schema": {**root}},
+                }
+                for v in (STORED, OTHER)
+            ],
         },
-    }
-
-
-def _version(name: str) -> JsonObject:
-    schema = {
-        "description": "Shows, in dry runs, that the API server reaches convsvc. None is stored.",
-        "type": "object",
-        "x-kubernetes-preserve-unknown-fields": True,
-    }
-    return {
-        "name": name,
-        "served": True,
-        "storage": name == STORED,
-        "schema": {"openAPIV3Schema": schema},
     }
 
 

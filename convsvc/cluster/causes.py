@@ -4,7 +4,7 @@ import json
 import re
 from enum import StrEnum
 
-from convsvc.cluster.errors import ApiError
+from convsvc.cluster.errors import ApiError, ClusterError
 from convsvc.kube.values import JsonObject
 
 
@@ -108,8 +108,10 @@ _BAD_ANSWER = re.compile(
 _FORBIDDEN = re.compile(r'[^:]*forbidden: User ".*?" cannot ')
 
 
-def classify(error: ApiError) -> Cause | None:
+def classify(error: ClusterError) -> Cause | None:
     """Return the cause of a failed call to a webhook, or None if the error is not about one."""
+    if not isinstance(error, ApiError):
+        return None
     _, webhook, rest = error.message.partition("conversion webhook for ")
     if not webhook:
         # When a request's own `?timeout=` ends it, the error does not mention the webhook.
@@ -118,7 +120,7 @@ def classify(error: ApiError) -> Cause | None:
         return Cause.SILENT
     if "unable to load root certificates" in rest:
         return Cause.UNTRUSTED
-    # Search only a transport error, since a webhook's own message may hold any of the words.
+    # Search only Go's transport error, since a webhook's own message may hold the same words.
     transport = re.match(r'[^:]* failed: Post "[^"]*": (.*)', rest, re.DOTALL)
     if transport is None:
         return Cause.FAILED

@@ -35,7 +35,7 @@ PATCH_TYPES = {
 VERBS = {"POST": "create", "PUT": "update", "PATCH": "patch", "DELETE": "delete"}
 
 Params = Mapping[str, str | int]
-# Is told each call's verb, resource, object name and HTTP status (None if there was no answer).
+# Called with each call's verb, resource, object name and HTTP status (None if there was no answer).
 Observer = Callable[[str, str, str, int | None], None]
 
 
@@ -120,11 +120,14 @@ class Cluster:
             return await self.get(path, timeout=timeout)
         return None
 
-    async def create(
-        self, path: str, body: JsonObject, *, dry_run: bool = False, timeout: float = TIMEOUT
-    ) -> JsonObject:
+    async def first(self, path: str, params: Params | None = None) -> JsonObject | None:
+        """Read one item of a list that may be huge."""
+        page = await self.get(path, params={"limit": 1, **(params or {})})
+        return next(iter(page.get("items") or []), None)
+
+    async def create(self, path: str, body: JsonObject, *, dry_run: bool = False) -> JsonObject:
         """Create an object in the collection at `path`."""
-        return await self.request("POST", path, body, params=_writing(dry_run), timeout=timeout)
+        return await self.request("POST", path, body, params=_writing(dry_run))
 
     async def replace(self, path: str, body: JsonObject) -> JsonObject:
         """Replace an object, provided that its `resourceVersion` still holds."""
@@ -191,7 +194,7 @@ class Cluster:
                     for event in map(self._decode, filter(None, lines)):
                         if event["type"] == "ERROR":
                             status = event["object"]
-                            raise _api_error(call, status.get("code", 500), status)
+                            raise ApiError(status.get("code", 500), status, *call[:2])
                         yield event
 
     @contextmanager
@@ -218,7 +221,7 @@ class Cluster:
                 status = msgspec.json.decode(response.content, type=JsonObject)
             except msgspec.DecodeError:
                 status = {"message": response.text[:200]}  # Such as a proxy's error page.
-            raise _api_error(call, response.status_code, status)
+            raise ApiError(response.status_code, status, *call[:2])
 
     def _decode(self, content: bytes) -> JsonObject:
         try:
@@ -227,11 +230,6 @@ class Cluster:
             raise ClusterError(f"{self.server} does not answer as an API server does") from error
         except RecursionError as error:
             raise ClusterError("the API server's answer is nested too deeply to read") from error
-
-
-def _api_error(call: tuple[str, str, str], code: int, status: JsonObject) -> ApiError:
-    message = str(status.get("message") or f"HTTP {code}")
-    return ApiError(code, message, *call[:2], status.get("details"))
 
 
 def _server_timeout(params: Params) -> float:

@@ -11,7 +11,9 @@ LOG_IN_AGAIN = "log in to the cluster again"
 
 
 class ClusterError(ConvsvcError):
-    """A call to the API server failed."""
+    """A call to the API server failed. `status` is the HTTP status, if there was an answer."""
+
+    status: int | None = None
 
 
 class Unreachable(ClusterError):
@@ -23,20 +25,18 @@ class NoSuchCrd(ClusterError):
 
 
 class ApiError(ClusterError):
-    """The API server answered with an error. `message` and `details` are from its Status."""
+    """The API server answered with an error. `answer` is its Status object."""
 
-    def __init__(
-        self, status: int, message: str, verb: str, resource: str, details: JsonObject | None = None
-    ) -> None:
+    def __init__(self, status: int, answer: JsonObject, verb: str, resource: str) -> None:
+        self.status: int = status
+        self.message = str(answer.get("message") or f"HTTP {status}")
+        self.details: JsonObject = answer.get("details") or {}
         if status == 401:
             problem = "the API server does not accept these credentials; the login may have expired"
         else:
             refusal = "not allowed to" if status == 403 else "cannot"
-            problem = f"{refusal} {verb} {resource}: {one_line(message)}"
+            problem = f"{refusal} {verb} {resource}: {one_line(self.message)}"
         super().__init__(problem, fix=LOG_IN_AGAIN if status == 401 else None)
-        self.status = status
-        self.message = message
-        self.details = details or {}
 
 
 @contextmanager

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import httpx2
 import msgspec
-from lightkube import ConfigError, KubeConfig, SingleConfig
+from lightkube import ConfigError, KubeConfig
+from lightkube.config import models
 from lightkube.config.client_adapter import user_auth, verify_cluster
-from lightkube.config.models import User
 
 from convsvc.cluster.errors import LOG_IN_AGAIN, ClusterError
 from convsvc.kube.values import JsonObject
@@ -45,26 +45,23 @@ def find_access(kubeconfig: Path | None, context: str | None) -> Access:
     """Use the given file, else `KUBECONFIG`, else `~/.kube/config`, else the pod's own account."""
     listed = [Path(each) for each in os.environ.get("KUBECONFIG", "").split(os.pathsep) if each]
     tried = [kubeconfig] if kubeconfig else listed or [Path("~/.kube/config")]
-    files = [path for path in map(_expand, tried) if os.access(path, os.F_OK)]
+    # Path.expanduser would raise for a container's numeric user, who has no home.
+    files = [Path(path) for path in map(os.path.expanduser, tried) if os.access(path, os.F_OK)]
     source = ", ".join(map(str, files)) or "the pod's service account"
     try:
         if files:
             return _from_files(files, context)
         if kubeconfig is None and "KUBERNETES_SERVICE_HOST" in os.environ:
-            return _access(KubeConfig.from_service_account().get(), {}, {})
+            pod = KubeConfig.from_service_account().get()
+            assert pod is not None
+            cluster, user = msgspec.to_builtins([pod.cluster, pod.user])
+            return _access(cluster, user, pod.namespace)
     except (ConfigError, OSError, ValueError, msgspec.ValidationError) as error:
         raise ClusterError(f"cannot use {source}: {one_line(str(error))}") from error
     except (KeyError, TypeError, AttributeError) as error:
-        raise ClusterError(f"cannot use {source}: it is no complete kubeconfig") from error
+        raise ClusterError(f"cannot use {source}: it is not a complete kubeconfig") from error
     problem = f"no kubeconfig at {', '.join(map(str, tried))}"
     raise ClusterError(problem, fix="pass --kubeconfig, or set KUBECONFIG")
-
-
-def _expand(path: Path) -> Path:
-    try:
-        return path.expanduser()
-    except RuntimeError:  # A container's numeric user has no home.
-        return path
 
 
 def _from_files(files: list[Path], context: str | None) -> Access:
@@ -95,14 +92,7 @@ def _from_files(files: list[Path], context: str | None) -> Access:
             raise ConfigError(f"its {key} is not base64")
     if not str(cluster["server"]).startswith(("https://", "http://")):
         cluster["server"] = f"https://{cluster['server']}"
-    config = KubeConfig.from_dict(
-        {
-            "clusters": [{"name": chosen["cluster"], "cluster": cluster}],
-            "users": [{"name": "user", "user": user}],
-            "contexts": [{"name": context, "context": {**chosen, "user": "user"}}],
-        }
-    )
-    return _access(config.get(context), cluster, user)
+    return _access(cluster, user, chosen.get("namespace") or "default")
 
 
 def _with_absolute_paths(entry: JsonObject, file: Path) -> JsonObject:
@@ -113,18 +103,18 @@ def _with_absolute_paths(entry: JsonObject, file: Path) -> JsonObject:
     return anchored
 
 
-def _access(config: SingleConfig | None, cluster: JsonObject, user: JsonObject) -> Access:
-    assert config is not None
-    tls = verify_cluster(config.cluster, config.user or User(), config.abs_file)
+def _access(cluster: JsonObject, user: JsonObject, namespace: str) -> Access:
+    login = msgspec.convert(user, models.User)
+    tls = verify_cluster(msgspec.convert(cluster, models.Cluster), login, Path)
     # Python 3.13 asks for extensions that many clusters' CAs lack, and that kubectl does not need.
     tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
     headers = [("Impersonate-User", user["as"])] if user.get("as") else []
     headers += [("Impersonate-Group", group) for group in user.get("as-groups") or []]
     return Access(
-        server=config.cluster.server,
-        namespace=config.namespace,
+        server=cluster["server"],
+        namespace=namespace,
         tls=tls,
-        auth=PluginAuth(user["exec"], cluster, tls) if user.get("exec") else user_auth(config.user),
+        auth=PluginAuth(user["exec"], cluster, tls) if user.get("exec") else user_auth(login),
         headers=headers,
         proxy=cluster.get("proxy-url"),
         server_name=cluster.get("tls-server-name"),

@@ -12,7 +12,7 @@ from convsvc.cluster import canary
 from convsvc.cluster.causes import EXPLANATIONS, Cause
 from convsvc.cluster.client import Cluster
 from convsvc.cluster.crds import read_crd
-from convsvc.cluster.dry_run import dry_run
+from convsvc.cluster.dry_run import try_request
 from convsvc.cluster.errors import ApiError, ClusterError, ignoring
 from convsvc.cluster.retry import poll
 from convsvc.errors import ConvsvcError
@@ -30,7 +30,7 @@ LEAST_CALLS = 3
 ESTABLISH_SECONDS = 30
 # Deleting an empty CRD takes 0.1 s, and goes on by itself if we stop waiting.
 DELETE_SECONDS = 3
-# A temporary canary is used for seconds, so one of this age was left by a command that was killed.
+# A temporary canary is used for seconds, so an older one was left by a command that was killed.
 ABANDONED = timedelta(minutes=5)
 TEMPORARY = "temporary"
 
@@ -54,7 +54,7 @@ async def probe(cluster: Cluster, group: str) -> list[canary.Reply]:
     nonce, version = secrets.token_hex(16), f"{group}/{canary.OTHER}"
     metadata = {"generateName": "canary-"}
     obj = {"apiVersion": version, "kind": canary.KIND, "metadata": metadata, "nonce": nonce}
-    outcome = await dry_run(cluster, f"/apis/{version}/{canary.PLURAL}", obj, PROBE_SECONDS)
+    outcome = await try_request(cluster, f"/apis/{version}/{canary.PLURAL}", PROBE_SECONDS, obj)
     # Without a status it is the API server that is silent, which says nothing of the webhook.
     if outcome.cause and outcome.status:
         raise CanaryFailed(outcome.cause, outcome.message)
@@ -159,6 +159,6 @@ async def _remove_abandoned(cluster: Cluster) -> None:
     with suppress(ApiError):  # The command itself needs no right to list CRDs.
         found = await cluster.items(CRDS, params={"labelSelector": f"{canary.LABEL}={TEMPORARY}"})
         for crd in map(Crd.from_cluster, found):
-            made = datetime.fromisoformat(crd.metadata["creationTimestamp"])
-            if canary.is_canary(crd) and datetime.now(UTC) - made > ABANDONED:
+            age = datetime.now(UTC) - datetime.fromisoformat(crd.created)
+            if canary.is_canary(crd) and age > ABANDONED:
                 await cluster.delete(crd_path(crd.name))

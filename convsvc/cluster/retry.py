@@ -65,7 +65,7 @@ async def update(
     async def write(crd: Crd) -> Crd:
         if not (patch := change(crd)):
             return crd
-        version = crd.metadata["resourceVersion"]
+        version = crd.resource_version
         patch = [*patch, {"op": "replace", "path": "/metadata/resourceVersion", "value": version}]
         path = crd_path(name) + subresource
         written = await cluster.patch(path, patch, kind="json", manager=manager, dry_run=dry_run)

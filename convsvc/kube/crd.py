@@ -75,8 +75,16 @@ class Crd:
     # The versions in which objects may be stored.
     stored: tuple[str, ...]
     conversion: JsonObject = field(repr=False)
-    metadata: JsonObject = field(repr=False)
-    conditions: list[JsonObject] = field(repr=False)
+    annotations: dict[str, str] = field(repr=False)
+    # The API server sets the rest.
+    uid: str
+    generation: int
+    resource_version: str
+    created: str
+    managed_fields: list[JsonObject] = field(repr=False)
+    # Whether the API server has accepted the CRD and serves it, and if not, its reasons.
+    established: bool
+    objections: tuple[str, ...]
 
     @classmethod
     def parse(cls, document: Json) -> Self:
@@ -97,6 +105,7 @@ class Crd:
         storage = [name for name, version in versions.items() if version.get("storage") is True]
         if len(storage) != 1:
             raise DefinitionError("exactly one version of the CRD must have storage: true")
+        conditions = [c for c in _get(document, "status.conditions", []) if isinstance(c, dict)]
         return cls(
             name=_need(document, "metadata.name", str),
             group=_need(document, "spec.group", str),
@@ -120,19 +129,18 @@ class Crd:
             ),
             stored=tuple(_get(document, "status.storedVersions", []) or storage),
             conversion=_get(document, "spec.conversion", {}),
-            metadata=document["metadata"],
-            conditions=_get(document, "status.conditions", []),
+            annotations=_get(document, "metadata.annotations", {}),
+            uid=_get(document, "metadata.uid", ""),
+            generation=_get(document, "metadata.generation", 0),
+            resource_version=_get(document, "metadata.resourceVersion", ""),
+            created=_get(document, "metadata.creationTimestamp", ""),
+            managed_fields=_get(document, "metadata.managedFields", []),
+            established=("Established", "True")
+            in [(c.get("type"), c.get("status")) for c in conditions],
+            objections=tuple(
+                c.get("message", "") for c in conditions if c.get("status") == "False"
+            ),
         )
-
-    @property
-    def annotations(self) -> dict[str, str]:
-        """The CRD's own annotations."""
-        return self.metadata.get("annotations") or {}
-
-    @property
-    def established(self) -> bool:
-        """Whether the API server has accepted the CRD and serves it."""
-        return any((c["type"], c["status"]) == ("Established", "True") for c in self.conditions)
 
     # These two are read on first use, since a CRD in a file may hold placeholders there.
     @cached_property
@@ -200,7 +208,7 @@ class Crd:
         metadata: JsonObject = {"name": self.name}
         # The API server requires this annotation on CRDs in Kubernetes' own groups.
         key = "api-approved.kubernetes.io"
-        if approval := _get(self.metadata, "annotations", {}).get(key):
+        if approval := self.annotations.get(key):
             metadata["annotations"] = {key: approval}
         return {**_HEADER, "metadata": metadata, "spec": spec}
 

@@ -2,7 +2,6 @@
 
 import base64
 import contextlib
-import http.client
 import json
 import os
 import secrets
@@ -13,8 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.asymmetric import ec
+import httpx2
 
 from convsvc.errors import ConvsvcError
 from convsvc.kube.crd import Crd, webhook_conversion, with_conversion
@@ -22,8 +20,9 @@ from convsvc.kube.values import copy
 from convsvc.sandbox import flags
 from convsvc.sandbox.processes import ProcessGroup, wait_until
 from convsvc.sandbox.tools import tool
+from convsvc.tls.issue import new_ca
 
-# A start takes a few seconds; this leaves room for a machine that is busy with much else.
+# The limit for a program's start, which takes a few seconds unless the machine is very busy.
 _START_SECONDS = 180.0
 _APPLY = ("apply", "--server-side", "--force-conflicts", "--field-manager=sandbox", "-f", "-")
 
@@ -61,7 +60,8 @@ class Sandbox:
             self._port = stack.enter_context(_reserve_port()).getsockname()[1]
             self.folder = self._group.folder
             self.url = f"https://127.0.0.1:{self._port}"
-            self._write_credentials()
+            (self.folder / flags.TOKENS).write_text(f"{self._token},admin,admin,system:masters\n")
+            new_ca("service accounts", lifetime=1).write(self.folder)  # Only its key counts.
             self._start("etcd", flags.ETCD)
             # An API server that finds no etcd yet waits a whole second before it tries again.
             self._wait("etcd", lambda: any(self.folder.glob("etcd/member/wal")))
@@ -84,11 +84,8 @@ class Sandbox:
             capture_output=True,
             encoding="utf-8",
             timeout=timeout,
-            env={
-                **_environment(),
-                "KUBECONFIG": str(self.kubeconfig),
-                "HOME": str(self.folder),  # For its cache and its preferences.
-            },
+            # kubectl keeps its cache and its preferences in HOME.
+            env=_environment() | {"KUBECONFIG": str(self.kubeconfig), "HOME": str(self.folder)},
         )
         if check and result.returncode:
             raise KubectlError(result)
@@ -197,27 +194,20 @@ class Sandbox:
 
     def _get(self, path: str) -> bytes:
         """Return the body of a successful GET, or no bytes after any failure."""
+        headers = {"Authorization": f"Bearer {self._token}"}
         try:
             trust = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
             trust.load_verify_locations(self.folder / flags.CERTIFICATE)
-            connection = http.client.HTTPSConnection(
-                "127.0.0.1", self._port, context=trust, timeout=_START_SECONDS
+            response = httpx2.get(
+                self.url + path,
+                headers=headers,
+                verify=trust,
+                trust_env=False,
+                timeout=_START_SECONDS,
             )
-            with contextlib.closing(connection):
-                connection.request("GET", path, headers={"Authorization": f"Bearer {self._token}"})
-                response = connection.getresponse()
-                return response.read() if response.status == http.client.OK else b""
-        except (OSError, http.client.HTTPException):
+        except (OSError, httpx2.HTTPError):
             return b""
-
-    def _write_credentials(self) -> None:
-        (self.folder / flags.TOKENS).write_text(f"{self._token},admin,admin,system:masters\n")
-        key = ec.generate_private_key(ec.SECP256R1()).private_bytes(
-            serialization.Encoding.PEM,
-            serialization.PrivateFormat.TraditionalOpenSSL,
-            serialization.NoEncryption(),
-        )
-        (self.folder / flags.SIGNING_KEY).write_bytes(key)
+        return response.content if response.is_success else b""
 
     def _write_kubeconfig(self, user: str, token: str, namespace: str) -> Path:
         authority = base64.b64encode((self.folder / flags.CERTIFICATE).read_bytes()).decode()

@@ -22,7 +22,7 @@ from convsvc.sandbox.tools import tool
 
 _GROUP = "compute.gcp.upbound.io"
 _OLD, _NEW = (f"subnetworks.{version}.{_GROUP}" for version in ("v1beta1", "v1beta2"))
-# A reload takes a second or two, so this is reached only when something is wrong.
+# The limit for a reload, which takes a second or two unless something is wrong.
 _RELOAD_SECONDS = 120.0
 
 _BUG = """

@@ -7,11 +7,10 @@ import ipaddress
 SERVICE_RANGE = ipaddress.IPv4Network("127.64.0.0/12")
 
 TOKENS = "tokens.csv"
-SIGNING_KEY = "service-accounts.key"
 CERTIFICATE = "apiserver.crt"  # The API server writes it, with its CA, at its first start.
 
-# Sockets in the private folder: no port to race for, and no way in for other users of the machine.
-# etcd wants their names in the form host:port.
+# etcd listens on sockets in the private folder, so it needs no port and admits no other user.
+# It wants their names in the form host:port.
 _CLIENTS = "unix://etcd:1"
 _PEERS = "unix://etcd:2"
 
@@ -36,8 +35,8 @@ API_SERVER = (
     f"--token-auth-file={TOKENS}",
     "--authorization-mode=RBAC",
     "--service-account-issuer=https://kubernetes.default.svc",
-    f"--service-account-key-file={SIGNING_KEY}",
-    f"--service-account-signing-key-file={SIGNING_KEY}",
+    "--service-account-key-file=tls.crt",  # A pair that the sandbox writes, for tokens alone.
+    "--service-account-signing-key-file=tls.key",
     # No controller makes each namespace's default ServiceAccount, which this plugin asks of a Pod.
     "--disable-admission-plugins=ServiceAccount",
     "--enable-priority-and-fairness=false",

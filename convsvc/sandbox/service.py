@@ -5,13 +5,12 @@ import os
 import ssl
 import subprocess
 import sys
-import urllib.error
-import urllib.request
 import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
+import httpx2
 from prometheus_client.parser import text_string_to_metric_families
 
 from convsvc.errors import ConvsvcError
@@ -19,7 +18,7 @@ from convsvc.kube import review
 from convsvc.sandbox.processes import ProcessGroup, wait_until
 from convsvc.tls.issue import new_ca, new_leaf
 
-# For a start or one call. Only a fault reaches this, so it can allow for a very busy machine.
+# The limit for a start or one call. Only a fault reaches it, so it allows for a very busy machine.
 _WAIT_SECONDS = 120.0
 _CERTIFICATE_SECONDS = 30 * 24 * 3600
 
@@ -67,12 +66,8 @@ class LocalService:
 
     def get(self, path: str) -> tuple[int, str]:
         """Return the status and the text at `path` of the operations port."""
-        try:
-            with self._opener.open(self.ops_url + path, timeout=_WAIT_SECONDS) as response:
-                return response.status, response.read().decode()
-        except urllib.error.HTTPError as error:
-            with error:
-                return error.code, error.read().decode()
+        response = httpx2.get(self.ops_url + path, **self._http_options)
+        return response.status_code, response.text
 
     def metric(self, name: str, **labels: str) -> float:
         """Return the sum of the series of `name` that have these labels; 0 if there are none."""
@@ -87,14 +82,10 @@ class LocalService:
 
     def review(self, objects: Sequence[object], desired_api_version: str) -> dict[str, Any]:
         """Send a review as the API server does, and return the whole ConversionReview answered."""
-        request = urllib.request.Request(
-            f"{self.url}?timeout=30s",
-            review.request(str(uuid.uuid4()), objects, desired_api_version),
-            {"Content-Type": "application/json"},
-        )
-        with self._opener.open(request, timeout=_WAIT_SECONDS) as response:
-            answer: dict[str, Any] = json.load(response)
-        return answer
+        body = review.request(str(uuid.uuid4()), objects, desired_api_version)
+        url, headers = f"{self.url}?timeout=30s", {"Content-Type": "application/json"}
+        response = httpx2.post(url, content=body, headers=headers, **self._http_options)
+        return dict(response.raise_for_status().json())
 
     def _start(self) -> None:
         folder = self._group.folder
@@ -102,10 +93,8 @@ class LocalService:
         new_leaf(ca, ["127.0.0.1", "localhost"], _CERTIFICATE_SECONDS).write(folder)
         self.ca_pem, self.ca_file = ca.cert_pem, folder / "ca.crt"
         self.ca_file.write_bytes(self.ca_pem)
-        self._opener = urllib.request.build_opener(
-            urllib.request.ProxyHandler({}),
-            urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=self.ca_file)),
-        )
+        trust = ssl.create_default_context(cafile=self.ca_file)
+        self._http_options: Any = {"verify": trust, "trust_env": False, "timeout": _WAIT_SECONDS}
         # These settings go in as variables, so that the caller's flags override them.
         ours = {"HOST": "127.0.0.1", "PORT": "0", "OPS_PORT": "0", "LOG_FORMAT": "json"}
         if "--cert-secret" not in self._arguments:
@@ -126,6 +115,6 @@ class LocalService:
             self.url, self.ops_url = event["url"], event["ops_url"]
             try:
                 return not self._ready or self.get("/readyz")[0] == 200
-            except OSError:
+            except httpx2.TransportError:
                 return False
         return False

@@ -9,7 +9,6 @@ import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
 
 from convsvc.errors import ConvsvcError
 from convsvc.text import one_line
@@ -18,19 +17,15 @@ KUBERNETES_VERSION = "1.34.3"
 CHANNEL = "conda-forge"
 
 
-class _Package(NamedTuple):
-    name: str
-    version: str
-
-
+# For each program, the name and the version of the package that has it.
 _PACKAGES = {
-    "etcd": _Package("etcd", "3.4.16"),
-    "kube-apiserver": _Package("kubernetes-server", KUBERNETES_VERSION),
-    "kube-controller-manager": _Package("kubernetes-server", KUBERNETES_VERSION),
-    "kubectl": _Package("kubernetes-client", KUBERNETES_VERSION),
-    "helm": _Package("kubernetes-helm", "4.2.0"),
-    "prometheus": _Package("prometheus", "2.34.0"),
-    "go": _Package("go-nocgo", "1.26.3"),  # The build that needs no C compiler.
+    "etcd": ("etcd", "3.4.16"),
+    "kube-apiserver": ("kubernetes-server", KUBERNETES_VERSION),
+    "kube-controller-manager": ("kubernetes-server", KUBERNETES_VERSION),
+    "kubectl": ("kubernetes-client", KUBERNETES_VERSION),
+    "helm": ("kubernetes-helm", "4.2.0"),
+    "prometheus": ("prometheus", "2.34.0"),
+    "go": ("go-nocgo", "1.26.3"),  # The build that needs no C compiler.
 }
 # kubernetes-server asks for the kubelet and kube-proxy: 39 MB that a sandbox never runs.
 _UNUSED = {"kubernetes-node"}
@@ -47,22 +42,22 @@ def tool(name: str) -> Path:
         raise ConvsvcError(f"the sandbox has no {name!r}; it has {', '.join(_PACKAGES)}")
     if own := _from_assets(name):
         return own
-    package = _PACKAGES[name]
-    prefix = _cache() / f"{package.name}-{package.version}-{platform.machine()}"
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "convsvc"
+    prefix = cache / "-".join([*_PACKAGES[name], platform.machine()])
     program, complete = prefix / "bin" / name, prefix / ".complete"
     if complete.exists() and program.exists():
         return program
     try:
-        prefix.parent.mkdir(parents=True, exist_ok=True)
+        cache.mkdir(parents=True, exist_ok=True)
         with prefix.with_name(f"{prefix.name}.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not (complete.exists() and program.exists()):
                 shutil.rmtree(prefix, ignore_errors=True)  # What an interrupted fetch left.
-                _fetch(name, package, prefix)
+                _fetch(name, prefix)
                 complete.touch()
     except OSError as error:
         raise ConvsvcError(
-            f"cannot keep {name} in {prefix.parent}: {error.strerror}",
+            f"cannot keep {name} in {cache}: {error.strerror}",
             fix="set XDG_CACHE_HOME to a writable folder with 1 GB free",
         ) from error
     return program
@@ -80,31 +75,27 @@ def _from_assets(name: str) -> Path | None:
     return program if program.is_file() else None
 
 
-def _cache() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "convsvc"
-
-
-def _fetch(name: str, package: _Package, prefix: Path) -> None:
+def _fetch(name: str, prefix: Path) -> None:
     try:
         asyncio.get_running_loop()
     except RuntimeError:
         pass  # Stay in this thread, where Ctrl-C can stop the download.
     else:  # An async test is asking, and one thread cannot run two event loops.
         with ThreadPoolExecutor(1) as pool:
-            return pool.submit(_fetch, name, package, prefix).result()
+            return pool.submit(_fetch, name, prefix).result()
     with tempfile.TemporaryDirectory(dir=prefix.parent, prefix="download-") as downloads:
-        asyncio.run(_install(name, package, prefix, Path(downloads)))
+        asyncio.run(_install(name, prefix, Path(downloads)))
 
 
-async def _install(name: str, package: _Package, prefix: Path, downloads: Path) -> None:
+async def _install(name: str, prefix: Path, downloads: Path) -> None:
     import rattler
     from rattler.exceptions import SolverError
 
-    wanted = f"{package.name} {package.version}"
+    wanted = " ".join(_PACKAGES[name])
     try:
         records = await rattler.solve(
             [CHANNEL],
-            [f"{package.name}=={package.version}"],
+            ["==".join(_PACKAGES[name])],
             gateway=rattler.Gateway(cache_dir=downloads / "index"),
             virtual_packages=rattler.VirtualPackage.detect(),
         )

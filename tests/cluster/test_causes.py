@@ -32,11 +32,11 @@ VERIFY = POST + "tls: failed to verify certificate: x509: "
     ],
 )
 def test_classify(message, cause):
-    assert classify(ApiError(500, message, "get", "w")) == cause
+    assert classify(ApiError(500, {"message": message}, "get", "w")) == cause
 
 
 def test_a_timeout_of_the_request_itself_is_silence():
-    assert classify(ApiError(504, "Timeout: request did not complete", "get", "w")) == "silent"
+    assert classify(ApiError(504, {"message": "Timeout"}, "get", "w")) == "silent"
 
 
 def test_every_cause_has_a_fix():

@@ -140,7 +140,7 @@ async def test_the_files_in_kubeconfig_are_merged(config, tmp_path, monkeypatch)
     [
         (None, "no kubeconfig at"),
         ("", "no current context"),
-        ("[1]", "no complete kubeconfig"),
+        ("[1]", "not a complete kubeconfig"),
         ("current-context: a\ncontexts: [{name: b, context: {}}]", "--context can be: b"),
         ("a: [", "config:"),
         (CONTEXT % "{cluster: c}", "needs the cluster 'c'"),

@@ -16,12 +16,12 @@ import pytest
 from convsvc.cluster.canary import canary_crd, canary_group, canary_name
 from convsvc.cluster.client import connect
 from convsvc.cluster.errors import ApiError
+from convsvc.cluster.migrate.command import MigrationOptions
 from convsvc.cluster.migrate.limits import RateLimits
 from convsvc.cluster.migrate.rewrite import Rewriter
 from convsvc.cluster.retry import update
 from convsvc.cluster.wiring.hand_back import why_unreachable
 from convsvc.cluster.wiring.uninstall import unwire_all, unwire_named
-from convsvc.cluster.wiring.unwire import UnwireOptions
 from convsvc.errors import ConvsvcError
 from convsvc.kube.crd import ServiceRef, webhook_conversion
 from convsvc.sandbox.cluster import Sandbox, with_webhook
@@ -409,7 +409,7 @@ def test_force_does_not_cover_what_goes_wrong_after_the_dry_run(gadgets, service
 
     async def failing_for_real(self, path, change, metadata):
         if metadata["name"] == "b" and not self.options.dry_run:
-            raise ApiError(400, "admission denied it", "patch", gadgets.name)
+            raise ApiError(400, {"message": "admission denied it"}, "patch", gadgets.name)
         return await write(self, path, change, metadata)
 
     monkeypatch.setattr(Rewriter, "_write", failing_for_real)
@@ -422,9 +422,8 @@ async def unwire_beside(gadgets, writer):
     """Unwire, and let another writer change the CRD once the scan of the objects has begun."""
     pending = [writer]
     limits = RateLimits(2000, 500, 0.3, lambda *progress: pending and pending.pop()())
-    options = UnwireOptions(drop_stash=False, force=False, dry_run=False)
     async with connect(gadgets.sandbox.kubeconfig) as cluster:
-        return await unwire_named(cluster, gadgets.name, ["v2"], options, limits)
+        return await unwire_named(cluster, gadgets.name, ["v2"], MigrationOptions(limits))
 
 
 async def test_an_annotation_that_is_set_while_unwire_runs_stays(gadgets, service, sandbox):
@@ -568,8 +567,8 @@ async def test_a_service_that_had_no_canary_is_not_marked(sandbox):
     plain = ServiceRef("default", "no-canary")
     sandbox.add_service(plain.namespace, plain.name, 443)
     async with connect(sandbox.kubeconfig) as cluster:
-        options = UnwireOptions(drop_stash=False, force=False, dry_run=False)
-        assert await unwire_all(cluster, plain, [], options, RateLimits(50, 500, 0)) == []
+        options = MigrationOptions(RateLimits(50, 500, 0))
+        assert await unwire_all(cluster, plain, [], options) == []
         assert "annotations" not in (await cluster.get(plain.api_path))["metadata"]
         await cluster.delete(plain.api_path)
 

@@ -146,7 +146,7 @@ def test_only_take_over_replaces_another_webhook(site):
 
     assert site.wire("--take-over", kind="Taken").returncode == 0
     crd = Crd.parse(site.crd("Taken"))
-    assert annotations.read_replaced(crd) == annotations.Replaced(
+    assert annotations.Replaced.read(crd) == annotations.Replaced(
         conversion=theirs, annotations=injected
     )
     assert list(crd.annotations) == [annotations.REPLACED]
@@ -194,9 +194,9 @@ def test_it_repairs_a_mistake_but_does_not_fight(site):
 
 
 def test_wire_undoes_an_unwire_and_serve_does_not(site):
-    record = annotations.encode(annotations.Unwired(served=["v1", "v2"], storage="v1"))
+    record = annotations.Unwired(served=["v1", "v2"], storage="v1")
     versions = [v | {"served": v["name"] == "v1"} for v in site.crd()["spec"]["versions"]]
-    mark = {"metadata": {"annotations": {annotations.UNWIRED: record}}}
+    mark = {"metadata": {"annotations": record.as_annotation()}}
     none = {"strategy": "None", "webhook": None}
     site.patch_crd(mark | {"spec": {"versions": versions, "conversion": none}})
     site.api.write("PATCH", site.service.api_path, mark)

@@ -49,7 +49,7 @@ def test_a_cache_that_cannot_be_written_is_named(tmp_path, monkeypatch, empty_ca
 def test_an_interrupted_fetch_is_redone_once_for_all_who_ask(monkeypatch, empty_cache):
     fetches = []
 
-    def fetch(name, package, prefix):
+    def fetch(name, prefix):
         fetches.append(name)
         (prefix / "bin").mkdir(parents=True)
         (prefix / "bin" / name).touch()

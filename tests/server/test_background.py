@@ -101,5 +101,5 @@ def test_format_1_of_the_records_is_still_read():
         "convsvc/unwired": '{"v":1,"served":["v1","v2"],"storage":"v1"}',
     }
     crd = Crd.parse(canary.canary_crd("a.b") | {"metadata": {"name": "c", "annotations": notes}})
-    records = annotations.read_replaced(crd), annotations.read_unwired(crd)
-    assert list(map(annotations.encode, records)) == list(notes.values())
+    records = annotations.Replaced.read(crd), annotations.Unwired.read(crd)
+    assert records[0].as_annotation() | records[1].as_annotation() == notes

@@ -58,7 +58,7 @@ class CanaryReconciler:
 
     async def _call(self, crd: Crd) -> None:
         self.context.status.forget_denial("get", self.context.service.name)
-        if (seen := (crd.metadata["uid"], crd.metadata["generation"])) != self._seen:
+        if (seen := (crd.uid, crd.generation)) != self._seen:
             self._seen, self._changed_at = seen, time.monotonic()
         if crd.webhook != self.context.service:
             self._set(CanaryResult(None, None, "the canary does not point at the Service yet"))
@@ -72,11 +72,8 @@ class CanaryReconciler:
             self._set(CanaryResult(True))
 
     async def _when_missing(self) -> None:
-        cluster, service, name = (
-            self.context.cluster,
-            self.context.service,
-            self.context.canary.name,
-        )
+        cluster, service = self.context.cluster, self.context.service
+        name = self.context.canary.name
         removed = CanaryResult(None, None, "convsvc unwire removed the canary")
         installed = [each.object for each in self.context.crds if each.object]
         if installed and all(UNWIRED in crd.annotations for crd in installed):
@@ -110,21 +107,15 @@ class CanaryReconciler:
     async def _announce(self) -> None:
         """Record a change as an Event on the Service."""
         result = self.context.status.canary
-        if result is None or not (result.success or result.cause):
-            return
-        if (result.success, result.cause) == self._announced:
+        if result is None or (result.success, result.cause) in ((None, None), self._announced):
             return
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         namespace, name = self.context.service.namespace, self.context.service.name
+        service = {"namespace": namespace, "name": name}
         failure = f"{result.cause}: {result.detail}"
         event = {
             "metadata": {"generateName": f"{name}-canary-"},
-            "involvedObject": {
-                "apiVersion": "v1",
-                "kind": "Service",
-                "namespace": namespace,
-                "name": name,
-            },
+            "involvedObject": {"apiVersion": "v1", "kind": "Service", **service},
             "type": "Normal" if result.success else "Warning",
             "reason": "CanarySucceeded" if result.success else "CanaryFailed",
             "message": "The API server reaches convsvc." if result.success else failure,

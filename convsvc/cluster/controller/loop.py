@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 # Seconds, doubled after each failure. Most first failures are a lost race or an unready pod.
 FIRST_RETRY = 0.5
-# Seconds between two steps however fast events arrive, which bounds a step's use of the event loop.
+# Seconds between two steps however fast events arrive, so that steps cannot fill the event loop.
 LEAST_PAUSE = 0.05
 
 
@@ -57,7 +57,7 @@ async def run_controller(
                 interval = min(period, policy.overlap / 4, policy.leaf_lifetime / 8)
                 tasks.create_task(repeat(secret.step, interval, wake_secret))
             for follow in watches:
-                # After a watch that ended on time, the next follows at once.
+                # When the API server ends a watch, start the next without waiting a period.
                 tasks.create_task(repeat(follow, period, after_success=FIRST_RETRY))
             prober = CanaryReconciler(context, wake_wiring.set)
             tasks.create_task(repeat(prober.step, period, wake_canary))

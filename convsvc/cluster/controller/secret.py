@@ -11,7 +11,7 @@ from cryptography import x509
 from convsvc.cluster.annotations import annotations_of
 from convsvc.cluster.controller import rotation
 from convsvc.cluster.controller.watched import ControllerContext
-from convsvc.cluster.errors import ApiError, ClusterError
+from convsvc.cluster.errors import ClusterError
 from convsvc.kube.values import JsonObject
 from convsvc.tls.issue import CertificateError, Pair, fingerprint, is_ours, read_certificates
 from convsvc.tls.managed import Certificates, Policy, refusal
@@ -19,7 +19,7 @@ from convsvc.tls.managed import Certificates, Policy, refusal
 log = logging.getLogger(__name__)
 
 ROTATE = "convsvc/rotate-ca"
-# A running replica restores an emptied Secret at once. A new one waits this long for that.
+# A new replica gives a running replica this long to restore an emptied Secret from memory.
 RESTORE_SECONDS = 5.0
 
 
@@ -53,8 +53,8 @@ class SecretReconciler:
         try:
             return await self._synchronise()
         except ClusterError as error:
-            if isinstance(error, ApiError) and error.status == 409:
-                return False  # Another replica was first, and the watch brings what it wrote.
+            if error.status == 409:
+                return False  # Another replica was first; the watch brings its write.
             if self._held is None:
                 self._serving.problem = f"waiting for the Secret {self._name}: {error}"
             await self._renew_in_memory()

@@ -20,7 +20,7 @@ class Installation:
     crds: tuple[str, ...]
     secret: str | None
     policy: Policy
-    # Seconds between two calls of the canary, and between two looks at everything else.
+    # Seconds between two calls of the canary, and between two runs of each other reconciler.
     period: float
     kubeconfig: Path | None
     context: str | None

@@ -28,11 +28,11 @@ class Watched(Generic[_T]):
     object: _T | None = None
     # The failure of the last read, after which `object` may be out of date.
     error: ClusterError | None = None
-    # Set once the first read has ended, well or badly.
+    # Set once the first read has succeeded or failed.
     tried: asyncio.Event = field(default_factory=asyncio.Event)
 
     async def follow(self) -> bool:
-        """Read the object, and follow it until the watch ends. Return whether that went well."""
+        """Read the object, and follow it until the watch ends. Return False after a failure."""
         selector = {"fieldSelector": f"metadata.name={self.name}"}
         try:
             page = await self.cluster.get(self.collection, params=selector)

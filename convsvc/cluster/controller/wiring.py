@@ -14,7 +14,7 @@ from convsvc.cluster.controller.secret import SecretReconciler
 from convsvc.cluster.controller.state import WiringState as State
 from convsvc.cluster.controller.state import WiringStatus
 from convsvc.cluster.controller.watched import ControllerContext, Watched
-from convsvc.cluster.errors import ApiError, ClusterError
+from convsvc.cluster.errors import ClusterError
 from convsvc.cluster.probe import Unproven, missing_converter, scan_replicas
 from convsvc.cluster.retry import update
 from convsvc.errors import render
@@ -23,7 +23,7 @@ from convsvc.tls.issue import is_ours, read_certificates, write_certificates
 
 log = logging.getLogger(__name__)
 
-# A mistake, or an upgrade that replaces the CRD, is repaired. More than these mean another owner.
+# We repair a CRD after a mistake or an upgrade. More repairs than this mean a rival owner.
 MAX_REPAIRS = 3
 REPAIR_WINDOW_SECONDS = 3600.0
 
@@ -55,9 +55,7 @@ class _Repairs:
         self.goal, self.given_up = goal, False
 
     def allowed(self, goal: object) -> bool:
-        self.times = [
-            each for each in self.times if time.monotonic() - each < REPAIR_WINDOW_SECONDS
-        ]
+        self.times = [at for at in self.times if time.monotonic() - at < REPAIR_WINDOW_SECONDS]
         self.given_up = goal == self.goal and (self.given_up or len(self.times) >= MAX_REPAIRS)
         return not self.given_up
 
@@ -87,11 +85,11 @@ class WiringReconciler:
             try:
                 wiring = await self._reconcile(watched)
             except ClusterError as error:
-                status = error.status if isinstance(error, ApiError) else None
-                if status == 409:  # Another replica was first, and the watch brings what it wrote.
+                if error.status == 409:  # Another replica was first; the watch brings its write.
                     settled = False
                     continue
-                wiring = WiringStatus(State.DENIED if status == 403 else State.UNKNOWN, str(error))
+                state = State.DENIED if error.status == 403 else State.UNKNOWN
+                wiring = WiringStatus(state, str(error))
             settled &= wiring.state in (State.WIRED, State.UNWIRED, State.ABSENT, State.FOREIGN)
             if watched is not context.canary:
                 context.status.set_wiring(watched.name, wiring)
@@ -106,9 +104,7 @@ class WiringReconciler:
         if (crd := watched.object) is None:
             return WiringStatus(State.ABSENT, "the CRD is not installed")
         if UNWIRED in crd.annotations:
-            return WiringStatus(
-                State.UNWIRED, "convsvc unwire took it off; convsvc wire undoes that"
-            )
+            return WiringStatus(State.UNWIRED, "convsvc unwire was run; convsvc wire undoes that")
         if crd.webhook and not crd.points_at(service):
             fix = f"run `convsvc wire {crd.name} --service {service} --take-over`"
             return WiringStatus(
@@ -184,13 +180,13 @@ class WiringReconciler:
         return read_certificates(canary.ca_bundle)
 
     def _goal(self, crd: Crd) -> object:
-        return crd.metadata["uid"], frozenset(self._cas())
+        return crd.uid, frozenset(self._cas())
 
 
 def _last_other_writer(crd: Crd) -> str:
     others = [
         (entry.get("time", ""), entry.get("manager", ""))
-        for entry in crd.metadata.get("managedFields") or []
+        for entry in crd.managed_fields
         if entry.get("manager") != FIELD_MANAGER and not entry.get("subresource")
     ]
     return f"another owner (the last to write was {max(others)[1]})" if others else "another owner"

@@ -18,31 +18,34 @@ from convsvc.kube.losses import losses
 from convsvc.kube.paths import format_path
 
 
+@dataclass(frozen=True)
+class MigrationOptions:
+    """The flags that `migrate` and `unwire` share. They hold for every CRD."""
+
+    limits: RateLimits
+    drop_stash: bool = False
+    force: bool = False
+    dry_run: bool = False
+
+
 async def migrate(
-    cluster: Cluster,
-    name: str,
-    limits: RateLimits,
-    *,
-    retire: list[str],
-    drop_stash: bool,
-    force: bool,
-    dry_run: bool,
+    cluster: Cluster, name: str, retire: list[str], flags: MigrationOptions
 ) -> MigrationReport:
     """Rewrite the objects of the CRD called `name`, and retire the versions in `retire`."""
     crd = await find_crd(cluster, name)
     _check_versions(crd, retire)
-    if not force:
+    if not flags.force:
         _refuse_pruning(crd)
     options = RewriteOptions(
         crd.storage,
         rewrite=True,
         retiring=frozenset(retire),
-        drop_stash=drop_stash,
-        guess_owners=force,
-        dry_run=dry_run,
+        drop_stash=flags.drop_stash,
+        guess_owners=flags.force,
+        dry_run=flags.dry_run,
     )
-    report = MigrationReport(crd.name, dry_run, crd.storage)
-    if (await Migration(cluster, crd, limits, report).run(options)).stashed:
+    report = MigrationReport(crd.name, flags.dry_run, crd.storage)
+    if (await Migration(cluster, crd, flags, report).run(options)).stashed:
         report.warnings.append(
             "The stashed data does no harm. "
             "To delete it for good, run this again with --drop-stash."
@@ -57,7 +60,7 @@ class Migration:
     cluster: Cluster
     # As last read or written.
     crd: Crd
-    limits: RateLimits
+    flags: MigrationOptions
     report: MigrationReport
     # By target version. What one pass learns about field owners spares the next its dry runs.
     _migrators: dict[str, OwnershipMigrator] = field(default_factory=dict)
@@ -66,14 +69,15 @@ class Migration:
         """Go through every stage, and return the counts of all passes."""
         if self.crd.stored != (options.version,) and not options.dry_run:
             await versions.wait_for_storage(self.cluster, self.crd)
-            await asyncio.sleep(self.limits.settle)
+            await asyncio.sleep(self.flags.limits.settle)
         return await self.finish(options, await self.rewrite(options, "rewriting"))
 
     async def rewrite(self, options: RewriteOptions, stage: str) -> RewriteCounts:
         """Make one pass over the objects."""
-        new = OwnershipMigrator(self.cluster, self.crd, options.version, self.limits)
+        limits = self.flags.limits
+        new = OwnershipMigrator(self.cluster, self.crd, options.version, limits)
         migrator = self._migrators.setdefault(options.version, new)
-        return await Rewriter(self.cluster, self.crd, options, migrator, self.limits, stage).run()
+        return await Rewriter(self.cluster, self.crd, options, migrator, limits, stage).run()
 
     async def finish(self, options: RewriteOptions, counts: RewriteCounts) -> RewriteCounts:
         """If a pass left no object behind, trim `storedVersions` and stop serving old versions."""
@@ -95,7 +99,7 @@ class Migration:
             )
             for version in unserve:
                 await versions.wait_until_unserved(self.cluster, self.crd, version)
-            await asyncio.sleep(self.limits.settle)
+            await asyncio.sleep(self.flags.limits.settle)
             # Until now, a client could write through an old version and so add managedFields in it.
             last = await self.rewrite(replace(options, rewrite=False), "checking")
             report.counts, report.error = counts.then(last), why_incomplete(last)

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-# Is told the stage, how many objects are done, and how many there are if that is known.
+# Called with the stage, how many objects are done, and how many there are if that is known.
 ShowProgress = Callable[[str, int, int | None], None]
 # The API server's timeout for a request about one object. Its default for a silent webhook is 30 s.
 OBJECT_TIMEOUT = {"timeout": "10s"}

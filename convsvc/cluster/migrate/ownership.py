@@ -56,9 +56,9 @@ class OwnershipMigrator:
     limits: RateLimits
     # By old version.
     _mappers: dict[str, FieldMapper] = field(default_factory=lambda: defaultdict(FieldMapper))
-    # Objects are much alike, so one asks the API server while the rest wait for what it learns.
+    # Objects share most fields, so we ask about one object at a time and reuse the answers.
     _asking: asyncio.Lock = field(default_factory=asyncio.Lock)
-    # The error of an apply that timed out. After one, no more are sent.
+    # The error of the first apply that timed out. No apply is sent after that.
     _timeout: str | None = None
 
     async def move(self, obj: JsonObject, leaving: set[str]) -> MovedOwners:
@@ -104,7 +104,7 @@ class OwnershipMigrator:
             found = await self._mappers[version].map(_entries_in(obj, version), fields, ask)
             if tried and not await self._unchanged(obj, version, tried):
                 del self._mappers[version]  # Some of its answers may be about the changed object.
-                raise ApiError(409, "the object has been modified", "patch", self.crd.name)
+                raise ApiError(409, {"message": "the object has changed"}, "patch", self.crd.name)
             return found
 
     async def _apply(self, obj: JsonObject, body: JsonObject) -> Conflicts | str:

@@ -29,9 +29,9 @@ _CONFLICT_PAUSES = (0.0,) * 19
 _OUTAGE_PAUSES = (1.0, 1.0)
 # How long to try putting back wiped managedFields: long enough for a pod to be replaced.
 _RESTORE_SECONDS = 60
-# Time for a full page at 50 ms a conversion, and less than the client waits.
+# The API server's timeout for a page: enough at 50 ms a conversion, and under the client's own.
 _LIST_TIMEOUT = {"timeout": "30s"}
-# So many failures in a row have one cause, and the remaining objects would only repeat it.
+# This many failures in a row have one cause, and the remaining objects would only repeat it.
 _GIVE_UP_AFTER = 16
 
 
@@ -246,7 +246,7 @@ class Rewriter:
                 raise
 
     async def _restore_owners(self, path: str, owners: list[JsonObject], now: JsonObject) -> None:
-        """Put back what the API server wiped since the webhook failed just after the dry run."""
+        """Put back managedFields, wiped because the webhook failed just after the dry run."""
 
         async def restored() -> bool:
             with contextlib.suppress(ApiError):

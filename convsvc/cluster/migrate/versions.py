@@ -18,12 +18,11 @@ _DISCOVERY_SECONDS = 60
 async def change(cluster: Cluster, crd: Crd, patch: Callable[[Crd], list[JsonObject]]) -> Crd:
     """Patch the CRD, unless its webhook or versions are no longer those of `crd`.
 
-    The decision to patch rests on those, and may be minutes old.
+    The decision to patch rests on that webhook and those versions, and may be minutes old.
     """
 
     def basis(crd: Crd) -> object:
-        versions = list(crd.schemas), crd.served, crd.storage, crd.stored
-        return crd.metadata["uid"], crd.webhook, versions
+        return crd.uid, crd.webhook, list(crd.schemas), crd.served, crd.storage, crd.stored
 
     def checked(now: Crd) -> list[JsonObject]:
         if basis(now) != basis(crd):
@@ -38,7 +37,7 @@ async def trim_stored_versions(cluster: Cluster, crd: Crd) -> Crd:
 
     def trim(now: Crd) -> list[JsonObject]:
         # Any change of the spec could hide a storage version that was switched and switched back.
-        if any(now.metadata[key] != crd.metadata[key] for key in ("uid", "generation")):
+        if (now.uid, now.generation) != (crd.uid, crd.generation):
             raise _changed_meanwhile(crd, "its spec, so storedVersions was left as it is")
         return now.patch(stored=(crd.storage,))
 

@@ -2,20 +2,22 @@
 
 import asyncio
 
-from convsvc.cluster import annotations
-from convsvc.cluster.annotations import REPLACED, UNWIRED
+from convsvc.cluster.annotations import (
+    REPLACED,
+    Replaced,
+    Unwired,
+)
 from convsvc.cluster.causes import Cause, classify, is_denial
 from convsvc.cluster.client import Cluster
-from convsvc.cluster.errors import ApiError
+from convsvc.cluster.errors import ApiError, ClusterError
 from convsvc.cluster.migrate import versions
+from convsvc.cluster.migrate.limits import OBJECT_TIMEOUT
 from convsvc.cluster.probe import CanaryFailed, probe, temporary_canary
 from convsvc.cluster.retry import retry, update
 from convsvc.kube.crd import Crd, ca_bundle_of, target_of
 from convsvc.kube.values import JsonObject
 from convsvc.tls.issue import read_certificates
 
-# The API server's timeout for reading one object. A working webhook takes milliseconds.
-_READ_TIMEOUT = {"timeout": "6s"}
 # Seconds between tries while a new CRD is not served yet, which takes 6 s with several API servers.
 _UNSERVED_PAUSES = (0.2,) * 150
 
@@ -38,17 +40,15 @@ async def why_unreachable(cluster: Cluster, conversion: JsonObject) -> str | Non
     return None
 
 
-async def hand_back(
-    cluster: Cluster, crd: Crd, former: annotations.Replaced, settle: float
-) -> str | None:
+async def hand_back(cluster: Cluster, crd: Crd, former: Replaced, settle: float) -> str | None:
     """Put the former webhook back. If it cannot convert an object, undo that and say why."""
     sample, target = await _any_object(cluster, crd), target_of(former.conversion)
-    # A later `wire` is to serve again only what an earlier, unfinished run stopped serving.
-    earlier = annotations.read_unwired(crd)
-    record = annotations.Unwired(
+    # `served` is what a later `wire` serves again. Only an unfinished `unwire` has unserved any.
+    earlier = Unwired.read(crd)
+    record = Unwired(
         served=earlier.served if earlier else [], storage=crd.storage, restored=str(target)
     )
-    notes = former.annotations | {REPLACED: None, UNWIRED: annotations.encode(record)}
+    notes = former.annotations | {REPLACED: None} | record.as_annotation()
 
     def switch(now: Crd) -> list[JsonObject]:
         return now.patch(conversion=former.conversion, annotations=notes)
@@ -61,7 +61,7 @@ async def hand_back(
     try:
         await versions.change(cluster, crd, switch)
         failure = await _why_unreadable(cluster, crd, sample, settle) if sample else None
-    except asyncio.CancelledError:
+    except (asyncio.CancelledError, ClusterError):
         # Left in place, the untested webhook would pass for a working one in a second run.
         await update(cluster, crd.name, undo, manager=versions.MANAGER)
         raise
@@ -75,7 +75,7 @@ async def _why_unreadable(cluster: Cluster, crd: Crd, obj: JsonObject, settle: f
     await asyncio.sleep(settle)
     try:
         for version in crd.served:
-            await cluster.get(crd.path_of(obj, version), params=_READ_TIMEOUT)
+            await cluster.get(crd.path_of(obj, version), params=OBJECT_TIMEOUT)
     except ApiError as error:
         if classify(error):
             return error.message
@@ -86,10 +86,7 @@ async def _any_object(cluster: Cluster, crd: Crd) -> JsonObject | None:
     """Return one object, read through whichever version still works."""
     for version in crd.served:
         try:
-            page = await cluster.get(
-                crd.objects_path(version), params={"limit": 1, **_READ_TIMEOUT}
-            )
-            return next(iter(page.get("items") or []), None)
+            return await cluster.first(crd.objects_path(version), OBJECT_TIMEOUT)
         except ApiError as error:
             if is_denial(error):
                 raise

@@ -3,13 +3,18 @@
 import asyncio
 import shlex
 
-from convsvc.cluster import annotations, canary
+from convsvc.cluster import canary
+from convsvc.cluster.annotations import (
+    UNWIRED,
+    Replaced,
+    Unwired,
+)
 from convsvc.cluster.client import Cluster
 from convsvc.cluster.crds import find_crd, list_crds, select_crd
 from convsvc.cluster.errors import NoSuchCrd, ignoring
-from convsvc.cluster.migrate.limits import RateLimits
+from convsvc.cluster.migrate.command import MigrationOptions
 from convsvc.cluster.migrate.report import MigrationReport
-from convsvc.cluster.wiring.unwire import UnwireOptions, kept_version, readable_version, unwire
+from convsvc.cluster.wiring.unwire import kept_version, readable_version, unwire
 from convsvc.errors import ConvsvcError, UsageError
 from convsvc.kube.crd import Crd, ServiceRef, WebhookTarget, crd_path
 
@@ -32,10 +37,10 @@ async def pointing_at(cluster: Cluster, target: WebhookTarget, names: list[str])
 
 def still_wired(wired: list[Crd], target: WebhookTarget) -> ConvsvcError:
     """Return the error that holds up an uninstall, with the command that clears the way."""
-    flag = "--url" if isinstance(target, str) else "--service"
-    address = (
-        shlex.quote(target) if isinstance(target, str) else f"{target.namespace}/{target.name}"
-    )
+    if isinstance(target, ServiceRef):
+        flag, address = "--service", f"{target.namespace}/{target.name}"
+    else:
+        flag, address = "--url", shlex.quote(target)
     names = ", ".join(crd.name for crd in wired)
     keep = "".join(f" --keep {c.name}={readable_version(c)}" for c in wired if len(c.served) > 1)
     advice = "; only the version after --keep stays served, so check that it is the one in use"
@@ -47,52 +52,47 @@ def still_wired(wired: list[Crd], target: WebhookTarget) -> ConvsvcError:
 
 
 async def unwire_named(
-    cluster: Cluster, name: str, keep: list[str], options: UnwireOptions, limits: RateLimits
+    cluster: Cluster, name: str, keep: list[str], options: MigrationOptions
 ) -> list[MigrationReport]:
     """Unwire one CRD, unless its webhook is the one that an earlier run put back."""
     crd = await find_crd(cluster, name)
     kept = _versions_to_keep([crd], keep)
-    earlier = annotations.read_unwired(crd)
+    earlier = Unwired.read(crd)
     if earlier and crd.webhook and earlier.restored == str(crd.webhook):
         warning = (
             f"It has its own webhook back, {crd.webhook}, so there is nothing to do. "
-            f"To take that off too, first remove the annotation {annotations.UNWIRED}."
+            f"To take that off too, first remove the annotation {UNWIRED}."
         )
         return [MigrationReport(crd.name, options.dry_run, warnings=[warning])]
-    return [await unwire(cluster, crd, kept.get(crd.name), options, limits)]
+    return [await unwire(cluster, crd, kept.get(crd.name), options)]
 
 
 async def unwire_all(
-    cluster: Cluster,
-    target: WebhookTarget,
-    keep: list[str],
-    options: UnwireOptions,
-    limits: RateLimits,
+    cluster: Cluster, target: WebhookTarget, keep: list[str], options: MigrationOptions
 ) -> list[MigrationReport]:
     """Unwire each CRD that uses `target`. When none is left, remove the canaries."""
     everything, dry_run = await list_crds(cluster), options.dry_run
     wired = [crd for crd in everything if crd.points_at(target) and not canary.is_canary(crd)]
     kept = _versions_to_keep(everything, keep)
     for crd in wired:
-        if not annotations.read_replaced(crd):
+        if not Replaced.read(crd):
             kept_version(crd, kept.get(crd.name))  # Raises before any CRD is changed.
     slots = asyncio.Semaphore(_AT_ONCE)
 
     async def one(crd: Crd) -> MigrationReport:
         async with slots:
             try:
-                return await unwire(cluster, crd, kept.get(crd.name), options, limits)
+                return await unwire(cluster, crd, kept.get(crd.name), options)
             except ConvsvcError as error:
                 return MigrationReport(crd.name, dry_run, error=str(error))
 
     reports = list(await asyncio.gather(*map(one, wired)))
     if any(report.error for report in reports):
         return reports
-    own = canary.canary_name(target) if isinstance(target, ServiceRef) else None
     for crd in filter(canary.is_canary, everything):
-        if crd.name == own and isinstance(target, ServiceRef):
+        if isinstance(target, ServiceRef) and crd.name == canary.canary_name(target):
             # Without this annotation, a replica that starts later would bring the canary back.
-            mark = {"metadata": {"annotations": {annotations.UNWIRED: "true"}}}
+            mark = {"metadata": {"annotations": {UNWIRED: "true"}}}
             if not dry_run:
                 with ignoring(404):
                     await cluster.patch(target.api_path, mark)

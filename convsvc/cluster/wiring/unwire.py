@@ -1,32 +1,26 @@
 """`convsvc unwire`: taking the webhook off a CRD without losing a field or blocking a delete."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
-from convsvc.cluster import annotations
-from convsvc.cluster.annotations import REPLACED, UNWIRED
+from convsvc.cluster.annotations import (
+    REPLACED,
+    Replaced,
+    Unwired,
+)
 from convsvc.cluster.causes import is_denial
 from convsvc.cluster.client import Cluster
 from convsvc.cluster.errors import ApiError
 from convsvc.cluster.migrate import versions
-from convsvc.cluster.migrate.command import Migration
-from convsvc.cluster.migrate.limits import OBJECT_TIMEOUT, RateLimits
+from convsvc.cluster.migrate.command import Migration, MigrationOptions
+from convsvc.cluster.migrate.limits import OBJECT_TIMEOUT
 from convsvc.cluster.migrate.report import MigrationReport, why_incomplete
 from convsvc.cluster.migrate.rewrite import RewriteCounts, RewriteOptions
 from convsvc.cluster.wiring.hand_back import hand_back, why_unreachable
 from convsvc.errors import UsageError, render
 from convsvc.kube.crd import Crd, target_of
 from convsvc.text import counted
-
-
-@dataclass(frozen=True)
-class UnwireOptions:
-    """The flags of `unwire` that hold for every CRD."""
-
-    drop_stash: bool
-    force: bool
-    dry_run: bool
 
 
 class Obstacle(NamedTuple):
@@ -40,15 +34,15 @@ class Obstacle(NamedTuple):
 
 
 async def unwire(
-    cluster: Cluster, crd: Crd, keep: str | None, options: UnwireOptions, limits: RateLimits
+    cluster: Cluster, crd: Crd, keep: str | None, flags: MigrationOptions
 ) -> MigrationReport:
     """Put back the webhook that `wire` replaced, or else leave one version and no webhook."""
-    report = MigrationReport(crd.name, options.dry_run, crd.storage)
+    report = MigrationReport(crd.name, flags.dry_run, crd.storage)
     if crd.webhook is None:
         report.warnings.append("It has no conversion webhook, so there is nothing to do.")
         return report
-    unwiring = _Unwiring(cluster, crd, limits, report, flags=options)
-    former = annotations.read_replaced(crd)
+    unwiring = _Unwiring(cluster, crd, flags, report)
+    former = Replaced.read(crd)
     if former and crd.served and target_of(former.conversion):
         if cause := await why_unreachable(cluster, former.conversion):
             report.warnings.append(f"The webhook that wire replaced does not answer ({cause}).")
@@ -83,11 +77,8 @@ def readable_version(crd: Crd) -> str:
     return crd.storage if crd.storage in crd.served else crd.served[0]
 
 
-@dataclass(kw_only=True)
 class _Unwiring(Migration):
-    flags: UnwireOptions
-
-    async def restore(self, former: annotations.Replaced) -> bool:
+    async def restore(self, former: Replaced) -> bool:
         """Hand the CRD back, or refuse to. Return False if the former webhook cannot convert it."""
         report, flags = self.report, self.flags
         # The former webhook knows nothing of a stash, so no client would see what one holds.
@@ -100,7 +91,7 @@ class _Unwiring(Migration):
         elif found.stashed and not self._allowed([_stranded(found)]):
             return True
         if not flags.dry_run:
-            if failure := await hand_back(self.cluster, self.crd, former, self.limits.settle):
+            if failure := await hand_back(self.cluster, self.crd, former, flags.limits.settle):
                 report.warnings.append(
                     f"The webhook that wire replaced does not convert: {failure}."
                 )
@@ -124,8 +115,8 @@ class _Unwiring(Migration):
             guess_owners=flags.force,
             dry_run=flags.dry_run,
         )
-        # Nothing is changed until all is known to work: with the webhook dead, another storage
-        # version would make the objects impossible even to delete.
+        # Change nothing until a dry run has passed. With the webhook dead, a new storage version
+        # would make the objects impossible even to delete.
         found = await self._scan(options)
         known = list(_obstacles(found, crd.stored, keep))
         if not self._allowed(known):
@@ -167,8 +158,7 @@ class _Unwiring(Migration):
         self.report.counts = None
         try:
             # A list of one object shows a silent webhook sooner than a full page does.
-            path = self.crd.objects_path(options.version)
-            await self.cluster.get(path, params={"limit": 1, **OBJECT_TIMEOUT})
+            await self.cluster.first(self.crd.objects_path(options.version), OBJECT_TIMEOUT)
         except ApiError as error:
             if error.status == 504:
                 return error.message
@@ -197,15 +187,15 @@ class _Unwiring(Migration):
 
 def _unwired(crd: Crd) -> dict[str, str]:
     """Return the annotation that keeps `serve --wire` off, unless an unfinished run has set it."""
-    record = annotations.Unwired(served=list(crd.served), storage=crd.storage)
-    earlier = annotations.read_unwired(crd)
-    return {} if earlier and not earlier.restored else {UNWIRED: annotations.encode(record)}
+    record = Unwired(served=list(crd.served), storage=crd.storage)
+    earlier = Unwired.read(crd)
+    return {} if earlier and not earlier.restored else record.as_annotation()
 
 
 def _obstacles(
     found: RewriteCounts | str, stored: tuple[str, ...], keep: str
 ) -> Iterator[Obstacle]:
-    """Yield what stands against keeping `keep` alone, given a pass or why none could be made."""
+    """Yield the reasons not to keep `keep` alone, from a pass's counts or its error."""
     others = [version for version in stored if version != keep]
     fix = "get the webhook to answer (convsvc doctor names the cause)"
     if len(stored) == 1 and others:

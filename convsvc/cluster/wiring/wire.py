@@ -4,8 +4,15 @@ import asyncio
 from contextlib import suppress
 from dataclasses import dataclass
 
-from convsvc.cluster import annotations, canary
-from convsvc.cluster.annotations import REPLACED, UNWIRED
+from convsvc.cluster import canary
+from convsvc.cluster.annotations import (
+    REPLACED,
+    UNWIRED,
+    Replaced,
+    Unwired,
+    annotations_of,
+    injectors,
+)
 from convsvc.cluster.client import Cluster
 from convsvc.cluster.crds import find_crd, read_crd
 from convsvc.cluster.errors import ApiError, ClusterError
@@ -92,15 +99,15 @@ def _plan(crd: Crd, target: WebhookTarget, bundle: bytes) -> tuple[list[JsonObje
     if crd.webhook is None:
         notes[REPLACED] = None
     elif not crd.points_at(target):
-        injectors = annotations.injectors(crd)
-        record = annotations.Replaced(conversion=crd.conversion, annotations=injectors)
-        notes |= dict.fromkeys(injectors) | {REPLACED: annotations.encode(record)}
+        injected = injectors(crd)
+        record = Replaced(conversion=crd.conversion, annotations=injected)
+        notes |= dict.fromkeys(injected) | record.as_annotation()
         changes.append(f"record the webhook {crd.webhook} in {REPLACED}, for unwire")
-        changes += [f"remove {key}, which would bring the old caBundle back" for key in injectors]
+        changes += [f"remove {key}, which would bring the old caBundle back" for key in injected]
 
     if UNWIRED in crd.annotations:
         changes.append(f"remove {UNWIRED}")
-    before = annotations.read_unwired(crd)
+    before = Unwired.read(crd)
     serve = {v: True for v in crd.schemas if before and v in before.served and v not in crd.served}
     if serve:
         changes.append(f"serve {', '.join(serve)} again")
@@ -133,7 +140,7 @@ async def _restore_canary(cluster: Cluster, service: ServiceRef, dry_run: bool) 
     found = None
     with suppress(ApiError):
         found = await cluster.get(service.api_path)
-    if found is None or UNWIRED not in annotations.annotations_of(found):
+    if found is None or UNWIRED not in annotations_of(found):
         return False
     if await read_crd(cluster, canary.canary_name(service)) is None:
         # If Helm owns the Service it owned the canary, and must be able to upgrade and remove it.

@@ -51,14 +51,14 @@ def eks_overlay(route: NetworkRoute) -> LikelyCause | None:
 def firewall(route: NetworkRoute) -> LikelyCause | None:
     """Name the firewall that may stand between the control plane and the pods' port."""
     port = route.port
-    if port in _OPEN_ON_GKE:  # Other platforms open these too: the kubelet needs one of them.
+    if port in _OPEN_ON_GKE:  # Other platforms open these ports too, for the kubelet.
         return None
     if route.platform == "eks":
         return LikelyCause(
             "eks-security-group",
-            f"This is EKS, and the pods listen on port {port}. A security group of the nodes' own "
-            "may not admit the control plane there.",
-            "Admit it; NODE_GROUP and CLUSTER_GROUP are the two security groups' ids:",
+            f"This is EKS, and the pods listen on port {port}. If the nodes have their own "
+            "security group, it may not admit the control plane there.",
+            "Open the port. NODE_GROUP and CLUSTER_GROUP are the two security groups' ids:",
             (
                 "aws ec2 authorize-security-group-ingress --group-id NODE_GROUP "
                 f"--source-group CLUSTER_GROUP --protocol tcp --port {port}",

@@ -35,7 +35,7 @@ async def check(state: CrdState) -> list[Finding]:
 
 
 def _gone(state: CrdState, ref: ServiceRef) -> Finding:
-    fix = "Install the webhook again, or keep one version. This command refuses to lose data:"
+    fix = "Install the webhook again, or keep one version. This command stops if data is at risk:"
     way_out = command("convsvc", "unwire", state.crd.name, "--keep", state.crd.storage)
     if is_canary(state.crd):
         fix = "It is a canary that convsvc left behind, and holds nothing. Delete it:"

@@ -18,31 +18,28 @@ class ClusterCache:
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._reads: dict[tuple[str, ...], asyncio.Future[Any]] = {}
+        self._reads: dict[object, asyncio.Future[Any]] = {}
 
     async def find(self, path: str) -> JsonObject | None:
         """Return an object, or None if there is none."""
-        return await self._once(("find", path), lambda: self._cluster.find(path))
+        return await self._once(self._cluster.find, path)
 
     async def items(self, path: str, selector: str = "") -> list[JsonObject]:
         """Return a collection, which is empty if the cluster does not have its API."""
-        return await self._once(("items", path, selector), lambda: self._list(path, selector))
+        return await self._once(self._list, path, selector)
 
     async def first(self, path: str) -> JsonObject | None:
         """Return one item of a collection that may be huge."""
-        page = await self._once(
-            ("first", path), lambda: self._cluster.get(path, params={"limit": 1})
-        )
-        return next(iter(page["items"]), None)
+        return await self._once(self._cluster.first, path)
 
     async def _list(self, path: str, selector: str) -> list[JsonObject]:
         with ignoring(404):
             return await self._cluster.items(path, params={"labelSelector": selector})
         return []
 
-    async def _once(self, key: tuple[str, ...], read: Callable[[], Awaitable[T]]) -> T:
-        if key not in self._reads:
-            self._reads[key] = asyncio.ensure_future(read())
+    async def _once(self, read: Callable[..., Awaitable[T]], *arguments: str) -> T:
+        if (key := (read, arguments)) not in self._reads:
+            self._reads[key] = asyncio.ensure_future(read(*arguments))
         result: T = await self._reads[key]
         return result
 

@@ -2,6 +2,7 @@
 
 import asyncio
 
+from convsvc.cluster.client import Params
 from convsvc.cluster.doctor.observe.requests import Requests
 from convsvc.cluster.doctor.observe.state import CrdState, FailedRequest, StoredObject
 from convsvc.cluster.doctor.report import SkippedCheck
@@ -48,7 +49,8 @@ async def _first_to_succeed(
     requests: Requests, paths: list[str], size: int, token: str
 ) -> RequestOutcome:
     """Ask for the same page in each version: a continue token holds in all of them."""
-    tasks = [asyncio.create_task(requests.page(path, size, token)) for path in paths]
+    page: Params = {"limit": size, "continue": token}
+    tasks = [asyncio.create_task(requests.send(path, page=page)) for path in paths]
     try:
         for finished in asyncio.as_completed(tasks):
             if (outcome := await finished).body is not None:

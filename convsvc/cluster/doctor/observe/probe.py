@@ -9,7 +9,6 @@ import functools
 from collections.abc import Awaitable, Callable
 
 from convsvc.cluster.causes import Cause, is_bad_answer
-from convsvc.cluster.client import TIMEOUT
 from convsvc.cluster.doctor.observe.inventory import take_inventory
 from convsvc.cluster.doctor.observe.requests import Requests
 from convsvc.cluster.doctor.observe.state import (
@@ -32,6 +31,8 @@ _MOST_FAILURES = 20
 _REPEATS = 2
 # The API server holds writes to a CRD that has just been established for this long.
 _NEW_CRD_SECONDS = 2
+# Added to the timeout of a CRD's first request, for which the API server compiles its schemas.
+_WARM_UP_SECONDS = 30
 
 _Repeat = Callable[[], Awaitable[RequestOutcome]]
 
@@ -48,12 +49,14 @@ class WebhookProbe:
     async def warm_up(self) -> None:
         """Let the API server set the CRD up, as it does on first use, before anything is timed."""
         if self._state.calls_webhook and self._state.served:
-            await self._requests.get(self._absent, timeout=TIMEOUT)
+            await self._requests.send(self._absent, extra_seconds=_WARM_UP_SECONDS)
 
     async def run(self, max_objects: int) -> None:
         """List the objects, then have them converted, or an example object if there are none."""
         state = self._state
-        if why := _not_served(state):
+        if not (state.crd.established and state.served):
+            why = "serves no version" if state.crd.established else "is not established"
+            why = "; ".join([f"the CRD {why}", *state.crd.objections])
             state.skipped.append(SkippedCheck("the objects and the webhook", why))
             return
         await take_inventory(state, self._requests)
@@ -98,7 +101,7 @@ class WebhookProbe:
         state = self._state
         versions = state.converted
         paths = [state.crd.objects_path(v, stored.namespace, stored.name) for v in versions]
-        reads = [functools.partial(self._requests.get, path) for path in paths]
+        reads = [functools.partial(self._requests.send, path) for path in paths]
         outcomes = await asyncio.gather(*(read() for read in reads))
         for version, read, outcome in zip(versions, reads, outcomes, strict=True):
             if outcome.cause:
@@ -146,7 +149,7 @@ class WebhookProbe:
         metadata = {"generateName": f"{_NAME}-"}
         head = {"apiVersion": f"{crd.group}/{version}", "kind": crd.kind, "metadata": metadata}
         bodies = smallest_bodies(crd.schemas[version])
-        return [functools.partial(self._requests.create, path, body | head) for body in bodies]
+        return [functools.partial(self._requests.send, path, body | head) for body in bodies]
 
     async def _failed(
         self, outcome: RequestOutcome, request: str, stored: StoredObject | None = None
@@ -179,7 +182,7 @@ class WebhookProbe:
         for _ in range(_REPEATS):
             if seconds - baseline < NOISE_SECONDS * calls:
                 break
-            outcome, control = await asyncio.gather(again(), self._requests.get(self._absent))
+            outcome, control = await asyncio.gather(again(), self._requests.send(self._absent))
             seconds, baseline = min(seconds, outcome.seconds), max(baseline, control.seconds)
         self._state.latency = max(0.0, seconds - baseline) / calls
 
@@ -188,10 +191,3 @@ class WebhookProbe:
         """The path of an object that does not exist. Reading it reaches etcd, but no webhook."""
         state = self._state
         return state.crd.objects_path(state.served[0], self._requests.namespace, _NAME)
-
-
-def _not_served(state: CrdState) -> str | None:
-    if not state.crd.established:
-        reasons = [c.get("message", "") for c in state.crd.conditions if c["status"] == "False"]
-        return "; ".join(["the CRD is not established", *reasons])
-    return None if state.served else "the CRD serves no version"

@@ -2,9 +2,9 @@
 
 import asyncio
 
-from convsvc.cluster.client import Cluster
-from convsvc.cluster.dry_run import RequestOutcome, dry_run, read_metadata
-from convsvc.kube.values import JsonObject
+from convsvc.cluster.client import Cluster, Params
+from convsvc.cluster.dry_run import RequestOutcome, try_request
+from convsvc.kube.values import Json
 
 # A quarter of the reads that an API server takes at once by default. A call to a silent webhook
 # costs it nothing but the wait.
@@ -21,21 +21,13 @@ class Requests:
         self._slots = asyncio.Semaphore(_IN_FLIGHT)
         self._control: asyncio.Task[RequestOutcome] | None = None
 
-    async def get(self, path: str, timeout: float | None = None) -> RequestOutcome:
-        """Read one object's metadata. The API server never answers that from a cache."""
+    async def send(
+        self, path: str, create: Json = None, page: Params | None = None, extra_seconds: float = 0
+    ) -> RequestOutcome:
+        """Make a `try_request` when a slot is free."""
         async with self._slots:
-            return await read_metadata(self._cluster, path, timeout or self.timeout)
-
-    async def page(self, path: str, limit: int, token: str) -> RequestOutcome:
-        """Read the metadata of one page of objects."""
-        page = {"limit": str(limit), "continue": token}
-        async with self._slots:
-            return await read_metadata(self._cluster, path, self.timeout, page)
-
-    async def create(self, path: str, obj: JsonObject, extra_seconds: float = 0) -> RequestOutcome:
-        """Create an object in a dry run."""
-        async with self._slots:
-            return await dry_run(self._cluster, path, obj, self.timeout + extra_seconds)
+            timeout = self.timeout + extra_seconds
+            return await try_request(self._cluster, path, timeout, create, page)
 
     async def control(self, path: str) -> RequestOutcome:
         """Time the API server alone, by reading an absent object. Callers share one request."""
@@ -45,5 +37,5 @@ class Requests:
 
     async def _best_of_two(self, path: str) -> RequestOutcome:
         # The first may wait for a new connection, or behind our own burst of requests.
-        outcomes = [await read_metadata(self._cluster, path, self.timeout) for _ in range(2)]
+        outcomes = [await try_request(self._cluster, path, self.timeout) for _ in range(2)]
         return min(outcomes, key=lambda outcome: outcome.seconds)
