@@ -16,7 +16,7 @@ from convsvc.authoring.check.checker import Checker
 from convsvc.authoring.check.faults import unified_diff
 from convsvc.authoring.check.findings import CheckOptions, CheckOutcome, Rule
 from convsvc.authoring.check.report import as_text
-from convsvc.authoring.check.simulator import ApiServerSimulator, version_of, with_stash
+from convsvc.authoring.check.simulator import ApiServerSimulator, bare, stash_of, version_of
 from convsvc.authoring.check.supervisor import check_paths
 from convsvc.errors import DefinitionError
 from convsvc.kube.values import JsonObject, same
@@ -57,12 +57,13 @@ def assert_converts(
     original, wanted = _object(given), _object(expected)
     server = ApiServerSimulator(converter, CheckOptions.timeout, lambda message: None)
     result = converter.convert(original, version_of(wanted))
-    _assert_same({"expected": with_stash(wanted, None), "converted": with_stash(result, None)})
+    _assert_same({"expected": bare(wanted), "converted": bare(result)})
     if not server.convert(original, version_of(wanted)).discarded:
         back = converter.convert(server.pruned(result), version_of(original))
-        _assert_same(
-            {"given": server.stored(original), "after the round trip": server.stored(back)}
-        )
+        if stash_of(original):  # A write may renew an old stash or heal the object: compare reads.
+            original, back = bare(result), bare(converter.convert(back, version_of(wanted)))
+        original, back = server.stored(original), server.stored(back)
+        _assert_same({"given": original, "after the round trip": back})
 
 
 def assert_laws(

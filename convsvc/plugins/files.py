@@ -52,10 +52,12 @@ def parse_documents(text: str, name: str) -> list[Json]:
 
 
 def in_file(error: yaml.YamlError, text: str, name: str) -> DefinitionError:
-    """Return `error` with the file's name, and with the real cause if `text` is a template."""
+    """Return `error` with the file's name, and with the real cause if that is a likely one."""
     for number, line in enumerate(text.split("\n"), 1):
         if _TEMPLATE.match(line) and (number == error.line or line.lstrip().startswith("{{")):
             return template_error(name, number)
+        if name.endswith(".json") and line.lstrip().startswith(("//", "/*")):
+            return DefinitionError("JSON has no comments", fix="remove it", file=name, line=number)
     return DefinitionError(error.problem, file=name, line=error.line)
 
 

@@ -3,10 +3,10 @@
 import importlib
 import traceback
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
 from types import ModuleType
+from typing import NamedTuple
 
 from convsvc.errors import ConvsvcError, DefinitionError
 from convsvc.kube.values import JsonObject
@@ -24,8 +24,7 @@ _HOW_TO_DEFINE = {
 }
 
 
-@dataclass(frozen=True)
-class LoadedConverter:
+class LoadedConverter(NamedTuple):
     """A converter, where it came from, and the samples of its kind that lie beside it."""
 
     converter: Converter
@@ -33,6 +32,8 @@ class LoadedConverter:
     samples: list[JsonObject]
     # The file of each sample, in the same order.
     sample_files: list[Path]
+    # Samples that miss the converter's group or kind by their spelling. Only `check` tries them.
+    misspelt: list[tuple[Path, JsonObject]]
 
 
 def load_all(paths: Iterable[Path | str], *, bundled: bool = False) -> list[LoadedConverter]:
@@ -62,7 +63,8 @@ def load_source(source: Source, samples: Samples | None = None) -> list[LoadedCo
         for converter in converters:
             found = samples.beside(file, converter.group, converter.kind) if file else []
             objects, files = [obj for _, obj in found], [path for path, _ in found]
-            loaded.append(LoadedConverter(converter, source, objects, files))
+            misspelt = samples.misspelt(file, converter.group, converter.kind) if file else []
+            loaded.append(LoadedConverter(converter, source, objects, files, misspelt))
     except (Exception, SystemExit) as error:
         raise _located(error, source) from error
     return loaded

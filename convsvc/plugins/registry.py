@@ -25,9 +25,6 @@ class Registry:
     def __iter__(self) -> Iterator[Converter]:
         return iter(self._converters.values())
 
-    def __len__(self) -> int:
-        return len(self._converters)
-
 
 def _place(converter: Converter) -> str:
     return "{}:{}".format(*converter.origin) if converter.origin else "an unknown file"

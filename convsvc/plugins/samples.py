@@ -1,6 +1,7 @@
 """The sample objects beside a converter, with which `check` and `serve` test it."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -29,6 +30,16 @@ class Samples:
             if kind in kinds or not kinds:
                 raise error
         return folder.objects[group, kind]
+
+    def misspelt(self, file: Path, group: str, kind: str) -> list[tuple[Path, JsonObject]]:
+        """Return the samples that `beside` left out only for their case or punctuation."""
+        found = self._folders[file.parent].objects
+        alike = [key for key in found if _folded(*key) == _folded(group, kind)]
+        return [sample for key in alike if key != (group, kind) for sample in found[key]]
+
+
+def _folded(group: str, kind: str) -> str:
+    return re.sub(r"\W", "", unicodedata.normalize("NFKC", group + kind).casefold())
 
 
 class _SampleFolder:

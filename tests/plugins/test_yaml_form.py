@@ -137,6 +137,8 @@ def test_a_step_of_the_wrong_shape_fails_here_and_in_an_editor(tmp_path, step, m
         (with_steps("transform: {up: '_f.py:uper'}"), "c.yaml:9: .*did you mean 'upper'"),
         (with_steps("transform: {up: '_bad.py:f'}"), "_bad.py:1: ZeroDivisionError"),
         (HEAD + VERSIONS + "  step: []", "c.yaml:7: a version has no 'step'; did you mean 'steps'"),
+        (HEAD + VERSIONS + "  recover: spec.a", "c.yaml:7: recover must be a list, not a string"),
+        (HEAD + VERSIONS + "  recover: [kind]", "c.yaml:6: recover= cannot name 'kind'"),
         (HEAD + VERSIONS + "- name: v1", "c.yaml:7: the version v1 is listed twice"),
         (HEAD + VERSIONS + "- name: V3", "c.yaml:7: 'V3' is not a version name"),
         (HEAD + "versions: [v1, v2]", "c.yaml:4: a version must be a mapping"),
@@ -169,6 +171,16 @@ def test_the_crd_checks_paths_and_versions(tmp_path, wrong, message):
     write(tmp_path, {"crd.yaml": (shipped / "crd.yaml").read_text()})
     text = (shipped / "converter.yaml").read_text().replace(*wrong)
     assert re.match(message, failure(tmp_path, text))
+
+
+def test_recover_restores_what_an_earlier_revision_stashed(tmp_path):
+    first = c.Converter("example.com/Widget", c.Version("v1"), c.Version("v2", c.added("spec.b")))
+    obj = {"apiVersion": "example.com/v2", "kind": "Widget", "spec": {"b": 1}}
+    steps = "  steps:\n  - move: {path: spec.a, to: spec.b}\n"
+    for recover, spec in (("", {}), ("  recover:\n", {}), ("  recover: [spec.b]\n", {"b": 1})):
+        write(tmp_path, {"c.yaml": HEAD + VERSIONS + steps + recover})
+        [loaded] = load_all([tmp_path])
+        assert loaded.converter.convert(first.convert(obj, "v1"), "v2")["spec"] == spec
 
 
 def test_converters_among_other_documents(tmp_path):

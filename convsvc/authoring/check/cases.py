@@ -13,7 +13,7 @@ from convsvc.kube.values import Json, JsonObject, descendants, with_value
 
 # Steps that carry a value along without reading it.
 _CARRIERS = {"added", "removed", "move"}
-# Edge cases for a field that is only carried, where a few show as much as all.
+# Edge cases to try in a field that steps only carry along. More would show nothing new.
 _CARRIED_VALUES = 3
 
 

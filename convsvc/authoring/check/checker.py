@@ -11,7 +11,6 @@ from convsvc.authoring.check.cases import CaseGenerator, emptied
 from convsvc.authoring.check.collector import FindingCollector, StuckError
 from convsvc.authoring.check.coverage import Coverage
 from convsvc.authoring.check.edits import bare_fragments, pick_edit, pick_fragment
-from convsvc.authoring.check.faults import Law
 from convsvc.authoring.check.findings import (
     CheckFinding,
     CheckOptions,
@@ -21,12 +20,7 @@ from convsvc.authoring.check.findings import (
 )
 from convsvc.authoring.check.laws import Laws
 from convsvc.authoring.check.messages import CheckProgress, Conversion, RepeatRequest, Tell
-from convsvc.authoring.check.simulator import (
-    ApiServerSimulator,
-    TimedResult,
-    version_of,
-    with_stash,
-)
+from convsvc.authoring.check.simulator import ApiServerSimulator, TimedResult, bare, version_of
 from convsvc.authoring.check.step_index import StepIndex
 from convsvc.kube.generator import ObjectGenerator
 from convsvc.kube.paths import format_path
@@ -34,7 +28,7 @@ from convsvc.kube.validation import check_keywords, is_valid, violations
 from convsvc.kube.values import JsonObject
 from convsvc.plugins.converter import Converter
 
-# At this speed a list of 1,000 objects, which are converted one after another, takes 10 s.
+# Milliseconds for one object. At this speed, a list of 1,000 objects takes 10 s.
 _SLOW_MILLISECONDS = 10
 # With the default of 100 examples, this covers every edge case of a CRD with 300 changes.
 _EDGE_CASES_PER_EXAMPLE = 20
@@ -46,7 +40,7 @@ _GIVE_CRD = 'give the converter its CRD with crd="crd.yaml", or pass --crd'
 
 
 class Checker:
-    """Checks one converter. StepCall `run`, then `examine` for any more objects, then `finish`."""
+    """Checks one converter. Call `run`, then `examine` for any more objects, then `finish`."""
 
     def __init__(
         self, converter: Converter, source: str, options: CheckOptions, tell: Tell
@@ -76,7 +70,7 @@ class Checker:
             place = ":".join(map(str, step.origin or ()))
             fix = f"replace the `undecided` step at {place} with the steps that answer it"
             self._note("failure", Rule.UNDECIDED, step.question, fix)
-        # Stop at an open question, whose fields would be reported again as unhandled and as lost.
+        # Stop at an open question, whose fields would be reported again as unhandled.
         self.stopped = bool(self.converter.undecided)
         if self.stopped:
             return
@@ -97,17 +91,14 @@ class Checker:
         except StuckError:
             self.stopped = True
 
-    def examine(self, obj: JsonObject, noun: str, *, real: str = "", secret: bool = False) -> None:
+    def examine(self, obj: JsonObject, noun: str, real: str = "") -> None:
         """Apply every law to one whole object, with each other version."""
         self.tried[noun] += 1
         obj = self.server.stored(obj)
         schema = self.server.schema(version_of(obj))
-
-        def apply(law: Law, given: JsonObject = obj) -> None:
-            self.collector.apply(law, given, real=real, secret=secret)
-
+        apply = partial(self.collector.apply, obj=obj, real=real)
         for to in self._others(obj):
-            if (result := self._round_trip(obj, to, real, secret)) is None:
+            if (result := self._round_trip(obj, to, real)) is None:
                 continue
             self._seconds.append(result.seconds)
             there = self.server.stored(result.obj)
@@ -122,7 +113,7 @@ class Checker:
                     apply(partial(self._laws.edit, to=to, edit=edit))
             for fragment in (*bare_fragments(obj), pick_fragment(obj, schema, self._rng)):
                 self.tried["fragment"] += 1
-                apply(partial(self._laws.fragment, to=to), fragment)
+                apply(partial(self._laws.fragment, to=to), obj=fragment)
 
     def finish(self) -> None:
         """Judge the speed, and hand over conversions for another process to repeat."""
@@ -130,9 +121,7 @@ class Checker:
         if self.server.idle and not self.outcome.failures:
             problem = "these steps changed no sample, so a misspelt path would not show"
             fix = "correct the path, or add a sample that has the field"
-            self._note(
-                "warning", Rule.UNPROVEN, problem, fix, [*map(repr, self.server.idle.values())]
-            )
+            self._note("warning", Rule.UNPROVEN, problem, fix, map(repr, self.server.idle))
         if self._seconds:
             milliseconds = round(statistics.median(self._seconds) * 1000, 2)
             self.outcome.milliseconds_per_object = milliseconds
@@ -174,7 +163,7 @@ class Checker:
 
     def _edge_cases_of(self, sample: JsonObject) -> None:
         results = (self._round_trip(sample, to) for to in self._others(sample))
-        for form in (sample, *(with_stash(result.obj, None) for result in results if result)):
+        for form in (sample, *(bare(result.obj) for result in results if result)):
             for obj in emptied(form, self._index):
                 self._round_trips(self.server.stored(obj))
 
@@ -211,15 +200,13 @@ class Checker:
         for to in self._others(obj):
             self._round_trip(obj, to)
 
-    def _round_trip(
-        self, obj: JsonObject, to: str, real: str = "", secret: bool = False
-    ) -> TimedResult | None:
-        """Return the first conversion of a round trip that holds, and learn from it."""
+    def _round_trip(self, obj: JsonObject, to: str, real: str = "") -> TimedResult | None:
+        """Return the first conversion of a round trip, or None if the round trip fails."""
         results: list[TimedResult] = []
         law = partial(self._laws.round_trip, to=to, on_result=results.append)
-        if not self.collector.apply(law, obj, real=real, secret=secret):
+        if not self.collector.apply(law, obj, real):
             return None
-        if not secret:
+        if not self.collector.secret:
             converted = results[0].obj
             self._converted[version_of(obj), to].append(Conversion(obj, to, converted))
             if self._cases:
@@ -231,8 +218,7 @@ class Checker:
         return [version for version in self.converter.versions if version != version_of(obj)]
 
     def _note(
-        self, severity: Severity, rule: Rule, problem: str, fix: str, details: Sequence[str] = ()
+        self, severity: Severity, rule: Rule, problem: str, fix: str, details: Iterable[str] = ()
     ) -> None:
-        self.outcome.findings.append(
-            CheckFinding(severity, rule, problem, fix, details=list(details))
-        )
+        finding = CheckFinding(severity, rule, problem, fix, details=list(details))
+        self.outcome.findings.append(finding)

@@ -35,7 +35,8 @@ def run(job: CheckJob, tell: Tell) -> None:
 
 def _check(loaded: LoadedConverter, job: CheckJob, tell: Tell) -> None:
     converter = _with_given_crd(loaded.converter, job)
-    samples = list(zip(map(str, loaded.sample_files), loaded.samples, strict=True))
+    found = [*zip(loaded.sample_files, loaded.samples, strict=True), *loaded.misspelt]
+    samples = [(str(file), sample) for file, sample in found]
     if job.options.live:
         # Imported late: the cluster's client is slow to import.
         from convsvc.authoring.check import live
@@ -63,9 +64,7 @@ def _with_given_crd(converter: Converter, job: CheckJob) -> Converter:
 
 def _unloadable(job: CheckJob, error: DefinitionError, converter: str = "") -> CheckOutcome:
     problem = str(DefinitionError(error.problem, file=error.file, line=error.line))
-    finding = CheckFinding(
-        "failure", Rule.LOAD, problem, error.fix or "correct that, and check again"
-    )
+    finding = CheckFinding("failure", Rule.LOAD, problem, error.fix or "correct it, and try again")
     return CheckOutcome(job.source.name, converter, findings=[finding])
 
 

@@ -13,8 +13,8 @@ from convsvc.kube.values import JsonObject
 
 # Examples to shrink. Each can take seconds, and the text report shows only ten in full.
 _SHRUNK = 12
-# Faults that an unhandled difference causes. They illustrate its finding, and make no new one.
-_CONSEQUENCES = (Rule.PRUNED, Rule.TYPE, Rule.ENUM, Rule.ROUND_TRIP, Rule.EDIT)
+# Faults that an unhandled difference causes. Each becomes the example of that finding.
+_CONSEQUENCES = (Rule.PRUNED, Rule.TYPE, Rule.ENUM)
 # The share of the timeout after which a conversion counts as stuck again, while shrinking.
 _STUCK_AGAIN = 0.05
 
@@ -35,27 +35,27 @@ class FindingCollector:
         self._server, self._findings, self._unhandled = server, findings, unhandled
         self._by_key: dict[tuple[object, ...], CheckFinding] = {}
         self._shrunk = 0
+        # The objects are a cluster's, so their values must stay out of the findings.
+        self.secret = False
 
-    def apply(self, law: Law, obj: JsonObject, *, real: str = "", secret: bool = False) -> bool:
+    def apply(self, law: Law, obj: JsonObject, real: str = "") -> bool:
         """Tell whether `obj` obeys `law`. `real` is the name of a sample or a cluster's object."""
         faults = faults_of(law, obj)
         for fault in faults:
-            self.record(fault, law, obj, real=real, secret=secret)
+            self.record(fault, law, obj, real)
             if fault.rule is Rule.STUCK:
                 raise StuckError
         return not any(one.severity == "failure" or one.rule is Rule.REFUSED for one in faults)
 
-    def record(
-        self, fault: ObjectFault, law: Law, obj: JsonObject, *, real: str, secret: bool
-    ) -> None:
-        """Add `fault` to its finding. The values of a `secret` object stay out of it."""
+    def record(self, fault: ObjectFault, law: Law, obj: JsonObject, real: str) -> None:
+        """Add `fault` to its finding. If that has no example yet, shrink `obj` to make one."""
         if fault.rule is Rule.NARROWER:
             self._add_to_narrower(fault)
             return
         if fault.rule is Rule.REFUSED and fault.failed and fault.failed.obj is not obj:
-            real = ""  # What was refused is the value that an edit made up.
+            real = ""  # The sample converts. An edit or a result of it was refused.
         refused = fault.rule is Rule.REFUSED and bool(real)
-        if fault.rule is Rule.REFUSED and not real and not self._server.converter.crd:
+        if fault.severity == "warning" and not real and not self._server.converter.crd:
             return  # Without a CRD, nothing says that this made-up value can exist.
         key = (*self._key(fault), refused)
         finding = self._cause_of(fault) or self._by_key.get(key)
@@ -68,7 +68,7 @@ class FindingCollector:
                 finding.fix = "correct the object, or make the step convert its value"
         if real and real not in finding.seen_in[-1:]:
             finding.seen_in.append(real)
-        if finding.example is None and not secret:
+        if finding.example is None and not self.secret:
             if fault.failed and fault.failed.obj is not obj:
                 law, obj = partial(self._converts, to=fault.failed.to), fault.failed.obj
             if self._shrunk < _SHRUNK:
@@ -77,7 +77,7 @@ class FindingCollector:
             fault.illustrate(finding, obj)
 
     def _converts(self, obj: JsonObject, to: str) -> list[ObjectFault]:
-        """The weakest law: the conversion gives a result."""
+        """A law that asks only for a result, with which to shrink an object that gives none."""
         self._server.convert(obj, to)
         return []
 

@@ -1,6 +1,5 @@
 """What the schemas alone show: differences that no step handles, and narrower targets."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 
 from convsvc.authoring.check.findings import CheckFinding, Rule
@@ -24,8 +23,8 @@ class Coverage:
         self.findings: list[CheckFinding] = []
         # The finding for each path that no step handles.
         self.unhandled: dict[FieldPath, CheckFinding] = {}
-        # By version and path: the keywords that a `narrower` finding lists already.
-        self.narrower: dict[tuple[str, FieldPath], set[str]] = defaultdict(set)
+        # What the `narrower` findings list: edge, direction, the newer version's path, and keyword.
+        self._narrower: set[tuple[Edge, bool, FieldPath, str]] = set()
         self._index = index
         if converter.crd is None:
             return
@@ -47,21 +46,28 @@ class Coverage:
             self._compare_rules(comparison, edge, up=True)
             self._compare_rules(comparison, edge, up=False)
 
+    def lists(self, version: str, path: FieldPath, keyword: str) -> bool:
+        """Tell whether a `narrower` finding lists this rule, wherever the field has moved since."""
+        return any(
+            (one.edge, one.up, there, keyword) in self._narrower
+            for one in self._index.trace(version, path)
+            for there in one.paths
+        )
+
     def _compare_rules(self, comparison: SchemaComparison, edge: Edge, *, up: bool) -> None:
         source, target = comparison.versions if up else comparison.versions[::-1]
         details = []
         for path, pair in comparison.shared.items():
             for here, keyword, words in _narrower(path, *(pair if up else pair[::-1])):
                 details.append(f"{format_path(here)}: {words}")
-                for field in self._index.beyond(here, edge, up=up):
-                    self.narrower[field].add(keyword)
+                self._narrower.add((edge, up, here, keyword))
         if details:
             self.findings.append(narrower_finding(f"{source} -> {target}", details))
 
 
 def narrower_finding(versions: str, details: list[str]) -> CheckFinding:
     """Return the one warning about all the rules that results can break in one direction."""
-    problem = "the target is narrower, so a result can be invalid in it"
+    problem = "the target is narrower, so a result can be invalid in it, or arrive only in part"
     fix = "nothing is lost, but a client may have to fix such a value; a step can map or default it"
     return CheckFinding("warning", Rule.NARROWER, problem, fix, versions, details=details)
 
@@ -86,6 +92,17 @@ def _narrower(
     """Yield each rule of `target` that a value of `source` can break: path, keyword and wording."""
     if source.kind in ("any", "int-or-string") and target.kind not in ("any", source.kind):
         yield path, "type", f"has to be of type {target.kind}"
+    if source.open and not target.open and target.kind == "object":
+        yield path, "properties", "has no place for fields that it does not list"
+    if (
+        source.open
+        and target.kind == "map"
+        and target.items.kind == "any"
+        and not target.items.open
+    ):
+        yield path, "properties", "has no place for the fields of nested objects"
+    if source.embedded and not (target.embedded or target.known_at(("metadata",)).open):
+        yield (*path, "metadata"), "properties", "has no place for fields that it does not list"
     if target.enum is not None:
         spellings = {letters(value) for value in target.enum}
         if source.enum is None:

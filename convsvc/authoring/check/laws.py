@@ -6,24 +6,34 @@ from dataclasses import replace
 from convsvc.authoring.check.coverage import Coverage
 from convsvc.authoring.check.edits import Edit, broken_rules
 from convsvc.authoring.check.faults import ConversionFailedError, ObjectFault
-from convsvc.authoring.check.findings import Rule
+from convsvc.authoring.check.findings import Rule, Severity
 from convsvc.authoring.check.messages import Conversion
 from convsvc.authoring.check.simulator import (
     ApiServerSimulator,
     TimedResult,
+    bare,
     stash_of,
     version_of,
     with_stash,
 )
-from convsvc.authoring.check.step_index import StepIndex, is_within
+from convsvc.authoring.check.step_index import StepIndex
 from convsvc.authoring.suggest.differences import letters
 from convsvc.engine.stash.format import STASH
 from convsvc.kube.paths import FieldPath, overlap
 from convsvc.kube.schema import ENVELOPE, type_of
 from convsvc.kube.validation import Violation, violations
-from convsvc.kube.values import ABSENT, Json, JsonObject, descendants, differing_paths, value_at
+from convsvc.kube.values import (
+    ABSENT,
+    Json,
+    JsonObject,
+    descendants,
+    differing_paths,
+    same,
+    value_at,
+)
 
-_UNDO = "add a step for this field, or make `up` and `down` of its transform undo each other"
+_UNDO = "make `up` and `down` of this field's transform undo each other"
+_NOT_BACK = "the round trip does not give it back"
 _SAME_RESULT = "make the result depend on the object alone: no clock, random number, set or counter"
 _UNKNOWN_FIELD = "fieldOfALaterVersion"
 # Values that careless code tends to lose or change.
@@ -43,40 +53,40 @@ class Laws:
     def round_trip(
         self, obj: JsonObject, to: str, on_result: Callable[[TimedResult], None]
     ) -> Faults:
-        """Laws 1 and 3: the result fits its schema, is always the same, and converts back."""
+        """Law 1: with no edit, an object comes back exactly. Its result must fit the schema too."""
         server, source = self._server, version_of(obj)
-        first, second = server.convert(obj, to), server.convert(obj, to)
+        first, second = server.convert(obj, to), server.convert(obj, to, watched=True)
         # Report the quicker of the two, since a first import or a pause may slow either.
         on_result(min(first, second, key=lambda one: one.seconds))
         sides = {"first result": first.obj, "second result": second.obj}
         faults = [*self._same_result((source, to), sides, "the same object gave two results")]
-        faults = faults or [*self._pruned_fields(obj, first.obj), *self._invalid(obj, first.obj)]
+        faults = faults or [*self._pruned_fields(obj, second), *self._invalid(obj, first.obj)]
+        if stranded := ", ".join(first.stats.stash_stranded_paths):
+            problem = f"this converter has no place for stashed values: {stranded}"
+            fix = "list each path in its version's `recover`, or run migrate --drop-stash"
+            faults.append(ObjectFault(Rule.STASH, f"{source} -> {to}", (), problem, fix))
         yield from faults
         if first.discarded or any(fault.severity == "failure" for fault in faults):
             return
-        there = server.pruned(first.obj)
-        back = self._converted_back(there, source)
-        lost = self._differences(*_comparable(obj, back))
-        if lost and (nulls := self._lost_nulls(obj, back, first.obj)):
-            problem = f"a null does not come back, since the API server drops it in {to}"
-            fix = f"if null and absent differ to you, make the field nullable in {to} too"
+        # A read leaves the result as it is, and a write adds the other version's defaults.
+        there, written = server.pruned(first.obj), server.stored(first.obj)
+        if stash_of(obj):
+            # A write may renew an old stash, or heal the object from it. So compare two reads.
+            again = server.read(self._converted_back(written, source, "failure"), to)
+            sides = {"first read": bare(written), "after a write": bare(again)}
+            yield from self._compare(Rule.ROUND_TRIP, (to, source, to), sides, _NOT_BACK, _UNDO)
+            yield from self.round_trip(bare(obj), to, on_result)
+            return
+        for result in [there] if there == written else [there, written]:
+            back = self._converted_back(result, source, "failure")
             sides = {"original": obj, "after the round trip": back}
-            for fault in self._first(
-                Rule.ROUND_TRIP, (source, to, source), nulls, problem, fix, sides
-            ):
-                yield replace(fault, severity="warning")
-            bare = with_stash(obj, None), with_stash(back, None)
-            lost = [path for path in self._differences(*bare) if path not in nulls]
-        elif not lost and (defaulted := server.stored(there)) != there:
-            # The other version's defaults may be added. Nothing that was there may change.
-            back = self._converted_back(defaulted, source)
-            lost = self._changed_values(obj, back)
-        sides = {"original": obj, "after the round trip": back}
-        problem = "the round trip does not give it back"
-        yield from self._first(Rule.ROUND_TRIP, (source, to, source), lost, problem, _UNDO, sides)
+            yield from self._compare(Rule.ROUND_TRIP, (source, to, source), sides, _NOT_BACK, _UNDO)
+        # The stash hides a refusal, until a client edits the value or writes it anew.
+        if stash_of(there):
+            self._converted_back(bare(there), source, "warning")
 
     def repeated(self, obj: JsonObject, earlier: Conversion) -> Faults:
-        """Law 3: another process, at another time, gets the same result."""
+        """Law 3: in every process, one revision of a converter gives the same bytes."""
         if obj is earlier.obj and earlier.result is not None:
             result = self._server.convert(obj, earlier.to).obj
             sides = {"first process": earlier.result, "second process": result}
@@ -93,50 +103,33 @@ class Laws:
         edited = server.stored(edited)
         written = server.convert(edited, source)
         back = server.stored(written.obj)
-        if written.discarded:
+        if written.discarded or (read := server.convert(back, to)).discarded:
             return
-        read = server.convert(back, to)
-        expected, seen = with_stash(edited, None), with_stash(server.stored(read.obj), None)
-        # The defaults of the original's version may be added. Without them, nothing may differ.
-        lost = self._changed_values(expected, seen)
-        if not lost and not read.discarded:
-            bare = server.stored(server.convert(server.pruned(written.obj), to).obj)
-            lost = self._differences(expected, with_stash(bare, None))
-        nulls = self._lost_nulls(expected, seen, written.obj) if lost else []
-        lost = [path for path in lost if path not in nulls]
-        if lost and not read.discarded:
-            sides = {f"written in {to}": expected, "read again": seen}
-            problem = f"after {edit} in {to}, it reads back differently"
-            yield from self._first(Rule.EDIT, (to, source, to), lost, problem, _UNDO, sides)
-        elif not (first.discarded or written.dropped):
-            yield from self._rest_comes_back(there, edited, with_stash(back, None), edit)
-
-    def _rest_comes_back(
-        self, there: JsonObject, edited: JsonObject, back: JsonObject, edit: Edit
-    ) -> Faults:
-        source, to = version_of(back), version_of(there)
+        sides = {f"written in {to}": bare(edited), "read again": bare(server.stored(read.obj))}
+        problem = f"after {edit} in {to}, it reads back differently"
+        faults = [*self._compare(Rule.EDIT, (to, source, to), sides, problem, _UNDO)]
+        yield from faults
+        if faults or first.discarded or written.stats.stash_dropped:
+            return
         # Convert without the stash, to see which fields the edit is meant to change.
-        before, after = (
-            with_stash(self._stored_in(with_stash(one, None), source), None)
-            for one in (there, edited)
-        )
+        before, after = (bare(server.read(bare(one), source)) for one in (there, edited))
         meant = [_outermost_list(path) for path in (*differing_paths(before, after), edit.path)]
-        unedited = with_stash(self._converted_back(there, source), None)
+        unedited = bare(server.read(there, source))
         disturbed = (
             path
-            for path in differing_paths(unedited, back)
+            for path in differing_paths(unedited, bare(back))
             if not (self._index.is_mixed(path) and self._index.is_mixed(edit.path))
             and not any(overlap(path, one) for one in meant)
         )
-        sides = {"without the edit": unedited, "with the edit": back}
+        sides = {"without the edit": unedited, "with the edit": bare(back)}
         problem = f"it changes when {edit} in {to}"
-        return self._first(Rule.EDIT, (source, to, source), disturbed, problem, _UNDO, sides)
+        yield from self._first(Rule.EDIT, (source, to, source), disturbed, problem, _UNDO, sides)
 
     def untouched(self, obj: JsonObject, to: str) -> Faults:
         """Law 4: a field that no version has passes through unchanged."""
         result = self._server.convert({**obj, _UNKNOWN_FIELD: _UNKNOWN_VALUE}, to).obj
         expected = {**result, _UNKNOWN_FIELD: _UNKNOWN_VALUE}
-        if any(differing_paths(expected, result)):
+        if not same(expected, result):
             problem = "a field that no version has does not pass untouched"
             fix = "make the transform change the object that it is given, not build a new one"
             sides = {"expected": expected, "result": result}
@@ -160,40 +153,50 @@ class Laws:
             yield replace(fault, rule=Rule.FRAGMENT, severity="failure", problem=problem, fix=fix)
 
     def damaged_stash(self, obj: JsonObject, to: str) -> Faults:
-        """Law 5: a damaged stash is as good as none."""
+        """Law 5: an entry reaches only what the client's version cannot show, or a `recover` path.
+
+        The engine holds entries to that for every converter. This tries the damaged ones.
+        """
         server, source = self._server, version_of(obj)
-        there = self._stored_in(obj, to)
+        there = server.read(obj, to)
         # A stash records that `metadata` was empty, and a damaged stash would make it not empty.
         there["metadata"].setdefault("name", "example")
-        expected = server.pruned(server.convert(with_stash(there, None), source).obj)
+        expected = server.read(bare(there), source)
         whole = stash_of(there) or {STASH: "{}"}
         halves = {key: text[: len(text) // 2] for key, text in whole.items()}
         for stash in (halves, dict.fromkeys(whole, "[]")):
-            result = server.pruned(server.convert(with_stash(there, stash), source).obj)
-            problem = "a damaged stash changes the result"
-            fix = "make the transform leave the convsvc/stash annotations alone"
+            result = server.read(with_stash(there, stash), source)
             sides = {"with no stash": expected, "with a damaged one": result}
-            changed = differing_paths(expected, result)
-            yield from self._first(Rule.STASH, (to, source), changed, problem, fix, sides)
+            problem, fix = "a damaged stash changes the result", "report this as a bug in convsvc"
+            yield from self._compare(Rule.STASH, (to, source), sides, problem, fix)
 
     def _same_result(self, versions: tuple[str, str], sides: _Sides, problem: str) -> Faults:
-        paths = differing_paths(*_comparable(*sides.values()))
-        return self._first(Rule.DETERMINISM, versions, paths, problem, _SAME_RESULT, sides)
+        return self._compare(Rule.DETERMINISM, versions, sides, problem, _SAME_RESULT)
 
-    def _pruned_fields(self, obj: JsonObject, result: JsonObject) -> Faults:
-        """Yield the fields of `result` that its version lacks."""
-        to, kept = version_of(result), self._server.pruned(result)
-        for path in differing_paths(result, kept):
-            # No converter can help it if a user's text, once parsed, has an unknown field.
-            from_text = is_within(self._index.parsed, to, path) and any(
-                isinstance(text, str) and str(path[-1]) in text for _, text in descendants(obj)
-            )
-            if value_at(result, path) is not None and path[0] not in ENVELOPE and not from_text:
-                problem = f"the result has this field, and the API server prunes it in {to}"
+    def _pruned_fields(self, obj: JsonObject, result: TimedResult) -> Faults:
+        """Yield the fields that the steps give and the target lacks, which only the stash keeps."""
+        source, to = version_of(obj), version_of(result.obj)
+        if {source, to} not in ({edge.older, edge.newer} for edge in self._server.converter.edges):
+            return  # Each edge is tried by itself, on objects of its own two versions.
+        given = {**result.unpruned, "apiVersion": result.obj["apiVersion"]}
+        kept, general = self._server.pruned(given), self._server.schema(to).generalised
+        for path in differing_paths(given, kept):
+            if value_at(given, path) in (None, {}) or path[0] in ENVELOPE:
+                continue
+            if not self._came_with(obj, str(path[-1]), self._index.is_parsed(to, general(path))):
+                problem = f"the steps write this field, and {to} has no place for it"
                 fix = f"make the step that writes it use the names of {to}'s schema"
-                sides = {"result": result, "what the API server keeps": kept}
-                versions = version_of(obj), to
-                yield from self._first(Rule.PRUNED, versions, [path], problem, fix, sides)
+                sides = {"what the steps give": given, f"what arrives in {to}": kept}
+                yield from self._first(Rule.PRUNED, (source, to), [path], problem, fix, sides)
+
+    def _came_with(self, obj: JsonObject, name: str, parsed: bool) -> bool:
+        """Tell whether a field's name is from an open object, metadata or text, and not a step."""
+        declares = self._server.schema(version_of(obj)).declares
+        return any(
+            (path[-1] == name and ("metadata" in path[:-1] or not declares(path)))
+            or (parsed and isinstance(value, str) and name in value)
+            for path, value in descendants(obj)
+        )
 
     def _invalid(self, obj: JsonObject, result: JsonObject) -> Faults:
         """Yield the rules that `result` breaks, but for those that the coverage has reported."""
@@ -201,9 +204,9 @@ class Laws:
         schema = self._server.schema(to)
         for violation in violations(self._server.stored(result), schema):
             path, keyword = schema.generalised(violation.path), violation.keyword
-            if keyword in self._coverage.narrower.get((to, path), ()):
+            if self._coverage.lists(to, path, keyword):
                 continue
-            if not is_within(self._index.parsed, to, path) and (wrong := _mistake(violation, to)):
+            if (wrong := _mistake(violation, to)) and not self._index.is_parsed(to, path):
                 rule, problem, fix = wrong
                 sides = {source: obj, to: result}
                 yield ObjectFault(rule, f"{source} -> {to}", path, problem, fix, sides=sides)
@@ -211,42 +214,30 @@ class Laws:
                 problem = "is required" if keyword == "required" else f"can break its {keyword}"
                 yield ObjectFault(Rule.NARROWER, f"{source} -> {to}", path, problem, "", "warning")
 
-    def _differences(self, one: JsonObject, other: JsonObject) -> list[FieldPath]:
-        """Return where two objects of one version differ, but for fields with `keep=False`."""
-        waived, version = self._index.waived, version_of(one)
-        return [p for p in differing_paths(one, other) if not is_within(waived, version, p)]
-
-    def _changed_values(self, before: JsonObject, after: JsonObject) -> list[FieldPath]:
-        return [p for p in self._differences(before, after) if value_at(before, p) is not ABSENT]
-
-    def _lost_nulls(self, obj: JsonObject, back: JsonObject, result: JsonObject) -> list[FieldPath]:
-        """Return the nulls that are gone from `back`, if the API server took any from `result`."""
-        taken = differing_paths(result, self._server.pruned(result))
-        if not any(value_at(result, path) is None for path in taken):
-            return []
-        return [path for path in differing_paths(obj, back) if value_at(obj, path) is None]
-
-    def _stored_in(self, obj: JsonObject, version: str) -> JsonObject:
-        return self._server.stored(self._server.convert(obj, version).obj)
-
-    def _converted_back(self, there: JsonObject, source: str) -> JsonObject:
-        """Return the reverse conversion of a result. Here a refusal breaks the round trip."""
+    def _converted_back(self, there: JsonObject, source: str, severity: Severity) -> JsonObject:
+        """Return the reverse conversion of a result. A refusal is a fault of the round trip."""
         try:
-            return self._stored_in(there, source)
+            return self._server.read(there, source)
         except ConversionFailedError as error:
             if error.fault.rule is not Rule.REFUSED:
                 raise
-            fault = replace(
-                error.fault,
-                rule=Rule.ROUND_TRIP,
-                severity="failure",
-                versions=f"{source} -> {error.fault.versions}",
-                problem=f"in the reverse conversion, {error.fault.cause}",
-                fix="make each function accept every value that the other returns, "
-                "or raise ConversionError in the first",
-                failed=None,
-            )
+            versions = f"{source} -> {error.fault.versions}"
+            problem = f"in the reverse conversion, {error.fault.cause}"
+            fix = "make each function accept every value that the other returns"
+            fault = ObjectFault(Rule.ROUND_TRIP, versions, error.fault.path, problem, fix, severity)
             raise ConversionFailedError(fault) from None
+
+    def _compare(
+        self, rule: Rule, versions: tuple[str, ...], sides: _Sides, problem: str, fix: str
+    ) -> Faults:
+        """Yield a fault if the two sides differ, but for fields with `keep=False`."""
+        # Look at the stashes only if all else is equal, since a field is clearer to report.
+        one, other = sides.values()
+        paths = [*differing_paths(bare(one), bare(other))] or differing_paths(one, other)
+        if rule is not Rule.DETERMINISM:
+            general = self._server.schema(versions[-1]).generalised
+            paths = (p for p in paths if not self._index.is_waived(versions[-1], general(p)))
+        return self._first(rule, versions, paths, problem, fix, sides)
 
     def _first(
         self,
@@ -275,12 +266,6 @@ def _mistake(violation: Violation, to: str) -> tuple[Rule, str, str] | None:
             fix = "add the value to a remap step, or correct the step that writes it"
             return Rule.ENUM, f"the result misspells the enum value {option}", fix
     return None
-
-
-def _comparable(one: JsonObject, other: JsonObject) -> tuple[JsonObject, JsonObject]:
-    """Drop the stashes if the objects differ elsewhere too, since a field is clearer to report."""
-    bare = with_stash(one, None), with_stash(other, None)
-    return bare if any(differing_paths(*bare)) else (one, other)
 
 
 def _outermost_list(path: FieldPath) -> FieldPath:

@@ -1,22 +1,21 @@
 """`check --live`: the laws on a cluster's objects, and our results against its webhook's."""
 
 import asyncio
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
 from convsvc.authoring.check.checker import Checker
 from convsvc.authoring.check.collector import StuckError
-from convsvc.authoring.check.faults import ObjectFault, faults_of
+from convsvc.authoring.check.faults import ConversionFailedError, ObjectFault
 from convsvc.authoring.check.findings import CheckFinding, CheckOptions, Rule
 from convsvc.authoring.check.messages import CheckProgress
-from convsvc.authoring.check.simulator import version_of, with_stash
+from convsvc.authoring.check.simulator import bare, version_of
 from convsvc.cluster import crds
 from convsvc.cluster.client import Cluster, connect
 from convsvc.cluster.errors import ApiError, ClusterError, Unreachable
 from convsvc.errors import DefinitionError
 from convsvc.kube.crd import Crd
-from convsvc.kube.values import JsonObject, differing_paths, value_at
+from convsvc.kube.values import JsonObject, differing_paths
 from convsvc.plugins.converter import Converter
 
 # Objects in a page. Each page must be checked in the five minutes before its token expires.
@@ -63,13 +62,13 @@ def check_objects(checker: Checker) -> None:
 
 class _LiveCheck:
     def __init__(self, checker: Checker) -> None:
-        self._prover = checker
-        self._secret = not checker.options.show_values
+        self._checker = checker
+        checker.collector.secret = not checker.options.show_values
         self._failures: dict[str, CheckFinding] = {}
         self._in_a_row: dict[str, int] = {}
 
     async def read_all(self) -> None:
-        checker, options = self._prover, self._prover.options
+        checker, options = self._checker, self._checker.options
         stage, done, total = f"{checker.converter.name} in the cluster", 0, None
         checker.tell(CheckProgress(stage, done, total))
         async with connect(options.kubeconfig, options.context) as cluster:
@@ -83,7 +82,7 @@ class _LiveCheck:
                 total = done + len(page["items"]) + page["metadata"].get("remainingItemCount", 0)
                 for obj in page["items"]:
                     obj["metadata"].pop("managedFields", None)
-                    checker.examine(obj, "live object", real=_label(obj), secret=self._secret)
+                    checker.examine(obj, "live object", _label(obj))
                     for other in others:
                         checker.tell(CheckProgress(stage, done, total))
                         await self._compare(cluster, crd, obj, other)
@@ -93,7 +92,7 @@ class _LiveCheck:
     async def _compare(self, cluster: Cluster, crd: Crd, obj: JsonObject, to: str) -> None:
         if self._in_a_row.get(to, 0) >= _FAILURES_IN_A_ROW:
             return
-        # One by one, since a list fails whole on one bad object, and does not say which.
+        # Read objects singly: one bad object fails a whole list, whose error does not name it.
         metadata = obj["metadata"]
         path = crd.path_of(obj, to)
         try:
@@ -104,21 +103,14 @@ class _LiveCheck:
             self._webhook_failed(obj, to, error)
             return
         self._in_a_row[to] = 0
-        if value_at(theirs, ("metadata", "resourceVersion")) != metadata["resourceVersion"]:
-            return  # It was changed or deleted meanwhile.
-        self._prover.tried["webhook result"] += 1
+        if theirs is None or theirs["metadata"]["resourceVersion"] != metadata["resourceVersion"]:
+            return  # The object was changed or deleted meanwhile.
+        self._checker.tried["webhook result"] += 1
+        with suppress(ConversionFailedError):  # `examine` has reported that our converter fails.
+            self._record_differences(obj, theirs)
 
-        def agrees(given: JsonObject) -> Iterator[ObjectFault]:
-            if given is obj and theirs:
-                yield from self._disagreements(obj, theirs)
-
-        for fault in faults_of(agrees, obj):
-            if fault.rule is Rule.WEBHOOK:  # `examine` has reported a failure of our converter.
-                collector = self._prover.collector
-                collector.record(fault, agrees, obj, real=_label(obj), secret=self._secret)
-
-    def _disagreements(self, obj: JsonObject, theirs: JsonObject) -> Iterator[ObjectFault]:
-        server, to = self._prover.server, version_of(theirs)
+    def _record_differences(self, obj: JsonObject, theirs: JsonObject) -> None:
+        server, to = self._checker.server, version_of(theirs)
         results = {"the cluster's webhook": theirs, "this converter": server.convert(obj, to).obj}
         sides = {title: _compared(server.stored(result)) for title, result in results.items()}
         one, other = sides.values()
@@ -127,7 +119,9 @@ class _LiveCheck:
             problem = "the cluster's webhook gives another result"
             fix = "correct the step for this field, unless you mean clients to see the change"
             versions = f"{version_of(obj)} -> {to}"
-            yield ObjectFault(Rule.WEBHOOK, versions, path, problem, fix, sides=sides)
+            fault = ObjectFault(Rule.WEBHOOK, versions, path, problem, fix, sides=sides)
+            # The law finds nothing in a smaller object, since only this one is in the cluster.
+            self._checker.collector.record(fault, lambda smaller: (), obj, _label(obj))
 
     def _webhook_failed(self, obj: JsonObject, to: str, error: ApiError) -> None:
         if to not in self._failures:
@@ -138,9 +132,9 @@ class _LiveCheck:
                 "run `convsvc doctor` for the cause",
                 f"{version_of(obj)} -> {to}",
                 # Another webhook's message may quote the object.
-                details=[error.message] * (not self._secret),
+                details=[error.message] * self._checker.options.show_values,
             )
-            self._prover.outcome.findings.append(self._failures[to])
+            self._checker.outcome.findings.append(self._failures[to])
         self._failures[to].seen_in.append(_label(obj))
         self._in_a_row[to] = self._in_a_row.get(to, 0) + 1
         if self._in_a_row[to] == _FAILURES_IN_A_ROW:
@@ -153,4 +147,4 @@ def _label(obj: JsonObject) -> str:
 
 def _compared(obj: JsonObject) -> JsonObject:
     metadata = {key: part for key, part in obj["metadata"].items() if key in _COMPARED_METADATA}
-    return with_stash({**obj, "metadata": metadata}, None)
+    return bare({**obj, "metadata": metadata})

@@ -1,7 +1,7 @@
 """What passes between `check` and the process that runs a converter for it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from convsvc.authoring.check.findings import CheckOptions, CheckOutcome
 from convsvc.errors import ConvsvcError
@@ -9,8 +9,7 @@ from convsvc.kube.values import JsonObject
 from convsvc.plugins.discovery import Source
 
 
-@dataclass(frozen=True)
-class Conversion:
+class Conversion(NamedTuple):
     """A conversion that starts now or, with a `result`, one for a second process to repeat."""
 
     obj: JsonObject
@@ -18,8 +17,7 @@ class Conversion:
     result: JsonObject | None = None
 
 
-@dataclass(frozen=True)
-class CheckProgress:
+class CheckProgress(NamedTuple):
     """How far a stage is. `total` is None while it is not known."""
 
     stage: str
@@ -27,16 +25,14 @@ class CheckProgress:
     total: int | None
 
 
-@dataclass(frozen=True)
-class RepeatRequest:
+class RepeatRequest(NamedTuple):
     """Conversions for a second process to repeat, by the name of their converter."""
 
     converter: str
     conversions: list[Conversion]
 
 
-@dataclass(frozen=True)
-class CheckJob:
+class CheckJob(NamedTuple):
     """Check the converters of one source or, with `repeats`, only repeat those conversions."""
 
     source: Source

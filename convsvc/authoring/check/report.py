@@ -25,9 +25,8 @@ def as_json(outcomes: list[CheckOutcome]) -> str:
 def as_text(outcome: CheckOutcome) -> str:
     """Return one converter's report: what was tried, the failures, the warnings, a verdict."""
     name = outcome.converter or outcome.source
-    lines = (
-        [f"{name} ({', '.join(outcome.versions)}) in {outcome.source}"] if outcome.converter else []
-    )
+    heading = f"{name} ({', '.join(outcome.versions)}) in {outcome.source}"
+    lines = [heading] if outcome.converter else []
     if tried := [counted(count, noun) for noun, count in outcome.tried.items() if count]:
         speed = outcome.milliseconds_per_object
         lines.append(f"  Tried {', '.join(tried)}" + (f"; {speed} ms an object" if speed else ""))

@@ -3,8 +3,9 @@
 import sysconfig
 import time
 import traceback
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -20,23 +21,24 @@ from convsvc.errors import ConversionError, Reason
 from convsvc.kube.paths import EACH, FieldPath, format_path
 from convsvc.kube.pruning import prune, prune_and_default
 from convsvc.kube.schema import UNKNOWN_OBJECT, Schema
-from convsvc.kube.values import ABSENT, JsonObject, differing_paths, same, value_at
+from convsvc.kube.values import ABSENT, JsonObject, differing_paths, same, value_at, with_value
 from convsvc.plugins.converter import Converter
 
 # The folders of convsvc and of Python's own library. A finding never points into them.
 _NOT_THE_AUTHORS = (Path(__file__).parents[2], Path(sysconfig.get_path("stdlib")))
+_ANNOTATIONS = ("metadata", "annotations")
 
 
-@dataclass(frozen=True)
-class TimedResult:
+class TimedResult(NamedTuple):
     """One conversion's result."""
 
     obj: JsonObject
     seconds: float
     # A step with `keep=False` or `back=False` took something away.
     discarded: bool
-    # The stash held a value that no longer fitted.
-    dropped: bool
+    stats: ConvertStats
+    # What the last step gave, before the engine pruned it. It is known only with `watched`.
+    unpruned: JsonObject
 
 
 def version_of(obj: JsonObject) -> str:
@@ -46,22 +48,22 @@ def version_of(obj: JsonObject) -> str:
 
 def stash_of(obj: JsonObject) -> dict[str, str]:
     """Return the annotations that make up the object's stash."""
-    annotations = value_at(obj, ("metadata", "annotations"))
+    annotations = value_at(obj, _ANNOTATIONS)
     found = annotations.items() if isinstance(annotations, dict) else ()
     return {key: text for key, text in found if is_stash_key(key)}
 
 
-def with_stash(obj: JsonObject, stash: dict[str, str] | None) -> JsonObject:
-    """Return `obj` with this stash or with none, and without an empty map of annotations."""
-    metadata = obj.get("metadata")
-    if not isinstance(metadata, dict):
-        return obj
-    annotations = {
-        k: v for k, v in (metadata.get("annotations") or {}).items() if not is_stash_key(k)
-    }
-    annotations.update(stash or {})
-    rest = {key: value for key, value in metadata.items() if key != "annotations"}
-    return {**obj, "metadata": {**rest, "annotations": annotations} if annotations else rest}
+def with_stash(obj: JsonObject, stash: dict[str, str]) -> JsonObject:
+    """Return `obj` with this stash in the place of its own, and no empty map of annotations."""
+    annotations = value_at(obj, _ANNOTATIONS)
+    found = annotations.items() if isinstance(annotations, dict) else ()
+    kept = {key: text for key, text in found if not is_stash_key(key)} | stash
+    return with_value(obj, _ANNOTATIONS, kept or ABSENT)  # type: ignore[no-any-return]
+
+
+def bare(obj: JsonObject) -> JsonObject:
+    """Return `obj` without its stash."""
+    return with_stash(obj, {})
 
 
 class ApiServerSimulator:
@@ -72,9 +74,9 @@ class ApiServerSimulator:
         self.timeout = timeout
         self._tell = tell
         steps = [step for edge in converter.edges for step in edge.steps]
-        self._discarding = {id(step) for step in steps if discards(step)}
+        self._discarding = set(filter(discards, steps))
         # The steps that have changed nothing so far. Without a CRD, only that shows a wrong path.
-        self.idle = {} if converter.crd else {id(step): step for step in steps}
+        self.idle = [] if converter.crd else steps
 
     def schema(self, version: str) -> Schema:
         """Return the version's schema. Without a CRD, it allows anything."""
@@ -88,19 +90,26 @@ class ApiServerSimulator:
         """Return `obj` as the API server keeps it: pruned and defaulted."""
         return _as_sent(prune_and_default(obj, self.schema(version_of(obj))))
 
-    def convert(self, obj: JsonObject, to: str) -> TimedResult:
+    def read(self, obj: JsonObject, version: str) -> JsonObject:
+        """Return `obj` converted to `version`, and stored in it."""
+        return self.stored(self.convert(obj, version).obj)
+
+    def convert(self, obj: JsonObject, to: str, *, watched: bool = False) -> TimedResult:
         """Convert `obj`, or raise ConversionFailedError."""
-        discarded = False
+        discarded, unpruned = False, obj
 
         def watch(step: Step, up: bool, before: JsonObject, after: JsonObject) -> None:
-            nonlocal discarded
-            if id(step) in self.idle and not same(before, after):
-                del self.idle[id(step)]
-            if id(step) in self._discarding:
+            nonlocal discarded, unpruned
+            unpruned = after
+            if step in self.idle and not same(before, after):
+                self.idle.remove(step)
+            if step in self._discarding:
                 changed = differing_paths(before, after)
                 discarded |= any(value_at(before, path) is not ABSENT for path in changed)
 
-        options = ConvertOptions(explain=watch if self._discarding or self.idle else None)
+        options = ConvertOptions(
+            explain=watch if watched or self._discarding or self.idle else None
+        )
         versions = f"{version_of(obj)} -> {to}"
         self._tell(conversion := Conversion(obj, to))
         try:
@@ -108,7 +117,7 @@ class ApiServerSimulator:
                 started = time.perf_counter()
                 result = self.converter.convert(obj, to, options, stats := ConvertStats())
                 seconds = time.perf_counter() - started
-                return TimedResult(result, seconds, discarded, stats.stash_dropped > 0)
+                return TimedResult(result, seconds, discarded, stats, unpruned)
         except OverdueError as error:
             problem = f"the conversion was stuck{_where(error)}"
             fix = "make the function return for this object, or raise ConversionError"

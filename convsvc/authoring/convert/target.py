@@ -7,10 +7,9 @@ from typing import NamedTuple
 from convsvc.authoring.check.simulator import stash_of
 from convsvc.engine.options import ConvertOptions, ConvertStats
 from convsvc.engine.stash.contents import paths_held
-from convsvc.engine.stash.format import STASH
 from convsvc.engine.steps import Step
 from convsvc.engine.steps.undecided import Undecided
-from convsvc.errors import ConversionError, UsageError
+from convsvc.errors import ConversionError, UsageError, render
 from convsvc.kube.review import read_object
 from convsvc.kube.values import Json, JsonObject, same
 from convsvc.plugins.converter import Converter
@@ -70,18 +69,21 @@ class TargetVersion:
         self.undecided += [step for step in converter.undecided if step not in self.undecided]
         stats = ConvertStats()
         result = json.loads(converter.convert_raw(raw, self.version, ConvertOptions(), stats))
-        notes = ["\n".join(["", *_explain(converter, obj, self.version)])] if self._explain else []
+        notes = [_explanation(converter, obj, self.version)] if self._explain else []
         if stash := stash_of(result):
             paths = sorted(set().union(*(paths_held(stash) or {}).values()))
             held = ", ".join(paths) or "data of other versions"
-            notes.append(f" carries a stash (the {STASH} annotations) that holds {held}")
+            notes.append(f" carries a stash (the convsvc/stash annotations) that holds {held}")
+        if stranded := ", ".join(stats.stash_stranded_paths):
+            problem = f" has stashed values that this converter cannot place: {stranded}"
+            notes.append(render(problem, "list them in that version's `recover`"))
         if stats.stash_dropped:
             dropped = counted(stats.stash_dropped, "stashed value")
             notes.append(f" dropped {dropped} that no longer fitted")
         return ConvertedObject(result, raw.label, notes)
 
 
-def _explain(converter: Converter, obj: JsonObject, to: str) -> list[str]:
+def _explanation(converter: Converter, obj: JsonObject, to: str) -> str:
     lines, idle = [], 0
 
     def record(step: Step, up: bool, before: JsonObject, after: JsonObject) -> None:
@@ -95,4 +97,5 @@ def _explain(converter: Converter, obj: JsonObject, to: str) -> list[str]:
         lines.extend(f"    {line}" for line in changes if not line.startswith("@@"))
 
     converter.convert(obj, to, ConvertOptions(explain=record))
-    return [*lines, f"  {counted(idle, 'step')} found nothing to do"] if idle else lines
+    lines += [f"  {counted(idle, 'step')} found nothing to do"] if idle else []
+    return "".join(f"\n{line}" for line in lines)

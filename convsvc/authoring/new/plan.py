@@ -4,7 +4,7 @@ import re
 from itertools import pairwise
 from typing import NamedTuple
 
-from convsvc.authoring.suggest.differences import Difference, SchemaComparison, StepCall
+from convsvc.authoring.suggest.differences import Difference, SchemaComparison, StepSpec
 from convsvc.authoring.suggest.renames import renamed_values, with_renames
 from convsvc.kube.crd import Crd
 
@@ -16,10 +16,10 @@ class VersionPlan(NamedTuple):
     """One version: the steps that lead to it, and what the author has to decide."""
 
     version: str
-    calls: list[StepCall]
+    calls: list[StepSpec]
     questions: list[Difference]
     # `removed` steps that must come last, after the questions' moves took fields out of them.
-    last: list[StepCall]
+    last: list[StepSpec]
 
 
 def plan(crd: Crd) -> list[VersionPlan]:

@@ -4,7 +4,7 @@ from random import Random
 
 from convsvc import yaml
 from convsvc.authoring.new.plan import VersionPlan
-from convsvc.authoring.suggest.differences import StepCall
+from convsvc.authoring.suggest.differences import StepSpec
 from convsvc.kube.crd import Crd
 from convsvc.kube.generator import ObjectGenerator, with_envelope
 from convsvc.kube.paths import FieldPath, field_names, overlap
@@ -24,7 +24,7 @@ def sample_text(crd: Crd, plans: list[VersionPlan]) -> str:
         if path[0] != "status" and field.kind not in ("object", "array", "map")
     }
 
-    def leaves_of(step: StepCall) -> list[FieldPath]:
+    def leaves_of(step: StepSpec) -> list[FieldPath]:
         names = field_names(step.path)
         # The step's path may be the longer one, where `to_list` has given a map's values a name.
         return [leaf for leaf, own in leaves.items() if overlap(own, names)]
@@ -42,7 +42,7 @@ def sample_text(crd: Crd, plans: list[VersionPlan]) -> str:
     return f"{_HEADING}\n{yaml.dump(with_envelope(body, crd, version))}"
 
 
-def _likely_steps(plan: VersionPlan) -> list[StepCall]:
+def _likely_steps(plan: VersionPlan) -> list[StepSpec]:
     steps = []
     for first, *rest in (question.choices[0] for question in plan.questions):
         steps.append(first)
@@ -53,7 +53,7 @@ def _likely_steps(plan: VersionPlan) -> list[StepCall]:
     return steps + plan.calls
 
 
-def _readable_value(step: StepCall) -> str | int | None:
+def _readable_value(step: StepSpec) -> str | int | None:
     """Return a value that the step accepts, or None if it accepts any."""
     arguments = dict(step.arguments)
     if step.name not in ("retype", "duration"):

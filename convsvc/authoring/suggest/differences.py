@@ -20,14 +20,14 @@ _SOUNDS_FALSE = ("false", "no", "off", "disabled", "never", "none")
 _SOUNDS_DELIMITED = re.compile("comma|separated|delimited", re.IGNORECASE)
 
 
-class StepCall(NamedTuple):
+class StepSpec(NamedTuple):
     """A step as data. The argument `to` is a FieldPath, and `values` is a tuple of pairs."""
 
     name: str
     path: FieldPath
     arguments: tuple[tuple[str, Any], ...] = ()
     # The steps inside an `each`. Until `grouping.nest` has run, their paths hold EACH instead.
-    steps: tuple["StepCall", ...] = ()
+    steps: tuple["StepSpec", ...] = ()
 
 
 class Difference(NamedTuple):
@@ -35,13 +35,13 @@ class Difference(NamedTuple):
 
     path: FieldPath
     problem: str
-    choices: tuple[tuple[StepCall, ...], ...]
+    choices: tuple[tuple[StepSpec, ...], ...]
     question: str | None = None
 
 
-def call(name: str, path: FieldPath, **arguments: object) -> StepCall:
+def call(name: str, path: FieldPath, **arguments: object) -> StepSpec:
     """Return the step `name` at `path`."""
-    return StepCall(name, path, tuple(arguments.items()))
+    return StepSpec(name, path, tuple(arguments.items()))
 
 
 def letters(text: object) -> str:
@@ -79,16 +79,13 @@ class SchemaComparison:
     def _fields(self, old: Schema, new: Schema, path: FieldPath) -> Iterator[Difference]:
         before, after = old.fields, new.fields
         is_object = new.root or old.embedded or new.embedded
-        if old.open != new.open:
-            keeps, prunes = self.versions if old.open else self.versions[::-1]
-            yield _doubtful(path, f"keeps unknown fields in {keeps}, and {prunes} prunes them")
         for name, field in (before | after).items():
             here = (*path, name)
             if old.field(name) is None or new.field(name) is None:
                 has, lacks = self.versions if name in before else self.versions[::-1]
                 (self.removed if name in before else self.added)[here] = field
                 step = call("removed" if name in before else "added", here)
-                yield _certain(step, f"is only in {has}, so the API server prunes it in {lacks}")
+                yield _certain(step, f"is only in {has}, so its value never arrives in {lacks}")
             # A whole object keeps its apiVersion, kind and metadata, whatever its schema lists.
             elif name in before and name in after and not (is_object and name in ENVELOPE):
                 yield from self._compare(before[name], after[name], here)
@@ -121,11 +118,11 @@ def enum_changes(old: Schema, new: Schema) -> tuple[list[str], list[str]]:
     return [v for v in before if v not in after], [v for v in after if v not in before]
 
 
-def _certain(step: StepCall, problem: str) -> Difference:
+def _certain(step: StepSpec, problem: str) -> Difference:
     return Difference(step.path, problem, ((step,),))
 
 
-def _doubtful(path: FieldPath, problem: str, *steps: StepCall) -> Difference:
+def _doubtful(path: FieldPath, problem: str, *steps: StepSpec) -> Difference:
     choices = tuple((step,) for step in (*steps, call("transform", path)))
     question = f"{format_path(path) or 'The object'} {problem}. How does it convert?"
     return Difference(path, problem, choices, question)
@@ -150,7 +147,7 @@ def _describe(schema: Schema) -> str:
 
 def _certain_step(
     old: Schema, new: Schema, path: FieldPath
-) -> tuple[StepCall, Schema, Schema] | None:
+) -> tuple[StepSpec, Schema, Schema] | None:
     """Return the one step that fits, with the two schemas that are left to compare after it."""
     kinds = old.kind, new.kind
     if kinds == ("array", "map") and (entry := _entry(old, new)):
@@ -182,7 +179,7 @@ def _has_words(*schemas: Schema) -> bool:
     return any(isinstance(value, str) and not _READABLE.fullmatch(value) for value in values)
 
 
-def _retype(old: Schema, new: Schema, path: FieldPath) -> StepCall:
+def _retype(old: Schema, new: Schema, path: FieldPath) -> StepSpec:
     return call("retype", path, old=_PYTHON_TYPES[old.kind], new=_PYTHON_TYPES[new.kind])
 
 
@@ -232,7 +229,7 @@ def _paired_values(old: Schema, new: Schema) -> tuple[tuple[object, object], ...
     return tuple(zip(*sides, strict=False))
 
 
-def _possible_steps(old: Schema, new: Schema, path: FieldPath) -> Iterator[StepCall]:
+def _possible_steps(old: Schema, new: Schema, path: FieldPath) -> Iterator[StepSpec]:
     kinds = old.kind, new.kind
     if _may_be_duration(old, new, path):
         units = ("go", "seconds") if kinds[0] == "string" else ("seconds", "go")

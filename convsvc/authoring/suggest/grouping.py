@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from convsvc.authoring.suggest.differences import StepCall
+from convsvc.authoring.suggest.differences import StepSpec
 from convsvc.kube.paths import EACH, FieldPath, starts_with
 
 # In lines: what a shared function must save, since its definition takes about that many.
@@ -15,23 +15,23 @@ class SharedSteps(NamedTuple):
     """Steps that repeat under several parents, with paths that start there."""
 
     parents: list[FieldPath]
-    calls: list[StepCall]
+    calls: list[StepSpec]
 
 
-def nest(calls: Iterable[StepCall]) -> list[StepCall]:
+def nest(calls: Iterable[StepSpec]) -> list[StepSpec]:
     """Gather the steps inside each list into one `each`, where the first of them stood."""
-    inside: dict[StepCall, list[StepCall]] = {}
+    inside: dict[StepSpec, list[StepSpec]] = {}
     for step in calls:
         if EACH in step.path:
             depth = step.path.index(EACH)
-            each = StepCall("each", step.path[:depth])
+            each = StepSpec("each", step.path[:depth])
             inside.setdefault(each, []).append(_below(step, depth + 1))
         else:
             inside[step] = []
     return [step._replace(steps=tuple(nest(inner))) for step, inner in inside.items()]
 
 
-def share(calls: Sequence[StepCall]) -> tuple[list[SharedSteps], list[StepCall]]:
+def share(calls: Sequence[StepSpec]) -> tuple[list[SharedSteps], list[StepSpec]]:
     """Split `calls` into groups that repeat, and the rest, which is to run after them."""
     groups, rest = [], list(calls)
     while group := _best_group(rest):
@@ -47,11 +47,11 @@ def share(calls: Sequence[StepCall]) -> tuple[list[SharedSteps], list[StepCall]]
     return groups, rest
 
 
-def _best_group(calls: list[StepCall]) -> SharedSteps | None:
+def _best_group(calls: list[StepSpec]) -> SharedSteps | None:
     """Return the group that saves the most lines, if any is worth a function."""
     changed = {step.path for step in calls}
-    parents_of: dict[StepCall, list[FieldPath]] = defaultdict(list)
-    under: dict[FieldPath, list[StepCall]] = defaultdict(list)
+    parents_of: dict[StepSpec, list[FieldPath]] = defaultdict(list)
+    under: dict[FieldPath, list[StepSpec]] = defaultdict(list)
     for step in calls:
         for depth in range(1, len(step.path)):
             parent = step.path[:depth]
@@ -76,7 +76,7 @@ def _best_group(calls: list[StepCall]) -> SharedSteps | None:
     return best
 
 
-def _below(step: StepCall, depth: int) -> StepCall:
+def _below(step: StepSpec, depth: int) -> StepSpec:
     """Return the step without the first `depth` keys of its paths."""
     arguments = tuple((name, v[depth:] if name == "to" else v) for name, v in step.arguments)
-    return StepCall(step.name, step.path[depth:], arguments)
+    return StepSpec(step.name, step.path[depth:], arguments)

@@ -6,7 +6,7 @@ from difflib import SequenceMatcher
 from convsvc.authoring.suggest.differences import (
     Difference,
     SchemaComparison,
-    StepCall,
+    StepSpec,
     call,
     enum_changes,
     letters,
@@ -67,7 +67,7 @@ def _renames(comparison: SchemaComparison) -> Iterator[Difference]:
         yield Difference(source, problem, choices, question)
 
 
-def _after_move(comparison: SchemaComparison, target: FieldPath) -> Iterator[StepCall]:
+def _after_move(comparison: SchemaComparison, target: FieldPath) -> Iterator[StepSpec]:
     """Yield the further steps that a renamed field needs. Doubtful ones are left to `check`."""
     for one in with_renames(comparison):
         step = one.choices[0][0]

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from convsvc.authoring.suggest.differences import StepCall
+from convsvc.authoring.suggest.differences import StepSpec
 from convsvc.authoring.suggest.grouping import nest
 from convsvc.kube.paths import FieldPath, format_path
 from convsvc.kube.values import Json
@@ -52,7 +52,7 @@ def _path(path: FieldPath) -> str:
     return format_path(path) or "."  # Inside `each`, the item itself.
 
 
-def python_step(step: StepCall, *, under_parent: bool = False) -> Expression:
+def python_step(step: StepSpec, *, under_parent: bool = False) -> Expression:
     """Return `step` in Python; `under_parent` starts its path at the variable `parent`."""
     path = _path(step.path)
     parts = [Expression(python_text(path))]
@@ -82,7 +82,7 @@ def yaml_text(value: Json) -> str:
     return spell(value, flow=True)
 
 
-def yaml_lines(step: StepCall) -> list[str]:
+def yaml_lines(step: StepSpec) -> list[str]:
     """Return `step` as an item of a YAML list."""
     if not step.steps:
         return [f"- {_yaml_flow(step)}"]
@@ -90,7 +90,7 @@ def yaml_lines(step: StepCall) -> list[str]:
     return ["- each:", f"    path: {yaml_text(_path(step.path))}", "    steps:", *inner]
 
 
-def _yaml_flow(step: StepCall) -> str:
+def _yaml_flow(step: StepSpec) -> str:
     path = yaml_text(_path(step.path))
     arguments = [f"{name}: {_yaml_argument(name, value)}" for name, value in step.arguments]
     if step.steps:
@@ -106,7 +106,7 @@ def _yaml_argument(name: str, value: Any) -> str:
     return yaml_text(format_path(value) if name == "to" else value)
 
 
-def one_line(calls: Iterable[StepCall], *, as_yaml: bool) -> list[str]:
+def one_line(calls: Iterable[StepSpec], *, as_yaml: bool) -> list[str]:
     """Return each step on a line of its own, ready to paste."""
     calls = list(calls)
     if not as_yaml:

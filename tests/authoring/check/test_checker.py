@@ -1,6 +1,7 @@
 """Right converters pass, and each planted fault is found, with a small object."""
 
 import itertools
+import re
 import time
 
 import pytest
@@ -35,9 +36,10 @@ from convsvc.authoring.check.checker import Checker
 from convsvc.authoring.check.edits import Edit
 from convsvc.authoring.check.findings import CheckOptions
 from convsvc.authoring.check.report import as_text
-from convsvc.authoring.check.simulator import with_stash
+from convsvc.authoring.check.simulator import bare
 from convsvc.kube.crd import Crd
 from convsvc.kube.schema import Schema
+from convsvc.testing import assert_converts
 from tests.support.schemas import BOOLEAN, INTEGER, TEXT, crd_of, enum, fields, list_of, map_of
 
 OPEN = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
@@ -60,7 +62,7 @@ class Forgetful(Converter):
     """Stands for a fault in the engine, which no step can cause: it writes no stash."""
 
     def convert(self, *arguments):
-        return with_stash(super().convert(*arguments), None)
+        return bare(super().convert(*arguments))
 
 
 def widget(older, newer, *steps, form=Converter):
@@ -430,10 +432,86 @@ def test_a_step_that_fails_is_one_finding_however_many_versions_lie_beyond_it():
     assert (finding.rule, finding.versions) == ("refused", "v1 -> v2")
 
 
-def test_a_null_that_one_version_cannot_hold_is_a_warning():
-    [finding] = check(widget(fields(a={**TEXT, "nullable": True}), A_TEXT)).findings
-    assert (finding.severity, finding.rule) == ("warning", "round-trip")
-    assert finding.example["spec"] == {"a": None}
+@pytest.mark.parametrize(
+    ("older", "newer"),
+    [
+        pytest.param({**TEXT, "nullable": True}, TEXT, id="a null that one version cannot hold"),
+        pytest.param(TEXT, {**TEXT, "default": "slow"}, id="a default in one version"),
+    ],
+)
+def test_what_the_stash_makes_exact_is_no_finding(older, newer):
+    assert check(widget(fields(a=older), fields(a=newer)), sample(a=None)).findings == []
+
+
+EMBEDDED = {"x-kubernetes-embedded-resource": True}
+JOB = fields(apiVersion=TEXT, kind=TEXT, metadata=fields())
+
+
+@pytest.mark.parametrize(
+    ("older", "newer", "detail"),
+    [
+        pytest.param(OPEN, A_TEXT, "spec.a: has no place for fields that", id="open to closed"),
+        pytest.param(
+            OPEN,
+            {"type": "object", "additionalProperties": True},
+            "spec.a: has no place for the fields of nested objects",
+            id="additionalProperties: true",
+        ),
+        pytest.param(JOB | EMBEDDED, JOB, "spec.a.metadata: has no place", id="embedded"),
+    ],
+)
+def test_fields_that_no_step_can_name_and_that_never_arrive_are_a_warning(older, newer, detail):
+    outcome = check(widget(fields(a=older), fields(a=newer)))
+    assert not outcome.failures, as_text(outcome)
+    assert outcome.findings[0].details[0].startswith(detail)
+
+
+def test_an_embedded_resource_keeps_its_metadata_through_edits():
+    steps = parse("spec.a", "yaml"), move("spec.a.metadata.labels.shelf", to="spec.shelf")
+    converter = widget(A_TEXT, fields(a=JOB | EMBEDDED, shelf=TEXT), *steps)
+    text = "# bisque\napiVersion: v1\nkind: Firing\nmetadata:\n  name: x\n  labels: {shelf: top}\n"
+    outcome = check(converter, sample(a=text))
+    assert not outcome.failures, as_text(outcome)
+
+
+def test_durations_that_only_the_api_server_reads_are_tried():
+    def go_only(text):
+        return len(text) if re.fullmatch(r"(\d+(h|m|s|ms))+", text) else refuse(text)
+
+    schemas = fields(a={**TEXT, "format": "duration"}), fields(a=INTEGER)
+    step = transform("spec.a", up=go_only, down=lambda count: f"{abs(count)}s")
+    [finding] = check(widget(*schemas, step)).findings
+    assert (finding.rule, finding.versions) == ("refused", "v1 -> v2")
+    assert check(widget(*schemas, duration("spec.a", "go", "seconds"))).findings == []
+
+
+def test_a_result_that_comes_back_only_by_its_stash_is_a_warning():
+    step = transform("spec.a", up=str.upper, down=refuse)
+    finding = check(without_crd(step), sample(a="x")).findings[1]
+    assert (finding.severity, finding.rule, finding.path) == ("warning", "round-trip", "spec.a")
+
+
+def test_a_stashed_value_that_a_changed_converter_strands_fails_until_it_is_recovered():
+    older, newer = A_TEXT, fields(b=TEXT)
+    first = widget(older, newer, removed("spec.a"), added("spec.b"))
+    stored = first.convert(sample("v2", b="kept"), "v1")
+    step = move("spec.a", to="spec.b")
+    [failure] = check(widget(older, newer, step), stored, examples=0).failures
+    assert (failure.rule, failure.seen_in) == ("stash", ["sample.yaml"])
+    assert failure.problem.endswith("v2 spec.b")
+    versions = Version("v1"), Version("v2", step, recover=["spec.b"])
+    recovered = Converter("example.com/Widget", *versions, crd=first.crd)
+    assert check(recovered, stored, examples=0).findings == []
+    assert_converts(recovered, stored, sample("v2", b="kept"))
+
+
+def test_a_sample_with_a_stash_in_format_1_passes():
+    text = '{"format":1,"kept":{"v2":{"v1":[{"step":"added","path":"spec.b","value":3}]}}}'
+    stored = sample(a="x")
+    stored["metadata"]["annotations"] = {"convsvc/stash": text}
+    converter = widget(A_TEXT, fields(a=TEXT, b=INTEGER), added("spec.b"))
+    assert converter.convert(stored, "v2")["spec"] == {"a": "x", "b": 3}
+    assert check(converter, stored, examples=0).findings == []
 
 
 def failed(outcome):

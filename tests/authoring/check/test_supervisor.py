@@ -78,6 +78,17 @@ def test_a_misspelt_path_is_found_with_its_line(tmp_path):
     assert "did you mean 'name'" in failure.problem
 
 
+@pytest.mark.parametrize(("kind", "status"), [("widget", 1), ("Widget.", 1), ("Gadget", 0)])
+def test_a_sample_with_a_misspelt_kind_is_not_passed_over(tmp_path, kind, status):
+    text = "apiVersion: example.com/v1\nkind: {}\nmetadata: {{name: a}}\n"
+    converter = "apiVersion: convsvc/v1\nkind: Converter\nfor: example.com/Widget\n"
+    (tmp_path / "c.yaml").write_text(converter + "versions: [{name: v1}, {name: v2}]")
+    (tmp_path / "a.sample.yaml").write_text(text.format("Widget"))
+    (tmp_path / "b.sample.yaml").write_text(text.format(kind))
+    run = convsvc("check", ".", cwd=tmp_path)
+    assert (run.returncode, "it is not a example.com/Widget" in run.stdout) == (status, status)
+
+
 def test_two_converters_for_one_kind_fail(tmp_path):
     [failure] = failures(write(write(tmp_path), name="other.py"))
     assert "converter.py has a converter for example.com/Widget too" in failure.problem

@@ -136,6 +136,12 @@ def test_one_bad_file_stops_all(convert, text, message):
     assert Path("m/a.yaml").read_text() == V1
 
 
+def test_a_comment_in_json_is_named(convert):
+    text = json.dumps(load(V1), indent=2).replace("{\n", "{\n  // a note\n", 1)
+    status, _, err = convert(save("a.json", text))
+    assert (status, err) == (1, "convsvc: a.json:2: JSON has no comments. Fix: remove it.\n")
+
+
 def test_a_full_disk_leaves_every_file_as_it_was(convert, monkeypatch):
     save("m/a.yaml", V1), save("m/b.yaml", V1)
     calls = iter([None, OSError(28, "No space left on device")])
@@ -201,6 +207,15 @@ def test_a_stash_is_announced_and_comes_back(convert):
     )
     convert("a.yaml", "-i", to="example.com/v1")
     assert Path("a.yaml").read_text() == original
+
+
+def test_a_stashed_value_that_the_converter_cannot_place_is_announced(convert):
+    head = FILES["converter.yaml"].partition("      - split")[0]
+    save("old.yaml", head + "      - added: spec.imageRef\n")
+    convert(save("a.yaml", V2), "-i", to="v1", converters="old.yaml")
+    status, out, err = convert("a.yaml")
+    assert (status, load(out)["spec"]) == (0, {})
+    assert "cannot place: v2 spec.imageRef. Fix: list them in that version's `recover`." in err
 
 
 def test_diff_and_explain_write_nothing(convert):
