@@ -163,15 +163,16 @@ class Reviewer:
         if stats.stash_stranded:
             outcome.stash_stranded += stats.stash_stranded
             paths = [sendable(path) for path in stats.stash_stranded_paths[:_MOST_PATHS_LISTED]]
-            self._note(outcome, Notice.STRANDED).stranded_paths = paths
+            incident = self._note(outcome, Notice.STRANDED)
+            incident.problem, incident.stranded_paths = "the converter has changed", paths
+            incident.fix = "list the paths in their version's `recover`, or see the runbook"
         if stats.quarantined is not None:
             outcome.quarantined += 1
             outcome.result = ReviewResult.QUARANTINED
             self._note(outcome, Notice.QUARANTINED).problem = sendable(stats.quarantined)
 
     def _note(self, outcome: ReviewOutcome, notice: Notice) -> Incident:
-        incident = outcome.notices[notice] = Incident()
-        incident.object, incident.from_version, incident.to_version = self._names()
+        incident = outcome.notices[notice] = Incident("", None, None, *self._names())
         return incident
 
 

@@ -218,8 +218,9 @@ def saturation() -> Panels:
 
 
 def stash() -> Panels:
-    """Return the panels of what travels in the stash annotation."""
+    """Return the panels of what travels in the stash annotations."""
     entries = rate("convsvc_stash_entries_total", KIND, "kind, action")
+    stranded = f'increase(convsvc_stash_entries_total{{{KIND}, action="stranded"}}[1h])'
     size = quantile(1, "convsvc_stash_size_ratio", KIND, "group, kind")
     return [
         graph(
@@ -227,9 +228,14 @@ def stash() -> Panels:
             "A dropped entry is a value that did not come back.",
             "ops",
             {"{{kind}}: {{action}}": f"{entries} > 0"},
-        )
-        .no_value("none")
-        .span(12),
+        ).no_value("none"),
+        graph(
+            "Stranded entries met in the last hour",
+            "A changed converter no longer restores these values. Each conversion counts them "
+            "again. The log names their paths, and the converter's `recover` brings them back.",
+            "short",
+            {"{{kind}}.{{group}}": f"sum by (group, kind) ({stranded}) > 0"},
+        ).no_value("none"),
         with_line(
             graph(
                 "Largest stash, as a share of the annotation limit",
@@ -238,9 +244,7 @@ def stash() -> Panels:
                 {"{{kind}}.{{group}}": size},
             ),
             0.8,
-        )
-        .no_value("none")
-        .span(12),
+        ).no_value("none"),
     ]
 
 

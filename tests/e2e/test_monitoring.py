@@ -2,11 +2,13 @@
 
 import contextlib
 import json
+import secrets
 import socket
 from datetime import timedelta
 
 import pytest
 
+from convsvc import Converter, Version, removed
 from convsvc.cluster.canary import canary_name
 from convsvc.kube.crd import ServiceRef
 from convsvc.sandbox.cluster import with_webhook
@@ -116,10 +118,14 @@ def create_sprocket(sandbox, do):
 def cause_faults(service, folder):
     (folder / "broken.py").write_text("def (")
     calls.refused(service, calls.thing("segfault", kind="Gadget"))
-    calls.converted(service, calls.thing("refuse", kind="Gizmo", padding="x" * 230_000))
+    incompressible = secrets.token_urlsafe(170_000)
+    calls.converted(service, calls.thing("refuse", kind="Gizmo", padding=incompressible))
     damaged = calls.thing()
     damaged["metadata"]["annotations"] = {"convsvc/stash": "damaged"}
     calls.converted(service, damaged)
+    # An earlier converter kept `size` in the stash, and the present one moves it.
+    earlier = Converter(f"{calls.GROUP}/Gadget", Version("v1"), Version("v2", removed("spec.size")))
+    calls.converted(service, earlier.convert(calls.thing(kind="Gadget"), "v2"), calls.V1)
     stuck = [calls.thing("sleep") for _ in range(16)]
     with calls.at_once(lambda obj: calls.refused(service, obj), stuck) as answers:
         assert all(answer.result() for answer in answers)
@@ -167,6 +173,7 @@ def test_faults_show_on_the_dashboard_and_raise_their_alerts(
                 ("ConvsvcObjectsQuarantined", "Gizmo"),
                 ("ConvsvcStashNearLimit", "Gizmo"),
                 ("ConvsvcStashDropped", "Widget"),
+                ("ConvsvcStashStranded", "Gadget"),
             }
             assert ("ConvsvcSlow", "Widget") in alerts("converting")
             assert alerts("neglected") == {

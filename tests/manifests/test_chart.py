@@ -5,6 +5,7 @@ import pytest
 import yaml
 
 from convsvc.cluster.canary import canary_crd, canary_group
+from convsvc.engine.stash.format import FORMAT
 from convsvc.kube.crd import ServiceRef
 from convsvc.server.settings import Settings
 from tests.support.chart import (
@@ -106,10 +107,11 @@ def test_require_all_is_only_for_converters_in_the_image(settings, required):
 
 def test_the_pods_and_the_preflight_name_the_stash_format_that_the_engine_writes(default):
     selector = one(default, "Deployment")["spec"]["selector"]["matchLabels"]
-    flag = f"--stash-format={selector['convsvc/stash-format']}"
+    assert selector["convsvc/stash-format"] == str(FORMAT)
+    flag = f"--stash-format={FORMAT}"
     assert flag in arguments(default)
     assert flag in arguments(default, "Job", "convsvc-preflight")
-    assert Settings.read({"stash_format": selector["convsvc/stash-format"]}, {}).stash_format
+    assert Settings.read({"stash_format": str(FORMAT)}, {}).stash_format
 
 
 def test_no_role_reaches_objects_or_another_crd(default):
