@@ -17,6 +17,11 @@ from convsvc.kube.crd import Crd
 from convsvc.kube.losses import losses
 from convsvc.kube.paths import format_path
 
+_STASH_HARMLESS = (
+    "The stashed data does no harm. To delete it for good, run this again with --drop-stash."
+)
+_STASH_KEPT = "Those stashes stay: a served version shows their data, or they cannot be read."
+
 
 @dataclass(frozen=True)
 class MigrationOptions:
@@ -33,7 +38,11 @@ async def migrate(
 ) -> MigrationReport:
     """Rewrite the objects of the CRD called `name`, and retire the versions in `retire`."""
     crd = await find_crd(cluster, name)
-    _check_versions(crd, retire)
+    # A stash can outlive its version, so with --drop-stash that version need not be in the CRD.
+    gone = [version for version in retire if version not in crd.schemas]
+    if gone and not flags.drop_stash:
+        raise UsageError(f"{crd.name} has no version {gone[0]}, only {', '.join(crd.schemas)}")
+    _check_storage(crd, retire)
     if not flags.force:
         _refuse_pruning(crd)
     options = RewriteOptions(
@@ -45,11 +54,9 @@ async def migrate(
         dry_run=flags.dry_run,
     )
     report = MigrationReport(crd.name, flags.dry_run, crd.storage)
+    report.warnings += [f"The CRD has no version {v}, so only stashes are changed." for v in gone]
     if (await Migration(cluster, crd, flags, report).run(options)).stashed:
-        report.warnings.append(
-            "The stashed data does no harm. "
-            "To delete it for good, run this again with --drop-stash."
-        )
+        report.warnings.append(_STASH_KEPT if flags.drop_stash else _STASH_HARMLESS)
     return report
 
 
@@ -106,10 +113,7 @@ class Migration:
         return report.counts
 
 
-def _check_versions(crd: Crd, retire: list[str]) -> None:
-    for version in retire:
-        if version not in crd.schemas:
-            raise UsageError(f"{crd.name} has no version {version}, only {', '.join(crd.schemas)}")
+def _check_storage(crd: Crd, retire: list[str]) -> None:
     if crd.storage in retire or crd.storage not in crd.served:
         problem = "cannot be retired" if crd.storage in retire else "is not served"
         others = [version for version in crd.served if version not in retire]

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from convsvc.cluster.causes import owner_of
 from convsvc.cluster.migrate.variations import variations
 from convsvc.engine.stash.annotation import is_stash_key
+from convsvc.engine.stash.format import STASH
 from convsvc.kube.managed_fields import (
     Member,
     OwnableField,
@@ -23,6 +24,8 @@ from convsvc.kube.values import Json, JsonObject
 
 # Bounds the memory for remembered answers, since list items with unique keys never repeat a path.
 _MOST_ANSWERS = 50_000
+# It gets no owner, since it stands for no one field and must stay while any is stashed.
+_STASH_HEADER = ("f:metadata", "f:annotations", f"f:{STASH}")
 
 # Each is an owner and a field, as the API server writes them.
 Conflicts = list[tuple[str, str]]
@@ -62,8 +65,13 @@ class FieldMapper:
         """Map what `entries` own in the old version to an object's `fields` in the new one."""
         paths = {path for entry in entries for path in members(entry)}
         parents = {path[:length] for path in paths for length in range(len(path))}
-        owned = frozenset(p for p in paths - parents if convertible(p) and not _is_stash(p))
-        leaves = [each for each in fields.values() if each.leaf and not _is_stash(each.path)]
+        owned = frozenset(p for p in paths - parents if convertible(p) and p != _STASH_HEADER)
+        leaves = [
+            each
+            for each in fields.values()
+            # A manager owns a stash annotation only if it sent that annotation itself.
+            if each.leaf and (each.path in owned or not is_stash_key(each.path[-1][2:]))
+        ]
         found = FieldMap()
         for leaf in (leaf for leaf in leaves if leaf.path in owned):
             # A path that both versions have may still be another field, as when two were swapped.
@@ -113,11 +121,6 @@ class FieldMapper:
             self._answers.clear()
         self._answers[leaf.path] = answer
         return answer
-
-
-def _is_stash(path: Member) -> bool:
-    """Tell whether a field is a stash annotation, which comes from no single old field."""
-    return is_stash_key(path[-1].removeprefix("f:"))
 
 
 def _in_conflict(conflicts: Conflicts, entries: list[JsonObject]) -> set[Member]:

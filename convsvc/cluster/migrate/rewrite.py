@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+from convsvc.cluster.annotations import annotations_of
 from convsvc.cluster.causes import classify, is_denial
 from convsvc.cluster.client import Cluster
 from convsvc.cluster.errors import ApiError
@@ -194,8 +195,8 @@ class Rewriter:
             if moved.guessed and not options.guess_owners:
                 raise _ObjectFailedError(f"cannot tell who owns its moved fields: {moved.guessed}")
             change["managedFields"] = moved.entries
-        held, stripped = _stash(metadata.get("annotations", {}), options)
-        if stripped and options.drop_stash:
+        held, stripped = _stash(annotations_of(obj), options)
+        if stripped and options.drop_stash and not await self._is_in_use(obj, held):
             change["annotations"] = stripped
         if change or options.rewrite:
             stored_again = await self._write(path, change, metadata)
@@ -208,6 +209,20 @@ class Rewriter:
             counts.stash_stripped += 1
         elif held:
             counts.stashed[name] = held
+
+    async def _is_in_use(self, obj: JsonObject, held: list[str]) -> bool:
+        """Tell whether a version that stays served shows a value that is `held` for one that goes.
+
+        A version in the middle of a converter also keeps the fields of the versions beyond it.
+        Converting to those takes the value out of the stash.
+        """
+        options = self.options
+        staying = set(self.crd.served) - options.retiring - {options.version}
+        for version in () if options.unwiring else staying:
+            converted = await self._read(self.crd.path_of(obj, version))
+            if not set(held) <= set(_stash(annotations_of(converted), options)[0]):
+                return True
+        return False
 
     async def _write(self, path: str, change: JsonObject, before: JsonObject) -> bool:
         """Change an object's metadata, and tell whether the API server stored the object again."""
