@@ -27,6 +27,7 @@ from convsvc.kube.crd import ServiceRef, webhook_conversion
 from convsvc.sandbox.cluster import Sandbox, with_webhook
 from convsvc.sandbox.service import LocalService
 from tests.support.polling import eventually
+from tests.support.rbac import account_with, documented_rules
 from tests.support.retiring import CONVERTER, GROUP, KINDS, Gadgets, client, convsvc
 
 DOCS = (Path(__file__).parents[2] / "docs" / "retiring.md").read_text()
@@ -578,39 +579,23 @@ async def test_a_replaced_webhook_with_a_placeholder_bundle_is_not_waited_for():
     assert "placeholder" in await why_unreachable(None, conversion)
 
 
-def test_the_documented_role_is_enough_and_a_denied_verb_is_one_line(gadgets, service, sandbox):
+def test_the_documented_roles_are_enough_and_a_denied_verb_is_one_line(gadgets, service, sandbox):
+    def run(account, rules, *arguments):
+        with account_with(sandbox, f"retiring-{account}", rules) as kubeconfig:
+            line = convsvc(sandbox, *arguments, gadgets.name, kubeconfig=kubeconfig)
+            return subprocess.run(line, capture_output=True, text=True)
+
     gadgets.wire(service)
     gadgets.apply("v1", "a", "ci", spec={"image": "i"}).raise_for_status()
     gadgets.apply("v1", "a", "ci", status={"readyCount": 1}).raise_for_status()
-    role = re.search(r"```yaml\n(.*?ClusterRole.*?)```", DOCS, re.S)[1]
-    role = role.replace("widgets", gadgets.plural).replace("example.com", GROUP)
-    line = convsvc(
-        sandbox,
-        "unwire",
-        gadgets.name,
-        "--keep=v2",
-        kubeconfig=sandbox.kubeconfig_for("default", "retiring"),
-    )
-    sandbox.kubectl("apply", "-f-", input=role.replace("[get, list, patch]", "[get, list]"))
-    sandbox.kubectl(
-        "create",
-        "clusterrolebinding",
-        "retiring",
-        "--clusterrole=convsvc-migrate",
-        "--serviceaccount=default:retiring",
-    )
+    rules = documented_rules("unwire", "Always", CRD=gadgets.name)
+    reading = [rule | {"verbs": ["get", "list"]} for rule in rules]
+    denied = run("reader", reading, "unwire", "--keep=v2")
+    assert (denied.returncode, denied.stderr.count("\n")) == (1, 1)
+    assert f"not allowed to patch {gadgets.name}" in denied.stderr
+    assert documented_rules("migrate", CRD=gadgets.name) == rules
+    run("unwire", rules, "unwire", "--keep=v2").check_returncode()
 
-    def may(verb):
-        asked = ["auth", "can-i", verb, gadgets.name, "--as=system:serviceaccount:default:retiring"]
-        return sandbox.kubectl(*asked, check=False).returncode == 0
-
-    try:
-        eventually(lambda: may("list"))
-        denied = subprocess.run(line, capture_output=True, text=True)
-        assert (denied.returncode, denied.stderr.count("\n")) == (1, 1)
-        assert f"not allowed to patch {gadgets.name}" in denied.stderr
-        sandbox.kubectl("apply", "-f-", input=role)
-        eventually(lambda: may("patch"))
-        subprocess.run(line, check=True)
-    finally:
-        sandbox.kubectl("delete", "clusterrolebinding/retiring", "clusterrole/convsvc-migrate")
+    rules = documented_rules("wire", "Always|temporary", CRD=gadgets.name)
+    wired = run("wire", rules, "wire", f"--url={service.url}", f"--ca-file={service.ca_file}")
+    assert (wired.stderr, served(gadgets.crd())) == ("", ["v1", "v2"])

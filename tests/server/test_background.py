@@ -1,12 +1,10 @@
 import contextlib
 import json
-import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-import yaml
 
 from convsvc.cluster import annotations, canary
 from convsvc.cluster.causes import Cause
@@ -20,7 +18,7 @@ from convsvc.server.scheduler.call import ReviewCall
 from convsvc.server.settings import Settings
 from convsvc.tls.issue import new_ca, new_leaf
 from tests.support.polling import eventually_async
-from tests.support.rbac import least_rules
+from tests.support.rbac import documented_rules, least_rules
 
 WIRING_PAGE = Path(__file__).parents[2] / "docs" / "wiring.md"
 CANARY_V1 = "a.b.convsvc.internal/v1"
@@ -83,11 +81,16 @@ def test_the_cluster_client_is_not_imported_until_it_is_needed():
 
 
 def test_the_documented_role_is_the_one_that_the_tests_grant():
-    blocks = re.findall(r"```yaml\n(.*?)```", WIRING_PAGE.read_text(), re.DOTALL)
-    documents = [each for block in blocks for each in yaml.safe_load_all(block)]
-    rules = tuple(each["rules"] for each in documents if "rules" in each)
-    service = ServiceRef("convsvc", "convsvc")
-    assert rules == least_rules(service, ["widgets.example.com"], "convsvc-certs", create=True)
+    service, crd = ServiceRef("convsvc", "hook"), "widgets.example.com"
+    names = {
+        "CANARY": canary.canary_name(service),
+        "CRD": crd,
+        "SECRET": "certs",
+        "SERVICE": "hook",
+    }
+    in_cluster, in_namespace = least_rules(service, [crd], "certs", create=True)
+    documented = documented_rules("serve", **names)
+    assert sorted(documented, key=str) == sorted(in_cluster + in_namespace, key=str)
 
 
 def test_every_cause_and_state_is_documented():

@@ -1,10 +1,16 @@
-"""The least RBAC that `serve --service` needs."""
+"""The least RBAC that `serve --service` needs, and the rules that the docs give each command."""
 
+import re
 from collections.abc import Sequence
+from contextlib import contextmanager
+from pathlib import Path
 
 from convsvc.cluster.canary import PLURAL, canary_group, canary_name
 from convsvc.kube.crd import ServiceRef
 from convsvc.kube.values import JsonObject
+from tests.support.polling import eventually
+
+PAGE = Path(__file__).parents[2] / "docs" / "permissions.md"
 
 
 def least_rules(
@@ -28,6 +34,39 @@ def least_rules(
         cluster.append(_rule(*definitions, "create", [canary]))
         namespace.append(_rule("", "services", "get", [service.name]))
     return cluster, namespace
+
+
+def documented_rules(command: str, when: str = "", **names: str) -> list[JsonObject]:
+    """Return the table's rules for a command, from the rows whose last cell matches `when`."""
+    rules = []
+    for row in re.findall(r"(?m)^\| (`.*)\|$", PAGE.read_text()):
+        *cells, condition = row.split("|")
+        commands, verbs, resources, limits = (re.findall(r"`(.*?)`", cell) for cell in cells)
+        if command in commands and re.search(when, condition):
+            for resource in resources:
+                whole, status, rest = resource.partition("/status")
+                plural, _, group = (names.get(whole, whole) + rest).partition(".")
+                rules += [
+                    _rule(group, plural + status, " ".join(verbs), [names[n] for n in limits])
+                ]
+    return rules
+
+
+@contextmanager
+def account_with(sandbox, name, rules):
+    """Yield the kubeconfig of a service account, once it has these rules in all namespaces."""
+    kubeconfig = sandbox.kubeconfig_for("default", name)
+    head = {"apiVersion": "rbac.authorization.k8s.io/v1", "metadata": {"name": name}}
+    marker = _rule("", "configmaps", "get", [name])
+    sandbox.apply(head | {"kind": "ClusterRole", "rules": [*rules, marker]})
+    binding = f"--clusterrole={name}", f"--serviceaccount=default:{name}"
+    sandbox.kubectl("create", "clusterrolebinding", name, *binding)
+    try:
+        asked = "--kubeconfig", kubeconfig, "auth", "can-i", "get", f"configmaps/{name}"
+        eventually(lambda: sandbox.kubectl(*asked, check=False).returncode == 0)
+        yield kubeconfig
+    finally:
+        sandbox.kubectl("delete", "clusterrolebinding,clusterrole", name)
 
 
 def _rule(group: str, resource: str, verbs: str, names: Sequence[str] = ()) -> JsonObject:

@@ -24,6 +24,7 @@ from convsvc.tls.issue import new_ca
 from tests.support import broken_cluster
 from tests.support.broken_webhooks import GROUP, YEAR, resource, run_doctor, thing
 from tests.support.polling import eventually
+from tests.support.rbac import account_with, documented_rules
 
 # The CRD, its verdict, and its findings with their likely causes.
 EXPECTED = [
@@ -124,21 +125,25 @@ def test_text_keeps_a_webhooks_words_as_text_and_explains_a_single_version(exami
 
 def test_what_may_not_be_read_is_not_checked(examined):
     box, names = examined.box, [f"fine.{GROUP}", f"refused.{GROUP}"]
-    kubeconfig = box.kubeconfig_for("default", "crd-reader")
-    box.kubectl("create", "clusterrole", "crd-reader", "--verb=get", "--resource=crd")
-    account = "--serviceaccount=default:crd-reader"
-    box.kubectl("create", "clusterrolebinding", "crd-reader", "--clusterrole=crd-reader", account)
-    eventually(
-        lambda: box.kubectl("--kubeconfig", kubeconfig, "get", "crd", *names, check=False).stdout
-    )
-
-    result = run_doctor(kubeconfig, *names, "--strict")
+    rules = [rule | {"verbs": ["get"]} for rule in documented_rules("doctor", "Always")]
+    with account_with(box, "crd-reader", rules) as kubeconfig:
+        result = run_doctor(kubeconfig, *names, "--strict")
 
     assert result.returncode == 1
     assert "2 CRDs: 2 not checked. 0 findings" in result.stdout
     assert f"not allowed to list fine.{GROUP}" in result.stdout
     assert "not allowed to get services" in result.stdout
     assert "not allowed to list validatingwebhookconfigurations" in result.stdout
+
+
+def test_the_documented_role_is_enough_for_every_check(examined):
+    rules = documented_rules("doctor", CRD=f"*.{GROUP}")
+    with account_with(examined.box, "doctor", rules) as kubeconfig:
+        report = json.loads(run_doctor(kubeconfig, "-o", "json").stdout)
+    # The role covers the objects of the tests' own group, and not those of OLM's CRDs.
+    ours = [crd for crd in report["crds"] if crd["name"].endswith(GROUP)]
+    assert len(ours) == len(EXPECTED)
+    assert "not allowed" not in json.dumps([ours, report["notChecked"]])
 
 
 def test_objects_beyond_the_limit_are_not_checked(examined):

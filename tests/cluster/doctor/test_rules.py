@@ -1,6 +1,9 @@
 """The finer points of single findings, which need no cluster."""
 
+import re
+import textwrap
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
 
@@ -132,6 +135,14 @@ def test_which_meshes_take_the_port(sidecar, annotations, patch):
     else:
         assert cause.commands[0].startswith("kubectl patch deployment/my-hook -n ns ")
         assert patch in cause.commands[0]
+
+
+async def test_the_example_in_contributing_finds_its_fault():
+    page, names = (Path(__file__).parents[3] / "CONTRIBUTING.md").read_text(), {}
+    exec(textwrap.dedent(re.search(r"Add a finding.*?```python\n(.*?)```", page, re.S)[1]), names)
+    assert await names["check"](state_of()) == []
+    [finding] = await names["check"](state_of(served=["v2"]))
+    assert finding.id == "storage-not-served"
 
 
 def test_calico_beside_the_vpc_plugin_is_no_overlay():
