@@ -203,7 +203,7 @@ class Checker:
     def _round_trip(self, obj: JsonObject, to: str, real: str = "") -> TimedResult | None:
         """Return the first conversion of a round trip, or None if the round trip fails."""
         results: list[TimedResult] = []
-        law = partial(self._laws.round_trip, to=to, on_result=results.append)
+        law = partial(self._laws.round_trip, to=to, results=results)
         if not self.collector.apply(law, obj, real):
             return None
         if not self.collector.secret:

@@ -90,10 +90,8 @@ class FindingCollector:
         return fault.rule, up, fault.path, fault.severity
 
     def _add_to_narrower(self, fault: ObjectFault) -> None:
-        for finding in self._findings:
-            if (finding.rule, finding.versions) == (fault.rule, fault.versions):
-                break
-        else:
+        found = (f for f in self._findings if (f.rule, f.versions) == (fault.rule, fault.versions))
+        if (finding := next(found, None)) is None:
             self._findings.append(finding := narrower_finding(fault.versions, []))
         if (line := f"{format_path(fault.path)}: {fault.problem}") not in finding.details:
             finding.details.append(line)

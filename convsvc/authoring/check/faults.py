@@ -3,7 +3,6 @@
 import difflib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
 
 from convsvc import yaml
 from convsvc.authoring.check.findings import CheckFinding, Rule, Severity
@@ -24,7 +23,7 @@ class ObjectFault:
     severity: Severity = "failure"
     detail: str = ""
     # Two objects to show the difference between, each under its title.
-    sides: dict[str, Any] | None = None
+    sides: dict[str, JsonObject] | None = None
     # The conversion that gave no result, which may be of an edited or a converted object.
     failed: Conversion | None = None
     # The converter's own words, if it refused the object.
@@ -38,7 +37,8 @@ class ObjectFault:
     @property
     def key(self) -> tuple[object, ...]:
         """What the faults that make one finding have in common."""
-        return self.rule, self.versions, self.path, self.severity
+        stashed = self.problem if self.rule is Rule.STASH else ""  # It names the stashed field.
+        return self.rule, self.versions, self.path, self.severity, stashed
 
     def finding(self) -> CheckFinding:
         """Return the finding, without the object's values."""
@@ -52,7 +52,7 @@ class ObjectFault:
         finding.diff = unified_diff(self.sides) if self.sides else ""
 
 
-def unified_diff(sides: dict[str, Any]) -> str:
+def unified_diff(sides: dict[str, JsonObject]) -> str:
     """Return how two objects, each under its title, differ as YAML."""
     one, other = (yaml.dump(obj, sort_keys=True).splitlines() for obj in sides.values())
     before, after = sides

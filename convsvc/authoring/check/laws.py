@@ -1,6 +1,6 @@
 """The five laws, each as a function from an object to the faults that it shows."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from convsvc.authoring.check.coverage import Coverage
@@ -14,7 +14,6 @@ from convsvc.authoring.check.simulator import (
     bare,
     stash_of,
     version_of,
-    with_stash,
 )
 from convsvc.authoring.check.step_index import StepIndex
 from convsvc.authoring.suggest.differences import letters
@@ -22,48 +21,37 @@ from convsvc.engine.stash.format import STASH
 from convsvc.kube.paths import FieldPath, overlap
 from convsvc.kube.schema import ENVELOPE, type_of
 from convsvc.kube.validation import Violation, violations
-from convsvc.kube.values import (
-    ABSENT,
-    Json,
-    JsonObject,
-    descendants,
-    differing_paths,
-    same,
-    value_at,
-)
+from convsvc.kube.values import ABSENT, JsonObject, descendants, differing_paths, value_at
 
 _UNDO = "make `up` and `down` of this field's transform undo each other"
 _NOT_BACK = "the round trip does not give it back"
+_VARIES = "the same object gave two results"
 _SAME_RESULT = "make the result depend on the object alone: no clock, random number, set or counter"
 _UNKNOWN_FIELD = "fieldOfALaterVersion"
 # Values that careless code tends to lose or change.
-_UNKNOWN_VALUE: Json = [None, False, 0, "", [], {}, 2**63 - 1, -(2**63), {"nested": None}]
+_UNKNOWN_VALUE: object = [None, False, 0, "", [], {}, 2**63 - 1, -(2**63), {"nested": None}]
 
 Faults = Iterator[ObjectFault]
-# Two objects to compare, each under the title that it has in a diff.
-_Sides = dict[str, JsonObject]
 
 
 class Laws:
-    """Each law takes an object that is stored in one version, and another version `to` visit."""
+    """Each law takes a stored object, and the version `to` in which a client reads it."""
 
     def __init__(self, server: ApiServerSimulator, index: StepIndex, coverage: Coverage) -> None:
         self._server, self._index, self._coverage = server, index, coverage
 
-    def round_trip(
-        self, obj: JsonObject, to: str, on_result: Callable[[TimedResult], None]
-    ) -> Faults:
+    def round_trip(self, obj: JsonObject, to: str, results: list[TimedResult]) -> Faults:
         """Law 1: with no edit, an object comes back exactly. Its result must fit the schema too."""
         server, source = self._server, version_of(obj)
         first, second = server.convert(obj, to), server.convert(obj, to, watched=True)
-        # Report the quicker of the two, since a first import or a pause may slow either.
-        on_result(min(first, second, key=lambda one: one.seconds))
+        # Record the quicker of the two, since a first import or a pause may slow either.
+        results.append(min(first, second, key=lambda one: one.seconds))
         sides = {"first result": first.obj, "second result": second.obj}
-        faults = [*self._same_result((source, to), sides, "the same object gave two results")]
+        faults = [*self._compare(Rule.DETERMINISM, (source, to), sides, _VARIES, _SAME_RESULT)]
         faults = faults or [*self._pruned_fields(obj, second), *self._invalid(obj, first.obj)]
-        if stranded := ", ".join(first.stats.stash_stranded_paths):
-            problem = f"this converter has no place for stashed values: {stranded}"
-            fix = "list each path in its version's `recover`, or run migrate --drop-stash"
+        for stranded in first.stats.stash_stranded_paths:
+            problem = f"this converter has no place for the stashed value of {stranded}"
+            fix = "list the path in its version's `recover`, or run migrate --drop-stash"
             faults.append(ObjectFault(Rule.STASH, f"{source} -> {to}", (), problem, fix))
         yield from faults
         if first.discarded or any(fault.severity == "failure" for fault in faults):
@@ -75,7 +63,7 @@ class Laws:
             again = server.read(self._converted_back(written, source, "failure"), to)
             sides = {"first read": bare(written), "after a write": bare(again)}
             yield from self._compare(Rule.ROUND_TRIP, (to, source, to), sides, _NOT_BACK, _UNDO)
-            yield from self.round_trip(bare(obj), to, on_result)
+            yield from self.round_trip(bare(obj), to, results)
             return
         for result in [there] if there == written else [there, written]:
             back = self._converted_back(result, source, "failure")
@@ -90,8 +78,8 @@ class Laws:
         if obj is earlier.obj and earlier.result is not None:
             result = self._server.convert(obj, earlier.to).obj
             sides = {"first process": earlier.result, "second process": result}
-            problem = "the same object gave two results in two processes"
-            yield from self._same_result((version_of(obj), earlier.to), sides, problem)
+            versions, problem = (version_of(obj), earlier.to), f"{_VARIES} in two processes"
+            yield from self._compare(Rule.DETERMINISM, versions, sides, problem, _SAME_RESULT)
 
     def edit(self, obj: JsonObject, to: str, edit: Edit) -> Faults:
         """Law 2: an edit in the other version holds, and what it did not touch comes back."""
@@ -123,17 +111,16 @@ class Laws:
         )
         sides = {"without the edit": unedited, "with the edit": bare(back)}
         problem = f"it changes when {edit} in {to}"
-        yield from self._first(Rule.EDIT, (source, to, source), disturbed, problem, _UNDO, sides)
+        yield from self._compare(Rule.EDIT, (source, to, source), sides, problem, _UNDO, disturbed)
 
     def untouched(self, obj: JsonObject, to: str) -> Faults:
         """Law 4: a field that no version has passes through unchanged."""
         result = self._server.convert({**obj, _UNKNOWN_FIELD: _UNKNOWN_VALUE}, to).obj
-        expected = {**result, _UNKNOWN_FIELD: _UNKNOWN_VALUE}
-        if not same(expected, result):
-            problem = "a field that no version has does not pass untouched"
-            fix = "make the transform change the object that it is given, not build a new one"
-            sides = {"expected": expected, "result": result}
-            yield from self._first(Rule.UNTOUCHED, (version_of(obj), to), [()], problem, fix, sides)
+        sides = {"expected": {**result, _UNKNOWN_FIELD: _UNKNOWN_VALUE}, "result": result}
+        problem = "a field that no version has does not pass untouched"
+        fix = "make the transform change the object that it is given, not build a new one"
+        for fault in self._compare(Rule.UNTOUCHED, (version_of(obj), to), sides, problem, fix):
+            yield replace(fault, path=())  # The field's name is made up, and would only confuse.
 
     def fragment(self, obj: JsonObject, to: str) -> Faults:
         """Law 4: a part of an object converts, though required fields are missing."""
@@ -163,15 +150,14 @@ class Laws:
         there["metadata"].setdefault("name", "example")
         expected = server.read(bare(there), source)
         whole = stash_of(there) or {STASH: "{}"}
+        annotations = there["metadata"].get("annotations") or {}
         halves = {key: text[: len(text) // 2] for key, text in whole.items()}
         for stash in (halves, dict.fromkeys(whole, "[]")):
-            result = server.read(with_stash(there, stash), source)
+            metadata = {**there["metadata"], "annotations": {**annotations, **stash}}
+            result = server.read({**there, "metadata": metadata}, source)
             sides = {"with no stash": expected, "with a damaged one": result}
             problem, fix = "a damaged stash changes the result", "report this as a bug in convsvc"
             yield from self._compare(Rule.STASH, (to, source), sides, problem, fix)
-
-    def _same_result(self, versions: tuple[str, str], sides: _Sides, problem: str) -> Faults:
-        return self._compare(Rule.DETERMINISM, versions, sides, problem, _SAME_RESULT)
 
     def _pruned_fields(self, obj: JsonObject, result: TimedResult) -> Faults:
         """Yield the fields that the steps give and the target lacks, which only the stash keeps."""
@@ -187,7 +173,7 @@ class Laws:
                 problem = f"the steps write this field, and {to} has no place for it"
                 fix = f"make the step that writes it use the names of {to}'s schema"
                 sides = {"what the steps give": given, f"what arrives in {to}": kept}
-                yield from self._first(Rule.PRUNED, (source, to), [path], problem, fix, sides)
+                yield from self._compare(Rule.PRUNED, (source, to), sides, problem, fix, [path])
 
     def _came_with(self, obj: JsonObject, name: str, parsed: bool) -> bool:
         """Tell whether a field's name is from an open object, metadata or text, and not a step."""
@@ -228,30 +214,22 @@ class Laws:
             raise ConversionFailedError(fault) from None
 
     def _compare(
-        self, rule: Rule, versions: tuple[str, ...], sides: _Sides, problem: str, fix: str
-    ) -> Faults:
-        """Yield a fault if the two sides differ, but for fields with `keep=False`."""
-        # Look at the stashes only if all else is equal, since a field is clearer to report.
-        one, other = sides.values()
-        paths = [*differing_paths(bare(one), bare(other))] or differing_paths(one, other)
-        if rule is not Rule.DETERMINISM:
-            general = self._server.schema(versions[-1]).generalised
-            paths = (p for p in paths if not self._index.is_waived(versions[-1], general(p)))
-        return self._first(rule, versions, paths, problem, fix, sides)
-
-    def _first(
         self,
         rule: Rule,
         versions: tuple[str, ...],
-        paths: Iterable[FieldPath],
+        sides: dict[str, JsonObject],
         problem: str,
         fix: str,
-        sides: _Sides,
+        paths: Iterable[FieldPath] | None = None,
     ) -> Faults:
-        """Yield a fault at the first of `paths`, which are in the last of `versions`, if any."""
-        if (path := next(iter(paths), None)) is not None:
-            path = self._server.schema(versions[-1]).generalised(path)
-            yield ObjectFault(rule, " -> ".join(versions), path, problem, fix, sides=sides)
+        """Yield a fault at the first of `paths`, or else where the two titled `sides` differ."""
+        one, other = sides.values()
+        if paths is None:  # Look at the stashes last, since a field is clearer to report.
+            paths = [*differing_paths(bare(one), bare(other))] or differing_paths(one, other)
+        for path in map(self._server.schema(versions[-1]).generalised, paths):
+            if rule is Rule.DETERMINISM or not self._index.is_waived(versions[-1], path):
+                yield ObjectFault(rule, " -> ".join(versions), path, problem, fix, sides=sides)
+                return
 
 
 def _mistake(violation: Violation, to: str) -> tuple[Rule, str, str] | None:

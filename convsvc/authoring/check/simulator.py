@@ -16,6 +16,7 @@ from convsvc.authoring.check.messages import Conversion, Tell
 from convsvc.authoring.check.step_index import discards
 from convsvc.engine.options import ConvertOptions, ConvertStats
 from convsvc.engine.stash.annotation import is_stash_key
+from convsvc.engine.stash.format import QUARANTINE_LABEL, QUARANTINE_REASON
 from convsvc.engine.steps import Step
 from convsvc.errors import ConversionError, Reason
 from convsvc.kube.paths import EACH, FieldPath, format_path
@@ -26,7 +27,6 @@ from convsvc.plugins.converter import Converter
 
 # The folders of convsvc and of Python's own library. A finding never points into them.
 _NOT_THE_AUTHORS = (Path(__file__).parents[2], Path(sysconfig.get_path("stdlib")))
-_ANNOTATIONS = ("metadata", "annotations")
 
 
 class TimedResult(NamedTuple):
@@ -48,22 +48,19 @@ def version_of(obj: JsonObject) -> str:
 
 def stash_of(obj: JsonObject) -> dict[str, str]:
     """Return the annotations that make up the object's stash."""
-    annotations = value_at(obj, _ANNOTATIONS)
-    found = annotations.items() if isinstance(annotations, dict) else ()
-    return {key: text for key, text in found if is_stash_key(key)}
-
-
-def with_stash(obj: JsonObject, stash: dict[str, str]) -> JsonObject:
-    """Return `obj` with this stash in the place of its own, and no empty map of annotations."""
-    annotations = value_at(obj, _ANNOTATIONS)
-    found = annotations.items() if isinstance(annotations, dict) else ()
-    kept = {key: text for key, text in found if not is_stash_key(key)} | stash
-    return with_value(obj, _ANNOTATIONS, kept or ABSENT)  # type: ignore[no-any-return]
+    annotations = value_at(obj, ("metadata", "annotations"))
+    keys = annotations if isinstance(annotations, dict) else ()
+    return {key: annotations[key] for key in keys if is_stash_key(key)}
 
 
 def bare(obj: JsonObject) -> JsonObject:
-    """Return `obj` without its stash."""
-    return with_stash(obj, {})
+    """Return `obj` without its stash and quarantine marks, and with no empty map in their place."""
+    marks = {"labels": [QUARANTINE_LABEL], "annotations": [QUARANTINE_REASON, *stash_of(obj)]}
+    for name, keys in marks.items():
+        if isinstance(section := value_at(obj, ("metadata", name)), dict):
+            kept = {key: text for key, text in section.items() if key not in keys}
+            obj = with_value(obj, ("metadata", name), kept or ABSENT)
+    return obj
 
 
 class ApiServerSimulator:

@@ -91,21 +91,13 @@ def _run(
         process.wait()
 
     last = list(outcomes.values())[-1] if outcomes else CheckOutcome(job.source.name)
-    last.findings.append(_ended(rule, problem, running, job.options))
-    return {**outcomes, last.converter: last}, []
-
-
-def _ended(
-    rule: Rule, problem: str, running: Conversion | None, options: CheckOptions
-) -> CheckFinding:
     if running is None:
         fix = "keep what runs on import short: no network, no input, no exit"
-        return CheckFinding("failure", rule, f"the converter's file {problem}", fix)
-    return CheckFinding(
-        "failure",
-        rule,
-        f"the conversion {problem}",
-        "make each `transform` function return for this object, or raise ConversionError",
-        versions=f"{version_of(running.obj)} -> {running.to}",
-        example=running.obj if options.show_values or not options.live else None,
-    )
+        finding = CheckFinding("failure", rule, f"the converter's file {problem}", fix)
+    else:
+        fix = "make each `transform` function return for this object, or raise ConversionError"
+        finding = CheckFinding("failure", rule, f"the conversion {problem}", fix)
+        finding.versions = f"{version_of(running.obj)} -> {running.to}"
+        finding.example = running.obj if job.options.show_values or not job.options.live else None
+    last.findings.append(finding)
+    return {**outcomes, last.converter: last}, []

@@ -71,9 +71,9 @@ class TargetVersion:
         result = json.loads(converter.convert_raw(raw, self.version, ConvertOptions(), stats))
         notes = [_explanation(converter, obj, self.version)] if self._explain else []
         if stash := stash_of(result):
-            paths = sorted(set().union(*(paths_held(stash) or {}).values()))
-            held = ", ".join(paths) or "data of other versions"
-            notes.append(f" carries a stash (the convsvc/stash annotations) that holds {held}")
+            held = ", ".join(sorted(set().union(*(paths_held(stash) or {}).values())))
+            what = f"holds {held}" if held else "is needed only to convert back exactly"
+            notes.append(f" carries a stash (the convsvc/stash annotations) that {what}")
         if stranded := ", ".join(stats.stash_stranded_paths):
             problem = f" has stashed values that this converter cannot place: {stranded}"
             notes.append(render(problem, "list them in that version's `recover`"))

@@ -37,6 +37,7 @@ from convsvc.authoring.check.edits import Edit
 from convsvc.authoring.check.findings import CheckOptions
 from convsvc.authoring.check.report import as_text
 from convsvc.authoring.check.simulator import bare
+from convsvc.engine.options import ConvertOptions
 from convsvc.kube.crd import Crd
 from convsvc.kube.schema import Schema
 from convsvc.testing import assert_converts
@@ -503,6 +504,18 @@ def test_a_stashed_value_that_a_changed_converter_strands_fails_until_it_is_reco
     recovered = Converter("example.com/Widget", *versions, crd=first.crd)
     assert check(recovered, stored, examples=0).findings == []
     assert_converts(recovered, stored, sample("v2", b="kept"))
+
+
+def test_an_object_in_quarantine_passes_once_the_converter_can_read_its_value():
+    broken = widget(A_TEXT, A_TEXT, transform("spec.a", up=refuse))
+    stored = broken.convert(sample(a="x"), "v2", ConvertOptions(quarantine=True))
+    assert stored["metadata"]["labels"]
+    assert ("round-trip", "spec.a") in failed(check(broken, stored, examples=0))
+    step = transform("spec.a", up=str.upper, down=str.lower)
+    versions = Version("v1", recover=["spec.a"]), Version("v2", step)
+    mended = Converter("example.com/Widget", *versions, crd=broken.crd)
+    outcome = check(mended, stored, examples=0)
+    assert not outcome.findings, as_text(outcome)
 
 
 def test_a_sample_with_a_stash_in_format_1_passes():

@@ -209,6 +209,13 @@ def test_a_stash_is_announced_and_comes_back(convert):
     assert Path("a.yaml").read_text() == original
 
 
+def test_a_stash_with_no_value_is_not_said_to_hold_one(convert):
+    head = FILES["converter.yaml"].partition("      - split")[0]
+    save("c.yaml", head + "      - added: {path: spec.size, default: 1}\n")
+    _, _, err = convert(save("a.yaml", V2), to="v1", converters="c.yaml")
+    assert err.endswith("that is needed only to convert back exactly\n")
+
+
 def test_a_stashed_value_that_the_converter_cannot_place_is_announced(convert):
     head = FILES["converter.yaml"].partition("      - split")[0]
     save("old.yaml", head + "      - added: spec.imageRef\n")
