@@ -64,7 +64,7 @@ def command(
     except ValueError as error:
         raise UsageError(f"--timeout: {error}") from error
     if not 0 < limit <= _LONGEST_TIMEOUT:
-        raise UsageError(f"--timeout is above 0, and at most the API server's {_LONGEST_TIMEOUT} s")
+        raise UsageError(f"--timeout must be above 0, and at most {_LONGEST_TIMEOUT}s")
     options = CheckOptions(examples, seed, limit, crd, live, show_values, kubeconfig, context)
     console = Console(stderr=True)
     bar = Progress(
