@@ -144,7 +144,8 @@ class Arrival:
                 continue
             entry = owner[id(leaf)]
             # A schema can change too, and so can what a step fails on.
-            unsure = not part.edited and bool(entry.quarantine or (entry.pruned and not leaf.was))
+            pruned = entry.pruned and not leaf.was and leaf.value != {}
+            unsure = not part.edited and bool(entry.quarantine or pruned)
             if (id(leaf) in other or unsure) and not same(part.now, leaf.value):
                 doubts.append(part)
         restored = self._hidden_from_client([part for part in doubts if not part.edited])

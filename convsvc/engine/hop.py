@@ -17,7 +17,7 @@ from convsvc.engine.stash.entries import read_path, separate
 from convsvc.engine.stash.format import Change, Entry, leaves, only
 from convsvc.engine.stash.parts import PartFinder
 from convsvc.engine.state import ConvertState
-from convsvc.engine.steps.base import StepFailure
+from convsvc.engine.steps.base import ANY_NAME, StepFailure
 from convsvc.kube.paths import format_path
 from convsvc.kube.values import Json, JsonObject
 
@@ -54,7 +54,7 @@ def hop(
     if entries:
         state.open_stash().add(entries, mapping.source)
     if last and mapping.target.has_defaults and state.is_complete():
-        filled = mapping.with_hidden_defaults(plain)
+        filled = plain if context.fills() else mapping(obj, state.trial())
         filled = arrival.applied_to(filled) if arrival else filled
         state.open_stash().unkeyed += notes_of_defaults(filled, mapping, state.converter)
     return result
@@ -85,24 +85,24 @@ def entries_for(
     mapping: VersionMapping,
     state: ConvertState,
     failures: Sequence[StepFailure],
-    pruned: bool,
+    pruned: frozenset[str],
 ) -> list[Entry]:
     """File what is lost under the revisions of the steps that it depends on."""
     entries = []
     for path, change in separate(lost) if lost else ():
         place = path + read_path(change.moves[0][1]) if change.moves else path
-        steps = mapping.revisions.steps_at(place)
+        steps, values = mapping.revisions.steps_at(place), list(leaves(change))
         entry = Entry(
             converter=state.converter,
             version=mapping.version,
             path=format_path(path),
             revision=mapping.revisions.at(place),
             change=change,
-            pruned=pruned,
+            pruned=any(not pruned.isdisjoint((ANY_NAME, *path, *at)) for at, _ in values),
             quarantine=next((failure.reason for failure in failures if failure.step in steps), ""),
         )
         entries.append(entry)
-        state.stats.stash_written += sum(1 for _ in leaves(change)) or 1
+        state.stats.stash_written += len(values) or 1
     return entries
 
 

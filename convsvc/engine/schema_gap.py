@@ -7,7 +7,7 @@ loads, so that an object is searched only there.
 
 from collections.abc import Callable
 
-from convsvc.engine.steps.base import StepContext
+from convsvc.engine.steps.base import ANY_NAME, StepContext
 from convsvc.kube.paths import EACH, FieldPath
 from convsvc.kube.pruning import prune, sharing, with_defaults
 from convsvc.kube.schema import ANY, UNKNOWN, Schema
@@ -70,7 +70,8 @@ class SchemaGap:
             result = prune(value, self.target)
             if result is not value and self.unknown:
                 result = _with_fields_named(source.unlisted_names(), value, result)
-            context.pruned |= result is not value
+            if result is not value:
+                context.pruned |= {ANY_NAME}
             if context.exact:
                 context.exact = with_defaults(result, self.target) is value
             return result
@@ -88,7 +89,8 @@ class SchemaGap:
         for name in value.keys() - self.listed if self.items else ():
             result[name] = self.items.close(value[name], context, source)  # type: ignore[union-attr]
         for name in self.lacked:
-            context.pruned |= result.pop(name, {}) != {}
+            if result.pop(name, {}) != {}:
+                context.pruned |= {name}
         for name in self.not_nullable:
             if result.get(name, ABSENT) is None:
                 del result[name]

@@ -57,7 +57,7 @@ def upgrade(
             restored = mapping.finish(replay.run(mapping.compiled, sent, ours), sent, state.trial())
             if ours:
                 lost = what_is_lost(restored, mapping(stored, state.trial()), home, state)
-                stash.add(entries_for(lost, home, state, replay.failures, False), home.source)
+                stash.add(entries_for(lost, home, state, replay.failures, frozenset()), home.source)
             visit(restored, home.version, here)
 
     visit(with_sections(obj), version, None)

@@ -13,6 +13,7 @@ import json
 import os
 import re
 import zlib
+from decimal import Decimal
 
 import pytest
 
@@ -32,8 +33,8 @@ TOKEN = re.compile(r"<\d+(?:\[\d+\])*>")
 def number(text):
     """Read a number as the API server does: as an int64 if it is one, and else as a float."""
     value = int(text) if text.lstrip("-").isdigit() else float(text)
-    value = value if abs(value) < 2**63 else float(value)
-    return int(value) if value == int(value) else value
+    value = value if -(2**63) <= value < 2**63 else float(value)
+    return int(Decimal(repr(value))) if value == int(value) else value
 
 
 def canonical(value):

@@ -104,6 +104,7 @@ class Family:
             # No step may name a field that is dropped or added without one.
             while not covered and self.chance(0.2):
                 self.change_without_a_step(spec, adds=False)
+            self.in_hop = set()
             steps = self.steps(spec, "spec.", self.size)
             while not covered and self.chance(0.3):
                 self.change_without_a_step(spec, adds=True)
@@ -195,10 +196,12 @@ class Family:
                 return self.step(field, f"{path}.")
             if is_struct(items):
                 return self.each(path, items)
-        if self.chance(0.06):
+        if self.chance(0.06) and "scale" not in self.in_hop:
+            self.in_hop.add("transform")
             return self.renaming(fields, name, prefix)
         if self.chance(0.65) and (changes := self.value_steps(field, path)):
             changed, step = choice(changes)
+            self.in_hop.add(step.name)
             if step.name in ("wrap", "unwrap"):
                 self.single |= {field.get("title"), items.get("title")}
             fields[name] = self.decorated(changed) if self.chance(0.5) else changed
@@ -272,8 +275,10 @@ class Family:
             changes += [(items, cs.unwrap(path))] * 2
         else:
             changes.append((array(field), cs.wrap(path)))
-        if kind == "integer":
+        # A transform hides from `scale` that its result must be whole. See test_limits.py.
+        if kind == "integer" and "transform" not in self.in_hop:
             changes.append((integer, cs.scale(path, 0.5)))
+        if kind == "integer":
             changes.append((text("digits"), cs.retype(path, int, str)))
         if kind == "number":
             changes.append((integer, cs.retype(path, float, int)))
@@ -285,7 +290,8 @@ class Family:
             changes.append(
                 ({"type": "object", "additionalProperties": values}, cs.to_map(path, "id"))
             )
-            changes += [self.dropping(path, field, min(rest))] * 2 if rest else []
+            if rest and "scale" not in self.in_hop:
+                changes += [self.dropping(path, field, min(rest))] * 2
         values = field.get("additionalProperties", {})
         if is_struct(values) and "id" not in values["properties"]:
             listed = array({**values, "properties": {**values["properties"], "id": text("id")}})

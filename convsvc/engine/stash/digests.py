@@ -7,7 +7,7 @@ from hashlib import blake2b
 from convsvc.kube.paths import Keys
 from convsvc.kube.pruning import default_of
 from convsvc.kube.schema import UNKNOWN, Schema
-from convsvc.kube.values import ABSENT, Json, same, value_at
+from convsvc.kube.values import ABSENT, INT64_MAX, Json, same, value_at
 
 # Characters in the digest of an item or its key, which must not collide in any list.
 ITEM = 12
@@ -41,6 +41,8 @@ def _flatten(value: Json, schema: Schema, path: str, found: list[str]) -> list[s
         for index, child in enumerate(value):
             _flatten(child, schema.items, f"{path}/\0{index}\0", found)
     else:
+        if type(value) is int and INT64_MAX < abs(value) < 1e21:  # The API server holds a float.
+            value = float(value)
         whole = type(value) is float and value.is_integer()
         found.append(f"{path}={int(value) if whole else value!a}")
     return found

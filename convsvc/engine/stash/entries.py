@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from convsvc.engine.stash.format import STASH, Change, Entry, leaves
 from convsvc.engine.stash.packing import encode
-from convsvc.engine.stash.split import DEEPEST, Splitter, join, reassemble
+from convsvc.engine.stash.split import DEEPEST, LONGEST_NAME, Splitter, join, reassemble
 from convsvc.kube.paths import Keys, format_path, parse_path
 from convsvc.kube.schema import Schema
 
@@ -85,7 +85,9 @@ def _at(entry: Entry, path: Keys, change: Change) -> Entry:
 def _key(entry: Entry, identity: Keys, name: str) -> str:
     digest = blake2b(encode([entry.converter, *identity]), digest_size=5).hexdigest()
     # A key's name has at most 63 characters.
-    words = (re.sub(r"[^\w-]", "", word, flags=re.ASCII)[:22] for word in (entry.version, name))
+    words = (
+        re.sub(r"[^\w-]", "", word, flags=re.ASCII)[:LONGEST_NAME] for word in (entry.version, name)
+    )
     return "{}.{}.{}-{}".format(STASH, *words, digest)
 
 

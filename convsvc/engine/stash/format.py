@@ -85,7 +85,7 @@ class Entry(Record):
     path: str
     revision: str
     change: Change
-    # The neighbour's schema pruned a field of this object, so this entry may depend on a schema.
+    # The neighbour's schema may have pruned this field, so the entry depends on that schema too.
     pruned: bool = False
     # The entry is for a status that a create has left out, and a later write will bring.
     waiting: bool = False

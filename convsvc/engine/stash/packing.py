@@ -3,6 +3,7 @@
 import itertools
 import re
 import zlib
+from decimal import Decimal
 from typing import TypeVar
 
 import msgspec
@@ -23,12 +24,17 @@ _DEEPEST = 9_900
 _HUGE_NUMBER = re.compile(rb"(?<![0-9])[0-9]{%d}" % _LONGEST_NUMBER)
 _STRINGS = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
 
-_WHOLE_FLOAT = re.compile(rb"\.0[,}\]]")
+_WHOLE_FLOAT = re.compile(rb"(?:\.0|e(?:1[6-9]|20))[,}\]]")
 
 _encode = msgspec.json.Encoder(order="deterministic").encode
-_decode_whole = msgspec.json.Decoder(
-    float_hook=lambda text: int(text[:-2]) if text.endswith(".0") else float(text)
-).decode
+
+
+def _as_go_writes(text: str) -> int | float:
+    number = float(text)
+    return int(Decimal(text)) if number.is_integer() and abs(number) < 1e21 else number
+
+
+_decode_whole = msgspec.json.Decoder(float_hook=_as_go_writes).decode
 
 
 def encode(record: object) -> bytes:

@@ -16,8 +16,12 @@ from convsvc.kube.paths import Keys, format_path
 from convsvc.kube.schema import UNKNOWN, Schema
 from convsvc.kube.values import Json
 
-# Annotations of one version. The fields past them, in the order of their paths, stay together.
-MOST_PIECES = 512
+# Bytes for the annotation keys of one version, which is about 2,000 keys. The fields past them, in
+# the order of their paths, stay together.
+_ROOM_FOR_KEYS = 72 * 1024
+# Characters of a key: the most of a field's name that it has, and about what it has besides.
+LONGEST_NAME = 22
+_REST_OF_KEY = 32
 # Levels of one value. A deeper part stays whole, so that a piece's path is short.
 DEEPEST = 32
 
@@ -34,10 +38,10 @@ class Piece(NamedTuple):
 
 
 class Splitter:
-    """Splits the changes of one version, until `MOST_PIECES` are made."""
+    """Splits the changes of one version, until there is no room for more keys."""
 
     def __init__(self) -> None:
-        self._room = MOST_PIECES
+        self._room = _ROOM_FOR_KEYS
 
     def split(
         self, change: Change, schema: Schema, path: Keys
@@ -65,7 +69,7 @@ class Splitter:
             rest.absent, rest.was, rest.seen = True, change.was, change.seen
         whole |= change.within is not None and not _is_keyed(change.within, schema)
         if whole or change.value is not UNSET:
-            self._room -= 1
+            self._room -= len(name[:LONGEST_NAME]) + _REST_OF_KEY
             own = replace(change, absent=False, moves=[])
             emit(Piece(identity, name, own if whole else replace(own, fields={}, within=None)))
         for key in () if whole else sorted(change.fields):

@@ -21,6 +21,8 @@ Origin: TypeAlias = tuple[str, int]
 
 # An object or list item sits in a box under this key, so that a step can replace it like a field.
 SELF = ""
+# In the place of a pruned field's name, where a function may have renamed that field.
+ANY_NAME = "*"
 
 _OUR_PACKAGES = ("convsvc.engine", "convsvc.plugins")
 _NUMERIC = frozenset({"integer", "number"})
@@ -39,8 +41,8 @@ class StepContext:
 
     # A step clears this unless it is sure that the reverse conversion gives its input again.
     exact = True
-    # A field was taken out because the target's schema lacks it.
-    pruned = False
+    # The names of the fields that were taken out because the target's schema lacks them.
+    pruned: frozenset[str] = frozenset()
     # An empty object may stand in for a value in quarantine, so no function is called on one.
     placeholders = False
     # False makes `keep=False` steps do nothing, which shows what they discard.

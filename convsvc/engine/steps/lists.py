@@ -61,7 +61,8 @@ class WrapStep(ValueStep):
 
     def directions(self, older: Schema, newer: Schema) -> tuple[Direction, Direction]:
         """Take the first item, and make a list of one."""
-        single = newer if self.list_is_older else older
+        many, single = (older, newer) if self.list_is_older else (newer, older)
+        single = many.items if single is UNKNOWN else single
         takes = ANY_TYPE if single.type == "array" else _NOT_LIST
         first = Direction(_first, LIST, ANY_TYPE, exact=_is_single)
         listed = Direction(_listed, takes, LIST, exact=lambda value: type(value) in takes)

@@ -204,7 +204,8 @@ class NestStep(ValueStep):
 
     def directions(self, older: Schema, newer: Schema) -> tuple[Direction, Direction]:
         """Wrap the value in objects, and take it out again."""
-        bare = older if self.inwards else newer
+        bare, nested = (older, newer) if self.inwards else (newer, older)
+        bare = nested.known_at(self.inner) if bare is UNKNOWN else bare
         holds_object = bare.type == "object"
 
         def take(value: Json) -> Json:
