@@ -275,9 +275,9 @@ class Family:
             changes += [(items, cs.unwrap(path))] * 2
         else:
             changes.append((array(field), cs.wrap(path)))
-        # A transform hides from `scale` that its result must be whole. See test_limits.py.
+        # Only a CRD that no transform hides tells `scale` to truncate. See test_limits.py.
         if kind == "integer" and "transform" not in self.in_hop:
-            changes.append((integer, cs.scale(path, 0.5)))
+            changes.append((integer if self.with_crd else {"type": "number"}, cs.scale(path, 0.5)))
         if kind == "integer":
             changes.append((text("digits"), cs.retype(path, int, str)))
         if kind == "number":

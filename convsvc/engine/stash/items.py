@@ -196,6 +196,8 @@ class _ByContent:
 
     def _half_alike(self, record: Item) -> bool:
         leaves, now = set(cut(record.own + record.shared, LEAF)), self.free[record.at].leaves
+        if len(leaves) == len(now) == 1:  # Every edit changes all of such an item.
+            return not self._has_name(record.at, now)
         return 2 * len(leaves & now) >= max(len(leaves), len(now))
 
     def _has_name(self, index: int, leaves: set[str]) -> bool:
@@ -224,8 +226,8 @@ class _ByContent:
     def _candidate(self, record: Item, holders: dict[str, list[int]], alone: bool) -> int | None:
         if self.only_item:  # One item went out and one came back, so no other can be meant.
             return 0
-        in_place = alone and self.same_length and record.scalars and record.at in self.free
-        if in_place and record.scalars == scalars_digest(self.values[record.at], self.schema):
+        in_place = alone and self.same_length and record.at in self.free
+        if in_place and "" != record.scalars == scalars_digest(self.values[record.at], self.schema):
             return record.at
         own = set(cut(record.own, LEAF))
         leaves = own | set(cut(record.shared, LEAF))
@@ -238,7 +240,7 @@ class _ByContent:
         if grown and ((self.defaulted and len(leaves) > 1) or self._has_name(min(sole), own)):
             return min(sole)
         # It is the only item that changed, and half of what it had is still there and nowhere else.
-        if alone and self.same_length and sole == {record.at} and self._half_alike(record):
+        if in_place and (sole == {record.at} or len(leaves) == 1) and self._half_alike(record):
             return record.at
         if not self._alike(record) or not sole <= {record.at}:
             return None
