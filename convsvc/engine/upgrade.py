@@ -28,6 +28,7 @@ from convsvc.engine.steps.fields import FieldStep
 from convsvc.engine.steps.move import Move, NestStep
 from convsvc.kube.metadata import with_sections
 from convsvc.kube.paths import EACH, FieldPath, Keys, format_path
+from convsvc.kube.pruning import prune_and_default
 from convsvc.kube.schema import UNKNOWN
 from convsvc.kube.values import ABSENT, Json, JsonObject, value_at, with_value
 
@@ -54,7 +55,10 @@ def upgrade(
             pair = home.version, here
             ours, old.kept[pair] = replay.split(old.kept.get(pair, []), mapping.steps)
             stored = home.with_hidden_defaults(sent)
-            restored = mapping.finish(replay.run(mapping.compiled, sent, ours), sent, state.trial())
+            # The first release wrote no default into a value that it restored.
+            context = state.trial()
+            context.fills = lambda: False
+            restored = mapping.finish(replay.run(mapping.compiled, sent, ours), sent, context)
             if ours:
                 lost = what_is_lost(restored, mapping(stored, state.trial()), home, state)
                 stash.add(entries_for(lost, home, state, replay.failures, frozenset()), home.source)
@@ -222,12 +226,13 @@ class _Replay:
         parts = finder.parts if type(value_at(_boxed(plain), parent)) is dict else []
         if entry.quarantine or entry.fragment:
             return with_parts(_boxed(plain), [p for p in parts if not p.edited]).get(SELF, ABSENT)
-        view = View(
-            lambda box: convert(back, box),
-            lambda box: convert(context, box)[0],
-            source,
-            _boxed(value),
-        )
+
+        def forward(box: JsonObject) -> tuple[JsonObject, list[Step]]:
+            result, failed = convert(back, box)
+            return prune_and_default(result, source), failed
+
+        sent = prune_and_default(_boxed(value), source)
+        view = View(forward, lambda box: convert(context, box)[0], source, sent)
         restorer = Restorer(_boxed(plain), view)
         restorer.restore(parts)
         return restorer.result.get(SELF, ABSENT)

@@ -26,10 +26,14 @@ class OldCase(laws.Case):
                 else:
                     self.damaged.append((there, back))
 
+    def assert_equal(self, a, b):
+        """Compare values alone. Today's engine may stash what the first release did not."""
+        super().assert_equal(without_stash(a), without_stash(b))
+
 
 def it_opens_to_the_same_values(case):
     for there in case.abroad.values():
-        case.assert_equal(without_stash(case.convert(there, case.home)), case.original)
+        case.assert_equal(case.convert(there, case.home), case.original)
     for there, back in case.damaged:
         assert laws.tokens(case.converter.convert(there, case.home)) >= laws.tokens(back)
 
@@ -39,7 +43,7 @@ def a_write_through_any_version_rewrites_it(case):
         other = case.random.choice([name for name in case.converter.versions if name != version])
         rewritten = case.written(case.convert(there, other))
         assert all(json.loads(text).get("format", 2) == 2 for text in stash_of(rewritten).values())
-        case.assert_equal(without_stash(case.convert(rewritten, case.home)), case.original)
+        case.assert_equal(case.convert(rewritten, case.home), case.original)
 
 
 LAWS = [
