@@ -91,6 +91,11 @@ def without_default(schema: Schema) -> Schema:
     return schema if schema.default is ABSENT else schema.with_keywords(default=ABSENT)
 
 
+def reparented(schema: Schema) -> Schema:
+    """Mark a field as unlike any in the CRD: its default applied only within its old parent."""
+    return schema if schema.default is ABSENT else schema.with_keywords(reparented=True)
+
+
 def is_required(schema: Schema, path: Keys) -> bool:
     """Tell whether the field at `path` is there whenever its parent is."""
     return path[-1] in schema.known_at(path[:-1]).required

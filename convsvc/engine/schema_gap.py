@@ -11,7 +11,7 @@ from convsvc.engine.steps.base import ANY_NAME, StepContext
 from convsvc.kube.paths import EACH, FieldPath
 from convsvc.kube.pruning import prune, sharing, with_defaults
 from convsvc.kube.schema import ANY, UNKNOWN, Schema
-from convsvc.kube.values import ABSENT, Json, JsonObject, same
+from convsvc.kube.values import ABSENT, Json, JsonObject, differing_paths, value_at, with_value
 
 
 class SchemaGap:
@@ -44,7 +44,7 @@ class SchemaGap:
                 self.lacked.append(name)
                 self.defaulted += [name] if ours and ours.default is not ABSENT else []
                 continue
-            if theirs.default is not ABSENT and not (ours and same(ours.default, theirs.default)):
+            if theirs.default is not ABSENT and not (ours and ours.same_as(theirs)):
                 self.defaulted.append(name)
             if ours and ours.nullable and not theirs.nullable:
                 self.not_nullable.append(name)
@@ -72,8 +72,11 @@ class SchemaGap:
                 result = _with_fields_named(source.unlisted_names(), value, result)
             if result is not value:
                 context.pruned |= {ANY_NAME}
-            if context.exact:
-                context.exact = with_defaults(result, self.target) is value
+            stored = with_defaults(result, self.target)
+            context.exact &= stored is value
+            for path in list(differing_paths(result, stored)):  # A default replaces such a null.
+                if value_at(result, path) is None and type(path[-1]) is str:
+                    result = with_value(result, path, ABSENT)
             return result
         if type(value) is list:
             items = self.items

@@ -28,7 +28,7 @@ from convsvc.engine.steps.fields import FieldStep
 from convsvc.engine.steps.move import Move, NestStep
 from convsvc.kube.metadata import with_sections
 from convsvc.kube.paths import EACH, FieldPath, Keys, format_path
-from convsvc.kube.pruning import prune_and_default
+from convsvc.kube.pruning import prune, prune_and_default
 from convsvc.kube.schema import UNKNOWN
 from convsvc.kube.values import ABSENT, Json, JsonObject, value_at, with_value
 
@@ -49,20 +49,25 @@ def upgrade(
     def visit(sent: JsonObject, here: str, came_from: str | None) -> None:
         for mapping in mappings:
             home = mapping.opposite
-            if mapping.version != here or home.version == came_from or not any(old.kept.values()):
+            if mapping.version != here or home.version == came_from:
                 continue
             replay = _Replay(mapping, state)
             pair = home.version, here
             ours, old.kept[pair] = replay.split(old.kept.get(pair, []), mapping.steps)
             stored = home.with_hidden_defaults(sent)
+            if came_from:  # The first release pruned nothing in the versions on the way.
+                stored = with_sections(prune(stored, mapping.source))
             # The first release wrote no default into a value that it restored.
             context = state.trial()
             context.fills = lambda: False
-            restored = mapping.finish(replay.run(mapping.compiled, sent, ours), sent, context)
-            if ours:
+            unpruned = replay.run(mapping.compiled, sent, ours)
+            restored = mapping.finish(unpruned, sent, context)
+            if ours or came_from:
                 lost = what_is_lost(restored, mapping(stored, state.trial()), home, state)
                 stash.add(entries_for(lost, home, state, replay.failures, frozenset()), home.source)
-            visit(restored, home.version, here)
+            visit(
+                with_sections({**unpruned, "apiVersion": mapping.api_version}), home.version, here
+            )
 
     visit(with_sections(obj), version, None)
     for entry in old.entries(state.converter):
@@ -231,7 +236,7 @@ class _Replay:
             result, failed = convert(back, box)
             return prune_and_default(result, source), failed
 
-        sent = prune_and_default(_boxed(value), source)
+        sent = prune(_boxed(value), source)
         view = View(forward, lambda box: convert(context, box)[0], source, sent)
         restorer = Restorer(_boxed(plain), view)
         restorer.restore(parts)

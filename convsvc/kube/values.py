@@ -4,6 +4,7 @@ import enum
 import math
 import sys
 from collections.abc import Iterator
+from decimal import Decimal
 from typing import Any, Final, TypeAlias
 
 import msgspec
@@ -76,8 +77,13 @@ def same(a: Json, b: Json) -> bool:
         return bool(a == b)
     if {kind, type(b)} != {int, float}:
         return False
-    # Past 64 bits the API server holds a float, and writes it with zeros for the last digits.
-    return bool(a == b or (all(INT64_MAX < abs(n) < 1e22 for n in (a, b)) and float(a) == float(b)))
+    whole, number = (a, b) if kind is int else (b, a)
+    return bool(a == b or whole == as_written(number))
+
+
+def as_written(number: float) -> int | float:
+    """Return a float as the API server writes it: a whole one with zeros for its last digits."""
+    return int(Decimal(repr(number))) if number.is_integer() and abs(number) < 1e21 else number
 
 
 def value_at(node: Json, path: FieldPath) -> Json:

@@ -201,7 +201,7 @@ class Family:
             return self.renaming(fields, name, prefix)
         if self.chance(0.65) and (changes := self.value_steps(field, path)):
             changed, step = choice(changes)
-            self.in_hop.add(step.name)
+            self.in_hop |= {step.name, name}
             if step.name in ("wrap", "unwrap"):
                 self.single |= {field.get("title"), items.get("title")}
             fields[name] = self.decorated(changed) if self.chance(0.5) else changed
@@ -238,7 +238,8 @@ class Family:
         if pick == 1 and others:
             fields[others[0]]["properties"][new] = field
             return self.move(path, f"{prefix}{others[0]}.{new}")
-        if pick in (2, 3) and twins:
+        # An edit may go to the wrong twin if an earlier step converts them. See test_limits.py.
+        if pick in (2, 3) and twins and self.in_hop.isdisjoint(["transform", name, twins[0]]):
             return cs.move(path, to=prefix + twins[0], back=pick == 2)
         if pick == 4:
             fields[new] = {**obj(inner=field), "title": new}
@@ -250,6 +251,7 @@ class Family:
 
     def value_steps(self, field, path):
         """List what a value could become, each with its step."""
+        nested = field if self.chance(0.5) else None
         field = {key: rule for key, rule in field.items() if key not in ("default", "nullable")}
         kind, form, items = field["type"], field.get("format"), field.get("items", {})
         integer = {"type": "integer"}
@@ -270,7 +272,7 @@ class Family:
             return [({"type": "string", "enum": enum}, cs.remap(path, mapping))]
         # Only a CRD can tell an object with a field `value` from one that is converted already.
         child = "value" if self.with_crd else self.name()
-        changes = [(obj(**{child: field}), cs.move(path, to=f"{path}.{child}"))]
+        changes = [(obj(**{child: nested or field}), cs.move(path, to=f"{path}.{child}"))]
         if kind == "array":
             changes += [(items, cs.unwrap(path))] * 2
         else:

@@ -3,10 +3,11 @@
 import itertools
 import re
 import zlib
-from decimal import Decimal
 from typing import TypeVar
 
 import msgspec
+
+from convsvc.kube.values import as_written
 
 T = TypeVar("T")
 
@@ -27,14 +28,7 @@ _STRINGS = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
 _WHOLE_FLOAT = re.compile(rb"(?:\.0|e(?:1[6-9]|20))[,}\]]")
 
 _encode = msgspec.json.Encoder(order="deterministic").encode
-
-
-def _as_go_writes(text: str) -> int | float:
-    number = float(text)
-    return int(Decimal(text)) if number.is_integer() and abs(number) < 1e21 else number
-
-
-_decode_whole = msgspec.json.Decoder(float_hook=_as_go_writes).decode
+_decode_whole = msgspec.json.Decoder(float_hook=lambda text: as_written(float(text))).decode
 
 
 def encode(record: object) -> bytes:

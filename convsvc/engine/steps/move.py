@@ -1,7 +1,7 @@
 """`move`: a field that has another name or place."""
 
 from convsvc.engine.hints import HintWriter
-from convsvc.engine.projection import OBJECT, is_required, put, remove, without_default
+from convsvc.engine.projection import OBJECT, is_required, put, remove, reparented
 from convsvc.engine.steps.base import (
     SELF,
     CompileContext,
@@ -94,7 +94,7 @@ class Move(Step):
             if source[0] == "metadata" and schema.root:
                 field = hint.known_at(destination)
             elif hint is UNKNOWN and (source[:-1] != destination[:-1] or not self.back):
-                field = without_default(field)  # A default applies where its parent exists.
+                field = reparented(field)
             required = is_required(schema, source) and is_required(hint, destination)
             schema = put(schema, destination, field, required)
         stays = (not up and not self.back) or hint.declares(source)
@@ -225,9 +225,9 @@ class NestStep(ValueStep):
     def shape(self, schema: Schema, up: bool, hint: Schema) -> Schema:
         """Wrap the schema, or take it out."""
         if up != self.inwards:
-            return schema.known_at(self.inner)
+            return reparented(schema.known_at(self.inner))
         if hint is UNKNOWN:
-            return put(OBJECT, self.inner, without_default(schema))
+            return put(OBJECT, self.inner, reparented(schema))
         return put(hint, self.inner, schema)  # The object's other fields travel in the stash.
 
     def sources(self, path: FieldPath, up: bool) -> list[FieldPath]:
