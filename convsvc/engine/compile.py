@@ -48,6 +48,7 @@ class CompiledSteps:
         # Without a CRD, the target may lack any object that a field moves out of. The API server
         # would prune it, and what is kept for its other fields would have nowhere to return to.
         vacated = {path for step in steps for path in step.vacated_parents(up)}
+        vacated -= {path for step in steps for path in step.paths()}
         self._vacated = [] if context.has_crd else sorted(vacated, reverse=True)
 
     def __call__(self, value: Json, context: StepContext) -> Json:

@@ -60,6 +60,8 @@ class VersionMapping:
 
     def __call__(self, obj: JsonObject, context: StepContext) -> JsonObject:
         """Return the converted object. It shares with `obj` all that stays the same."""
+        if context.exact and self.opposite.hidden_defaults:  # One that is missing would come back.
+            context.exact = self.opposite.with_hidden_defaults(obj) is obj
         return self.finish(self.compiled(obj, context), obj, context)
 
     def finish(self, result: JsonObject, obj: JsonObject, context: StepContext) -> JsonObject:

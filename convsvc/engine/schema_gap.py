@@ -42,7 +42,6 @@ class SchemaGap:
             ours, theirs = shape.field(name), target.field(name)
             if theirs is None:
                 self.lacked.append(name)
-                self.defaulted += [name] if ours and ours.default is not ABSENT else []
                 continue
             if theirs.default is not ABSENT and not (ours and ours.same_as(theirs)):
                 self.defaulted.append(name)

@@ -15,7 +15,7 @@ class OldCase(laws.Case):
     """The first release takes the object abroad. `damaged` is where it could not bring it back."""
 
     def __init__(self, seed, old):
-        super().__init__(seed)
+        super().__init__(seed, covered=True)  # That release needs a step for each difference.
         self.damaged = []
         for version in list(self.abroad):
             del self.abroad[version]

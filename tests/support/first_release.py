@@ -17,7 +17,7 @@ family = functools.lru_cache(maxsize=1)(Family)
 for line in sys.stdin:
     seed, obj, to = json.loads(line)
     try:
-        print(json.dumps(family(seed).converter.convert(obj, to)), flush=True)
+        print(json.dumps(family(seed, covered=True).converter.convert(obj, to)), flush=True)
     except ConvsvcError:
         print("null", flush=True)
 """

@@ -270,8 +270,7 @@ class Family:
             mapping = dict(zip(field["enum"], ["X", "X", "Y"], strict=False))
             enum = sorted({mapping.get(value, value) for value in field["enum"]})
             return [({"type": "string", "enum": enum}, cs.remap(path, mapping))]
-        # Only a CRD can tell an object with a field `value` from one that is converted already.
-        child = "value" if self.with_crd else self.name()
+        child = self.name()
         changes = [(obj(**{child: nested or field}), cs.move(path, to=f"{path}.{child}"))]
         if kind == "array":
             changes += [(items, cs.unwrap(path))] * 2

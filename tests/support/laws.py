@@ -38,8 +38,8 @@ def canonical(value):
 
 
 class Case:
-    def __init__(self, seed):
-        self.family = Family(seed)
+    def __init__(self, seed, covered=False):
+        self.family = Family(seed, covered)
         self.random = self.family.random
         self.converter = self.family.converter
         self.schemas = {name: Schema(raw, root=True) for name, raw in self.family.schemas.items()}

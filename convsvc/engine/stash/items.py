@@ -196,9 +196,10 @@ class _ByContent:
 
     def _half_alike(self, record: Item) -> bool:
         leaves, now = set(cut(record.own + record.shared, LEAF)), self.free[record.at].leaves
-        if len(leaves) == len(now) == 1:  # Every edit changes all of such an item.
-            return not self._has_name(record.at, now)
-        return 2 * len(leaves & now) >= max(len(leaves), len(now))
+        if self._has_name(record.at, now - leaves):  # It has another name now.
+            return False
+        # Every edit changes all of an item that has one value.
+        return 2 * len(leaves & now) >= max(len(leaves), len(now)) or len(leaves) == len(now) == 1
 
     def _has_name(self, index: int, leaves: set[str]) -> bool:
         """By Kubernetes' convention, a `name` says which item this is."""
@@ -239,8 +240,12 @@ class _ByContent:
         grown = len(sole) == 1 and leaves <= self.free[min(sole)].leaves
         if grown and ((self.defaulted and len(leaves) > 1) or self._has_name(min(sole), own)):
             return min(sole)
-        # It is the only item that changed, and half of what it had is still there and nowhere else.
-        if in_place and (sole == {record.at} or len(leaves) == 1) and self._half_alike(record):
+        # It is the only item that changed, it kept half of its values, and none went to another.
+        if (
+            in_place
+            and (sole == {record.at} or (len(own) <= 1 and not sole))
+            and self._half_alike(record)
+        ):
             return record.at
         if not self._alike(record) or not sole <= {record.at}:
             return None
