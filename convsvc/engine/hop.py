@@ -10,8 +10,9 @@ from msgspec.structs import replace
 
 from convsvc.engine.arrival import Arrival
 from convsvc.engine.defaults import notes_of_defaults
+from convsvc.engine.discarding import as_if_discarded
 from convsvc.engine.mapping import VersionMapping
-from convsvc.engine.stash.diff import diff, without_differences
+from convsvc.engine.stash.diff import diff
 from convsvc.engine.stash.digests import digest
 from convsvc.engine.stash.entries import read_path, separate
 from convsvc.engine.stash.format import Change, Entry, leaves, only
@@ -19,7 +20,7 @@ from convsvc.engine.stash.parts import PartFinder
 from convsvc.engine.state import ConvertState
 from convsvc.engine.steps.base import ANY_NAME, StepFailure
 from convsvc.kube.paths import format_path
-from convsvc.kube.values import Json, JsonObject
+from convsvc.kube.values import JsonObject
 
 
 def hop(
@@ -64,19 +65,7 @@ def what_is_lost(
     obj: JsonObject, returned: JsonObject, mapping: VersionMapping, state: ConvertState
 ) -> Change | None:
     """Return what must be kept, so that `returned` can be made `obj` again."""
-
-    def round_trip(discards: bool) -> Json:
-        value = obj
-        for direction in (mapping, mapping.opposite):
-            context = state.trial()
-            context.discards = discards
-            value = direction.compiled(value, context)
-        return value
-
-    if mapping.discards:
-        # A function may have renamed a discarded field, so its path alone does not find it.
-        trips = round_trip(discards=False), round_trip(discards=True)
-        obj = without_differences(obj, *trips, mapping.source, mapping.hints)
+    obj = as_if_discarded(obj, mapping, state) if mapping.discards else obj
     return diff(obj, returned, mapping.source, mapping.hints, state.is_complete)
 
 

@@ -1,7 +1,8 @@
 import pytest
 
 import convsvc as cs
-from tests.support.generated import PARSED, array, make_converter, obj, text
+from convsvc.kube.pruning import prune_and_default
+from tests.support.generated import LIVE, PARSED, array, make_converter, obj, text
 from tests.support.widgets import converter, counted, widget
 
 INTEGER = {"type": "integer"}
@@ -339,3 +340,116 @@ def test_with_the_crd_defaulting_and_pruning_are_no_edits_but_deleting_a_null_is
     older = {"c": "b:\nz:\n# why\n"}
     assert edit(widgets, older, {"c": {"a": 5, "z": None}})[0] == older
     assert edit(widgets, older, {"c": {"a": 5}})[0] == {"c": "b:\n# why\n"}
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [cs.removed("spec.a.key", keep=False)],
+        [cs.removed("spec.a.key", keep=False), cs.removed("spec.a")],
+        [
+            cs.move("spec.a", to="spec.b"),
+            cs.removed("spec.b.key", keep=False),
+            cs.removed("spec.b"),
+        ],
+        [
+            cs.transform("spec.a", up=lambda a: {"k": a.get("key")}, down=lambda a: 1 / 0),
+            cs.removed("spec.a.k", keep=False),
+        ],
+    ],
+    ids=["alone", "in a stashed parent", "after a move", "after a function that cannot go back"],
+)
+def test_a_discarded_value_is_in_no_annotation(steps):
+    there = converter(*steps).convert(widget("v1", {"a": {"key": "SECRET", "n": 1}}), "v2")
+    assert "SECRET" not in str(there)
+
+
+def test_the_value_of_a_deleted_map_entry_lands_nowhere():
+    widgets = converter(cs.each("spec.a", cs.removed("x")), cs.to_map("spec.a", key="k"))
+    older = {"a": [{"k": "a", "x": 1}, {"k": "b"}, {"k": "c", "x": 3}]}
+    assert edit(widgets, older, {"a": {"b": {}, "c": {}}})[0] == {"a": older["a"][1:]}
+
+
+@pytest.mark.parametrize("count", [30, 300])
+def test_one_deletion_among_many_folded_items_takes_a_fixed_number_of_conversions(count):
+    calls = []
+    probe = cs.transform("spec.probe", up=lambda value: calls.append(value) or value)
+    widgets = converter(probe, cs.each("spec.a", cs.move("old", to="new", back=False)))
+    older = [{"name": f"n{n}", "old": n} for n in range(count)]
+    newer = [{"name": f"n{n}", "new": n} for n in range(count) if n != 7]
+    result, _ = edit(widgets, {"probe": 1, "a": older}, {"probe": 1, "a": newer})
+    assert (result["a"], len(calls)) == (older[:7] + older[8:], 2)
+
+
+def test_the_later_documents_of_a_text_outlast_an_edit():
+    widgets = converter(cs.parse("spec.a", "yaml"))
+    result, _ = edit(widgets, {"a": "a: 1 # why\n---\nb: 2\n"}, {"a": {"a": 5}})
+    assert result == {"a": "a: 5 # why\n---\nb: 2\n"}
+
+
+@pytest.mark.parametrize(
+    ("older", "edited"),
+    [
+        ([{"clay": "red", "height": 2}], [{"clay": "red", "height": 3}]),
+        ([{"height": 2}], [{"height": 3}]),
+        (
+            [{"clay": "red", "height": 2}, {"clay": "grey"}],
+            [{"clay": "red", "height": 3}, {"clay": "grey"}],
+        ),
+        ([{"height": 2}, {"height": 5}], [{"height": 3}, {"height": 5}]),
+    ],
+)
+def test_a_small_item_with_no_key_keeps_its_value_through_an_edit(older, edited):
+    widgets = converter(cs.each("spec.a", cs.removed("glaze")))
+    result, _ = edit(widgets, {"a": [{**older[0], "glaze": "ash"}, *older[1:]]}, {"a": edited})
+    assert result == {"a": [{**edited[0], "glaze": "ash"}, *edited[1:]]}
+
+
+def as_stored(widgets, value):
+    """Do to an object what the API server does at a write."""
+    return prune_and_default(value, widgets.crd.schemas[value["apiVersion"].rpartition("/")[2]])
+
+
+@pytest.mark.parametrize("name", ["heat", "celsius"])
+def test_an_explicit_null_does_not_come_back_as_the_other_versions_default(name):
+    steps = [cs.move("spec.heat", to=f"spec.{name}")] if name != "heat" else []
+    v1, v2 = obj(heat={**INTEGER, "nullable": True}), obj(**{name: THREE})
+    widgets = converter(*steps, v1=v1, v2=v2)
+    stored = as_stored(widgets, widgets.convert(older := widget("v1", {"heat": None}), "v2"))
+    assert (stored["spec"], widgets.convert(stored, "v1")) == ({name: 3}, older)
+
+
+def test_a_write_that_only_gets_a_default_adds_no_field_and_a_real_value_does():
+    widgets = converter(v1=obj(cooling=INTEGER), v2=obj(cooling=THREE))
+    written = as_stored(widgets, widgets.convert(older := widget("v1", {}, **LIVE), "v2"))
+    assert widgets.convert(written, "v1") == older
+    assert widgets.convert({**written, "spec": {"cooling": 4}}, "v1")["spec"] == {"cooling": 4}
+
+
+OPEN = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+
+
+def test_objects_that_additional_properties_true_empties_are_stashed():
+    v1, v2 = obj(a=OPEN), obj(b={"type": "object", "additionalProperties": True})
+    widgets = converter(cs.move("spec.a", to="spec.b"), v1=v1, v2=v2)
+    older = widget("v1", {"a": {"cone": 6, "ramp": {"rate": 80}}})
+    stored = as_stored(widgets, widgets.convert(older, "v2"))
+    assert (stored["spec"], widgets.convert(stored, "v1")) == (
+        {"b": {"cone": 6, "ramp": {}}},
+        older,
+    )
+
+
+def test_a_label_that_is_deleted_from_an_embedded_resource_stays_deleted():
+    job = {**obj(metadata={"type": "object"}), "x-kubernetes-embedded-resource": True}
+    widgets = converter(cs.parse("spec.a", "yaml"), v1=obj(a=text()), v2=obj(a=job))
+    start = "# bisque\napiVersion: v1\nkind: Firing\nmetadata:\n  name: x\n"
+    edited = {"apiVersion": "v1", "kind": "Firing", "metadata": {"name": "x"}}
+    assert edit(widgets, {"a": start + "  labels: {a: b}\n"}, {"a": edited})[0] == {"a": start}
+
+
+def test_a_client_deletes_the_parent_that_a_field_moves_out_of():
+    step = cs.move("spec.extra.a", to="spec.a")
+    widgets = converter(step, v1=obj(extra=OPEN), v2=obj(extra=OPEN, a=text()))
+    older = {**widgets.convert(widget("v2", {"a": "a", "extra": {}}), "v1"), "spec": {}}
+    assert widgets.convert(older, "v2") == widget("v2", {})

@@ -8,6 +8,8 @@ from tests.support.widgets import converter, stash_of, widget
 
 INTEGER = {"type": "integer"}
 HOST_PORT = cs.split("spec.a", "{host}:{port:int}")
+# What `format: duration` admits beyond Go's syntax.
+DURATIONS = {"1d": 86_400, "1d12h": 129_600, "2 weeks": 1_209_600, "90 sec": 90, "1h 30m": 5_400}
 
 
 def case(name, step, older, newer):
@@ -90,6 +92,11 @@ def test_both_ways_with_no_stash(step, older, newer):
             {"a": 10**12},
             {"a": "2562047h47m16.854775807s"},
         ),
+        *(
+            case(spelling, cs.duration("spec.a", "go", "seconds"), {"a": spelling}, {"a": seconds})
+            for spelling, seconds in DURATIONS.items()
+        ),
+        case("a null to split", HOST_PORT, {"a": None}, {}),
         case("another unit", cs.quantity("spec.a", "Mi"), {"a": "2Gi"}, {"a": 2048}),
         case("rounded up", cs.quantity("spec.a", "Gi"), {"a": "1e9"}, {"a": 1}),
         case("a bare number", cs.quantity("spec.a", "m"), {"a": 2}, {"a": 2000}),

@@ -1,7 +1,6 @@
 """What a round trip would lose: the smallest parts in which it differs from the original."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 from convsvc.engine.hints import Hints
 from convsvc.engine.stash import items
@@ -171,26 +170,3 @@ def _diff_items(
         extra.sole = spell_key(value, key) not in shown
         kept.items.append(extra)
     return Change(within=kept)
-
-
-def without_differences(value: Json, one: Json, other: Json, schema: Schema, hints: Hints) -> Json:
-    """Return `value` with what `other` has, wherever that differs from what `one` has."""
-    if same(one, other):
-        return value
-    if type(value) is type(one) is type(other) is dict:
-        result = dict(value)
-        for name in {**one, **other}:
-            a, b, c = (side.get(name, ABSENT) for side in (value, one, other))
-            result[name] = without_differences(a, b, c, schema.known_at((name,)), hints.child(name))
-        return {name: child for name, child in result.items() if child is not ABSENT}
-    if type(value) is type(one) is type(other) is list and len(one) == len(other):
-        changed = list(value)
-        for index, at in pair_items(value, one, schema, hints).items():
-            below = schema.items, hints.child(EACH)
-            changed[at] = without_differences(value[at], one[index], other[index], *below)
-        return changed
-    if hints.text and type(value) is type(one) is type(other) is str:
-        a, b, c = map(hints.text.read, (value, one, other))
-        inside = replace(hints, text=None)
-        return hints.text.rewrite(value, without_differences(a, b, c, UNKNOWN, inside))
-    return other
