@@ -56,17 +56,17 @@ class YamlError(ConvsvcError):
 
 def load(text: str) -> Json:
     """Return the first document, as Kubernetes does, or None if there is none."""
-    return next(_Reader(text).documents(), None)
+    return next(_DocumentReader(text).documents(), None)
 
 
 def load_all(text: str) -> list[Json]:
     """Return every document but the empty ones."""
-    return [document for document in _Reader(text).documents() if document is not None]
+    return [document for document in _DocumentReader(text).documents() if document is not None]
 
 
 def load_with_nodes(text: str) -> list[tuple[Json, yaml.Node]]:
     """Return what `load_all` does, each document with its nodes, which know their places."""
-    documents = list(_Reader(text).documents())  # First, since composing has no limits.
+    documents = list(_DocumentReader(text).documents())  # First, since composing has no limits.
     try:
         nodes = list(yaml.compose_all(text, Loader=yaml.CBaseLoader))
     except yaml.MarkedYAMLError as error:
@@ -85,7 +85,7 @@ def dump(value: Json, *, sort_keys: bool = False) -> str:
     return text
 
 
-class _Reader:
+class _DocumentReader:
     """Builds the values of one text."""
 
     def __init__(self, text: str) -> None:

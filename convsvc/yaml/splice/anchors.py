@@ -1,8 +1,8 @@
 """Keeping aliases and `<<` merges for as long as they still say the right thing."""
 
 from convsvc.kube.values import ABSENT, Json, same
-from convsvc.yaml.splice.matching import Part
-from convsvc.yaml.splice.syntax import Entry, Node, comments
+from convsvc.yaml.splice.matching import NewPart
+from convsvc.yaml.splice.syntax import Node, SourceEntry, comments
 
 
 class Anchors:
@@ -11,7 +11,7 @@ class Anchors:
     def __init__(self) -> None:
         self._values: dict[str, Json] = {}
 
-    def members(self, part: Part) -> list[tuple[list[str], Part | None]]:
+    def members(self, part: NewPart) -> list[tuple[list[str], NewPart | None]]:
         """The children to write, each after the comments of what is gone from before it."""
         orphans, children = list(part.orphans), []
         merged: dict[str, Json] = {}
@@ -24,7 +24,7 @@ class Anchors:
                 merged |= fields
             children.append(child)
         pending = _placed_comments(orphans)[::-1]
-        members: list[tuple[list[str], Part | None]] = []
+        members: list[tuple[list[str], NewPart | None]] = []
         for child in children:
             if not child.entry and child.key in merged and same(merged[child.key], child.value):
                 continue
@@ -47,7 +47,7 @@ class Anchors:
             fields = more | fields
         return fields
 
-    def alias(self, part: Part) -> str | None:
+    def alias(self, part: NewPart) -> str | None:
         """The old alias, if its anchor stands earlier and was converted to the same value."""
         node = part.node
         if node is None or node.kind != "alias":
@@ -57,12 +57,12 @@ class Anchors:
         valid = anchored is not ABSENT and (merging or same(anchored, part.value))
         return f"*{node.anchor}" if valid else None
 
-    def prefix(self, part: Part) -> str:
+    def prefix(self, part: NewPart) -> str:
         """What to write before the value: its old anchor, if it had one."""
         name = _anchor_name(part)
         return f"&{name} " if name else ""
 
-    def define(self, part: Part) -> None:
+    def define(self, part: NewPart) -> None:
         """Note that `part` has been written."""
         if name := _anchor_name(part):
             self._values[name] = part.value
@@ -73,21 +73,21 @@ class Anchors:
             if node.anchor:
                 self._values[node.anchor] = node.value
 
-    def hoisted(self, part: Part) -> list[str]:
+    def hoisted(self, part: NewPart) -> list[str]:
         """The comments from inside a value that is now written with no inside."""
         if part.children and not self.alias(part):
             return []
         return [comment for _, comment in _placed_comments(part.orphans)]
 
 
-def _anchor_name(part: Part) -> str | None:
+def _anchor_name(part: NewPart) -> str | None:
     nodes = [part.node]
     if part.entry and not any(child.node is part.entry.node for child in part.children):
         nodes.append(part.entry.node)
     return next((n.anchor for n in nodes if n and n.anchor and n.kind != "alias"), None)
 
 
-def _placed_comments(entries: list[Entry]) -> list[tuple[int, str]]:
+def _placed_comments(entries: list[SourceEntry]) -> list[tuple[int, str]]:
     """The entries' comments in the order of the text, each with about where it stood."""
     placed = []
     for entry in entries:

@@ -4,12 +4,12 @@ import re
 
 from convsvc.yaml.splice.anchors import Anchors
 from convsvc.yaml.splice.layout import Layout, expanded, shift
-from convsvc.yaml.splice.matching import Part
+from convsvc.yaml.splice.matching import NewPart
 from convsvc.yaml.splice.scalars import spell
 from convsvc.yaml.splice.syntax import Node, comments
 
 
-def flow_model(part: Part) -> Node | None:
+def flow_model(part: NewPart) -> Node | None:
     """The flow collection whose look a collection should take, if any."""
     node = part.node or (part.entry.node if part.entry else None)
     if node is None and len(part.children) == 1:
@@ -25,7 +25,7 @@ class InlineWriter:
         self.layout = layout
         self.anchors = anchors
 
-    def value(self, part: Part, indent: str, *, flow: bool = False, spread: bool = False) -> str:
+    def value(self, part: NewPart, indent: str, *, flow: bool = False, spread: bool = False) -> str:
         """A scalar, an alias or a flow collection, on a line that is indented by `indent`."""
         node = part.node
         if alias := self.anchors.alias(part):
@@ -49,7 +49,7 @@ class InlineWriter:
             return bool(written) and not re.search(r"[,\[\]{}]", written)
         return node.style not in ("|", ">")
 
-    def flow(self, part: Part, indent: str, spread: bool) -> str:
+    def flow(self, part: NewPart, indent: str, spread: bool) -> str:
         """A collection in brackets. With `spread`, a new one has a line for each entry."""
         node, members = part.node, self.anchors.members(part)
         children = [child for _, child in members if child]
@@ -72,7 +72,7 @@ class InlineWriter:
         return opening + pad + self.layout.comma.join(entries) + pad + closing
 
     def _flow_lines(
-        self, members: list[tuple[list[str], Part | None]], indent: str, last_comma: bool
+        self, members: list[tuple[list[str], NewPart | None]], indent: str, last_comma: bool
     ) -> str:
         """A line for each entry, with the comments around it."""
         lines, last = [], members[-2][1]
@@ -90,7 +90,7 @@ class InlineWriter:
             lines.append(self.layout.lines(comments(entry.below) if entry else [], indent))
         return "".join(lines)
 
-    def _flow_in_place(self, node: Node, children: list[Part], indent: str) -> str:
+    def _flow_in_place(self, node: Node, children: list[NewPart], indent: str) -> str:
         """The same entries in the same order: all that stands between them stays."""
         pieces, done = [], node.body
         for child, entry in zip(children, node.entries, strict=True):
@@ -104,11 +104,11 @@ class InlineWriter:
             done = entry.node.end
         return "".join(pieces) + shift(self.text[done : node.end], node.indent, indent)
 
-    def _flow_entry(self, part: Part, indent: str, spread: bool) -> str:
+    def _flow_entry(self, part: NewPart, indent: str, spread: bool) -> str:
         key = "" if part.key is None else self.key(part, flow=True) + self.layout.colon
         return key + self.value(part, indent, flow=True, spread=spread)
 
-    def key(self, part: Part, *, flow: bool) -> str:
+    def key(self, part: NewPart, *, flow: bool) -> str:
         """A key, as it was spelt if it is the same."""
         entry = part.entry
         old = self.text[entry.start : entry.key_end] if entry else ""

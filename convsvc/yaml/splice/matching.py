@@ -8,19 +8,21 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from convsvc.kube.values import Json, same
-from convsvc.yaml.splice.syntax import Entry, Node
+from convsvc.yaml.splice.syntax import Node, SourceEntry
 
 
 @dataclass(eq=False)
-class Part:
+class NewPart:
     """A value of the result, with the old text that lends it comments and spelling."""
 
     key: str | None
     value: Json
-    entry: Entry | None = None  # lends the comments, and the place among its neighbours
+    entry: SourceEntry | None = None  # lends the comments, and the place among its neighbours
     node: Node | None = None  # lends the spelling
-    children: list["Part"] = field(default_factory=list)
-    orphans: list[Entry] = field(default_factory=list)  # gone from inside, but for their comments
+    children: list["NewPart"] = field(default_factory=list)
+    orphans: list[SourceEntry] = field(
+        default_factory=list
+    )  # gone from inside, but for their comments
     position: int | None = None
     intact: bool = False  # the old text of `node` can be copied as it is
 
@@ -29,7 +31,7 @@ class Part:
         return any((c.entry and c.entry.comments()) or c.borrows() for c in self.children)
 
 
-def match(root: Node, value: Json, *, reuse: bool = True) -> Part:
+def match(root: Node, value: Json, *, reuse: bool = True) -> NewPart:
     """Pair `value` with the text at `root`. Without `reuse`, only the comments are kept."""
     top = _parts(None, value)
     matcher = _Matcher(root)
@@ -41,8 +43,8 @@ def match(root: Node, value: Json, *, reuse: bool = True) -> Part:
     return top
 
 
-def _parts(key: str | None, value: Json) -> Part:
-    part = Part(key, value)
+def _parts(key: str | None, value: Json) -> NewPart:
+    part = NewPart(key, value)
     if isinstance(value, dict):
         part.children = [_parts(name, child) for name, child in value.items()]
     elif isinstance(value, list):
@@ -83,17 +85,17 @@ def _same_item(old: Json, new: Json) -> bool:
 class _Matcher:
     def __init__(self, root: Node) -> None:
         self.root = root
-        self.taken: dict[Entry, Part] = {}
+        self.taken: dict[SourceEntry, NewPart] = {}
         self.spelt: set[Node] = set()
-        self.inherited: set[Part] = set()
-        self.free: list[Entry] | None = None
+        self.inherited: set[NewPart] = set()
+        self.free: list[SourceEntry] | None = None
 
-    def take(self, part: Part, entry: Entry) -> None:
+    def take(self, part: NewPart, entry: SourceEntry) -> None:
         part.entry = entry
         self.taken[entry] = part
         self.pair(part, entry.node)
 
-    def pair(self, part: Part, node: Node) -> None:
+    def pair(self, part: NewPart, node: Node) -> None:
         """Pair what stands at the same place under `part` and `node`."""
         if node in self.spelt:
             return
@@ -114,7 +116,7 @@ class _Matcher:
         elif node.kind == "list":
             self._pair_items(part.children, entries)
 
-    def _pair_fields(self, part: Part, node: Node, entries: list[Entry]) -> None:
+    def _pair_fields(self, part: NewPart, node: Node, entries: list[SourceEntry]) -> None:
         by_key = {entry.key: entry for entry in entries if not entry.merge}
         for child in (child for child in part.children if not child.entry):
             if child.key in by_key:
@@ -128,7 +130,7 @@ class _Matcher:
                 part.children.append(merge)
                 self.take(merge, entry)
 
-    def _pair_items(self, items: list[Part], entries: list[Entry]) -> None:
+    def _pair_items(self, items: list[NewPart], entries: list[SourceEntry]) -> None:
         if len(items) != len(entries):
             for item in items:
                 twin = next((e for e in entries if same(e.node.value, item.value)), None)
@@ -138,12 +140,12 @@ class _Matcher:
         for item, entry in zip([x for x in items if not x.entry], entries, strict=False):
             self.take(item, entry)
 
-    def find_moved(self, top: Part, start: int) -> None:
+    def find_moved(self, top: NewPart, start: int) -> None:
         """Give each field that is new at its place the nearest old entry that is like it."""
         self._find(top, start, surely=True)
         self._find(top, start, surely=False)
 
-    def _find(self, part: Part, near: int, *, surely: bool) -> None:
+    def _find(self, part: NewPart, near: int, *, surely: bool) -> None:
         near = part.entry.start if part.entry else near
         for child in part.children:
             if child in self.inherited:
@@ -154,7 +156,9 @@ class _Matcher:
                     self.take(child, entry)
             self._find(child, near, surely=surely)
 
-    def _source(self, part: Part, parent: Part, near: int, *, surely: bool) -> Entry | None:
+    def _source(
+        self, part: NewPart, parent: NewPart, near: int, *, surely: bool
+    ) -> SourceEntry | None:
         if self.free is None:
             self.free = [e for e in self.root.walk() if e not in self.taken and not e.merge]
         siblings = parent.node.entries if parent.node else []
@@ -167,7 +171,7 @@ class _Matcher:
                 ranked.append((not named, entry not in siblings, abs(entry.start - near), entry))
         return min(ranked, key=lambda rank: rank[:3])[3] if ranked else None
 
-    def adopt_orphans(self, node: Node, owner: Part) -> None:
+    def adopt_orphans(self, node: Node, owner: NewPart) -> None:
         """Leave each entry that is gone with the nearest entry around it that is not."""
         for entry in node.entries:
             if entry not in self.taken:
@@ -175,7 +179,7 @@ class _Matcher:
             self.adopt_orphans(entry.node, self.taken.get(entry, owner))
 
 
-def _arrange(part: Part) -> None:
+def _arrange(part: NewPart) -> None:
     """Put fields in their old order, and work out `position` and `intact`."""
     for child in part.children:
         _arrange(child)
@@ -201,10 +205,10 @@ def _arrange(part: Part) -> None:
         )
 
 
-def _in_order(fields: list[Part], home: Node | None) -> list[Part]:
+def _in_order(fields: list[NewPart], home: Node | None) -> list[NewPart]:
     """Fields from inside `home` keep their order. Others go last, but for a value's pieces."""
     last = float("inf")
-    places: dict[Part, float] = {}
+    places: dict[NewPart, float] = {}
     previous = None
     for part in fields:
         if part.position is not None and (not home or home.start <= part.position <= home.end):

@@ -7,7 +7,7 @@ from convsvc.yaml.codec import YamlError, load
 from convsvc.yaml.splice.anchors import Anchors
 from convsvc.yaml.splice.inline import InlineWriter, flow_model
 from convsvc.yaml.splice.layout import Layout, expanded, newline_at, shift
-from convsvc.yaml.splice.matching import Part, match
+from convsvc.yaml.splice.matching import NewPart, match
 from convsvc.yaml.splice.scalars import literal
 from convsvc.yaml.splice.syntax import Node, comments, line_start
 
@@ -25,7 +25,7 @@ def splice(text: str, root: Node, value: Json, *, reuse: bool = True) -> tuple[i
     return line_start(text, root.body), root.end, writer.block(top, indent)
 
 
-def _was_embedded(part: Part, old: Node) -> bool:
+def _was_embedded(part: NewPart, old: Node) -> bool:
     """Whether `old` is a block of YAML text that becomes `part` by losing its `|`."""
     if old.style != "|" or not part.children or re.search(r"(?m)^(---|\.\.\.|%)", old.value):
         return False
@@ -43,7 +43,7 @@ class _BlockWriter:
         self.anchors = Anchors()
         self.inline = InlineWriter(text, layout, self.anchors)
 
-    def block(self, part: Part, indent: str) -> str:
+    def block(self, part: NewPart, indent: str) -> str:
         """The lines of a map's fields or a list's items."""
         lines = []
         for remarks, child in self.anchors.members(part):
@@ -52,7 +52,7 @@ class _BlockWriter:
                 lines.append(self._block_entry(child, part, indent))
         return "".join(lines)
 
-    def _block_entry(self, part: Part, parent: Part, indent: str) -> str:
+    def _block_entry(self, part: NewPart, parent: NewPart, indent: str) -> str:
         entry, node, newline = part.entry, part.node, self.layout.newline
         above = below = beside = ""
         head = "-" if part.key is None else f"{self.inline.key(part, flow=False)}:"
@@ -97,7 +97,7 @@ class _BlockWriter:
             return f"{above}{indent}-{body[len(remarks) + len(indent) + 1 :]}{below}"
         return f"{above}{indent}{head}{anchor and ' '}{anchor}{beside}{newline}{body}{below}"
 
-    def _inner_indent(self, part: Part, indent: str) -> str:
+    def _inner_indent(self, part: NewPart, indent: str) -> str:
         node, entry = part.node, part.entry
         in_place = entry and node is entry.node and (entry.key is None) == (part.key is None)
         if node and in_place and node.entries and not node.flow:
@@ -106,7 +106,7 @@ class _BlockWriter:
             return f"{indent}  "
         return indent + (self.layout.dash if isinstance(part.value, list) else self.layout.step)
 
-    def _block_scalar(self, part: Part, indent: str) -> tuple[str, str] | None:
+    def _block_scalar(self, part: NewPart, indent: str) -> tuple[str, str] | None:
         node = part.node
         if self.anchors.alias(part):
             return None

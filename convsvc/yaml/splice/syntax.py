@@ -33,9 +33,9 @@ class Node:
     anchor: str | None = None  # the one it defines, or that an alias names
     flow: bool = False
     style: str = ""  # a scalar's quote or block indicator
-    entries: list["Entry"] = field(default_factory=list)
+    entries: list["SourceEntry"] = field(default_factory=list)
 
-    def walk(self) -> Iterator["Entry"]:
+    def walk(self) -> Iterator["SourceEntry"]:
         """Every entry at any depth, in the order of the text."""
         for entry in self.entries:
             yield entry
@@ -43,7 +43,7 @@ class Node:
 
 
 @dataclass(eq=False)
-class Entry:
+class SourceEntry:
     """A key with its value, or a list item, and the comments around it."""
 
     key: str | None
@@ -135,7 +135,7 @@ class _YamlParser:
             return _line_indent(self.text, start)
         return " " * (start - line_start(self.text, start))
 
-    def _pair(self, parent: Node, event: Any) -> Entry:
+    def _pair(self, parent: Node, event: Any) -> SourceEntry:
         start, key_end = event.start_mark.index, event.end_mark.index
         before = self.text[line_start(self.text, start) : start].rstrip()
         if before.endswith("?"):
@@ -153,9 +153,9 @@ class _YamlParser:
         node = self.node(next(self.events), value, self._indent(parent, start), merged=merge)
         if node.start == node.end:
             node.start = node.body = node.end = head_end
-        return Entry(key, node, start, key_end, head_end, merge)
+        return SourceEntry(key, node, start, key_end, head_end, merge)
 
-    def _item(self, parent: Node, event: Any, merged: bool) -> Entry:
+    def _item(self, parent: Node, event: Any, merged: bool) -> SourceEntry:
         if parent.flow:
             start = head_end = event.start_mark.index
         else:
@@ -169,9 +169,9 @@ class _YamlParser:
         index = len(parent.entries)
         value = parent.value if merged else items[index] if index < len(items) else None
         node = self.node(event, value, self._indent(parent, start), merged=merged)
-        return Entry(None, node, start, start, head_end)
+        return SourceEntry(None, node, start, start, head_end)
 
-    def _block_comments(self, parent: Node, entry: Entry) -> None:
+    def _block_comments(self, parent: Node, entry: SourceEntry) -> None:
         text, node = self.text, entry.node
         if parent.entries:
             entry.above = text[parent.entries[-1].stop : line_start(text, entry.start)]
@@ -239,9 +239,9 @@ def parse_json(text: str) -> list[Node]:
             if is_map:
                 colon = text.index(":", token.end())
                 child = read(next(tokens), indent_at(at))
-                entries.append(Entry(json.loads(token[0]), child, at, token.end(), colon + 1))
+                entries.append(SourceEntry(json.loads(token[0]), child, at, token.end(), colon + 1))
             else:
-                entries.append(Entry(None, read(token, indent_at(at)), at, at, at))
+                entries.append(SourceEntry(None, read(token, indent_at(at)), at, at, at))
         node = Node("list", None, start, start, token.end(), indent, flow=True, entries=entries)
         if is_map:
             node.kind, node.value = "map", {e.key or "": e.node.value for e in entries}
