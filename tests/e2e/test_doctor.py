@@ -4,12 +4,15 @@ import socket
 import pytest
 
 from convsvc.plugins.files import read_documents
-from convsvc.sandbox.cluster import Sandbox
+from convsvc.sandbox.cluster import Sandbox, with_webhook
+from convsvc.sandbox.service import LocalService
 from convsvc.tls.issue import new_ca
 from tests.support.broken_webhooks import (
+    GROUP,
     YEAR,
     address_of,
     client_config,
+    crd,
     run_doctor,
     service,
     silent_port,
@@ -34,6 +37,15 @@ def test_the_published_subnetwork_behind_a_closed_firewall(corpus):
     assert "gcloud compute firewall-rules create allow-webhook-9443" in broken
     assert uninvolved.startswith("NO WEBHOOK")
     assert result.returncode == 1
+
+
+def test_a_convsvc_without_the_converter_is_broken_even_with_no_object(sandbox):
+    with LocalService("--bundled") as other:
+        sandbox.apply(with_webhook(crd("unconverted"), other.url, other.ca_pem))
+        result = run_doctor(sandbox.kubeconfig, "unconverted", "--timeout=30", "-o", "json")
+        sandbox.kubectl("delete", "crd", f"unconverted.{GROUP}")
+    [diagnosis] = json.loads(result.stdout)["crds"]
+    assert [finding["id"] for finding in diagnosis["findings"]] == ["failing"]
 
 
 @pytest.fixture

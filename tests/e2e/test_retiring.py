@@ -524,6 +524,20 @@ def test_the_webhook_that_wire_replaced_is_put_back_if_it_works(
     eventually(lambda: ".probe-" not in gadgets.sandbox.kubectl("get", "crds").stdout)
 
 
+def test_no_hand_back_with_a_stash_in_an_earlier_storage_version(gadgets, service):
+    former = SimpleNamespace(
+        url=service.url.replace("127.0.0.1", "localhost"), ca_pem=service.ca_pem
+    )
+    gadgets.wire(former)
+    wire = convsvc(gadgets.sandbox, "wire", gadgets.name, "--url", service.url, "--take-over")
+    subprocess.run([*wire, f"--ca-file={service.ca_file}"], check=True)
+    gadgets.apply("v2", "a", "ci", spec={"extra": "only in v2"}).raise_for_status()
+    gadgets.store_as("v2")
+    assert gadgets.run("unwire", status=1)["stashed"] == {"default/a": ["v2 spec.extra"]}
+    gadgets.run("migrate")
+    assert "put back the webhook" in gadgets.run("unwire")["changes"][0]
+
+
 def test_check_shows_the_command_that_unwires_an_installation(gadgets, service, sandbox, tmp_path):
     ours = ServiceRef("default", "retiring")
     sandbox.add_service("default", "retiring", 443)

@@ -14,7 +14,7 @@ from convsvc.cluster.crds import find_crd, list_crds, select_crd
 from convsvc.cluster.errors import NoSuchCrd, ignoring
 from convsvc.cluster.migrate.command import MigrationOptions
 from convsvc.cluster.migrate.report import MigrationReport
-from convsvc.cluster.wiring.unwire import kept_version, readable_version, unwire
+from convsvc.cluster.wiring.unwire import kept_version, unwire
 from convsvc.errors import ConvsvcError, UsageError
 from convsvc.kube.crd import Crd, ServiceRef, WebhookTarget, crd_path
 
@@ -42,7 +42,11 @@ def still_wired(wired: list[Crd], target: WebhookTarget) -> ConvsvcError:
     else:
         flag, address = "--url", shlex.quote(target)
     names = ", ".join(crd.name for crd in wired)
-    keep = "".join(f" --keep {c.name}={readable_version(c)}" for c in wired if len(c.served) > 1)
+    keep = "".join(
+        f" --keep {crd.name}={crd.storage if crd.storage in crd.served else crd.served[0]}"
+        for crd in wired
+        if len(crd.served) > 1
+    )
     advice = "; only the version after --keep stays served, so check that it is the one in use"
     return ConvsvcError(
         f"{address} still converts {names}, which would break without it",

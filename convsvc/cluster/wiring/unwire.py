@@ -72,24 +72,21 @@ def kept_version(crd: Crd, keep: str | None) -> str:
     return keep
 
 
-def readable_version(crd: Crd) -> str:
-    """Return the storage version if it is served, and else the first version that is."""
-    return crd.storage if crd.storage in crd.served else crd.served[0]
-
-
 class _Unwiring(Migration):
     async def restore(self, former: Replaced) -> bool:
         """Hand the CRD back, or refuse to. Return False if the former webhook cannot convert it."""
         report, flags = self.report, self.flags
-        # The former webhook knows nothing of a stash, so no client would see what one holds.
-        options = RewriteOptions(
-            readable_version(self.crd), rewrite=False, unwiring=True, drop_stash=flags.drop_stash
-        )
-        found = await self._scan(options)
-        if isinstance(found, str):
-            report.warnings.append(f"Its objects could not be searched for stashed data: {found}")
-        elif found.stashed and not self._allowed([_stranded(found)]):
-            return True
+        # The former webhook knows nothing of a stash, so no client would see its data.
+        # An object has the stash of the version that it is stored in, and that may be any of these.
+        for version in [v for v in self.crd.served if v in self.crd.stored] or self.crd.served[:1]:
+            options = RewriteOptions(
+                version, rewrite=False, unwiring=True, drop_stash=flags.drop_stash
+            )
+            found = await self._scan(options)
+            if isinstance(found, str):
+                report.warnings.append(f"Its objects' stashes could not be searched: {found}")
+            elif found.stashed and not self._allowed([_stranded(found)]):
+                return True
         if not flags.dry_run:
             if failure := await hand_back(self.cluster, self.crd, former, flags.limits.settle):
                 report.warnings.append(
