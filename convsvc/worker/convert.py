@@ -21,7 +21,6 @@ from convsvc.text import printable
 from convsvc.worker.messages import LENGTHS
 from convsvc.worker.outcome import (
     LONGEST_MESSAGE,
-    NOWHERE,
     FailedSteps,
     Incident,
     Notice,
@@ -118,7 +117,7 @@ class Reviewer:
             outcome, part = _failed(error), bytearray()
         else:
             part += closing
-        self._page.note_object(NOWHERE)
+        self._page.note_idle()
         self._object = _NO_OBJECT  # A RawObject keeps the whole body in memory.
         return outcome, part
 

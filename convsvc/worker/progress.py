@@ -18,6 +18,7 @@ _STEP = struct.Struct("=qd512s")
 # Kind, namespace, name and both versions. Kubernetes allows no name over 253 bytes.
 _NAMES = struct.Struct("256s" * 5)
 _NAMES_OFFSET = _OBJECT.size + _STEP.size
+_IDLE = _OBJECT.pack(NOWHERE, 0, False)
 
 
 class ProgressPage:
@@ -35,13 +36,16 @@ class ProgressPage:
         """Return the file of a new page. On Linux this needs no writable file system."""
         in_memory = hasattr(os, "memfd_create")
         file = os.fdopen(os.memfd_create("progress"), "wb") if in_memory else TemporaryFile()  # noqa: SIM115
-        start = _OBJECT.pack(NOWHERE, 0, False) + _STEP.pack(NO_STEP, 0, b"")
-        os.write(file.fileno(), start + bytes(_NAMES.size))
+        os.write(file.fileno(), _IDLE + _STEP.pack(NO_STEP, 0, b"") + bytes(_NAMES.size))
         return file
 
     def note_object(self, index: int, named: bool = False) -> None:
         """Note the object whose conversion starts now."""
         self._page[: _OBJECT.size] = _OBJECT.pack(index, time.monotonic(), named)
+
+    def note_idle(self) -> None:
+        """Note that no object is being converted."""
+        self._page[: _OBJECT.size] = _IDLE
 
     def name_object(self, index: int, name: ObjectName, from_version: str, to_version: str) -> None:
         """Note the object together with its name and versions."""
