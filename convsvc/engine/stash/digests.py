@@ -67,12 +67,10 @@ class Fingerprint:
         self.leaves = {_digest("".join(text.split("\0")[::2]), LEAF) for text in texts}
 
 
-def scalars_digest(item: Json, schema: Schema) -> str:
-    """Digest the fields of an item that are no list or object, or return "" if it has none."""
+def scalar_leaves(item: Json, schema: Schema) -> set[str]:
+    """Return the leaves of those fields of an item that are no list or object."""
     fields = item.items() if type(item) is dict else ()
-    scalars = {key: value for key, value in fields if type(value) not in (list, dict)}
-    texts = sorted(_flatten(scalars, schema, "", []))
-    return _digest("\n".join(texts), LEAF) if texts else ""
+    return Fingerprint({k: v for k, v in fields if type(v) not in (list, dict)}, schema).leaves
 
 
 def key_digest(item: Json, key: Sequence[Keys], schema: Schema) -> str:

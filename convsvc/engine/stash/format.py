@@ -47,13 +47,11 @@ class Item(Record):
 
     # Its index in what the reverse conversion gave; for an `extra` item, in the original.
     at: Count
-    # Digests: of its key; or of its content, its own leaves, leaves that its neighbours share, and
-    # its fields that are no list or object, if those are unlike any neighbour's.
+    # Digests: of its key; or of its content, its own leaves, and leaves that its neighbours share.
     key: str = ""
     content: str = ""
     own: str = ""
     shared: str = ""
-    scalars: str = ""
     # Its index in the original, if the order differs or a neighbour is `extra`.
     rank: Count | None = None
     # The reverse conversion gives it, and the original did not have it.

@@ -7,7 +7,7 @@ gives up when there is a second candidate. All of it takes time in proportion to
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
-from convsvc.engine.stash.digests import ITEM, LEAF, Fingerprint, cut, key_digest, scalars_digest
+from convsvc.engine.stash.digests import ITEM, LEAF, Fingerprint, cut, key_digest, scalar_leaves
 from convsvc.engine.stash.format import Item, Items
 from convsvc.errors import DefinitionError
 from convsvc.kube.paths import Keys, format_path, parse_path
@@ -57,27 +57,19 @@ def _describe_content(
     recorded = set().union(*(prints[index].leaves for index in unkeyed))
     any_empty = not all(prints[index].leaves for index in unkeyed)
     others = []
-    # An edit deep in an item can change most of its leaves, and still leave no doubt which it is.
-    scalars = [scalars_digest(v, schema) for v in values] if any(map(_is_nested, values)) else []
-    scalar_uses = Counter(scalars)
     for index, each in prints.items():
         if each.content in contents:  # A twin is recorded too: only their order tells them apart.
             record = records.setdefault(index, Item(at=index))
             record.content = each.content
-            ranked = sorted(each.leaves)
+            first = scalar_leaves(values[index], schema) if len(each.leaves) > _SAMPLE else set()
+            ranked = [*sorted(first), *sorted(each.leaves - first)]
             # One leaf that no neighbour has is always among them, if there is one.
             sample = {*[leaf for leaf in ranked if uses[leaf] == 1][:1], *ranked[:_SAMPLE]}
             record.own = "".join(sorted(leaf for leaf in sample if uses[leaf] == 1))
             record.shared = "".join(sorted(leaf for leaf in sample if uses[leaf] > 1))
-            if scalars and scalar_uses[scalars[index]] == 1:
-                record.scalars = scalars[index]
         elif any_empty or not recorded.isdisjoint(each.leaves):
             others.append(each.content)
     return "".join(others) if len(others) <= _MOST_OTHERS else "?"
-
-
-def _is_nested(item: Json) -> bool:
-    return type(item) is dict and any(type(value) in (list, dict) for value in item.values())
 
 
 def read_key(kept: Items) -> list[Keys]:
@@ -228,10 +220,12 @@ class _ByContent:
         if self.only_item:  # One item went out and one came back, so no other can be meant.
             return 0
         in_place = alone and self.same_length and record.at in self.free
-        if in_place and "" != record.scalars == scalars_digest(self.values[record.at], self.schema):
-            return record.at
         own = set(cut(record.own, LEAF))
         leaves = own | set(cut(record.shared, LEAF))
+        # An edit deep in an item can change most of its leaves, and still leave no doubt.
+        scalars = scalar_leaves(self.values[record.at], self.schema) if in_place else set()
+        if scalars <= leaves and scalars & own:
+            return record.at
         sole = {holders[leaf][0] for leaf in own if len(holders.get(leaf, ())) == 1}
         # One value is too little to go by when an item has been deleted.
         if self.shrunk and len(leaves) == 1 and not any(self._has_name(i, leaves) for i in sole):

@@ -69,7 +69,7 @@ class View:
         if hints.text and type(shown) is type(sent) is str:
             with contextlib.suppress(ConversionError):
                 return same(*(_without_nulls(hints.text.read(text)) for text in (shown, sent)))
-        return shown in (None, ABSENT) and sent in (None, ABSENT)
+        return shown in (None, ABSENT) and (sent in (None, ABSENT) or baseline in (None, ABSENT))
 
 
 class Restorer:

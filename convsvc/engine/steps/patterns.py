@@ -141,9 +141,9 @@ class PatternStep(Step):
             view = {name: node[name] for name in names if name in node}
             if all(view.get(name) is None for name in inputs):
                 # Either there is nothing to convert, or the fields have the target's shape.
+                running.exact &= None not in view.values()
                 for name in view.keys() & inputs:  # The target has no place for such a null.
                     del node[name]
-                    running.exact = False
                 return
             result = forward(view)
             running.exact = running.exact and bool(result) and opposite.undoes(result, view)
