@@ -87,7 +87,7 @@ def entries_for(
             path=format_path(path),
             revision=mapping.revisions.at(place),
             change=change,
-            pruned=any(not pruned.isdisjoint((ANY_NAME, *path, *at)) for at, _ in values),
+            pruned=bool(pruned) and any(pruned & {ANY_NAME, *path, *at} for at, _ in values),
             quarantine=next((failure.reason for failure in failures if failure.step in steps), ""),
         )
         entries.append(entry)

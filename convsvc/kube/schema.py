@@ -247,12 +247,18 @@ class Schema:
     def with_keywords(self, **keywords: Json) -> Self:
         """Return this schema with keywords such as `type` replaced. ABSENT removes one."""
         merged = {**self.raw, **keywords}
-        return type(self)({k: v for k, v in merged.items() if v is not ABSENT}, root=self.root)
+        result = type(self)({k: v for k, v in merged.items() if v is not ABSENT}, root=self.root)
+        if "properties" not in keywords:  # Each step derives a schema, so share what is parsed.
+            result.fields = self.fields
+        return result
 
     def with_items(self, items: "Schema") -> Self:
         """Return this list or map with other items or values."""
         keyword = "items" if self.type == "array" else "additionalProperties"
-        return self.with_keywords(**{keyword: items.raw})
+        result = self.with_keywords(**{keyword: items.raw})
+        if keyword == "items" and not self.open:
+            result.list_items = items
+        return result
 
     def with_list_keys(self, names: list[str]) -> Self:
         """Return this list with other key fields."""
@@ -271,14 +277,17 @@ class Schema:
 
     def with_fields(self, fields: "dict[str, Schema | None]") -> Self:
         """Return this object with fields added or replaced. None removes one."""
-        listed = dict(self.raw.get("properties", {}))
+        listed, parsed = dict(self.raw.get("properties", {})), dict(self.fields)
         for name, field in fields.items():
             if field is None:
                 listed.pop(name, None)
+                parsed.pop(name, None)
             else:
-                listed[name] = field.raw
+                listed[name], parsed[name] = field.raw, field
         required = [name for name in self.required if fields.get(name, self) is not None]
-        return self.with_keywords(properties=listed, required=required or ABSENT)
+        result = self.with_keywords(properties=listed, required=required or ABSENT)
+        result.fields = parsed
+        return result
 
 
 def type_of(value: Json) -> str:

@@ -16,6 +16,8 @@ from convsvc.kube.paths import FieldPath, format_path
 Json: TypeAlias = Any
 JsonObject: TypeAlias = dict[str, Any]
 
+_encode = msgspec.json.Encoder().encode
+
 INT64_MAX = 2**63 - 1
 # Python refuses to write much longer integers.
 _MOST_DIGITS = 10**4000
@@ -79,6 +81,11 @@ def same(a: Json, b: Json) -> bool:
         return False
     whole, number = (a, b) if kind is int else (b, a)
     return bool(a == b or whole == as_written(number))
+
+
+def is_identical(a: Json, b: Json) -> bool:
+    """Tell quickly that two values are the same. If their keys differ in order, it says no."""
+    return a is b or (a == b and _encode(a) == _encode(b))
 
 
 def as_written(number: float) -> int | float:

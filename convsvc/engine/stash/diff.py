@@ -11,7 +11,7 @@ from convsvc.errors import ConversionError
 from convsvc.kube.paths import EACH, Keys, format_path
 from convsvc.kube.pruning import is_default, sharing
 from convsvc.kube.schema import UNKNOWN, Schema
-from convsvc.kube.values import ABSENT, Json, JsonObject, same, value_at, with_value
+from convsvc.kube.values import ABSENT, Json, JsonObject, is_identical, same, value_at, with_value
 
 
 def diff(
@@ -100,7 +100,7 @@ def _diff_fields(
     fields = {}
     for name in {**original, **returned}:
         ours, theirs = original.get(name, ABSENT), returned.get(name, ABSENT)
-        if ours is not theirs:
+        if ours is not theirs and not is_identical(ours, theirs):
             below = schema.field(name) or UNKNOWN
             if change := diff(ours, theirs, below, hints.child(name), complete):
                 fields[name] = change

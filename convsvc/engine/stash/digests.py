@@ -78,6 +78,9 @@ def key_digest(item: Json, key: Sequence[Keys], schema: Schema) -> str:
     parts: list[str] = []
     for path in key:
         value = value_at(item, path)
+        if type(value) is str:  # The usual key. This is what `_flatten` gives, only sooner.
+            parts.append(f"={value!a}")
+            continue
         if value is ABSENT or value is None:
             value = default_of(schema.known_at(path))
         if value is ABSENT:

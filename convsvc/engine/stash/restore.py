@@ -18,7 +18,7 @@ from convsvc.errors import ConversionError
 from convsvc.kube.paths import EACH, FieldPath
 from convsvc.kube.pruning import with_defaults
 from convsvc.kube.schema import UNKNOWN, Schema
-from convsvc.kube.values import ABSENT, Json, differing_paths, same, value_at
+from convsvc.kube.values import ABSENT, Json, differing_paths, is_identical, same, value_at
 
 # Each trial converts the whole object, so this bound keeps the time in proportion to its size.
 _MOST_TRIALS = 64
@@ -40,7 +40,7 @@ class View:
 
     def agrees(self, shown: Json, sent: Json, baseline: Json, schema: Schema, hints: Hints) -> bool:
         """Tell whether each part of `shown` is as the client sent it, or as in `baseline`."""
-        if shown is sent or shown is baseline:
+        if shown is baseline or is_identical(shown, sent):
             return True
         if type(shown) is dict and sent is ABSENT and (self.ignores_empty or hints.vacated):
             sent = {}
