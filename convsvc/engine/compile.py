@@ -33,7 +33,7 @@ class CompiledSteps:
     """Converts an object or a list item in one direction."""
 
     def __init__(self, steps: Sequence[Step], context: CompileContext) -> None:
-        self._context, up = context, context.up
+        self._context, up, steps = context, context.up, tuple(steps)
         sources = stages(steps, context.source, up)
         targets = stages(steps, context.target, not up)
         # The source's schema, as the steps leave it.

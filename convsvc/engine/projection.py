@@ -1,6 +1,6 @@
 """Schemas as the steps leave them, so that each step knows the types and defaults around it."""
 
-from collections.abc import Sequence
+import functools
 from typing import Protocol
 
 from convsvc.kube.paths import Keys
@@ -17,9 +17,10 @@ class Reshapes(Protocol):
         """Return an object's schema after the step."""
 
 
+@functools.lru_cache(maxsize=64)  # Checking a hop and compiling its two directions need the same.
 def stages(
-    steps: Sequence[Reshapes], schema: Schema, up: bool, hints: Sequence[Schema] | None = None
-) -> list[Schema]:
+    steps: tuple[Reshapes, ...], schema: Schema, up: bool, hints: tuple[Schema, ...] = ()
+) -> tuple[Schema, ...]:
     """Carry a schema through the steps. Stage `i` is the one before step `i`, in both directions.
 
     What a step makes anew is `UNKNOWN`, or is taken from the same stage of `hints`.
@@ -29,15 +30,15 @@ def stages(
         hint = hints[index + 1 if up else index] if hints else UNKNOWN
         result.append(UNKNOWN if schema is UNKNOWN else steps[index].reshape(schema, up, hint))
         schema = result[-1]
-    return result if up else result[::-1]
+    return tuple(result if up else reversed(result))
 
 
-def carry(steps: Sequence[Reshapes], source: Schema, target: Schema, up: bool) -> Schema:
+def carry(steps: tuple[Reshapes, ...], source: Schema, target: Schema, up: bool) -> Schema:
     """Return `source` as the steps leave it, with what they make anew taken from `target`."""
     return stages(steps, source, up, stages(steps, target, not up))[-1 if up else 0]
 
 
-def project(steps: Sequence[Reshapes], older: Schema, newer: Schema) -> Schema:
+def project(steps: tuple[Reshapes, ...], older: Schema, newer: Schema) -> Schema:
     """Return the older schema as the steps leave it. No step handles where `newer` differs."""
     result = _known(carry(steps, older, newer, up=True), newer)
     return result.with_fields({k: newer.fields.get(k) for k in ("apiVersion", "kind", "metadata")})

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Final, Literal, Self
 
+import msgspec
+
 from convsvc.kube.paths import EACH, FieldPath
 from convsvc.kube.values import ABSENT, Json, JsonObject
 
@@ -211,6 +213,8 @@ class Schema:
     @cached_property
     def has_defaults(self) -> bool:
         """Whether this schema, or one below it, has a default."""
+        if b'"default":' not in msgspec.json.encode(self.raw):  # Far quicker than the walk.
+            return False
         if self.default is not ABSENT or self.defaulted:
             return True
         if isinstance(self.raw.get("additionalProperties"), dict) and self.other_fields:

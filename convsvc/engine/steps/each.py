@@ -31,10 +31,10 @@ def each(path: str, *steps: Step, key: str | Sequence[str] | None = None) -> Ste
 
 
 def check_steps(
-    steps: Sequence[Step], older: Schema, newer: Schema, names: tuple[str, str]
+    steps: tuple[Step, ...], older: Schema, newer: Schema, names: tuple[str, str]
 ) -> None:
     """Check each step against the two schemas, as the other steps leave them."""
-    before = stages(steps, older, up=True)
+    before = stages(steps, older, True)
     after = stages(steps, newer, up=False, hints=before)
     for index, step in enumerate(steps):
         step.check(before[index], after[index + 1], names)
