@@ -1,13 +1,15 @@
-import json
 import re
+import textwrap
 from pathlib import Path
 
 import pytest
 
-from tests.support.widgets import stash_of, widget
+from convsvc.yaml.codec import load
+from tests.support.generated import obj, text
+from tests.support.widgets import converter, stash_of, widget
 
 ROOT = Path(__file__).parent.parent
-PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("converters/*/README.md")]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("*/*.md"), *ROOT.glob("converters/*/README.md")]
 
 
 def block(page, language):
@@ -28,10 +30,28 @@ def test_the_readmes_converter_does_what_its_comments_say():
     assert converter.convert(older, "v2") == newer
 
 
-def test_the_stash_page_shows_the_real_annotation():
-    names = run("docs/stash.md")
-    stash = stash_of(names["converter"].convert(names["widget"], "v1"))
-    assert json.loads(stash) == json.loads(block("docs/stash.md", "json"))
+def test_the_engine_page_shows_the_real_values_of_a_hop():
+    page = "docs/engine.md"
+    converter = run(page)["converter"]
+    rows = re.findall(r"(?m)^\| [a-z ]+ \| `({.*})` \|$", (ROOT / page).read_text())
+    original, result, back, sent, plain, both, forward, restored = map(load, rows)
+
+    def converted(spec, source, to, **metadata):
+        return converter.convert(widget(source, spec, **metadata), to)["spec"]
+
+    stash = stash_of(converter.convert(widget("v1", original), "v2"))
+    assert stash == load(block(page, "yaml"))
+    assert (converted(original, "v1", "v2"), converted(result, "v2", "v1")) == (result, back)
+    assert (converted(sent, "v2", "v1"), converted(both, "v1", "v2")) == (plain, forward)
+    assert converted(sent, "v2", "v1", annotations=stash) == restored
+
+
+def test_the_engine_pages_new_step_loses_nothing():
+    source = re.search(r"(?s)   ```python\n(.*?)   ```", (ROOT / "docs/engine.md").read_text())[1]
+    exec(textwrap.dedent(source), names := {})
+    widgets = converter(names["lower"]("spec.a"), v1=obj(a=text()), v2=obj(a=text()))
+    there = widgets.convert(older := widget("v1", {"a": "Gold"}), "v2")
+    assert (there["spec"], widgets.convert(there, "v1")) == ({"a": "gold"}, older)
 
 
 def test_the_modules_that_the_architecture_page_names_exist():

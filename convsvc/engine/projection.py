@@ -13,6 +13,8 @@ OBJECT = Schema({"type": "object"})
 class Reshapes(Protocol):
     """What this module needs of a step."""
 
+    def __hash__(self) -> int: ...
+
     def reshape(self, schema: Schema, up: bool, hint: Schema) -> Schema:
         """Return an object's schema after the step."""
 

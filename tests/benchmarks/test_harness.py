@@ -76,7 +76,8 @@ def test_writing_replaces_only_the_results(tmp_path):
 
 
 def test_the_method_names_every_case():
-    assert [name for name in CASES if f"`{name}`" not in PAGE.read_text()] == []
+    method = (PAGE.parents[1] / "benchmarks/README.md").read_text()
+    assert [name for name in CASES if f"`{name}`" not in method] == []
 
 
 @pytest.mark.parametrize(

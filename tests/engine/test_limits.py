@@ -1,4 +1,4 @@
-"""Each limit that docs/stash.md states, and what lifts it."""
+"""The limits that docs/stash.md states for the engine. tests/e2e has those of the API server."""
 
 import convsvc as cs
 from convsvc.engine.stash.format import STASH

@@ -1,4 +1,4 @@
-"""Runs the examples of docs/converters.md and of the shipped converters' READMEs."""
+"""Runs the examples of converters.md and steps.md, and of the shipped converters' READMEs."""
 
 import json
 import re
@@ -15,7 +15,7 @@ from convsvc.yaml.codec import load
 from tests.support.folders import write
 
 ROOT = Path(__file__).parents[2]
-PAGE = (ROOT / "docs/converters.md").read_text()
+PAGE = "".join((ROOT / f"docs/{name}.md").read_text() for name in ("converters", "steps"))
 BLOCKS = re.findall(r"^```(\w+)\n(.*?)^```", PAGE, re.MULTILINE | re.DOTALL)
 STEP_ROWS = re.findall(r"^\| `(.*)`<br>`(.*)` \| `(.*)` \| `(.*)` \|( ✓)? \|$", PAGE, re.MULTILINE)
 FILES = {text.split()[1]: text for language, text in BLOCKS if language != "console"}
