@@ -54,7 +54,7 @@ def hop(
         entries += carried
     if entries:
         state.open_stash().add(entries, mapping.source)
-    if last and mapping.target.has_defaults and state.is_complete():
+    if last and mapping.target.has_defaults and state.options.note_defaults and state.is_complete():
         filled = plain if context.fills() else mapping(obj, state.trial())
         filled = arrival.applied_to(filled) if arrival else filled
         state.open_stash().unkeyed += notes_of_defaults(filled, mapping, state.converter)

@@ -24,6 +24,8 @@ class ConvertOptions(msgspec.Struct, kw_only=True):
     on_step: Callable[[int], None] | None = None
     # Called with each step, whether it ran upwards, and the object before and after it.
     explain: Callable[[Any, bool, JsonObject, JsonObject], None] | None = None
+    # Note the defaults that the API server will add to the result, so that they count as no edit.
+    note_defaults: bool = True
     # Skip the reverse conversion when every step says that its result is exact. The result is
     # the same without, only slower.
     trust_exact: bool = True

@@ -105,7 +105,9 @@ class Converter:
         to = to.removeprefix(f"{self.group}/")
         try:
             if (group, obj.get("kind")) != (self.group, self.kind):
-                raise ConversionError(f"its kind is not {self.name}", fix="check apiVersion and kind")
+                raise ConversionError(
+                    f"its kind is not {self.name}", fix="check apiVersion and kind"
+                )
             route, load = self._route(source, to), partial(copy, obj)
             result = self._graph.follow(
                 route, load, options or ConvertOptions(), stats or ConvertStats()

@@ -453,3 +453,10 @@ def test_a_client_deletes_the_parent_that_a_field_moves_out_of():
     widgets = converter(step, v1=obj(extra=OPEN), v2=obj(extra=OPEN, a=text()))
     older = {**widgets.convert(widget("v2", {"a": "a", "extra": {}}), "v1"), "spec": {}}
     assert widgets.convert(older, "v2") == widget("v2", {})
+
+
+def test_an_empty_parent_outlasts_a_default_that_would_move_into_it():
+    steps = cs.move("spec.a", to="spec.b.a"), cs.removed("spec.b.a")
+    widgets = converter(*steps, v1=obj(a=THREE), v2=obj(b=obj()))
+    there = widgets.convert(newer := widget("v2", {"b": {}}), "v1")
+    assert widgets.convert(there, "v2") == widgets.convert(as_stored(widgets, there), "v2") == newer

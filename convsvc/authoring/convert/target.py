@@ -67,8 +67,9 @@ class TargetVersion:
                 fix="ask for one of those, or keep to another group with --to GROUP/VERSION",
             )
         self.undecided += [step for step in converter.undecided if step not in self.undecided]
-        stats = ConvertStats()
-        result = json.loads(converter.convert_raw(raw, self.version, ConvertOptions(), stats))
+        # Whoever applies a manifest expects its version's defaults, and no annotation about them.
+        options, stats = ConvertOptions(note_defaults=False), ConvertStats()
+        result = json.loads(converter.convert_raw(raw, self.version, options, stats))
         notes = [_explanation(converter, obj, self.version)] if self._explain else []
         if stash := stash_of(result):
             held = ", ".join(sorted(set().union(*(paths_held(stash) or {}).values())))
