@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+import convsvc
+from convsvc import testing
 from convsvc.yaml.codec import load
 from tests.support.generated import obj, text
 from tests.support.widgets import converter, stash_of, widget
@@ -68,3 +70,9 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", path.read_text())
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def test_each_public_name_has_a_docstring():
+    public = [getattr(convsvc, name) for name in convsvc.__all__ if name != "ABSENT"]
+    public += [value for name, value in vars(testing).items() if name.startswith("assert_")]
+    assert [value for value in public if not value.__doc__] == []
