@@ -3,35 +3,28 @@
 An entry is restored, overruled by a client's edit, dropped as damaged or doubtful, or carried on.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from convsvc.engine.mapping import VersionMapping
+from convsvc.engine.mapping import Way
 from convsvc.engine.stash.digests import digest
 from convsvc.engine.stash.format import Change, Entry, leaves, only
 from convsvc.engine.stash.parts import Part, PartFinder, with_parts
 from convsvc.engine.stash.restore import Restorer, View
 from convsvc.engine.state import ConvertState
 from convsvc.errors import ConversionError
-from convsvc.kube.metadata import EDITABLE, check_key, check_value
+from convsvc.kube.metadata import check_editable, check_value
 from convsvc.kube.paths import EACH, overlap
 from convsvc.kube.values import ABSENT, JsonObject, same
 
 
 class Arrival:
-    """Puts back what was kept for the version that a hop leads to."""
+    """`way` leads here from the client's version. Its last hop has made `plain` of `sent`."""
 
-    def __init__(
-        self,
-        way: Sequence[VersionMapping],
-        sent: JsonObject,
-        plain: JsonObject,
-        state: ConvertState,
-    ) -> None:
-        """`way` leads here from the client's version. Its last hop has made `plain` of `sent`."""
+    def __init__(self, way: Way, sent: JsonObject, plain: JsonObject, state: ConvertState) -> None:
         self._way, self._sent, self._plain, self._state = way, sent, plain, state
         # The mapping that leaves this version again, whose paths the entries use.
         self._home = way[-1].opposite
@@ -39,7 +32,7 @@ class Arrival:
         self._forced: list[Part] = []
         self._restorer = Restorer(plain, self._view(way[-1:], sent), self._home.revisions.steps_at)
 
-    def _view(self, way: Sequence[VersionMapping], sent: JsonObject) -> View:
+    def _view(self, way: Way, sent: JsonObject) -> View:
         """Return how the version at the start of `way` shows an object of this version."""
         along = self._state.along
         forward = partial(along, _reversed(way))
@@ -58,23 +51,22 @@ class Arrival:
             found = len(finder.parts)
             finder.add(entry.change, reference, home.source, home.hints)
             owners.update(dict.fromkeys(finder.parts[found:], entry))
-        parts = [part for part in finder.parts if self._may_reach(part)]
+        parts = [part for part in finder.parts if _may_reach(part)]
         state.stats.stash_dropped += len(finder.mistyped) + len(finder.parts) - len(parts)
 
         held = [p for p in parts if owners[p].quarantine and home.revisions.steps_at(p.path)]
         restorer.may_fail = frozenset().union(*(home.revisions.steps_at(p.path) for p in held))
         # Their step may hang, so they are not tried.
         untried = set(held) if state.options.source_in_quarantine else set()
-        forced = [part for part in untried if not part.edited]
+        self._forced = [part for part in untried if not part.edited]
         rejected = restorer.restore([part for part in parts if part not in untried])
         if rejected or finder.doubtful or finder.homeless:
             recovered, stranded = self._of_other_revisions(entries, rejected, finder)
-            forced += recovered
+            self._forced += recovered
             carried += stranded
         state.note_stranded(home.version, carried)
         state.open_stash().add(carried, home.source)
-        state.stats.stash_restored += len(restorer.accepted) + len(forced)
-        self._forced = forced
+        state.stats.stash_restored += len(restorer.accepted) + len(self._forced)
         return self.applied_to(self._plain)
 
     def applied_to(self, obj: JsonObject) -> JsonObject:
@@ -96,31 +88,10 @@ class Arrival:
                 continue
             if waits and status and status.value is UNSET and not status.absent:
                 del entry.change.fields["status"]
-                waiting.append(
-                    replace(entry, change=Change(fields={"status": status}), waiting=True)
-                )
+                change = Change(fields={"status": status})
+                waiting.append(replace(entry, change=change, waiting=True))
             due.append(replace(entry, waiting=False))
         return due, waiting
-
-    def _may_reach(self, part: Part) -> bool:
-        """Of an object's envelope, a stash reaches only the labels and annotations of steps."""
-        ends = part.data if part.action == "move" else [()]
-        for path in (part.path + end for end in ends):
-            if path[0] in ("apiVersion", "kind"):
-                return False
-            if path[0] == "metadata":
-                if len(path) != 3 or path[1] not in EDITABLE:
-                    return False
-                section, key = str(path[1]), str(path[2])
-                if key.startswith("convsvc/"):
-                    return False
-                try:
-                    check_key(section, key)
-                    if part.action == "set" and part.data is not ABSENT:
-                        check_value(section, part.data)
-                except ConversionError:
-                    return False
-        return True
 
     def _of_other_revisions(
         self, entries: list[Entry], rejected: list[Part], finder: PartFinder
@@ -131,56 +102,49 @@ class Arrival:
         another, the converter may be what has changed.
         """
         home, restorer = self._home, self._restorer
-        other: set[int] = set()
-        owner: dict[int, Entry] = {}
-        for entry in entries:
-            for path, leaf in leaves(entry.change):
-                owner[id(leaf)] = entry
-                if all(home.revisions.at(path[:n]) != entry.revision for n in range(len(path) + 1)):
-                    other.add(id(leaf))
-        doubts = []
-        for part in rejected:
-            if (leaf := part.source) is None or leaf.value is UNSET or leaf.spelling:  # type: ignore[assignment]
-                continue
-            entry = owner[id(leaf)]
-            # A schema can change too, and so can what a step fails on.
-            pruned = entry.pruned and not leaf.was and leaf.value != {}
-            unsure = not part.edited and bool(entry.quarantine or pruned)
-            if (id(leaf) in other or unsure) and not same(part.now, leaf.value):
-                doubts.append(part)
-        restored = self._hidden_from_client([part for part in doubts if not part.edited])
-        stranded = {
-            id(leaf) for leaf in finder.doubtful + finder.homeless if leaf.value is not UNSET
+        owner = {
+            id(leaf): (entry, path) for entry in entries for path, leaf in leaves(entry.change)
         }
-        stranded &= other
-        for part in doubts:
-            if part in restored or part.source is None:
-                continue
+
+        def has_other_revision(leaf: Change) -> bool:
+            entry, path = owner[id(leaf)]
+            return all(home.revisions.at(path[:n]) != entry.revision for n in range(len(path) + 1))
+
+        doubts = {}
+        for part in rejected:
+            if (leaf := part.source) and leaf.value is not UNSET and not leaf.spelling:
+                # A schema can change too, and so can what a step fails on.
+                entry = owner[id(leaf)][0]
+                pruned = entry.pruned and not leaf.was and leaf.value != {}
+                unsure = not part.edited and bool(entry.quarantine or pruned)
+                if (unsure or has_other_revision(leaf)) and not same(part.now, leaf.value):
+                    doubts[part] = leaf
+        restored = self._hidden_from_client([part for part in doubts if not part.edited])
+        unplaced = (leaf for leaf in finder.doubtful + finder.homeless if leaf.value is not UNSET)
+        stranded = {id(leaf) for leaf in unplaced if has_other_revision(leaf)}
+        for part in doubts.keys() - restored:
             path = part.path if part.action == "set" else (*part.path, EACH)
             listed = any(len(path) >= len(p) and overlap(path, p) for p in home.recover)
             if listed and not part.edited:
                 restored.add(part)
             elif not listed or part.now is ABSENT:
-                part.source.seen = digest(part.now)
-                stranded.add(id(part.source))
+                doubts[part].seen = digest(part.now)
+                stranded.add(id(doubts[part]))
         given_up = [*finder.doubtful, *(p.source for p in restorer.untried if p not in restored)]
-        self._state.stats.stash_dropped += sum(
-            id(leaf) not in stranded for leaf in given_up if leaf
-        )
-        carried = [
-            replace(e, change=change) for e in entries if (change := only(e.change, stranded))
-        ]
+        self._state.stats.stash_dropped += len({id(leaf) for leaf in given_up if leaf} - stranded)
+        carried = [replace(e, change=rest) for e in entries if (rest := only(e.change, stranded))]
         return list(restored), carried
 
     def _hidden_from_client(self, parts: list[Part]) -> set[Part]:
         """Return those of `parts` that the client's own version cannot show."""
         if not parts:
             return set()
-        accepted = self._restorer.accepted
         shown = self._state.along(_reversed(self._way), self._restorer.result)[0]
         view = self._view(self._way, shown)
         view.ignores_empty = True
-        restorer = Restorer(self._plain, view, self._home.revisions.steps_at, accepted)
+        restorer = Restorer(
+            self._plain, view, self._home.revisions.steps_at, self._restorer.accepted
+        )
         return set(parts).difference(restorer.restore(parts))
 
     def returned(self) -> JsonObject:
@@ -195,5 +159,19 @@ class Arrival:
         return shown  # type: ignore[no-any-return]
 
 
-def _reversed(way: Sequence[VersionMapping]) -> list[VersionMapping]:
+def _may_reach(part: Part) -> bool:
+    """Of an object's envelope, a stash reaches only single labels and annotations."""
+    try:
+        for end in part.data if part.action == "move" else [()]:
+            check_editable(path := part.path + end)
+            if path[0] == "metadata" and len(path) == 2:
+                return False
+            if path[0] == "metadata" and part.action == "set" and part.data is not ABSENT:
+                check_value(str(path[1]), part.data)
+    except ConversionError:
+        return False
+    return True
+
+
+def _reversed(way: Way) -> Way:
     return [mapping.opposite for mapping in reversed(way)]

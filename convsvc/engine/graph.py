@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 
 import msgspec
 
@@ -10,7 +9,7 @@ from convsvc.engine import quarantine
 from convsvc.engine.compile import CompiledSteps
 from convsvc.engine.defaults import undo_defaults
 from convsvc.engine.hop import hop
-from convsvc.engine.mapping import VersionMapping
+from convsvc.engine.mapping import VersionMapping, Way
 from convsvc.engine.options import ConvertOptions, ConvertStats
 from convsvc.engine.raw import decode_fields
 from convsvc.engine.revisions import DescribeFunction, Revisions
@@ -40,30 +39,18 @@ from convsvc.kube.values import JsonObject, same
 _MOST_SUSPECTS = 16
 
 
-@dataclass(frozen=True, slots=True)
 class VersionRoute:
-    """The hops from one version to another."""
-
-    source: str
-    # For each hop, the mappings that lead from the source up to and including it.
-    ways: tuple[tuple[VersionMapping, ...], ...]
-    # The top-level fields that the hops read besides metadata, or None for all of the object.
-    roots: tuple[str, ...] | None
-    edits_metadata: bool
-    # A version on the way has defaults that the one before it cannot show.
-    fills_on_the_way: bool
-
-
-def _route(source: str, mappings: list[VersionMapping]) -> VersionRoute:
-    read = [mapping.roots for mapping in mappings] + [m.opposite.roots for m in mappings]
-    roots = {root for roots in read for root in roots or ()} - {"metadata"}
-    return VersionRoute(
-        source,
-        tuple(tuple(mappings[: index + 1]) for index in range(len(mappings))),
-        None if None in read else ("apiVersion", *sorted(roots)),
-        any(mapping.edits_metadata for mapping in mappings),
-        any(mapping.hidden_defaults for mapping in mappings[:-1]),
-    )
+    def __init__(self, source: str, mappings: Way) -> None:
+        self.source = source
+        # For each hop, the mappings that lead from the source up to and including it.
+        self.ways = [mappings[: index + 1] for index in range(len(mappings))]
+        read = [side.roots for mapping in mappings for side in (mapping, mapping.opposite)]
+        roots = {"apiVersion", *(root for roots in read for root in roots or ())} - {"metadata"}
+        # The top-level fields that the hops read besides metadata, or None for all of the object.
+        self.roots = None if None in read else sorted(roots)
+        self.edits_metadata = any(mapping.edits_metadata for mapping in mappings)
+        # A version on the way has defaults that the one before it cannot show.
+        self.fills_on_the_way = any(mapping.hidden_defaults for mapping in mappings[:-1])
 
 
 class VersionGraph:
@@ -90,14 +77,14 @@ class VersionGraph:
                 context = CompileContext(up, source, target, bool(schemas), may_hang, CompiledSteps)
                 api_version = f"{name.partition('/')[0]}/{ends[1]}"
                 version = self._versions[ends[0]]
-                mappings[edge, up] = VersionMapping(version, api_version, edge, revisions, context)
+                mappings[edge, up] = VersionMapping(version, api_version, revisions, context)
             mappings[edge, True].opposite = mappings[edge, False]
             mappings[edge, False].opposite = mappings[edge, True]
         self._mappings = list(mappings.values())
         # The path of each step that could hang or crash, by its id.
         self.step_paths = [format_path(prefix + step.segments) for step, prefix in may_hang]
         self.routes = {
-            (source, target): _route(source, [mappings[step] for step in way])
+            (source, target): VersionRoute(source, [mappings[step] for step in way])
             for source in self._versions
             for target, way in routes_from(source, self.edges).items()
         }
@@ -110,9 +97,8 @@ class VersionGraph:
             for path in version.recover:
                 if schemas[version.name].at(path) is None:
                     problem = f"recover= names {format_path(path)}, which {version.name} lacks"
-                    raise mistake(
-                        f"{problem}; write a list's items as spec.ports[].name", version.origin
-                    )
+                    advice = "write a list's items as spec.ports[].name"
+                    raise mistake(f"{problem}; {advice}", version.origin)
 
     def follow(
         self,
@@ -129,9 +115,8 @@ class VersionGraph:
         try:
             result = self._convert(obj, route, state)
         except ConversionError:
-            if not (
-                stats.stash_restored and (retried := self._without_culprit(route, load, state))
-            ):
+            retried = self._without_culprit(route, load, state) if stats.stash_restored else None
+            if not retried:
                 raise
             result, state = retried
         target = route.ways[-1][-1].target
@@ -160,13 +145,10 @@ class VersionGraph:
         singly: list[Withheld] = [[suspect] for suspect in suspects[:_MOST_SUSPECTS]]
         for withheld in [*singly, [(version, None) for version in passed]] if passed else []:
             state = self._again(obj := load(), route, failed)
-            state.withheld = withheld
+            state.withheld, state.stats = withheld, failed.stats
+            state.stats.stash_written = state.stats.stash_restored = state.stats.stash_dropped = 0
             with contextlib.suppress(ConversionError):
-                result = self._convert(obj, route, state)
-                for name, value in msgspec.structs.asdict(state.stats).items():
-                    setattr(failed.stats, name, value)
-                state.stats = failed.stats
-                return result, state
+                return self._convert(obj, route, state), state
         return None
 
     def _convert(self, obj: JsonObject, route: VersionRoute, state: ConvertState) -> JsonObject:

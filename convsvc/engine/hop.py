@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from convsvc.engine.arrival import Arrival
 from convsvc.engine.defaults import notes_of_defaults
 from convsvc.engine.discarding import as_if_discarded
-from convsvc.engine.mapping import VersionMapping
+from convsvc.engine.mapping import VersionMapping, Way
 from convsvc.engine.stash.diff import diff
 from convsvc.engine.stash.digests import digest
 from convsvc.engine.stash.entries import read_path, separate
@@ -23,9 +23,7 @@ from convsvc.kube.paths import format_path
 from convsvc.kube.values import JsonObject
 
 
-def hop(
-    obj: JsonObject, way: Sequence[VersionMapping], state: ConvertState, last: bool
-) -> JsonObject:
+def hop(obj: JsonObject, way: Way, state: ConvertState, last: bool) -> JsonObject:
     """Convert `obj` by the last mapping of `way`, which starts at the client's version."""
     mapping, stash, quarantine = way[-1], state.stash, state.options.quarantine
     arriving = stash.take(state.converter, mapping.opposite.version) if stash else []

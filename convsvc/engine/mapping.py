@@ -1,5 +1,6 @@
 """One direction between two neighbouring versions, as a pure function with no stash."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 from convsvc.engine.compile import CompiledSteps
@@ -13,7 +14,7 @@ from convsvc.engine.steps.base import (
     collect_hints,
     sources_of,
 )
-from convsvc.engine.versions import Edge, Version
+from convsvc.engine.versions import Version
 from convsvc.kube.metadata import with_sections
 from convsvc.kube.paths import FieldPath
 from convsvc.kube.pruning import with_defaults
@@ -28,16 +29,11 @@ class VersionMapping:
     opposite: "VersionMapping"
 
     def __init__(
-        self,
-        version: Version,
-        api_version: str,
-        edge: Edge,
-        revisions: Revisions,
-        context: CompileContext,
+        self, version: Version, api_version: str, revisions: Revisions, context: CompileContext
     ) -> None:
-        """The mapping leads from `version` along `edge`, and its results get `api_version`."""
+        """The mapping leads from `version`, and its results get `api_version`."""
         self.version, self.recover = version.name, version.recover
-        self.steps = steps = edge.steps
+        self.steps = steps = revisions.steps
         self.revisions = revisions
         self.discards = not all(step.lossless for step in all_steps(steps))
         self.up, self.source, self.target = context.up, context.source, context.target
@@ -96,3 +92,7 @@ class VersionMapping:
             for length in range(len(path)):
                 hints.at(path[:length]).recovers_below = True
         return hints
+
+
+# The mappings that lead from one version to another, in order.
+Way = Sequence[VersionMapping]

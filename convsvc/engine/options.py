@@ -11,8 +11,6 @@ NO_STEP = -1
 
 
 class ConvertOptions(msgspec.Struct, kw_only=True):
-    """How to convert one object."""
-
     # A field whose step fails travels in the stash, and the object converts all the same.
     quarantine: bool = False
     # Quarantine is on for the version that the object is in. Fields then return from quarantine
@@ -32,8 +30,6 @@ class ConvertOptions(msgspec.Struct, kw_only=True):
 
 
 class ConvertStats(msgspec.Struct, kw_only=True):
-    """What became of one object's stash."""
-
     stash_written: int = 0
     stash_restored: int = 0
     # Kept values lost to damage or doubt. A value that a client's edit replaced is not counted.

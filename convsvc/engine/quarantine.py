@@ -8,10 +8,9 @@ from convsvc.kube.values import JsonObject
 _LONGEST_REASON = 600
 
 
-def unmark(metadata: JsonObject) -> bool:
-    """Remove the marks from an object's metadata, and tell whether it had any."""
-    had_reason = metadata["annotations"].pop(QUARANTINE_REASON, None) is not None
-    return bool((metadata.get("labels") or {}).pop(QUARANTINE_LABEL, None)) or had_reason
+def unmark(metadata: JsonObject) -> None:
+    metadata["annotations"].pop(QUARANTINE_REASON, None)
+    (metadata.get("labels") or {}).pop(QUARANTINE_LABEL, None)
 
 
 def mark(metadata: JsonObject, stash: Stash, converter: str) -> str | None:

@@ -18,9 +18,9 @@ DescribeFunction = Callable[[Callable[..., Any]], str]
 
 
 class Revisions:
-    """The revisions of the steps between two versions."""
-
     def __init__(self, steps: Sequence[Step], describe_function: DescribeFunction) -> None:
+        self.steps = steps
+
         def describe(value: object) -> object:
             if isinstance(value, Step):
                 options = {name: describe(option) for name, option in value.options.items()}
@@ -60,7 +60,6 @@ class Revisions:
         return frozenset().union(*(g for at, g in self._groups.items() if starts_with(at, path)))
 
     def at(self, path: FieldPath) -> str:
-        """Return the revision of a value that is kept for a path."""
         steps = self.steps_at(path)
         if steps not in self._digests:
             described = [text for step, text in self._descriptions.items() if step in steps]

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
 
-from convsvc.engine.mapping import VersionMapping
+from convsvc.engine.mapping import VersionMapping, Way
 from convsvc.engine.options import ConvertOptions, ConvertStats
 from convsvc.engine.stash.entries import Stash, value_paths
 from convsvc.engine.stash.format import Entry
@@ -68,7 +68,6 @@ class ConvertState:
         return self._read("generation") in (None, 1)
 
     def open_stash(self) -> Stash:
-        """Return the stash, which is made if the object had none."""
         self.stash = self.stash or Stash()
         return self.stash
 
@@ -92,9 +91,7 @@ class ConvertState:
         context.exact, context.placeholders = False, self.placeholders
         return context
 
-    def along(
-        self, way: Sequence[VersionMapping], obj: JsonObject
-    ) -> tuple[JsonObject, list[Step]]:
+    def along(self, way: Way, obj: JsonObject) -> tuple[JsonObject, list[Step]]:
         """Convert with no stash, and return the result and the steps that failed."""
         failed = []
         for mapping in way:

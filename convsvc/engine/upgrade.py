@@ -65,9 +65,8 @@ def upgrade(
             if ours or came_from:
                 lost = what_is_lost(restored, mapping(stored, state.trial()), home, state)
                 stash.add(entries_for(lost, home, state, replay.failures, frozenset()), home.source)
-            visit(
-                with_sections({**unpruned, "apiVersion": mapping.api_version}), home.version, here
-            )
+            unpruned = with_sections({**unpruned, "apiVersion": mapping.api_version})
+            visit(unpruned, home.version, here)
 
     visit(with_sections(obj), version, None)
     for entry in old.entries(state.converter):
@@ -158,22 +157,18 @@ class _Replay:
         result = value if value is ABSENT else self._compile([step], context)(value, running)
         return result, [failure.step for failure in running.failures or ()]
 
-    def _each(
-        self, step: Each, context: CompileContext, obj: Json, entries: list[OldEntry]
-    ) -> Json:
+    def _each(self, step: Each, context: CompileContext, obj: Json, ours: list[OldEntry]) -> Json:
         values = value_at(obj, step.segments)
         if type(values) not in (list, dict):
             return obj
         inside = step.inside(context)
         kept: dict[int | str, list[OldEntry]] = {}
         taken_out = []
-        for entry in self.split(entries, [step], context.prefix)[0]:
+        for entry in self.split(ours, [step], context.prefix)[0]:
             if entry.within is None:
                 continue
             records = translated_items(entry.within)
-            olds = {
-                id(new): old for new, old in zip(records.items, entry.within.items, strict=False)
-            }
+            olds = dict(zip(map(id, records.items), entry.within.items, strict=False))
             taken_out += [item for item in entry.within.items if item.gone]
             if type(values) is list:
                 found, doubtful = items.find(values, records, inside.source)
@@ -191,9 +186,8 @@ class _Replay:
                 row = item.at, self.run(compiled, ABSENT, item.entries)
                 rows.insert(item.at if type(item.at) is int else 0, row)
         rows = [row for row in rows if row[1] is not ABSENT]
-        return with_value(
-            obj, step.segments, [v for _, v in rows] if type(values) is list else dict(rows)
-        )
+        result = [value for _, value in rows] if type(values) is list else dict(rows)
+        return with_value(obj, step.segments, result)
 
     def _step(self, step: Step, context: CompileContext, value: Json, entry: OldEntry) -> Json:
         plain = self._convert(step, context, value)[0]
@@ -206,18 +200,14 @@ class _Replay:
         if isinstance(step, FieldStep):
             if value_at(value, step.segments) is not ABSENT:
                 return plain
-            return _with_default(
-                value, step.segments, ABSENT if entry.value is UNSET else entry.value
-            )
+            return _with_default(value, step.segments, entry.value)
         if isinstance(step, NestStep):
             entry = replace_members(entry, path=format_path(step.segments))
         back = replace(context, up=not context.up, source=context.target, target=context.source)
         hints = Hints()
         collect_hints([step], HintWriter(hints.at((SELF,))), back.up)
         # In a box, since the step may have worked on the list item itself.
-        target, source = (
-            OBJECT.with_fields({SELF: side}) for side in (context.target, context.source)
-        )
+        target, source = (OBJECT.with_fields({SELF: s}) for s in (context.target, context.source))
 
         def convert(context: CompileContext, box: JsonObject) -> tuple[JsonObject, list[Step]]:
             result, failed = self._convert(step, context, box.get(SELF, ABSENT))
@@ -250,7 +240,7 @@ def _boxed(value: Json) -> JsonObject:
 def _with_default(obj: Json, path: Keys, value: Json) -> Json:
     """Return `obj` with a value at `path`, if its parent is there and has none."""
     parent = value_at(obj, path[:-1])
-    return with_value(obj, path, value) if type(parent) is dict and path[-1] not in parent else obj
+    return _put(obj, path, value) if type(parent) is dict and path[-1] not in parent else obj
 
 
 def _move(step: Move, up: bool, obj: Json, plain: Json, entry: OldEntry) -> Json:
@@ -261,16 +251,12 @@ def _move(step: Move, up: bool, obj: Json, plain: Json, entry: OldEntry) -> Json
         return obj
     value, occupant = value_at(obj, source), value_at(obj, destination)
     if entry.quarantine:
-        return (
-            plain
-            if value is not ABSENT or occupant is not ABSENT
-            else _put(plain, destination, entry.value)
-        )
+        return _put(plain, destination, entry.value) if value is occupant is ABSENT else plain
     if value is not ABSENT and (entry.moved or ((up or step.back) and not entry.stay)):
-        obj = with_value(
-            obj if occupant is not ABSENT else _put(obj, destination, value), source, ABSENT
+        obj = _put(obj, destination, value) if occupant is ABSENT else obj
+        return _without_empty_parents(
+            with_value(obj, source, ABSENT), source, common, entry, outermost=1
         )
-        return _without_empty_parents(obj, source, common, entry, outermost=1)
     if occupant is not ABSENT:
         return obj
     if entry.absent and value is ABSENT:

@@ -53,8 +53,6 @@ def _recovered_path(text: str) -> FieldPath:
 
 @dataclass(frozen=True, eq=False)
 class Edge:
-    """The steps that lead from one version to the next."""
-
     older: str
     newer: str
     steps: tuple[Step, ...]

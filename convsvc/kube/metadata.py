@@ -7,7 +7,8 @@ import msgspec
 from msgspec import Raw
 
 from convsvc.errors import ConversionError, ObjectName
-from convsvc.kube.paths import format_path
+from convsvc.kube.paths import FieldPath, format_path
+from convsvc.kube.schema import ENVELOPE
 from convsvc.kube.values import Json, JsonObject, type_name
 from convsvc.text import printable
 
@@ -92,6 +93,20 @@ def check_key(section: str, key: str) -> None:
         )
 
 
+def check_editable(path: FieldPath) -> None:
+    """Refuse a path in an object's envelope, but for its labels and annotations."""
+    editable = path[0] == "metadata" and len(path) in (2, 3) and path[1] in EDITABLE
+    if path[0] in ENVELOPE and not editable:
+        raise ConversionError(
+            f"a webhook cannot change {format_path(path)}; of the envelope, only "
+            'metadata.labels["key"] and metadata.annotations["key"]'
+        )
+    if editable and len(path) == 3:
+        if str(path[2]).startswith("convsvc/"):
+            raise ConversionError("keys that start with convsvc/ are reserved")
+        check_key(str(path[1]), str(path[2]))
+
+
 def check_value(section: str, value: Json, path: str | None = None) -> None:
     """Refuse a value that the API server would refuse in `labels` or `annotations`."""
     if type(value) is not str:
@@ -119,7 +134,6 @@ def check_sections(obj: JsonObject, before: JsonObject) -> None:
 
 
 def annotation_bytes(annotations: JsonObject) -> int:
-    """Measure annotations as the API server does against its limit."""
     return sum(len(key.encode()) + len(str(value).encode()) for key, value in annotations.items())
 
 

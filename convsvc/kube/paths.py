@@ -10,8 +10,6 @@ from convsvc.errors import ConversionError, DefinitionError
 
 
 class Wildcard(enum.Enum):
-    """The type of `EACH`."""
-
     EACH = "[]"
 
     def __repr__(self) -> str:
@@ -79,7 +77,6 @@ def format_path(segments: Iterable[str | int | Wildcard]) -> str:
 
 
 def join_paths(outer: str, inner: str | None) -> str:
-    """Put one written path beneath another."""
     if not outer or not inner:
         return outer or inner or ""
     return outer + inner if inner.startswith("[") else f"{outer}.{inner}"
@@ -91,7 +88,6 @@ def field_names(path: FieldPath) -> Keys:
 
 
 def starts_with(path: FieldPath, prefix: FieldPath) -> bool:
-    """Tell whether `path` is `prefix` or lies below it."""
     return path[: len(prefix)] == prefix
 
 

@@ -24,8 +24,6 @@ _MOST_DIGITS = 10**4000
 
 
 class Absent(enum.Enum):
-    """The type of `ABSENT`."""
-
     ABSENT = "ABSENT"
 
     def __repr__(self) -> str:
@@ -49,7 +47,6 @@ _decode = msgspec.json.Decoder().decode
 
 
 def copy(value: Json) -> Json:
-    """Return a deep copy of plain JSON."""
     if isinstance(value, (dict, list)):
         return _decode(_encode(value))
     return value
@@ -209,7 +206,6 @@ def _not_json(problem: str, trail: list[str | int]) -> ConversionError:
 
 
 def too_deep() -> ConversionError:
-    """Make the error for an object that is nested more deeply than this Python can follow."""
     # From 3.12 on, C code has a limit of its own, which no setting raises.
     native = {(3, 12): 1_400, (3, 13): 9_900}.get(sys.version_info[:2], sys.maxsize)
     return ConversionError(

@@ -51,12 +51,10 @@ class _StoredEntry(Entry):
 
 
 def is_stash_key(key: str) -> bool:
-    """Tell whether an annotation is a part of a stash, in any format."""
     return key == STASH or key.startswith(f"{STASH}.")
 
 
 def format_of(text: object) -> int | None:
-    """Return the format that the text of `convsvc/stash` declares."""
     try:
         return msgspec.json.decode(text, type=_Format).format if isinstance(text, str) else None
     except DAMAGE:

@@ -35,7 +35,6 @@ class Stash:
         yield from self.unkeyed
 
     def remove(self, unwanted: Callable[[Entry], bool]) -> list[Entry]:
-        """Remove some entries, and return them."""
         removed = [entry for entry in self if unwanted(entry)]
         if removed:
             self.keyed = {key: entry for key, entry in self.keyed.items() if not unwanted(entry)}

@@ -64,8 +64,6 @@ class Item(Record):
 
 
 class Items(Record):
-    """What is kept for the items of one list."""
-
     key: list[str] = []
     length: Count = 0
     # Digests of the items that could be mistaken for those in `items`.

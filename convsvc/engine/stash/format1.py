@@ -24,8 +24,6 @@ class OldRecord(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class OldChange(OldRecord):
-    """How a value differed from what the reverse conversion gave."""
-
     value: Any = UNSET
     absent: bool = False
     was: str = ""
@@ -77,8 +75,6 @@ class OldExtra(OldRecord):
 
 
 class OldItems(OldRecord):
-    """What is kept for the items of one list or map."""
-
     key: list[str] = []
     length: Count = 0
     others: str = ""
@@ -125,12 +121,7 @@ class OldStash:
             for old in kept:
                 if change := _combined([old]):
                     yield Entry(
-                        converter=converter,
-                        version=version,
-                        path="",
-                        revision=_NO_REVISION,
-                        change=change,
-                        quarantine=old.quarantine,
+                        converter, version, "", _NO_REVISION, change, quarantine=old.quarantine
                     )
 
 
@@ -144,10 +135,8 @@ def without_version(text: str, version: str) -> str | None:
     stored = _expanded(text, Reader())
     if stored.kept.pop(version, None) is None:
         return text
-    if not stored.kept:
-        return None
     members = {"format": 1, "kept": stored.kept, "empty": stored.empty}
-    return encode(members).decode()
+    return encode(members).decode() if stored.kept else None
 
 
 def placed(old: OldEntry) -> Change:

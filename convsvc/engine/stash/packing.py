@@ -52,7 +52,6 @@ class Reader:
         self._room = _EXPANDED_LIMIT
 
     def expand(self, packed: bytes) -> bytes:
-        """Decompress a record."""
         data = zlib.decompressobj().decompress(packed, max(self._room, 1))
         self._room -= len(data)
         return data

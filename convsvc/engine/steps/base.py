@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 from convsvc.engine.hints import HintWriter
 from convsvc.engine.options import ConvertOptions
 from convsvc.errors import ConversionError, DefinitionError
-from convsvc.kube.metadata import EDITABLE, check_key
+from convsvc.kube.metadata import check_editable
 from convsvc.kube.paths import FieldPath, Keys, format_path, parse_path
 from convsvc.kube.schema import Schema
 from convsvc.kube.values import ABSENT, Json, JsonObject
@@ -216,22 +216,12 @@ class Step(ABC):
         for path in self.paths():
             if not path:
                 raise self.mistake("it needs a path")
-            editable = len(path) in (2, 3) and path[1] in EDITABLE
-            if path[0] in ("apiVersion", "kind") or (path[0] == "metadata" and not editable):
-                raise self.mistake(
-                    f"a webhook cannot change {format_path(path)}; of the envelope, only "
-                    'metadata.labels["key"] and metadata.annotations["key"]'
-                )
-            if path[0] == "metadata" and len(path) == 3:
-                if path[2].startswith("convsvc/"):
-                    raise self.mistake("keys that start with convsvc/ are reserved")
-                try:
-                    check_key(path[1], path[2])
-                except ConversionError as error:
-                    raise self.mistake(str(error)) from None
+            try:
+                check_editable(path)
+            except ConversionError as error:
+                raise self.mistake(str(error)) from None
 
     def mistake(self, problem: str) -> DefinitionError:
-        """Make the error for a mistake in this step."""
         return mistake(f"{self.name}({self.path!r}): {problem}", self.origin)
 
     def find(self, schema: Schema, path: Keys, version: str, *types: str) -> Schema:
@@ -258,7 +248,6 @@ class Step(ABC):
 
 
 def in_order(steps: Sequence[Step], up: bool) -> Sequence[Step]:
-    """Return steps in the order in which they run."""
     return steps if up else steps[::-1]
 
 

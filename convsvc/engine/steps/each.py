@@ -41,8 +41,6 @@ def check_steps(
 
 
 class Each(Step):
-    """Steps for the items of a list or map."""
-
     def __init__(self, path: str, steps: Sequence[Step], key: str | Sequence[str] | None) -> None:
         super().__init__("each", path, *steps, **({} if key is None else {"key": key}))
         if not steps or not all(isinstance(step, Step) for step in steps):
@@ -53,7 +51,6 @@ class Each(Step):
         self.key = [read_path(name) for name in ([key] if isinstance(key, str) else key or ())]
 
     def reshape(self, schema: Schema, up: bool, hint: Schema) -> Schema:
-        """Carry the items' schema through the steps."""
         found = schema.known_at(self.segments)
         if found is UNKNOWN or found is ANY:
             return schema
@@ -69,7 +66,6 @@ class Each(Step):
         return put(schema, self.segments, result)
 
     def check(self, older: Schema, newer: Schema, names: tuple[str, str]) -> None:
-        """Require a list or map on both sides, and check the key and steps against its items."""
         items = []
         for schema, name in zip((older, newer), names, strict=True):
             found = self.find(schema, self.segments, name, "array", "object")
@@ -85,7 +81,6 @@ class Each(Step):
         check_steps(self.steps, items[0], items[1], inside)
 
     def sources(self, path: FieldPath, up: bool) -> list[FieldPath]:
-        """Within an item, the inner steps say where a value was."""
         depth = len(self.segments) + 1
         if len(path) < depth or not starts_with(path, self.segments):
             return [path]
@@ -99,7 +94,6 @@ class Each(Step):
         collect_hints(self.steps, writer.after(lambda path: [(*self.segments, EACH, *path)]), up)
 
     def inside(self, context: CompileContext) -> CompileContext:
-        """Return the context of the steps within."""
         return replace(
             context,
             source=context.source.known_at(self.segments).items,

@@ -29,8 +29,6 @@ def removed(path: str, default: Json = ABSENT, *, keep: bool = True) -> Step:
 
 
 class FieldStep(Step):
-    """A field that one version has and the other lacks."""
-
     def __init__(self, name: str, path: str, default: Json, keep: bool) -> None:
         options = {} if default is ABSENT else {"default": default}
         super().__init__(name, path, **options, **({} if keep else {"keep": False}))
@@ -44,14 +42,12 @@ class FieldStep(Step):
         self.in_newer = name == "added"
 
     def reshape(self, schema: Schema, up: bool, hint: Schema) -> Schema:
-        """Add or remove the field."""
         if up != self.in_newer:
             return remove(schema, self.segments, hint)
         required = self.default is not ABSENT and is_required(hint, self.segments)
         return put(schema, self.segments, hint.known_at(self.segments), required)
 
     def check(self, older: Schema, newer: Schema, names: tuple[str, str]) -> None:
-        """Require the field on its own side alone."""
         (has, lacks), (owner, other) = (older, newer), names
         if self.in_newer:
             has, lacks, owner, other = lacks, has, other, owner
@@ -62,7 +58,6 @@ class FieldStep(Step):
             raise self.mistake(f"the default does not have the type that {owner} gives the field")
 
     def sources(self, path: FieldPath, up: bool) -> list[FieldPath]:
-        """Nothing that is in the field after this step was there before."""
         return [] if starts_with(path, self.segments) else [path]
 
     def write_hints(self, writer: HintWriter, up: bool) -> None:
@@ -72,7 +67,6 @@ class FieldStep(Step):
             hints.has_default |= self.default is not ABSENT
 
     def compile(self, context: CompileContext) -> CompiledStep | None:
-        """Fill the field in, or take it out."""
         fills, key = context.up == self.in_newer, self.segments[-1]
         schema = (context.target if fills else context.source).known_at(self.segments)
         # What a stored object has in the field if nothing was kept.

@@ -60,7 +60,6 @@ class WrapStep(ValueStep):
         self.older_types, self.newer_types = (("array",), ())[:: 1 if self.list_is_older else -1]
 
     def directions(self, older: Schema, newer: Schema) -> tuple[Direction, Direction]:
-        """Take the first item, and make a list of one."""
         many, single = (older, newer) if self.list_is_older else (newer, older)
         single = many.items if single is UNKNOWN else single
         takes = ANY_TYPE if single.type == "array" else _NOT_LIST
@@ -69,13 +68,11 @@ class WrapStep(ValueStep):
         return (first, listed) if self.list_is_older else (listed, first)
 
     def shape(self, schema: Schema, up: bool, hint: Schema) -> Schema:
-        """Take the items' schema, or put one around."""
         if up == self.list_is_older:
             return schema.items
         return _ARRAY.with_items(schema)
 
     def sources(self, path: FieldPath, up: bool) -> list[FieldPath]:
-        """What is in the single value was in an item, and the reverse."""
         rest = path[len(self.segments) :]
         if not rest or not starts_with(path, self.segments):
             return [path]
@@ -103,7 +100,6 @@ class MapListStep(ValueStep):
         self.older_types, self.newer_types = types[:: 1 if self.list_is_older else -1]
 
     def directions(self, older: Schema, newer: Schema) -> tuple[Direction, Direction]:
-        """Make the map, and the list."""
         entry = (older if self.list_is_older else newer).items
         numbered = entry.known_at((self.key,)).type == "integer"
         mapped = Direction(self._to_map, LIST, DICT)
@@ -141,7 +137,6 @@ class MapListStep(ValueStep):
         return entries
 
     def shape(self, schema: Schema, up: bool, hint: Schema) -> Schema:
-        """Turn the entries' schema into that of the map's values, or back."""
         item, hinted = schema.items, hint.items
         if up == self.list_is_older:
             if self.value is None:
@@ -154,7 +149,6 @@ class MapListStep(ValueStep):
         return _ARRAY.with_items(put(item, (self.key,), name, required=True))
 
     def sources(self, path: FieldPath, up: bool) -> list[FieldPath]:
-        """A map's value was in an entry, and the reverse."""
         depth = len(self.segments) + 1
         if len(path) < depth or not starts_with(path, self.segments):
             return [path]
@@ -173,7 +167,6 @@ class MapListStep(ValueStep):
                 hints.reorders = True
 
     def check(self, older: Schema, newer: Schema, names: tuple[str, str]) -> None:
-        """Also require the entries' fields."""
         super().check(older, newer, names)
         side = 0 if self.list_is_older else 1
         entry = (older, newer)[side].known_at(self.segments).items

@@ -168,8 +168,6 @@ def _values(value: Json) -> dict[str, int]:
 
 
 class _ResultWriter:
-    """Turns a function's result into JSON."""
-
     def __init__(self, result: object, given: dict[int, _Given]) -> None:
         self.given = given
         self.used = set(_models(result)) if given else set()

@@ -39,8 +39,6 @@ def move(path: str, to: str, *, back: bool = True) -> Step:
 
 
 class Move(Step):
-    """A field that goes to a place outside itself."""
-
     def __init__(self, path: str, to: Keys, back: bool) -> None:
         super().__init__("move", path, to=format_path(to), **({} if back else {"back": False}))
         self.to = to
@@ -53,7 +51,6 @@ class Move(Step):
         return (self.segments, self.to) if up else (self.to, self.segments)
 
     def paths(self) -> list[Keys]:
-        """Return both places."""
         return [self.segments, self.to]
 
     def vacated_parents(self, up: bool) -> list[Keys]:
@@ -64,7 +61,6 @@ class Move(Step):
         return [source[:length] for length in range(self.common + 1, len(source))]
 
     def sources(self, path: FieldPath, up: bool) -> list[FieldPath]:
-        """A value at the destination has moved there, or was there already."""
         source, destination = self.ends(up)
         if not (up or self.back):
             return [path]
@@ -101,7 +97,6 @@ class Move(Step):
         return schema if stays else remove(schema, source, hint)
 
     def check(self, older: Schema, newer: Schema, names: tuple[str, str]) -> None:
-        """Require the source before and the destination after; metadata holds only strings."""
         strings = [older.root and path[0] == "metadata" and len(path) == 3 for path in self.paths()]
         self.find(older, self.segments, names[0], *(["string"] if strings[1] else []))
         self.find(newer, self.to, names[1], *(["string"] if strings[0] else []))
@@ -203,7 +198,6 @@ class NestStep(ValueStep):
         self.segments, self.inner = outer, inner[len(outer) :]
 
     def directions(self, older: Schema, newer: Schema) -> tuple[Direction, Direction]:
-        """Wrap the value in objects, and take it out again."""
         bare, nested = (older, newer) if self.inwards else (newer, older)
         bare = nested.known_at(self.inner) if bare is UNKNOWN else bare
         holds_object = bare.type == "object"
@@ -223,7 +217,6 @@ class NestStep(ValueStep):
         return (inwards, outwards) if self.inwards else (outwards, inwards)
 
     def shape(self, schema: Schema, up: bool, hint: Schema) -> Schema:
-        """Wrap the schema, or take it out."""
         if up != self.inwards:
             return reparented(schema.known_at(self.inner))
         if hint is UNKNOWN:
@@ -231,7 +224,6 @@ class NestStep(ValueStep):
         return put(hint, self.inner, schema)  # The object's other fields travel in the stash.
 
     def sources(self, path: FieldPath, up: bool) -> list[FieldPath]:
-        """The value was one level further in, or further out."""
         ends = self.segments, self.segments + self.inner
         source, destination = ends if up == self.inwards else ends[::-1]
         if starts_with(path, destination):
@@ -239,6 +231,5 @@ class NestStep(ValueStep):
         return [] if path != self.segments and starts_with(path, self.segments) else [path]
 
     def check(self, older: Schema, newer: Schema, names: tuple[str, str]) -> None:
-        """Require the source before and the destination after."""
         self.find(older, self.segments if self.inwards else self.segments + self.inner, names[0])
         self.find(newer, self.to, names[1])

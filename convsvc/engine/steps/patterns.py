@@ -72,7 +72,6 @@ class PatternStep(Step):
         self.expression = re.compile(atomic + chunks[-1], re.DOTALL)
 
     def paths(self) -> list[Keys]:
-        """Return the string's path and its fields'."""
         return [self.segments, *self._fields()]
 
     def _fields(self) -> list[Keys]:
@@ -102,7 +101,6 @@ class PatternStep(Step):
         return {self.text: "".join(pieces)}
 
     def reshape(self, schema: Schema, up: bool, hint: Schema) -> Schema:
-        """Replace the string by its fields, or the fields by the string."""
         text = {self.segments: "string"}
         fields = dict(
             zip(self._fields(), map(SCHEMA_TYPES.__getitem__, self.types.values()), strict=True)
@@ -119,7 +117,6 @@ class PatternStep(Step):
         return schema
 
     def check(self, older: Schema, newer: Schema, names: tuple[str, str]) -> None:
-        """Require the string on one side and its fields on the other."""
         sides = [(older, names[0]), (newer, names[1])][:: 1 if self.text_is_older else -1]
         self.find(sides[0][0], self.segments, sides[0][1], "string")
         for path, kind in zip(self._fields(), self.types.values(), strict=True):

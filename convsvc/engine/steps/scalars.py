@@ -41,8 +41,6 @@ def _tag(value: Json) -> tuple[bool, Json]:
 
 
 class Remap(ValueStep):
-    """An enum that is respelt."""
-
     spells_default = False  # The author has said which spelling is the way back.
 
     def __init__(self, path: str, values: Mapping[Scalar, Scalar]) -> None:
@@ -60,7 +58,6 @@ class Remap(ValueStep):
         return up, {tag: old for tag, old in down.items() if tag in up or tag not in allowed}
 
     def directions(self, older: Schema, newer: Schema) -> tuple[Direction, Direction]:
-        """Look the value up, each way."""
         up, down = self._tables(older)
         return (
             Direction(lambda value: up.get(_tag(value), value), SCALARS, ANY_TYPE),
@@ -68,7 +65,6 @@ class Remap(ValueStep):
         )
 
     def shape(self, schema: Schema, up: bool, hint: Schema) -> Schema:
-        """Respell the enum."""
         if schema.type is None:
             return schema
         direction = self.directions(schema if up else hint, schema)[0 if up else 1]
@@ -82,7 +78,6 @@ class Remap(ValueStep):
         return result
 
     def check(self, older: Schema, newer: Schema, names: tuple[str, str]) -> None:
-        """Require a single value on both sides."""
         for schema, name in zip((older, newer), names, strict=True):
             if self.find(schema, self.segments, name).type == "array":
                 raise self.mistake(f"it is a list; write each({self.path!r}, remap('', ...))")
@@ -97,7 +92,6 @@ def whole_number(value: int) -> int | float:
 
 
 def to_str(value: Json) -> str:
-    """Spell a scalar as JSON does."""
     if type(value) is bool:
         return "true" if value else "false"
     if type(value) is float and value.is_integer() and abs(value) < 1e21:
@@ -113,7 +107,6 @@ def to_int(value: Json) -> int | float:
 
 
 def to_float(value: Json) -> float:
-    """Read a finite number."""
     if type(value) is str and not re.fullmatch(DECIMAL, value):
         raise ConversionError("the value is not a number", fix="set it to one such as 1.5")
     try:
@@ -144,8 +137,6 @@ _HELD_AS = {"str": frozenset({str}), "int": NUMBERS, "float": NUMBERS, "bool": f
 
 
 class Retype(ValueStep):
-    """A value whose type changes."""
-
     def __init__(self, path: str, old: TypeName | type, new: TypeName | type) -> None:
         super().__init__("retype", path, old, new)
         self.old, self.new = (str(getattr(kind, "__name__", kind)) for kind in (old, new))
@@ -154,7 +145,6 @@ class Retype(ValueStep):
         self.older_types, self.newer_types = (SCHEMA_TYPES[self.old],), (SCHEMA_TYPES[self.new],)
 
     def directions(self, older: Schema, newer: Schema) -> tuple[Direction, Direction]:
-        """Cast, each way."""
         old, new = _HELD_AS[self.old], _HELD_AS[self.new]
         return Direction(CASTS[self.new], old, new), Direction(CASTS[self.old], new, old)
 

@@ -53,7 +53,6 @@ class Delimited(ValueStep):
         self.older_types, self.newer_types = types[:: 1 if self.text_is_older else -1]
 
     def directions(self, older: Schema, newer: Schema) -> tuple[Direction, Direction]:
-        """Split, and join."""
         split = Direction(lambda text: text.split(self.separator) if text else [], STRING, LIST)
         join = Direction(self._join, LIST, STRING)
         return (split, join) if self.text_is_older else (join, split)
@@ -66,7 +65,6 @@ class Delimited(ValueStep):
         return self.separator.join(items)
 
     def shape(self, schema: Schema, up: bool, hint: Schema) -> Schema:
-        """The list holds strings."""
         result = super().shape(schema, up, hint)
         if up == self.text_is_older and result.items.type != "string":
             return result.with_items(Schema({"type": "string"}))
@@ -88,7 +86,6 @@ class Embedded(ValueStep):
         self.older_types, self.newer_types = (("string",), ())[:: 1 if self.text_is_older else -1]
 
     def directions(self, older: Schema, newer: Schema) -> tuple[Direction, Direction]:
-        """Parse, and write."""
         structure = newer if self.text_is_older else older
 
         def read(text: str) -> Json:

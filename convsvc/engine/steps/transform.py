@@ -21,10 +21,8 @@ from convsvc.engine.steps.value import ANY_TYPE, ValueStep
 from convsvc.errors import ConversionError, Reason
 from convsvc.kube.metadata import EDITABLE, check_sections, read_metadata, without_empty_sections
 from convsvc.kube.paths import locate
-from convsvc.kube.schema import UNKNOWN, Schema
+from convsvc.kube.schema import ENVELOPE, UNKNOWN, Schema
 from convsvc.kube.values import ABSENT, Json, JsonObject, copy, plain, type_name
-
-_ENVELOPE = ("apiVersion", "kind", "metadata")
 
 
 def transform(
@@ -118,8 +116,6 @@ class StepCall:
 
 
 class Transform(ValueStep):
-    """A pair of an author's functions."""
-
     def __init__(
         self, path: str | None, up: Callable[..., Any] | None, down: Callable[..., Any] | None
     ) -> None:
@@ -208,7 +204,7 @@ def _lacks_required(value: Json, schema: Schema) -> bool:
 
 
 def _envelope(obj: JsonObject) -> JsonObject:
-    return {key: obj[key] for key in _ENVELOPE if key in obj}
+    return {key: obj[key] for key in ENVELOPE if key in obj}
 
 
 def _call_on_object(call: StepCall, obj: JsonObject) -> JsonObject:
@@ -232,5 +228,5 @@ def _call_on_object(call: StepCall, obj: JsonObject) -> JsonObject:
     check_sections(result, before)
     metadata = {key: value for key, value in before.items() if key not in EDITABLE}
     metadata.update((key, after[key]) for key in EDITABLE if after.get(key))
-    fields = {key: value for key, value in result.items() if key not in _ENVELOPE}
+    fields = {key: value for key, value in result.items() if key not in ENVELOPE}
     return {**_envelope(obj), "metadata": metadata, **fields}

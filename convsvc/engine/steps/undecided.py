@@ -11,8 +11,6 @@ def undecided(question: str) -> Step:
 
 
 class Undecided(Step):
-    """A step that does nothing but hold its question."""
-
     def __init__(self, question: str) -> None:
         super().__init__("undecided", "")
         self.question = str(question)
@@ -21,11 +19,9 @@ class Undecided(Step):
         return f"undecided({self.question!r})"
 
     def paths(self) -> list[Keys]:
-        """The step touches no path."""
         return []
 
     def reshape(self, schema: Schema, up: bool, hint: Schema) -> Schema:
-        """The schema stays as it is."""
         return schema
 
     def check(self, older: Schema, newer: Schema, names: tuple[str, str]) -> None:

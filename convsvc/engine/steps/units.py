@@ -54,8 +54,6 @@ def _number(value: Fraction) -> int | float:
 
 
 class Duration(ValueStep):
-    """A length of time in another form."""
-
     def __init__(self, path: str, old: DurationForm, new: DurationForm) -> None:
         super().__init__("duration", path, old, new)
         for form in (old, new):
@@ -69,7 +67,6 @@ class Duration(ValueStep):
         )
 
     def directions(self, older: Schema, newer: Schema) -> tuple[Direction, Direction]:
-        """Go through nanoseconds, each way."""
         return self._direction(self.old, self.new), self._direction(self.new, self.old)
 
     def meaning(self, up: bool) -> Function | None:
@@ -89,8 +86,6 @@ class Duration(ValueStep):
 
 
 class Scale(ValueStep):
-    """A number that is multiplied."""
-
     older_types = newer_types = _NUMERIC
 
     def __init__(self, path: str, factor: int | float) -> None:
@@ -102,7 +97,6 @@ class Scale(ValueStep):
         self.factor = simple if float(simple) == factor else _exact(factor)
 
     def directions(self, older: Schema, newer: Schema) -> tuple[Direction, Direction]:
-        """Multiply, and divide."""
         return self._direction(self.factor, newer), self._direction(1 / self.factor, older)
 
     def shape(self, schema: Schema, up: bool, hint: Schema) -> Schema:
@@ -119,8 +113,6 @@ class Scale(ValueStep):
 
 
 class Quantity(ValueStep):
-    """A Kubernetes Quantity that becomes a plain count."""
-
     older_types = ("string",)
     newer_types = _NUMERIC[::-1]
 
@@ -132,7 +124,6 @@ class Quantity(ValueStep):
             raise self.mistake(f"{unit!r} is no unit of a Quantity; use one of {units}")
 
     def directions(self, older: Schema, newer: Schema) -> tuple[Direction, Direction]:
-        """Count the units, and write them with their suffix."""
         fractional = newer.type == "number"
 
         def count(value: Json) -> Json:

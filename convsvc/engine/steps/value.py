@@ -95,7 +95,6 @@ class ValueStep(Step):
         return put(schema, self.segments, shape)
 
     def check(self, older: Schema, newer: Schema, names: tuple[str, str]) -> None:
-        """Require the path, with a suitable type, on both sides."""
         self.find(older, self.segments, names[0], *self.older_types)
         self.find(newer, self.segments, names[1], *self.newer_types)
 
@@ -106,7 +105,6 @@ class ValueStep(Step):
                 hints.whole, hints.meaning = True, self.meaning(up)
 
     def compile(self, context: CompileContext) -> CompiledStep:
-        """Convert the value at the step's path."""
         source, target = (side.known_at(self.segments) for side in (context.source, context.target))
         convert = self.converter(source, target, context)
         if context.prefix or self.segments[:1] != ("metadata",) or len(self.segments) != 3:
