@@ -30,13 +30,13 @@ class Arrival:
         self._home = way[-1].opposite
         # Parts that are restored although the client's version would show them.
         self._forced: list[Part] = []
-        self._restorer = Restorer(plain, self._view(way[-1:], sent), self._home.revisions.steps_at)
+        self._restorer = Restorer(plain, self._view(way[-1:], sent))
 
     def _view(self, way: Way, sent: JsonObject) -> View:
         """Return how the version at the start of `way` shows an object of this version."""
-        along = self._state.along
-        forward = partial(along, _reversed(way))
-        return View(forward, lambda obj: along(way, obj)[0], way[0].source, sent, way[0].hints)
+        along, steps_at = self._state.along, self._home.revisions.steps_at
+        forward, backward = partial(along, _reversed(way)), lambda obj: along(way, obj)[0]
+        return View(forward, backward, way[0].source, sent, way[0].hints, steps_at)
 
     def restore(self, entries: list[Entry], filled: Callable[[], bool]) -> JsonObject:
         """Return the object with what still holds, and carry on what has no place."""
@@ -102,9 +102,7 @@ class Arrival:
         another, the converter may be what has changed.
         """
         home, restorer = self._home, self._restorer
-        owner = {
-            id(leaf): (entry, path) for entry in entries for path, leaf in leaves(entry.change)
-        }
+        owner = {id(leaf): (e, path) for e in entries for path, leaf in leaves(e.change)}
 
         def has_other_revision(leaf: Change) -> bool:
             entry, path = owner[id(leaf)]
@@ -142,9 +140,7 @@ class Arrival:
         shown = self._state.along(_reversed(self._way), self._restorer.result)[0]
         view = self._view(self._way, shown)
         view.ignores_empty = True
-        restorer = Restorer(
-            self._plain, view, self._home.revisions.steps_at, self._restorer.accepted
-        )
+        restorer = Restorer(self._plain, view, self._restorer.accepted)
         return set(parts).difference(restorer.restore(parts))
 
     def returned(self) -> JsonObject:

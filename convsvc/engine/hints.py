@@ -120,12 +120,8 @@ class HintWriter:
             depth = next((n for n, (a, b) in enumerate(zip(one, two, strict=False)) if a != b), -1)
             ends = [_first_below(one[:depth], [path]) for path in (one, two)]
             # If an earlier step converts just one of them, a value cannot change places as it is.
-            if (
-                depth >= 0
-                and ends[0]
-                and ends[1]
-                and self.root.at(one).whole == self.root.at(two).whole
-            ):
+            alike = self.root.at(one).whole == self.root.at(two).whole
+            if depth >= 0 and ends[0] and ends[1] and alike:
                 shared = SharedField(ends[0], ends[1], other_wins)
                 self.root.at(one[:depth]).shared_fields.append(shared)
 

@@ -79,15 +79,10 @@ def entries_for(
     for path, change in separate(lost) if lost else ():
         place = path + read_path(change.moves[0][1]) if change.moves else path
         steps, values = mapping.revisions.steps_at(place), list(leaves(change))
-        entry = Entry(
-            converter=state.converter,
-            version=mapping.version,
-            path=format_path(path),
-            revision=mapping.revisions.at(place),
-            change=change,
-            pruned=bool(pruned) and any(pruned & {ANY_NAME, *path, *at} for at, _ in values),
-            quarantine=next((failure.reason for failure in failures if failure.step in steps), ""),
-        )
+        revision = mapping.revisions.at(place)
+        entry = Entry(state.converter, mapping.version, format_path(path), revision, change)
+        entry.pruned = bool(pruned) and any(pruned & {ANY_NAME, *path, *at} for at, _ in values)
+        entry.quarantine = next((f.reason for f in failures if f.step in steps), "")
         entries.append(entry)
         state.stats.stash_written += len(values) or 1
     return entries
@@ -99,11 +94,8 @@ def _not_overruled(entry: Entry, obj: JsonObject, mapping: VersionMapping) -> En
         return None if "status" in obj else entry
     finder = PartFinder()
     finder.add(entry.change, obj, mapping.source, mapping.hints)
-    overruled = {
-        id(part.source)
-        for part in finder.parts
-        if part.source and digest(part.now) not in ("", part.source.seen)
-    }
+    found = [(part.source, digest(part.now)) for part in finder.parts if part.source]
+    overruled = {id(leaf) for leaf, now in found if now not in ("", leaf.seen)}
     if not overruled:
         return entry
     change = only(entry.change, {id(leaf) for _, leaf in leaves(entry.change)} - overruled)

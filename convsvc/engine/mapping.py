@@ -6,7 +6,7 @@ from functools import cached_property
 from convsvc.engine.compile import CompiledSteps
 from convsvc.engine.hints import Hints, HintWriter
 from convsvc.engine.revisions import Revisions
-from convsvc.engine.schema_gap import SourceObject, find_gap, hidden_defaults
+from convsvc.engine.schema_gap import find_gap, hidden_defaults
 from convsvc.engine.steps.base import (
     CompileContext,
     StepContext,
@@ -63,7 +63,7 @@ class VersionMapping:
     def finish(self, result: JsonObject, obj: JsonObject, context: StepContext) -> JsonObject:
         """Fit what the steps have made of `obj` to the target version."""
         if self._gap:
-            result = self._gap.close(result, context, SourceObject(obj, self.source))
+            result = self._gap.close(result, context, (obj, self.source))
         if self.hidden_defaults and context.fills():
             filled = self.with_hidden_defaults(result)
             context.exact &= filled is result

@@ -6,12 +6,13 @@ loads, so that an object is searched only there.
 """
 
 from collections.abc import Callable
+from functools import partial
 
 from convsvc.engine.steps.base import ANY_NAME, StepContext
 from convsvc.kube.paths import EACH, FieldPath
 from convsvc.kube.pruning import prune, sharing, with_defaults
 from convsvc.kube.schema import ANY, UNKNOWN, Schema
-from convsvc.kube.values import ABSENT, Json, JsonObject, differing_paths, value_at, with_value
+from convsvc.kube.values import ABSENT, Json, differing_paths, value_at, with_value
 
 
 class SchemaGap:
@@ -60,15 +61,16 @@ class SchemaGap:
             return None
         return [*self.lacked, *self.not_nullable, *self.fields]
 
-    def close(self, value: Json, context: StepContext, source: "SourceObject") -> Json:
+    def close(self, value: Json, context: StepContext, source: tuple[Json, Schema]) -> Json:
         """Take out what the API server would prune, and report if it would add a default.
 
         Server-side apply does not prune a webhook's result, and fails on a field that it lacks.
+        `source` is the object that the steps were given, with its schema.
         """
         if self.prunes_all:
             result = prune(value, self.target)
             if result is not value and self.unknown:
-                result = _with_fields_named(source.unlisted_names(), value, result)
+                result = _with_fields_named(_unlisted_names(*source), value, result)
             if result is not value:
                 context.pruned |= {ANY_NAME}
             stored = with_defaults(result, self.target)
@@ -77,11 +79,8 @@ class SchemaGap:
                 if value_at(result, path) is None and type(path[-1]) is str:
                     result = with_value(result, path, ABSENT)
             return result
-        if type(value) is list:
-            items = self.items
-            return (
-                sharing(value, [items.close(v, context, source) for v in value]) if items else value
-            )
+        if type(value) is list and (items := self.items):
+            return sharing(value, [items.close(item, context, source) for item in value])
         if type(value) is not dict:
             return value
         result = value.copy()
@@ -111,25 +110,13 @@ def find_gap(shape: Schema, target: Schema) -> SchemaGap | None:
     return gap if gap.roots() != [] or gap.defaulted else None
 
 
-class SourceObject:
-    """The object that the steps were given, for the rare pruning that must look at it."""
-
-    def __init__(self, obj: JsonObject, schema: Schema) -> None:
-        self._obj = obj
-        self._schema = schema
-
-    def unlisted_names(self) -> set[str]:
-        """Return the names of its fields that `crd=` lacks, as when the cluster's CRD is newer."""
-        names: set[str] = set()
-        waiting: list[tuple[Json, Schema]] = [(self._obj, self._schema)]
-        while waiting:
-            value, schema = waiting.pop()
-            if type(value) is list:
-                waiting += [(item, schema.items) for item in value]
-            elif type(value) is dict and schema is not ANY:
-                names.update(name for name in value if schema.field(name) is None)
-                waiting += [(child, schema.known_at((name,))) for name, child in value.items()]
-        return names
+def _unlisted_names(value: Json, schema: Schema) -> set[str]:
+    """Return the names of the fields that `crd=` lacks, as when the cluster's CRD is newer."""
+    if type(value) is list:
+        return set().union(*(_unlisted_names(item, schema.items) for item in value))
+    fields = value.items() if type(value) is dict and schema is not ANY else ()
+    below = (_unlisted_names(child, schema.known_at((name,))) for name, child in fields)
+    return {name for name, _ in fields if schema.field(name) is None}.union(*below)
 
 
 def _with_fields_named(names: set[str], value: Json, pruned: Json) -> Json:
@@ -137,9 +124,7 @@ def _with_fields_named(names: set[str], value: Json, pruned: Json) -> Json:
     if value is pruned or not names:
         return pruned
     if type(value) is list:
-        return sharing(
-            value, [_with_fields_named(names, *p) for p in zip(value, pruned, strict=True)]
-        )
+        return sharing(value, list(map(partial(_with_fields_named, names), value, pruned)))
     if type(value) is not dict:
         return pruned
     kept = {key: _with_fields_named(names, value.get(key), child) for key, child in pruned.items()}
@@ -159,11 +144,9 @@ def hidden_defaults(
         return None
     fields: dict[str, Schema | None] = dict.fromkeys(target.fields)
     for name, field in target.defaulted.items():
-        ours = shape.field(name)
-        hidden = ours is None or (ours is UNKNOWN and is_new((*path, name)))
-        fields[name] = (
-            field if hidden else hidden_defaults(ours or ANY, field, is_new, (*path, name))
-        )
+        ours, below = shape.field(name), (*path, name)
+        hidden = ours is None or (ours is UNKNOWN and is_new(below))
+        fields[name] = field if hidden else hidden_defaults(ours or ANY, field, is_new, below)
     result = target.with_keywords(default=ABSENT).with_fields(fields)
     if target.kind in ("array", "map"):
         items = hidden_defaults(shape.items, target.items, is_new, (*path, EACH))

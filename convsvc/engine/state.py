@@ -1,6 +1,8 @@
 """What the hops of one object's conversion share."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -12,15 +14,22 @@ from convsvc.engine.steps.base import Step, StepContext
 from convsvc.kube.metadata import read_metadata
 from convsvc.kube.pruning import with_defaults
 from convsvc.kube.schema import Schema
-from convsvc.kube.values import Json, JsonObject
+from convsvc.kube.values import JsonObject
 
 # The versions and revisions of entries to carry on unrestored. None is every revision.
 Withheld = Collection[tuple[str, str | None]]
 
 
+@dataclass
 class ConvertState:
     """One object's stash and tallies, on its way from the client's version to the target."""
 
+    converter: str
+    options: ConvertOptions
+    stats: ConvertStats
+    # The object as it came, and the schema of its version.
+    obj: JsonObject
+    schema: Schema
     stash: Stash | None = None
     # Some field is in quarantine, so an empty object may stand in for it.
     placeholders = False
@@ -32,40 +41,26 @@ class ConvertState:
 
     # Every step was sure of its result, and there was no stash.
     exact = True
-    _complete: bool | None = None
 
-    def __init__(
-        self,
-        converter: str,
-        options: ConvertOptions,
-        stats: ConvertStats,
-        obj: JsonObject,
-        schema: Schema,
-    ) -> None:
-        """`obj` is the object as it came, and `schema` that of its version."""
-        self.converter = converter
-        self.options = options
-        self.stats = stats
-        self._obj, self._schema = obj, schema
-        self._metadata = obj.get("metadata")
-
-    def _read(self, field: str) -> Json:
-        self._metadata = read_metadata({"metadata": self._metadata})
-        return self._metadata.get(field)
+    @cached_property
+    def _metadata(self) -> JsonObject:
+        return read_metadata({"metadata": self.obj.get("metadata")})
 
     def is_live(self) -> bool:
         """Tell whether the object comes from an API server, and is not a manifest."""
-        return bool(self._read("creationTimestamp"))
+        return bool(self._metadata.get("creationTimestamp"))
 
     def is_complete(self) -> bool:
         """Tell whether the object has had its defaults. A manifest usually has not."""
-        if self._complete is None:
-            self._complete = self.is_live() or with_defaults(self._obj, self._schema) is self._obj
-        return self._complete
+        return self.is_live() or self._has_defaults
+
+    @cached_property
+    def _has_defaults(self) -> bool:
+        return with_defaults(self.obj, self.schema) is self.obj
 
     def may_be_new(self) -> bool:
         """Tell whether the object may be one that is just being created."""
-        return self._read("generation") in (None, 1)
+        return self._metadata.get("generation") in (None, 1)
 
     def open_stash(self) -> Stash:
         self.stash = self.stash or Stash()

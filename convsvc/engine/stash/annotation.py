@@ -102,12 +102,11 @@ def _read_entry(data: object, reader: Reader) -> Entry | None:
             return None
         members = asdict(stored)
         packed = members.pop("zlib")
-        members["change"] = reader.read(
-            reader.expand(packed) if packed else stored.change or b"", Change
-        )
+        change = reader.expand(packed) if packed else stored.change or b""
+        members["change"] = reader.read(change, Change)
+        return Entry(**members)
     except (*DAMAGE, DefinitionError):
         return None
-    return Entry(**members)
 
 
 def put(annotations: JsonObject, stash: Stash, converter: str) -> int:
@@ -133,11 +132,8 @@ def put(annotations: JsonObject, stash: Stash, converter: str) -> int:
 
 def _smallest_form(stash: Stash, header_key: str, room: int) -> dict[str, str]:
     """Give each field its own text if that is small; else its own key; else nothing of its own."""
-    header = _Header(
-        format=FORMAT,
-        entries=tuple(Raw(encode(e)) for e in stash.unkeyed),
-        empty=tuple(stash.empty),
-    )
+    unkeyed = tuple(Raw(encode(entry)) for entry in stash.unkeyed)
+    header = _Header(FORMAT, unkeyed, empty=tuple(stash.empty))
     keys = sorted(stash.keyed)
     if header_key == STASH:
         separate = {STASH: _header_text(header)}

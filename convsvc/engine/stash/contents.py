@@ -26,9 +26,7 @@ def paths_held(annotations: Mapping[str, str]) -> dict[str, list[str]] | None:
 def without_versions(annotations: Mapping[str, str], versions: set[str]) -> dict[str, str | None]:
     """Return the merge patch of the annotations that deletes what is kept for some versions."""
     result: dict[str, str | None] = dict(annotations)
-    old = {
-        key: text for key, text in annotations.items() if is_stash_key(key) and format_of(text) == 1
-    }
+    old = {k: text for k, text in annotations.items() if is_stash_key(k) and format_of(text) == 1}
     rest = {key: text for key, text in annotations.items() if key not in old}
     stats = ConvertStats()
     stash = annotation.take(rest, stats)

@@ -32,9 +32,8 @@ def diff(
     if same(original, returned):
         return None
     if original is ABSENT:
-        if (returned is None and not schema.nullable) or (
-            is_default(returned, schema) and not complete()
-        ):
+        pruned = returned is None and not schema.nullable
+        if pruned or (is_default(returned, schema) and not complete()):
             return None
         return Change(absent=True, was=digest(returned))
     # An apply removes a stashed value by removing its annotation. If a default came back then, the
@@ -66,9 +65,8 @@ def without_discarded(value: Json, hints: Hints) -> Json:
     if type(value) is not dict:
         return value
     below = {name: hints.child(name) for name in value}
-    return sharing(
-        value, {k: without_discarded(value[k], h) for k, h in below.items() if not h.discarded}
-    )
+    kept = {k: without_discarded(value[k], h) for k, h in below.items() if not h.discarded}
+    return sharing(value, kept)
 
 
 def relocated(obj: JsonObject, source: Keys, destination: Keys) -> JsonObject | None:
@@ -83,11 +81,7 @@ def relocated(obj: JsonObject, source: Keys, destination: Keys) -> JsonObject | 
 
 
 def _diff_fields(
-    original: JsonObject,
-    returned: JsonObject,
-    schema: Schema,
-    hints: Hints,
-    complete: Callable[[], bool],
+    original: Json, returned: Json, schema: Schema, hints: Hints, complete: Callable[[], bool]
 ) -> Change | None:
     # Keeping where a value belongs, and not the value, lets a client's edit of it go there too.
     moves = []
@@ -113,9 +107,7 @@ def item_keys(schema: Schema, hints: Hints) -> list[list[Keys]]:
     return [] if hints.first_item_only else [key for key in (*hints.item_keys, declared) if key]
 
 
-def pair_items(
-    original: list[Json], returned: list[Json], schema: Schema, hints: Hints
-) -> dict[int, int]:
+def pair_items(original: Json, returned: Json, schema: Schema, hints: Hints) -> dict[int, int]:
     """Return the index in `original` of each item of `returned` that has one."""
     if original and len(returned) == 1 and hints.first_item_only and not hints.reorders:
         return {0: 0}
@@ -125,11 +117,7 @@ def pair_items(
 
 
 def _diff_items(
-    original: list[Json],
-    returned: list[Json],
-    schema: Schema,
-    hints: Hints,
-    complete: Callable[[], bool],
+    original: Json, returned: Json, schema: Schema, hints: Hints, complete: Callable[[], bool]
 ) -> Change | None:
     pairs = pair_items(original, returned, schema, hints)
     item_schema, item_hints = schema.items, hints.child(EACH)

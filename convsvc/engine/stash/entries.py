@@ -73,9 +73,7 @@ def separate(change: Change, path: Keys = ()) -> Iterator[tuple[Keys, Change]]:
 
 def _at(entry: Entry, path: Keys, change: Change) -> Entry:
     """Return an entry for a change at `path`, with as much as possible said by its own path."""
-    while (
-        len(change.fields) == 1 and change == Change(fields=change.fields) and len(path) < DEEPEST
-    ):
+    while len(path) < DEEPEST and len(only := change.fields) == 1 and change == Change(fields=only):
         [(name, change)] = change.fields.items()
         path = (*path, name)
     return replace(entry, path=format_path(path), change=change)
@@ -84,9 +82,7 @@ def _at(entry: Entry, path: Keys, change: Change) -> Entry:
 def _key(entry: Entry, identity: Keys, name: str) -> str:
     digest = blake2b(encode([entry.converter, *identity]), digest_size=5).hexdigest()
     # A key's name has at most 63 characters.
-    words = (
-        re.sub(r"[^\w-]", "", word, flags=re.ASCII)[:LONGEST_NAME] for word in (entry.version, name)
-    )
+    words = (re.sub(r"(?a)[^\w-]", "", word)[:LONGEST_NAME] for word in (entry.version, name))
     return "{}.{}.{}-{}".format(STASH, *words, digest)
 
 

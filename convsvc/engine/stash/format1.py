@@ -120,9 +120,8 @@ class OldStash:
         for (version, _), kept in self.kept.items():
             for old in kept:
                 if change := _combined([old]):
-                    yield Entry(
-                        converter, version, "", _NO_REVISION, change, quarantine=old.quarantine
-                    )
+                    reason = old.quarantine
+                    yield Entry(converter, version, "", _NO_REVISION, change, quarantine=reason)
 
 
 def _expanded(text: str, reader: Reader) -> _Text:
@@ -186,9 +185,5 @@ def translated_items(old: OldItems) -> Items:
         # Within `each`, the mark says that a step took the item out.
         record.extra, record.gone = item.gone and bool(item.entries), item.gone and not item.entries
         records.append(record)
-    records += [
-        Item(at=e.at, extra=True, sole=e.sole, change=Change(value=e.value)) for e in old.extra
-    ]
-    return Items(
-        key=old.key, length=old.length, others=old.others, reordered=old.reordered, items=records
-    )
+    records += [Item(e.at, extra=True, sole=e.sole, change=Change(e.value)) for e in old.extra]
+    return Items(old.key, old.length, old.others, old.reordered, records)

@@ -20,9 +20,12 @@ _SAMPLE = 12
 # that matches nothing then stands in for them, so the rules below take the list as changed.
 _MOST_OTHERS = 1000
 
+# Records by the index of their item.
+Found = dict[int, Item]
+
 
 def describe(
-    values: list[Json], records: dict[int, Item], keys: Iterable[Sequence[Keys]], schema: Schema
+    values: list[Json], records: Found, keys: Iterable[Sequence[Keys]], schema: Schema
 ) -> Items:
     """Complete `records`, the items of `values` by index, with what `find` needs."""
     result = Items()
@@ -44,14 +47,9 @@ def describe(
     return result
 
 
-def _describe_content(
-    values: list[Json], records: dict[int, Item], unkeyed: set[int], schema: Schema
-) -> str:
-    prints = {
-        index: Fingerprint(value, schema)
-        for index, value in enumerate(values)
-        if index in unkeyed or index not in records
-    }
+def _describe_content(values: list[Json], records: Found, unkeyed: set[int], schema: Schema) -> str:
+    keyed = records.keys() - unkeyed
+    prints = {i: Fingerprint(value, schema) for i, value in enumerate(values) if i not in keyed}
     uses = Counter(leaf for each in prints.values() for leaf in each.leaves)
     contents = {prints[index].content for index in unkeyed}
     recorded = set().union(*(prints[index].leaves for index in unkeyed))
@@ -80,12 +78,12 @@ def read_key(kept: Items) -> list[Keys]:
         return []
 
 
-def find(values: list[Json], kept: Items, schema: Schema) -> tuple[dict[int, Item], list[Item]]:
+def find(values: list[Json], kept: Items, schema: Schema) -> tuple[Found, list[Item]]:
     """Return the record for each index of `values` that has one, and the records left in doubt.
 
     A record that is in neither belongs to an item that was deleted.
     """
-    found: dict[int, Item] = {}
+    found: Found = {}
     doubtful: list[Item] = []
     records = [record for record in kept.items if not record.extra]
     for record in records:  # With no digest, it is the one item that the other version shows.
@@ -103,35 +101,26 @@ def find(values: list[Json], kept: Items, schema: Schema) -> tuple[dict[int, Ite
             elif indexes:
                 doubtful.append(record)
     if unkeyed := [record for record in records if record.content]:
-        _ByContent(values, kept, schema, found, doubtful).match(unkeyed)
+        doubtful += _ByContent(values, kept, schema, found).match(unkeyed)
     return found, doubtful
 
 
 class _ByContent:
     """Matches records to items that are unchanged, then grown, then edited in the same place."""
 
-    def __init__(
-        self,
-        values: list[Json],
-        kept: Items,
-        schema: Schema,
-        found: dict[int, Item],
-        doubtful: list[Item],
-    ) -> None:
-        self.values, self.schema = values, schema
+    def __init__(self, values: list[Json], kept: Items, schema: Schema, found: Found) -> None:
+        self.values, self.schema, self.found = values, schema, found
+        self.doubtful: list[Item] = []
         self.others = cut(kept.others, ITEM)
         self.same_length = kept.length == len(values)
         self.only_item = kept.length == len(values) == 1
         self.shrunk = len(values) < kept.length
         # Without a schema, defaults may have been added; but then to every item.
         self.defaulted = schema is UNKNOWN
-        self.found = found
-        self.doubtful = doubtful
-        self.free = {
-            i: Fingerprint(value, schema) for i, value in enumerate(values) if i not in found
-        }
+        self.free = {i: Fingerprint(v, schema) for i, v in enumerate(values) if i not in found}
 
-    def match(self, records: list[Item]) -> None:
+    def match(self, records: list[Item]) -> list[Item]:
+        """Add to `found`, and return the records that are left in doubt."""
         holders = defaultdict(list)
         for index, each in self.free.items():
             holders[each.content].append(index)
@@ -155,6 +144,7 @@ class _ByContent:
                 missing += 1
         if left and self.free:
             self._match_edited(left, alone=len(left) + missing == 1)
+        return self.doubtful
 
     def _claim(self, index: int, record: Item) -> None:
         self.found[index] = record
@@ -235,11 +225,8 @@ class _ByContent:
         if grown and ((self.defaulted and len(leaves) > 1) or self._has_name(min(sole), own)):
             return min(sole)
         # It is the only item that changed, it kept half of its values, and none went to another.
-        if (
-            in_place
-            and (sole == {record.at} or (len(own) <= 1 and not sole))
-            and self._half_alike(record)
-        ):
+        stayed = sole == {record.at} or (len(own) <= 1 and not sole)
+        if in_place and stayed and self._half_alike(record):
             return record.at
         if not self._alike(record) or not sole <= {record.at}:
             return None

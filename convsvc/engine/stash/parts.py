@@ -8,7 +8,7 @@ from typing import Literal
 
 from msgspec import UNSET
 
-from convsvc.engine.hints import Hints
+from convsvc.engine.hints import NO_HINTS, Hints
 from convsvc.engine.stash import items
 from convsvc.engine.stash.alignment import spell_key
 from convsvc.engine.stash.diff import relocated
@@ -32,7 +32,7 @@ class Part:
     source: Change | None = None
     # What the reverse conversion now gives in the place of a value, and the hints for that place.
     now: Json = ABSENT
-    hints: Hints | None = None
+    hints: Hints = field(default_factory=lambda: NO_HINTS)
     # `now` is not what it was when the value was kept.
     edited: bool = False
     # Parts are put back in the order in which they were found: a move before what is within it.
@@ -107,9 +107,7 @@ class PartFinder:
         self, kept: Items, now: list[Json], schema: Schema, hints: Hints, path: FieldPath
     ) -> None:
         found, doubtful = items.find(now, kept, schema)
-        self.doubtful += [
-            leaf for item in doubtful if item.change for _, leaf in leaves(item.change)
-        ]
+        self.doubtful += [leaf for i in doubtful if i.change for _, leaf in leaves(i.change)]
         for index, record in sorted(found.items()):
             if record.gone:
                 self.parts.append(Part(path, "remove", index))

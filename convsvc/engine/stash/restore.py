@@ -35,6 +35,8 @@ class View:
     schema: Schema
     sent: Json
     hints: Hints = field(default_factory=Hints)
+    # The steps that may touch a path of a candidate.
+    steps_at: Callable[[FieldPath], frozenset[Hashable]] = lambda path: frozenset()
     # An empty object counts as no object.
     ignores_empty: bool = False
 
@@ -75,16 +77,8 @@ class View:
 class Restorer:
     """Puts parts into `plain`, which is what the reverse conversion gave, as far as they hold."""
 
-    def __init__(
-        self,
-        plain: Json,
-        view: View,
-        steps_at: Callable[[FieldPath], frozenset[Hashable]] = lambda path: frozenset(),
-        accepted: Sequence[Part] = (),
-    ) -> None:
-        self._plain = plain
-        self._view = view
-        self._steps_at = steps_at
+    def __init__(self, plain: Json, view: View, accepted: Sequence[Part] = ()) -> None:
+        self._plain, self._view, self._steps_at = plain, view, view.steps_at
         # Steps that are known to fail on the values of some parts.
         self.may_fail: frozenset[Hashable] = frozenset()
         self._sent = with_defaults(view.sent, view.schema)
@@ -98,7 +92,7 @@ class Restorer:
 
     def restore(self, parts: list[Part]) -> list[Part]:
         """Accept the parts that hold, and return the others."""
-        texts = [p for p in parts if p.edited and p.hints and p.hints.text]
+        texts = [p for p in parts if p.edited and p.hints.text]
         if not texts:
             return self._settle(parts)
         if self._try(parts) is None:
@@ -155,16 +149,10 @@ class Restorer:
             return []
         shown = with_defaults(plain_shown, view.schema)
         exact = view.agrees(shown, self._sent, self._sent, view.schema, NO_HINTS)
-        if not exact and not view.agrees(
-            shown, self._sent, self._baseline, view.schema, view.hints
-        ):
+        if not (exact or view.agrees(shown, self._sent, self._baseline, view.schema, view.hints)):
             return self._suspects(group, view.backward(shown))
         # For a part that covers what a client has written, a default or the baseline is no excuse.
-        edited = [
-            part
-            for part in group
-            if part.edited or (part.data == {} and part.hints and part.hints.vacated)
-        ]
+        edited = [part for part in group if part.edited or (part.data == {} and part.hints.vacated)]
         if edited and not (exact and shown is plain_shown and self._sent is view.sent):
             echo, sent = view.backward(plain_shown), view.backward(view.sent)
             hiding = [p for p in edited if not same(value_at(echo, p.path), value_at(sent, p.path))]
@@ -221,7 +209,7 @@ def _merge_text(part: Part, before: Json, nulls_may_go: bool) -> None:
     a null that has gone may have been pruned, which is no edit.
     """
     hints = part.hints
-    if not (hints and hints.text and type(part.data) is type(part.now) is str):
+    if not (hints.text and type(part.data) is type(part.now) is str):
         return
     if before == part.now:
         part.edited = False
@@ -236,7 +224,7 @@ def _merge_text(part: Part, before: Json, nulls_may_go: bool) -> None:
         if alike and (hidden := diff(kept, shown, UNKNOWN, inside, lambda: False)):
             finder.add(hidden, now, UNKNOWN, inside)
         for inner in finder.parts:
-            if inner.edited and inner.hints and inner.hints.text:
+            if inner.edited and inner.hints.text:
                 _merge_text(inner, value_at(shown, inner.path), nulls_may_go)
         merged = with_parts(now, [inner for inner in finder.parts if not inner.edited])
         part.data, part.edited = hints.text.rewrite(part.data, merged), False
@@ -252,7 +240,7 @@ def _without_nulls(value: Json) -> Json:
 
 def _rewrite_text(part: Part) -> bool:
     """Turn a merged text that did not hold into one with just the client's structure."""
-    if part.edited or not (part.hints and part.hints.text):
+    if part.edited or not part.hints.text:
         return False
     try:
         part.data = part.hints.text.rewrite(part.data, part.hints.text.read(part.now))

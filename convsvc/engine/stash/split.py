@@ -37,6 +37,9 @@ class Piece(NamedTuple):
     change: Change
 
 
+_Emit = Callable[[Piece], None]
+
+
 class Splitter:
     """Splits the changes of one version, until there is no room for more keys."""
 
@@ -52,12 +55,7 @@ class Splitter:
         return pieces, rest
 
     def _split(
-        self,
-        change: Change,
-        schema: Schema,
-        identity: Keys,
-        name: str,
-        emit: Callable[[Piece], None],
+        self, change: Change, schema: Schema, identity: Keys, name: str, emit: _Emit
     ) -> Change | None:
         if self._room <= 0:
             return change
@@ -85,7 +83,7 @@ class Splitter:
         return rest if rest.absent or rest.moves or rest.fields or rest.within else None
 
     def _split_items(
-        self, kept: Items, schema: Schema, identity: Keys, name: str, emit: Callable[[Piece], None]
+        self, kept: Items, schema: Schema, identity: Keys, name: str, emit: _Emit
     ) -> Items | None:
         rest = replace(kept, items=[])
         for item in sorted(kept.items, key=lambda item: item.key):
@@ -117,9 +115,7 @@ def _opened(change: Change, schema: Schema, keep: list[str] | None = None) -> Ch
     if type(value) is dict and not schema.atomic:
         stay = {key: value[key] for key in keep or () if key in value}
         fields = {key: Change(value=child) for key, child in value.items() if key not in stay}
-        return (
-            replace(change, value=stay, fields=fields) if fields else replace(change, within=None)
-        )
+        return replace(change, value=stay, fields=fields)
     if type(value) is list and value and schema.list_type != "atomic":
         key: list[Keys] = [(name,) for name in schema.list_keys] or [()]
         items = [
@@ -152,9 +148,8 @@ def reassemble(change: Change) -> Change:
     if change.within:
         merged: dict[object, Item] = {}
         for item in change.within.items:
-            first = merged.setdefault(
-                (item.key, item.extra, item.at) if item.key else id(item), item
-            )
+            identity = (item.key, item.extra, item.at) if item.key else id(item)
+            first = merged.setdefault(identity, item)
             if first.change is None:
                 first.change = item.change
             elif first is not item and item.change:

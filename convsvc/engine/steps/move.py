@@ -113,15 +113,14 @@ class Move(Step):
         # If the source version cannot have a value at the destination, one there is not owed back.
         owed = self.back and context.source.at(destination) is not None
         # A parent that comes or goes takes the defaults within it along.
-        parents = [
-            path[: self.common + 1] for path in (source, destination) if path[self.common + 1 :]
-        ]
+        parents = [(*common, path[0]) for path in (here, there) if len(path) > 1]
         exact = self.back and not any(context.target.known_at(p).has_defaults for p in parents)
 
         # An empty map of labels or annotations is no different from none.
-        whole_section = [
-            m and len(p) == 2 for m, p in zip(in_metadata, (source, destination), strict=True)
-        ]
+        whole_section = (
+            in_metadata[0] and len(source) == 2,
+            in_metadata[1] and len(destination) == 2,
+        )
         exact &= not any(whole_section)
 
         def vacate(node: JsonObject) -> None:

@@ -13,12 +13,7 @@ from convsvc.kube.schema import UNKNOWN, Schema
 from convsvc.kube.values import JsonObject, type_name
 
 # An absent field is written as nothing, so a typed one may be empty.
-_SYNTAX = {
-    "str": ".*?",
-    "int": f"(?:{INTEGER})?",
-    "float": f"(?:{DECIMAL})?",
-    "bool": "true|false|",
-}
+_SYNTAX = {"str": ".*?", "int": f"{INTEGER}|", "float": f"{DECIMAL}|", "bool": "true|false|"}
 
 
 def split(path: str, pattern: str) -> Step:
@@ -74,8 +69,10 @@ class PatternStep(Step):
     def paths(self) -> list[Keys]:
         return [self.segments, *self._fields()]
 
-    def _fields(self) -> list[Keys]:
-        return [(*self.segments[:-1], field) for field in self.types]
+    def _fields(self) -> dict[Keys, str]:
+        """Return each field's path and schema type."""
+        parent = self.segments[:-1]
+        return {(*parent, field): SCHEMA_TYPES[kind] for field, kind in self.types.items()}
 
     def _split(self, view: JsonObject) -> JsonObject:
         text = view.get(self.text)
@@ -84,11 +81,8 @@ class PatternStep(Step):
             raise ConversionError(
                 f"the value does not match {self.pattern!r}", fix="set it to a string of that form"
             )
-        return {
-            field: CASTS[kind](part)
-            for (field, kind), part in zip(self.types.items(), found.groups(), strict=True)
-            if part or kind == "str"
-        }
+        parts = zip(self.types.items(), found.groups(), strict=True)
+        return {field: CASTS[kind](part) for (field, kind), part in parts if part or kind == "str"}
 
     def _join(self, view: JsonObject) -> JsonObject:
         values = {field: view[field] for field in self.types if view.get(field) is not None}
@@ -101,10 +95,7 @@ class PatternStep(Step):
         return {self.text: "".join(pieces)}
 
     def reshape(self, schema: Schema, up: bool, hint: Schema) -> Schema:
-        text = {self.segments: "string"}
-        fields = dict(
-            zip(self._fields(), map(SCHEMA_TYPES.__getitem__, self.types.values()), strict=True)
-        )
+        text, fields = {self.segments: "string"}, self._fields()
         gone, made = (text, fields) if up == self.text_is_older else (fields, text)
         if schema.at(self.segments[:-1]) is None:
             return schema
@@ -119,8 +110,8 @@ class PatternStep(Step):
     def check(self, older: Schema, newer: Schema, names: tuple[str, str]) -> None:
         sides = [(older, names[0]), (newer, names[1])][:: 1 if self.text_is_older else -1]
         self.find(sides[0][0], self.segments, sides[0][1], "string")
-        for path, kind in zip(self._fields(), self.types.values(), strict=True):
-            self.find(sides[1][0], path, sides[1][1], SCHEMA_TYPES[kind])
+        for path, kind in self._fields().items():
+            self.find(sides[1][0], path, sides[1][1], kind)
 
     def compile(self, context: CompileContext) -> CompiledStep:
         """Convert the string and its fields together, as an object of just those."""

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Literal, TypeAlias
 
 from convsvc.engine.steps.base import Step
@@ -126,12 +126,7 @@ def to_bool(value: Json) -> bool:
     return _TRUTH[value.lower()]
 
 
-CASTS: dict[str, Callable[[Json], Json]] = {
-    "str": to_str,
-    "int": to_int,
-    "float": to_float,
-    "bool": to_bool,
-}
+CASTS: dict[str, Function] = {"str": to_str, "int": to_int, "float": to_float, "bool": to_bool}
 # JSON has one type of number, so either Python type may arrive for either.
 _HELD_AS = {"str": frozenset({str}), "int": NUMBERS, "float": NUMBERS, "bool": frozenset({bool})}
 

@@ -78,9 +78,8 @@ class Embedded(ValueStep):
         super().__init__(name, path, language)
         if language not in ("yaml", "json"):
             raise self.mistake("the format is 'yaml' or 'json'")
-        self.read, self.write = (
-            (_read_yaml, _write_yaml) if language == "yaml" else (_read_json, _write_json)
-        )
+        self.read = _read_yaml if language == "yaml" else _read_json
+        self.write = _write_yaml if language == "yaml" else _write_json
         self.language = language
         self.text_is_older = name == "parse"
         self.older_types, self.newer_types = (("string",), ())[:: 1 if self.text_is_older else -1]

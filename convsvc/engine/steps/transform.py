@@ -3,7 +3,7 @@
 import inspect
 import traceback
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias
 
 from convsvc.engine.hints import HintWriter
 from convsvc.engine.steps.annotations import signature_of
@@ -24,12 +24,11 @@ from convsvc.kube.paths import locate
 from convsvc.kube.schema import ENVELOPE, UNKNOWN, Schema
 from convsvc.kube.values import ABSENT, Json, JsonObject, copy, plain, type_name
 
+AnyFunction: TypeAlias = Callable[..., Any]
+
 
 def transform(
-    path: str | None = None,
-    *,
-    up: Callable[..., Any] | None = None,
-    down: Callable[..., Any] | None = None,
+    path: str | None = None, *, up: AnyFunction | None = None, down: AnyFunction | None = None
 ) -> Step:
     """Run your own functions: each takes a copy of the value at `path` and returns the new one.
 
@@ -75,7 +74,7 @@ def _frozen(value: Json) -> Json:
 class StepCall:
     """One of an author's functions, with all that could go wrong in it turned into our error."""
 
-    def __init__(self, step: "Transform", direction: str, function: Callable[..., Any]) -> None:
+    def __init__(self, step: "Transform", direction: str, function: AnyFunction) -> None:
         self.name = f"{direction}={getattr(function, '__name__', type(function).__name__)}"
         if not callable(function) or inspect.iscoroutinefunction(function):
             raise step.mistake(f"{direction} must be a plain function")
@@ -116,9 +115,7 @@ class StepCall:
 
 
 class Transform(ValueStep):
-    def __init__(
-        self, path: str | None, up: Callable[..., Any] | None, down: Callable[..., Any] | None
-    ) -> None:
+    def __init__(self, path: str | None, up: AnyFunction | None, down: AnyFunction | None) -> None:
         given = {name: f for name, f in (("up", up), ("down", down)) if f is not None}
         super().__init__("transform", "" if path is None else path, **given)
         if not given:

@@ -49,7 +49,7 @@ def _amount(value: Json) -> Fraction:
     return read_quantity(value) if type(value) is str else _exact(value)
 
 
-def _number(value: Fraction) -> int | float:
+def _number(value: Fraction | int) -> int | float:
     return whole_number(int(value)) if value.denominator == 1 else to_float(value)
 
 
@@ -105,11 +105,8 @@ class Scale(ValueStep):
 
     @staticmethod
     def _direction(factor: Fraction, target: Schema) -> Direction:
-        if target.type == "integer":
-            return Direction(
-                lambda value: whole_number(int(_exact(value) * factor)), NUMBERS, NUMBERS
-            )
-        return Direction(lambda value: _number(_exact(value) * factor), NUMBERS, NUMBERS)
+        rounded = math.trunc if target.type == "integer" else Fraction
+        return Direction(lambda value: _number(rounded(_exact(value) * factor)), NUMBERS, NUMBERS)
 
 
 class Quantity(ValueStep):

@@ -1,7 +1,7 @@
 """The base of steps that turn one value into another, such as `duration` and `unwrap`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TypeAlias
 
 from convsvc.engine.hints import HintWriter
@@ -128,10 +128,8 @@ class ValueStep(Step):
         """Return the function that converts a value, and reports whether its result is exact."""
         forward, backward = self.oriented(source, target, context.up)
         if self.spells_default:
-            forward, backward = (
-                _towards(forward, backward, target),
-                _towards(backward, forward, source),
-            )
+            spelt = _towards(forward, backward, target), _towards(backward, forward, source)
+            forward, backward = spelt
         exact, function = forward.exact, forward.function
         typed = source.type is not None or source.int_or_string
 
@@ -153,10 +151,8 @@ class ValueStep(Step):
 
         def watch(value: Json, running: StepContext) -> Json:
             running.exact = False  # Trying the opposite direction here would run it twice.
-            options = running.options
-            if options.failed and (
-                reason := options.failed.get(step_id, options.failed.get(NO_STEP))
-            ):
+            options, failed = running.options, running.options.failed
+            if failed and (reason := failed.get(step_id, failed.get(NO_STEP))):
                 raise ConversionError(reason)
             if options.on_step is None:
                 return convert(value, running)
@@ -177,7 +173,5 @@ def _towards(direction: Direction, opposite: Direction, target: Schema) -> Direc
             return direction
     except ConversionError:
         return direction
-    convert = direction.function
-    return replace(
-        direction, function=lambda v: default if same(v, image) else convert(v), exact=None
-    )
+    convert, takes, gives = direction.function, direction.takes, direction.gives
+    return Direction(lambda value: default if same(value, image) else convert(value), takes, gives)
