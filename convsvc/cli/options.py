@@ -12,8 +12,6 @@ from convsvc.kube.crd import ServiceRef, WebhookTarget
 
 
 class OutputFormat(StrEnum):
-    """How a report is printed."""
-
     TEXT = "text"
     JSON = "json"
 

@@ -35,7 +35,6 @@ class _CrdRecord(msgspec.Struct, frozen=True, kw_only=True):
             return None
 
     def as_annotation(self) -> dict[str, str]:
-        """Return the annotation that holds this record."""
         return {self.key: msgspec.json.encode(self).decode()}
 
 
@@ -58,7 +57,6 @@ class Unwired(_CrdRecord, frozen=True, kw_only=True):
 
 
 def annotations_of(obj: JsonObject) -> dict[str, str]:
-    """Return the annotations of an object other than a CRD."""
     return obj["metadata"].get("annotations") or {}
 
 

@@ -32,12 +32,10 @@ class Reply(msgspec.Struct, frozen=True):
 
 
 def canary_group(service: ServiceRef) -> str:
-    """Return the API group of an installation's canary."""
     return f"{service.name}.{service.namespace}{GROUP_SUFFIX}"
 
 
 def canary_name(service: ServiceRef) -> str:
-    """Return the name of an installation's canary CRD."""
     return f"{PLURAL}.{canary_group(service)}"
 
 

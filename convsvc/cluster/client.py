@@ -115,7 +115,6 @@ class Cluster:
         return await self.request("GET", path, params=params, timeout=timeout)
 
     async def find(self, path: str, *, timeout: float = TIMEOUT) -> JsonObject | None:
-        """Read an object that may not exist."""
         with ignoring(404):
             return await self.get(path, timeout=timeout)
         return None
@@ -151,7 +150,6 @@ class Cluster:
     async def delete(
         self, path: str, *, dry_run: bool = False, timeout: float = TIMEOUT
     ) -> JsonObject:
-        """Delete an object."""
         params = {"dryRun": "All"} if dry_run else {}
         return await self.request("DELETE", path, params=params, timeout=timeout)
 
@@ -171,7 +169,6 @@ class Cluster:
     async def items(
         self, path: str, *, limit: int = PAGE_SIZE, params: Params | None = None
     ) -> list[JsonObject]:
-        """Return all of a list."""
         pages = self.pages(path, limit=limit, params=params)
         return [item async for page in pages for item in page["items"]]
 

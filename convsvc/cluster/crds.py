@@ -13,12 +13,10 @@ _CRDS_PER_PAGE = 50
 
 
 async def list_crds(cluster: Cluster) -> list[Crd]:
-    """Return every CRD."""
     return [Crd.from_cluster(each) for each in await cluster.items(CRDS, limit=_CRDS_PER_PAGE)]
 
 
 async def read_crd(cluster: Cluster, name: str) -> Crd | None:
-    """Return the CRD with this full name, if there is one."""
     document = await cluster.find(crd_path(name))
     return Crd.from_cluster(document) if document else None
 

@@ -41,7 +41,6 @@ async def retry(
 
 
 def is_conflict(error: ApiError) -> bool:
-    """Tell whether a write failed because another writer came first."""
     return error.status == 409
 
 

@@ -22,13 +22,11 @@ class Screen:
         self._steps = 0
 
     def step(self, title: str) -> None:
-        """Begin the next step."""
         self._steps += 1
         self._console.print()
         self._console.rule(Text(f"{self._steps}. {title}", "bold"), align="left", style="cyan")
 
     def say(self, prose: str, style: str = "") -> None:
-        """Print a paragraph."""
         self._indented(Text(prose, style), top=1)
 
     def command(self, *words: str, spaced: bool = True) -> None:
@@ -39,7 +37,6 @@ class Screen:
         self._console.print(line, soft_wrap=True)
 
     def output(self, printed: str, style: str = "dim") -> None:
-        """Print what a command printed."""
         self._indented(Text(printed.rstrip(), style))
 
     def lines(self, lines: list[str], style: str) -> None:

@@ -56,11 +56,9 @@ class LocalService:
         self._group.close()
 
     def log(self) -> str:
-        """Return all that the service has printed."""
         return self._group.log("convsvc")
 
     def events(self, name: str) -> list[dict[str, Any]]:
-        """Return the log's events of that name."""
         lines = [line for line in self.log().splitlines(keepends=True) if line.endswith("}\n")]
         return [event for event in map(json.loads, lines) if event["event"] == name]
 

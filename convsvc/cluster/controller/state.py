@@ -42,8 +42,6 @@ class WiringState(StrEnum):
 
 @dataclass(frozen=True)
 class WiringStatus:
-    """A CRD's state, and the reason in words."""
-
     state: WiringState
     detail: str = ""
 
@@ -89,7 +87,6 @@ class ControllerStatus:
         self.denied -= {call for call in self.denied if (call[0], call[2]) == (verb, name)}
 
     def set_wiring(self, crd: str, wiring: WiringStatus) -> None:
-        """Note where a CRD stands."""
         before, self.wiring[crd] = self.wiring.get(crd), wiring
         if before is None or before.state != wiring.state:
             fine = wiring.state in (WiringState.WIRED, WiringState.UNWIRED, WiringState.ABSENT)

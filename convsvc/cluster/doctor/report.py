@@ -10,8 +10,6 @@ _NAMES_SHOWN = 5
 
 
 class Severity(StrEnum):
-    """How serious a finding is."""
-
     ERROR = "error"  # Requests fail, or data is being lost.
     WARNING = "warning"  # That will happen later, or a safeguard is off.
 
@@ -52,15 +50,11 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
 
 
 class SkippedCheck(msgspec.Struct, frozen=True):
-    """Something that could not be checked."""
-
     what: str
     why: str
 
 
 class Diagnosis(msgspec.Struct, frozen=True, rename="camel"):
-    """All that was learnt about one CRD."""
-
     name: str
     verdict: Verdict
     summary: str
@@ -77,11 +71,9 @@ class DoctorReport(msgspec.Struct, frozen=True, rename="camel"):
     not_checked: list[SkippedCheck]
 
     def all_findings(self) -> list[Finding]:
-        """Return the findings about CRDs and about admission webhooks."""
         return [*(finding for crd in self.crds for finding in crd.findings), *self.findings]
 
     def all_skipped(self) -> list[SkippedCheck]:
-        """Return every check that was skipped."""
         return [*(each for crd in self.crds for each in crd.not_checked), *self.not_checked]
 
 
@@ -91,7 +83,6 @@ def command(*words: str) -> str:
 
 
 def patch_command(*target: str, patch: object) -> str:
-    """Return the kubectl command for a JSON merge patch."""
     body = msgspec.json.encode(patch).decode()
     return command("kubectl", "patch", *target, "--type=merge", "-p", body)
 

@@ -61,7 +61,6 @@ async def wait_for_storage(cluster: Cluster, crd: Crd) -> None:
 
 
 async def wait_until_unserved(cluster: Cluster, crd: Crd, version: str) -> None:
-    """Wait until the API server no longer serves `version`."""
     await _wait(cluster, crd, version, lambda found: found is None, f"stop serving {version}")
 
 

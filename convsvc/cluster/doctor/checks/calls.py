@@ -22,7 +22,6 @@ _SUSPECTS: dict[Callable[[NetworkRoute], LikelyCause | None], set[Cause]] = {
 
 
 async def check(state: CrdState) -> list[Finding]:
-    """Explain what the probe saw."""
     by_cause: dict[Cause, list[FailedRequest]] = {}
     for failure in state.failures:
         # If other objects convert, a call that hangs or is dropped is blamed on its object.

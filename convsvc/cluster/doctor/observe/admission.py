@@ -13,8 +13,6 @@ KINDS = ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
 
 @dataclass(frozen=True)
 class WebhookConfiguration:
-    """A webhook configuration of either kind."""
-
     kind: str
     name: str
     labels: dict[str, str]

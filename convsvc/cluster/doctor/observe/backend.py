@@ -22,7 +22,6 @@ class Backend:
         return ",".join(f"{key}={value}" for key, value in self.spec.get("selector", {}).items())
 
     async def pods(self) -> list[JsonObject]:
-        """Return the pods that it selects."""
         path = f"/api/v1/namespaces/{self.ref.namespace}/pods"
         return await self.cache.items(path, self.selector) if self.selector else []
 

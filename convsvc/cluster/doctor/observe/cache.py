@@ -21,7 +21,6 @@ class ClusterCache:
         self._reads: dict[object, asyncio.Future[Any]] = {}
 
     async def find(self, path: str) -> JsonObject | None:
-        """Return an object, or None if there is none."""
         return await self._once(self._cluster.find, path)
 
     async def items(self, path: str, selector: str = "") -> list[JsonObject]:
@@ -29,7 +28,6 @@ class ClusterCache:
         return await self._once(self._list, path, selector)
 
     async def first(self, path: str) -> JsonObject | None:
-        """Return one item of a collection that may be huge."""
         return await self._once(self._cluster.first, path)
 
     async def _list(self, path: str, selector: str) -> list[JsonObject]:

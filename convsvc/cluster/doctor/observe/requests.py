@@ -24,7 +24,6 @@ class Requests:
     async def send(
         self, path: str, create: Json = None, page: Params | None = None, extra_seconds: float = 0
     ) -> RequestOutcome:
-        """Make a `try_request` when a slot is free."""
         async with self._slots:
             timeout = self.timeout + extra_seconds
             return await try_request(self._cluster, path, timeout, create, page)

@@ -80,7 +80,6 @@ class CrdState:
         return self.latency >= max(NOISE_SECONDS, limit)
 
     def affected_by_outage(self) -> str:
-        """Say who is affected while the webhook cannot be called."""
         if not self.calls_webhook:
             return "Server-side apply on objects last managed in another version, if there are any."
         who = f"Every client that reads or writes {self.crd.kind} in {' or '.join(self.converted)}"
