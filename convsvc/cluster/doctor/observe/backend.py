@@ -18,7 +18,7 @@ class Backend:
 
     @property
     def selector(self) -> str:
-        """The label selector of its pods; empty if something else writes its EndpointSlices."""
+        """The label selector of the pods; empty if something else writes its EndpointSlices."""
         return ",".join(f"{key}={value}" for key, value in self.spec.get("selector", {}).items())
 
     async def pods(self) -> list[JsonObject]:

@@ -19,7 +19,7 @@ _SMALL_PAGES = 50
 
 
 async def take_inventory(state: CrdState, requests: Requests) -> None:
-    """Fill in `state.objects`."""
+    """Fill in `state.objects`, and note in `state.skipped` if the list is incomplete."""
     versions = [name for name in state.served if name in state.crd.stored] or state.served[:1]
     paths = [state.crd.objects_path(version) for version in versions]
     needs_webhook = state.calls_webhook and state.crd.stored != (versions[0],)
