@@ -10,6 +10,7 @@ from random import Random
 
 import pytest
 
+from convsvc.kube.values import differing_paths
 from convsvc.sandbox.service import LocalService
 from tests.support.clients import installed
 from tests.support.dry_runs import admin_client, objects_url
@@ -18,6 +19,8 @@ from tests.support.generated import crd_document, keyed, obj
 
 SEQUENCES = int(os.environ.get("CONVSVC_SEQUENCES", "6"))
 WRITES = 14
+EMPTIED = 422
+OTHER = {"v1": "v2", "v2": "v1"}
 CONVERTER = """
 from convsvc import Converter, Version, added, each, move, removed
 
@@ -64,7 +67,7 @@ EVERY_FIELD = obj(
 
 def visible(value, version):
     """Return a value or schema without the fields that only the other version has."""
-    hidden = ONLY_IN["v2" if version == "v1" else "v1"]
+    hidden = ONLY_IN[OTHER[version]]
     if type(value) is dict:
         return {key: visible(child, version) for key, child in value.items() if key not in hidden}
     return [visible(item, version) for item in value] if type(value) is list else value
@@ -113,12 +116,12 @@ class Kiln:
             content=json.dumps(renamed(body, names)) if body else None,
             headers={"Content-Type": f"application/{media}"},
         )
-        assert response.status_code in (200, 201, 409), response.text
+        assert response.is_success or media.startswith("apply"), response.text
         return renamed(response.json(), {new: old for old, new in names.items()})
 
-    def apply(self, version, body, force=True, status=False):
-        """Apply as that version's manager, and tell whether there was a conflict."""
-        options = {"fieldManager": f"applies-{version}", "force": force, "status": status}
+    def apply(self, version, body, **options):
+        """Apply as that version's manager, and return the code of a refusal."""
+        options = {"fieldManager": f"applies-{version}", "force": True, **options}
         return self.send(version, "PATCH", body, media="apply-patch+yaml", **options).get("code")
 
     def edit(self, version, how, path, value):
@@ -143,6 +146,9 @@ class Kiln:
             operation = {"op": "remove"} if value is None else {"op": "add", "value": value}
             patch = [{**operation, "path": "".join(f"/{key}" for key in pointer)}]
             self.send(version, "PATCH", patch, media="json-patch+json", **options)
+
+    def rewrite(self, version):
+        self.send(version, "PUT", self.send(version, "GET"))
 
     def read(self, version):
         found = self.send(version, "GET")
@@ -170,15 +176,18 @@ class Twins:
     def __init__(self, client, storage, name):
         self.ours = Kiln(client, CRDS[storage], f"{name}-{storage}")
         self.theirs = Kiln(client, ONE_VERSION, f"{name}-{storage}")
-        self.history = []
+        self.both, self.storage, self.history = (self.ours, self.theirs), storage, []
 
     def do(self, verb, *arguments, **options):
         self.history.append(f"{verb}{arguments} {options}"[:2000])
-        results = [getattr(kiln, verb)(*arguments, **options) for kiln in (self.ours, self.theirs)]
+        results = [getattr(kiln, verb)(*arguments, **options) for kiln in self.both]
         history = "\n".join(self.history)
-        assert verb != "apply" or results[0] == results[1], history
+        assert verb != "apply" or results[0] == results[1] in (None, 409), history
         for version in ("v1", "v2"):
-            assert self.ours.read(version) == self.theirs.read(version), history
+            ours, theirs = self.ours.read(version), self.theirs.read(version)
+            assert ours == theirs, (
+                f"{history}\n{version} differs at {[*differing_paths(ours, theirs)]}"
+            )
 
 
 @pytest.fixture(params=CRDS, ids=lambda version: f"stored as {version}")
@@ -231,10 +240,18 @@ def test_a_sequence_of_writes_ends_as_on_one_version(twins, seed):
         if how == "create":
             kiln.do("send", version, "POST", body, fieldManager=f"edits-{version}")
         elif how == "apply":
-            kiln.do("apply", version, body, force=random.random() < 0.7, status=part == "status")
+            options = {"force": random.random() < 0.7, "status": part == "status"}
+            # On one version a default belongs to the creator, even one that could not see it here.
+            options["force"] |= "cooling" in body[part]
+            # The API server refuses an apply that empties an object, even on one version.
+            tried = [k.apply(version, body, dryRun="All", **options) for k in kiln.both]
+            if EMPTIED not in tried:
+                kiln.do("apply", version, body, **options)
         else:
-            edit = random_edit(random, kiln.theirs.read(version), schema, ())
-            kiln.do("edit", version, how, *edit)
+            path, value = random_edit(random, kiln.theirs.read(version), schema, ())
+            kiln.do("edit", version, how, path, value)
+            if value is None and version == kiln.storage:  # See the last test.
+                kiln.do("rewrite", OTHER[version])
 
 
 @pytest.mark.parametrize(
@@ -267,7 +284,7 @@ def test_an_apply_removes_a_stashed_field_after_a_write_through_the_other_versio
 ):
     kiln = twins(name)
     kiln.do("apply", version, {"spec": first})
-    kiln.do("edit", "v2" if version == "v1" else "v1", "update", ("spec", "note"), 1)
+    kiln.do("edit", OTHER[version], "update", ("spec", "note"), 1)
     kiln.do("apply", version, {"spec": second})
     expected = {**second, "note": 1} | ({"cooling": 1} if version == "v2" else {})
     assert kiln.ours.read(version)["spec"] == expected
@@ -299,3 +316,25 @@ def test_limit_an_apply_cannot_remove_a_field_in_the_overflow_and_a_patch_can(tw
     assert "c2099" in kiln.read("v1")["spec"]["cones"]
     kiln.edit("v1", "patch", ("spec", "cones", "c2099"), None)
     assert kiln.read("v1")["spec"]["cones"] == cones(0, 2099)["spec"]["cones"]
+
+
+def test_limit_an_apply_must_keep_an_object_in_which_only_the_other_version_has_a_field(twins):
+    kiln = twins("emptied")
+    kiln.do("apply", "v1", {"spec": {"door": {"seal": 1}}})
+    kiln.do("apply", "v2", {"spec": {"door": {"latch": 1}, "note": 1}})
+    assert kiln.ours.apply("v2", {"spec": {"note": 1}}) == EMPTIED
+    kiln.do("edit", "v2", "patch", ("spec", "door", "latch"), None)
+    kiln.do("apply", "v2", {"spec": {"note": 1}})
+
+
+@pytest.mark.parametrize("converted_between", [False, True])
+def test_limit_an_item_that_is_deleted_and_added_in_the_storage_version_keeps_its_stash(
+    client, converted_between
+):
+    kiln = Kiln(client, CRDS["v1"], f"again-{converted_between}".lower())
+    kiln.apply("v2", {"spec": {"shelves": [{"name": "a", "glaze": 1}]}})
+    kiln.edit("v1", "patch", ("spec", "shelves"), None)
+    if converted_between:
+        kiln.rewrite("v2")
+    kiln.edit("v1", "patch", ("spec", "shelves"), [{"name": "a"}])
+    assert ("glaze" in kiln.read("v2")["spec"]["shelves"][0]) != converted_between
