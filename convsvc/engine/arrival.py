@@ -3,7 +3,6 @@
 An entry is restored, overruled by a client's edit, dropped as damaged or doubtful, or carried on.
 """
 
-from collections.abc import Callable
 from functools import partial
 
 from msgspec import UNSET
@@ -22,10 +21,15 @@ from convsvc.kube.values import ABSENT, JsonObject, same
 
 
 class Arrival:
-    """`way` leads here from the client's version. Its last hop has made `plain` of `sent`."""
+    """`way` leads here from the client's version. Its last hop has made `plain` of `sent`.
 
-    def __init__(self, way: Way, sent: JsonObject, plain: JsonObject, state: ConvertState) -> None:
-        self._way, self._sent, self._plain, self._state = way, sent, plain, state
+    `filled` is `plain` with its hidden defaults, which a manifest does not get.
+    """
+
+    def __init__(
+        self, way: Way, sent: JsonObject, plain: JsonObject, filled: JsonObject, state: ConvertState
+    ) -> None:
+        self._way, self._plain, self._filled, self._state = way, plain, filled, state
         # The mapping that leaves this version again, whose paths the entries use.
         self._home = way[-1].opposite
         # Parts that are restored although the client's version would show them.
@@ -38,18 +42,14 @@ class Arrival:
         forward, backward = partial(along, _reversed(way)), lambda obj: along(way, obj)[0]
         return View(forward, backward, way[0].source, sent, way[0].hints, steps_at)
 
-    def restore(self, entries: list[Entry], filled: Callable[[], bool]) -> JsonObject:
-        """Return the object with what still holds, and carry on what has no place."""
+    def restore(self, entries: list[Entry]) -> None:
+        """Decide which parts of the entries still hold, and carry on those that have no place."""
         state, home, restorer = self._state, self._home, self._restorer
         entries, carried = self._due(entries)
-        # The entries were made by comparing with an object that had the hidden defaults.
-        stored, reference = home.with_hidden_defaults(self._sent), self._plain
-        if stored is not self._sent or (home.source.has_defaults and not filled()):
-            reference = home.opposite(stored, state.trial())
         finder, owners = PartFinder(), {}
         for entry in entries:
             found = len(finder.parts)
-            finder.add(entry.change, reference, home.source, home.hints)
+            finder.add(entry.change, self._filled, home.source, home.hints)
             owners.update(dict.fromkeys(finder.parts[found:], entry))
         parts = [part for part in finder.parts if _may_reach(part)]
         state.stats.stash_dropped += len(finder.mistyped) + len(finder.parts) - len(parts)
@@ -67,7 +67,6 @@ class Arrival:
         state.note_stranded(home.version, carried)
         state.open_stash().add(carried, home.source)
         state.stats.stash_restored += len(restorer.accepted) + len(self._forced)
-        return self.applied_to(self._plain)
 
     def applied_to(self, obj: JsonObject) -> JsonObject:
         """Return an object of this version with all that `restore` has put back."""
@@ -113,7 +112,7 @@ class Arrival:
             if (leaf := part.source) and leaf.value is not UNSET and not leaf.spelling:
                 # A schema can change too, and so can what a step fails on.
                 entry = owner[id(leaf)][0]
-                pruned = entry.pruned and not leaf.was and leaf.value != {}
+                pruned = entry.pruned and part.action == "set" and not leaf.was and leaf.value != {}
                 unsure = not part.edited and bool(entry.quarantine or pruned)
                 if (unsure or has_other_revision(leaf)) and not same(part.now, leaf.value):
                     doubts[part] = leaf
@@ -149,10 +148,12 @@ class Arrival:
         Parts that were restored although they do not hold are left out, so the next write of the
         object makes them its own.
         """
-        result, shown, home = self._restorer.result, self._restorer.shown, self._home
-        if shown is ABSENT or home.opposite.with_hidden_defaults(result) is not result:
-            return self._state.returned(result, home.opposite)
-        return shown  # type: ignore[no-any-return]
+        shown: JsonObject = self._restorer.shown
+        if self._restorer.shown is ABSENT or self._filled is not self._plain:
+            return self._home(
+                with_parts(self._filled, self._restorer.accepted), self._state.trial()
+            )
+        return shown
 
 
 def _may_reach(part: Part) -> bool:

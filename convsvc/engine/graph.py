@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
+from math import inf
 
 import msgspec
 
@@ -112,14 +113,18 @@ class VersionGraph:
         if not route.ways:
             return obj
         state = ConvertState(self._name, options, stats, obj, route.ways[0][0].source)
+        target = route.ways[-1][-1].target
         try:
             result = self._convert(obj, route, state)
+            # A field that the version on the way lacks has had no check of its type.
+            faults = _mistyped(result, target) if stats.stash_restored and route.ways[1:] else 0
+            if faults:
+                result, state = self._without_culprit(route, load, state, faults) or (result, state)
         except ConversionError:
             retried = self._without_culprit(route, load, state) if stats.stash_restored else None
             if not retried:
                 raise
             result, state = retried
-        target = route.ways[-1][-1].target
         if route.fills_on_the_way and not state.is_live():
             # A manifest gets no default that the API server will give it anyway.
             again = self._again(obj := load(), route, state)
@@ -135,9 +140,13 @@ class VersionGraph:
         return ConvertState(self._name, options, ConvertStats(), obj, route.ways[0][0].source)
 
     def _without_culprit(
-        self, route: VersionRoute, load: Callable[[], JsonObject], failed: ConvertState
+        self,
+        route: VersionRoute,
+        load: Callable[[], JsonObject],
+        failed: ConvertState,
+        faults: float = inf,
     ) -> tuple[JsonObject, ConvertState] | None:
-        """Convert without restoring the entry that made a later hop fail, if one did."""
+        """Convert without the entry that made a later hop fail, or caused one of `faults`."""
         passed = {way[-1].version for way in route.ways[1:]}
         annotations = read_metadata(load()).get("annotations") or {}
         found = annotation.take(annotations, ConvertStats())
@@ -145,10 +154,13 @@ class VersionGraph:
         singly: list[Withheld] = [[suspect] for suspect in suspects[:_MOST_SUSPECTS]]
         for withheld in [*singly, [(version, None) for version in passed]] if passed else []:
             state = self._again(obj := load(), route, failed)
-            state.withheld, state.stats = withheld, failed.stats
-            state.stats.stash_written = state.stats.stash_restored = state.stats.stash_dropped = 0
+            state.withheld = withheld
             with contextlib.suppress(ConversionError):
-                return self._convert(obj, route, state), state
+                result = self._convert(obj, route, state)
+                if _mistyped(result, route.ways[-1][-1].target) < faults:
+                    failed.stats.stash_restored = state.stats.stash_restored
+                    state.stats = failed.stats
+                    return result, state
         return None
 
     def _convert(self, obj: JsonObject, route: VersionRoute, state: ConvertState) -> JsonObject:
@@ -207,6 +219,11 @@ class VersionGraph:
         stranded = [f"{v} {path}" for v, paths in (state.stranded or {}).items() for path in paths]
         stats.stash_stranded, stats.stash_stranded_paths = len(stranded), sorted(set(stranded))
         return {**obj, "metadata": metadata}
+
+
+def _mistyped(obj: JsonObject, schema: Schema) -> int:
+    decoded = {key: value for key, value in obj.items() if type(value) is not msgspec.Raw}
+    return len(list(schema.mistyped(decoded | {"metadata": {}})))
 
 
 def _empty_parts(obj: JsonObject) -> list[str]:

@@ -28,23 +28,25 @@ def hop(obj: JsonObject, way: Way, state: ConvertState, last: bool) -> JsonObjec
     mapping, stash, quarantine = way[-1], state.stash, state.options.quarantine
     arriving = stash.take(state.converter, mapping.opposite.version) if stash else []
     context = state.context(tolerant=quarantine or bool(arriving), last=last)
-    result = plain = mapping(obj, context)
+    result = mapping(obj, context)
     if context.exact and state.exact and not stash:
         return result
     state.exact = False
     failures = context.failures or []
     state.placeholders |= quarantine and bool(failures)
-    lost, arrival = None, None
+    unfilled = mapping.target.has_defaults and not context.fills()
+    lost, filled = None, mapping(obj, state.trial()) if unfilled else result
     if arriving:
-        arrival = Arrival(way, obj, result, state)
-        result = arrival.restore(arriving, filled=context.fills)
+        arrival = Arrival(way, obj, result, filled, state)
+        arrival.restore(arriving)
+        result, filled = arrival.applied_to(result), arrival.applied_to(filled)
         returned = arrival.returned()
         # A step may fail on a value that the stash has given back whole. Any other failure counts.
         if failures and not quarantine and len(state.along([mapping], returned)[1]) < len(failures):
             mapping(obj, state.context(tolerant=False, last=last))
         lost = what_is_lost(obj, returned, mapping, state)
     elif not context.exact:
-        lost = what_is_lost(obj, state.returned(result, mapping), mapping, state)
+        lost = what_is_lost(obj, mapping.opposite(filled, state.trial()), mapping, state)
     entries = entries_for(lost, mapping, state, failures if quarantine else [], context.pruned)
     if stash and (unrestored := stash.take(state.converter, mapping.version)):
         carried = [e for entry in unrestored if (e := _not_overruled(entry, obj, mapping))]
@@ -53,8 +55,6 @@ def hop(obj: JsonObject, way: Way, state: ConvertState, last: bool) -> JsonObjec
     if entries:
         state.open_stash().add(entries, mapping.source)
     if last and mapping.target.has_defaults and state.options.note_defaults and state.is_complete():
-        filled = plain if context.fills() else mapping(obj, state.trial())
-        filled = arrival.applied_to(filled) if arrival else filled
         state.open_stash().unkeyed += notes_of_defaults(filled, mapping, state.converter)
     return result
 

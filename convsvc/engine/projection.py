@@ -94,9 +94,9 @@ def without_default(schema: Schema) -> Schema:
     return schema if schema.default is ABSENT else schema.with_keywords(default=ABSENT)
 
 
-def reparented(schema: Schema) -> Schema:
-    """Mark a field as unlike any in the CRD: its default applied only within its old parent."""
-    return schema if schema.default is ABSENT else schema.with_keywords(reparented=True)
+def altered(schema: Schema) -> Schema:
+    """Mark a field as unlike any in the CRD, since the API server will not default it alike."""
+    return schema if schema.default is ABSENT else schema.with_keywords(altered=True)
 
 
 def is_required(schema: Schema, path: Keys) -> bool:

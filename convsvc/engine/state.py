@@ -6,7 +6,7 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from convsvc.engine.mapping import VersionMapping, Way
+from convsvc.engine.mapping import Way
 from convsvc.engine.options import ConvertOptions, ConvertStats
 from convsvc.engine.stash.entries import Stash, value_paths
 from convsvc.engine.stash.format import Entry
@@ -93,10 +93,6 @@ class ConvertState:
             obj = mapping(obj, context := self.trial())
             failed += [failure.step for failure in context.failures or ()]
         return obj, failed
-
-    def returned(self, result: JsonObject, mapping: VersionMapping) -> JsonObject:
-        """Return what comes back of a mapping's result, once the API server has stored it."""
-        return mapping.opposite(mapping.with_hidden_defaults(result), self.trial())
 
 
 def _always() -> bool:

@@ -54,9 +54,8 @@ def upgrade(
             replay = _Replay(mapping, state)
             pair = home.version, here
             ours, old.kept[pair] = replay.split(old.kept.get(pair, []), mapping.steps)
-            stored = home.with_hidden_defaults(sent)
-            if came_from:  # The first release pruned nothing in the versions on the way.
-                stored = with_sections(prune(stored, mapping.source))
+            # The first release pruned nothing in the versions on the way.
+            stored = with_sections(prune(sent, mapping.source)) if came_from else sent
             # The first release wrote no default into a value that it restored.
             context = state.trial()
             context.fills = lambda: False

@@ -85,3 +85,10 @@ def test_a_stash_of_format_1_does_not_say_whose_it_is():
     assert make_converter(versions, name="example.com/Firing").convert(child, "v2")["spec"] == {
         "a": 1
     }
+
+
+def test_an_entry_that_a_client_forges_for_its_own_version_shows_after_a_round_trip():
+    widgets = converter(cs.removed("spec.a"))
+    annotations = widgets.convert(widget("v1", {"a": 1}), "v2")["metadata"]["annotations"]
+    stored, stats = counted(widgets, widget("v1", {}, annotations=annotations), "v2")
+    assert (stats.stash_stranded, widgets.convert(stored, "v1")) == (1, widget("v1", {"a": 1}))

@@ -189,3 +189,10 @@ def test_a_stash_can_be_listed_and_stripped_without_its_converter():
         assert without_versions({**annotations, "mine": ""}, {"v1"}) == {}
         assert without_versions({**annotations, "mine": ""}, {"v2"}) == dict.fromkeys(annotations)
     assert paths_held({STASH: '{"format":3}'}) is None
+
+
+def test_a_type_is_checked_even_if_the_entry_names_a_version_on_the_way():
+    versions = cs.Version("v1"), cs.Version("v2"), cs.Version("v3", cs.added("spec.a"))
+    schemas = {"v1": obj(spec=obj()), "v2": obj(spec=obj()), "v3": obj(spec=obj(a=INTEGER))}
+    older = widget("v1", {}, annotations=stashed(entry(value="text")))
+    assert make_converter(versions, schemas).convert(older, "v3")["spec"] == {}

@@ -185,6 +185,7 @@ class Family:
         if not names or self.chance(0.12):
             name = self.name()
             field = fields[name] = self.field(1)
+            self.in_hop.add(name)
             if field["type"] == "integer" and self.chance(0.5):
                 return cs.added(prefix + name, default=choice([3, 4]))
             return cs.added(prefix + name)
@@ -238,7 +239,7 @@ class Family:
         if pick == 1 and others:
             fields[others[0]]["properties"][new] = field
             return self.move(path, f"{prefix}{others[0]}.{new}")
-        # An edit may go to the wrong twin if an earlier step converts them. See test_limits.py.
+        # An edit may go to the wrong twin if an earlier step touches one. See test_limits.py.
         if pick in (2, 3) and twins and self.in_hop.isdisjoint(["transform", name, twins[0]]):
             return cs.move(path, to=prefix + twins[0], back=pick == 2)
         if pick == 4:
@@ -277,8 +278,10 @@ class Family:
         else:
             changes.append((array(field), cs.wrap(path)))
         # Only a CRD that no transform hides tells `scale` to truncate. See test_limits.py.
-        if kind == "integer" and "transform" not in self.in_hop:
-            changes.append((integer if self.with_crd else {"type": "number"}, cs.scale(path, 0.5)))
+        if kind == "number" or (
+            kind == "integer" and self.with_crd and "transform" not in self.in_hop
+        ):
+            changes.append((field, cs.scale(path, 0.5)))
         if kind == "integer":
             changes.append((text("digits"), cs.retype(path, int, str)))
         if kind == "number":

@@ -212,7 +212,9 @@ def a_forged_stash_does_no_harm(case):
         paths = [
             ".".join(p) for p, _ in descendants(case.original) if all(type(k) is str for k in p)
         ]
-        junk = [None, True, 7, -1, "x", "v1", "v2", [], [[0, 1]], {"x": 1}, {"value": "x"}]
+        junk = [None, True, 7, -1, "x", [], [[0, 1]], {"x": 1}, {"value": "x"}]
+        # An entry for the client's own version is stranded at first. See test_limits.py.
+        junk += [name for name in case.converter.versions if name != version]
         for _ in range(case.random.randint(1, 2)):
             place = case.random.choice([path for path, _ in descendants(entry)])
             forged = case.random.choice(paths if place[-1] == "path" else junk)

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from convsvc.engine.hints import NO_HINTS, Hints
-from convsvc.engine.stash.diff import diff
+from convsvc.engine.stash.diff import diff, pair_items
 from convsvc.engine.stash.parts import Part, PartFinder, with_parts
 from convsvc.errors import ConversionError
 from convsvc.kube.paths import EACH, FieldPath
@@ -47,7 +47,7 @@ class View:
         if type(shown) is dict and sent is ABSENT and (self.ignores_empty or hints.vacated):
             sent = {}
         if type(shown) is type(sent) is dict:
-            fallback = baseline if type(baseline) is dict else sent
+            fallback = baseline if type(baseline) is dict else {} if baseline is ABSENT else sent
             for key in {**shown, **sent}:
                 ours, theirs = shown.get(key, ABSENT), sent.get(key, ABSENT)
                 if ours is not theirs:
@@ -55,6 +55,11 @@ class View:
                     if not self.agrees(ours, theirs, fallback.get(key, ABSENT), *below):
                         return False
             return True
+        all_lists = type(shown) is type(sent) is type(baseline) is list
+        if all_lists and len(sent) != len(shown) == len(baseline):
+            # The client's list has items that no conversion gives, so compare the others.
+            pairs = pair_items(sent, baseline, schema, hints)
+            sent = [sent[pairs[at]] if at in pairs else item for at, item in enumerate(baseline)]
         if type(shown) is type(sent) is list and len(shown) == len(sent):
             others = baseline if type(baseline) is list and len(baseline) == len(sent) else sent
             for parts in zip(shown, sent, others, strict=True):

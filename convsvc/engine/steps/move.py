@@ -1,7 +1,7 @@
 """`move`: a field that has another name or place."""
 
 from convsvc.engine.hints import HintWriter
-from convsvc.engine.projection import OBJECT, is_required, put, remove, reparented
+from convsvc.engine.projection import OBJECT, altered, is_required, put, remove
 from convsvc.engine.steps.base import (
     SELF,
     CompileContext,
@@ -90,7 +90,7 @@ class Move(Step):
             if source[0] == "metadata" and schema.root:
                 field = hint.known_at(destination)
             elif hint is UNKNOWN and (source[:-1] != destination[:-1] or not self.back):
-                field = reparented(field)
+                field = altered(field)
             required = is_required(schema, source) and is_required(hint, destination)
             schema = put(schema, destination, field, required)
         stays = (not up and not self.back) or hint.declares(source)
@@ -217,9 +217,9 @@ class NestStep(ValueStep):
 
     def shape(self, schema: Schema, up: bool, hint: Schema) -> Schema:
         if up != self.inwards:
-            return reparented(schema.known_at(self.inner))
+            return altered(schema.known_at(self.inner))
         if hint is UNKNOWN:
-            return put(OBJECT, self.inner, reparented(schema))
+            return put(OBJECT, self.inner, altered(schema))
         return put(hint, self.inner, schema)  # The object's other fields travel in the stash.
 
     def sources(self, path: FieldPath, up: bool) -> list[FieldPath]:

@@ -94,6 +94,7 @@ def whole_number(value: int) -> int | float:
 def to_str(value: Json) -> str:
     if type(value) is bool:
         return "true" if value else "false"
+    value = whole_number(value) if type(value) is int else value
     if type(value) is float and value.is_integer() and abs(value) < 1e21:
         return str(int(value))
     return str(value)

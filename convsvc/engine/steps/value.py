@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from convsvc.engine.hints import HintWriter
 from convsvc.engine.options import NO_STEP
-from convsvc.engine.projection import put, without_default
+from convsvc.engine.projection import altered, put
 from convsvc.engine.steps.base import (
     CompileContext,
     CompiledStep,
@@ -89,7 +89,7 @@ class ValueStep(Step):
             return schema
         shape = self.shape(found, up, hint.known_at(self.segments))
         if hint is UNKNOWN and shape is not UNKNOWN:
-            shape = without_default(shape)
+            shape = altered(shape)
             if found.nullable and not shape.nullable:
                 shape = shape.with_keywords(nullable=True)
         return put(schema, self.segments, shape)
