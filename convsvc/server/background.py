@@ -4,20 +4,16 @@ import asyncio
 import secrets
 import socket
 import tempfile
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack
 from pathlib import Path
-
-from prometheus_client.core import Metric
 
 from convsvc.cluster import canary
 from convsvc.cluster.controller.state import ControllerStatus, Installation
 from convsvc.errors import UsageError
 from convsvc.kube.crd import ServiceRef
-from convsvc.kube.values import JsonObject
 from convsvc.server.scheduler.call import ReviewCall
 from convsvc.server.settings import Settings
-from convsvc.server.telemetry.metrics import certificate_metrics, controller_metrics
 from convsvc.tls.files import DEFAULT_FOLDERS, CertificateFiles, read_authorities
 from convsvc.tls.issue import new_ca, new_leaf
 from convsvc.tls.managed import Policy
@@ -30,16 +26,14 @@ _TEMPORARY_LIFETIME = 365 * 86400  # seconds
 class BackgroundTasks(AsyncExitStack):
     """Provides the certificate, answers canaries and runs the controller, from `start` to exit."""
 
-    def __init__(
-        self, settings: Settings, ready_kinds: Callable[[], Mapping[str, Sequence[str]]]
-    ) -> None:
+    def __init__(self, settings: Settings, ready_kinds: Callable[[], dict[str, list[str]]]) -> None:
         super().__init__()
         self._settings = settings
         self._ready_kinds = ready_kinds
         self._service = ServiceRef.parse(settings.service) if settings.service else None
         # Pods on the host network can share a host name.
         self._replica = f"{socket.gethostname()}/{secrets.token_hex(3)}"
-        self._status = ControllerStatus()
+        self.controller = ControllerStatus()
         self.certificate = ServingCertificate()
         self.temporary_ca: Path | None = None
 
@@ -49,13 +43,9 @@ class BackgroundTasks(AsyncExitStack):
         if self._service:
             self._start_controller(self._service, in_cluster)
 
-    def status(self) -> JsonObject:
+    def status(self) -> dict[str, object]:
         """Describe the certificate, the canary and the wiring, for `/converters`."""
-        return {"certificate": self.certificate.status(), **self._status.status()}
-
-    def metrics(self) -> list[Metric]:
-        """Describe the same as `status`, for a scrape."""
-        return [*certificate_metrics(self.certificate), *controller_metrics(self._status)]
+        return {"certificate": self.certificate.status(), **self.controller.status()}
 
     def answer_canary(self, call: ReviewCall) -> bytes | None:
         """Return the whole answer to a canary's review, or None for any other review."""
@@ -64,9 +54,8 @@ class BackgroundTasks(AsyncExitStack):
         return canary.answer(call.head.desired, b"".join(call.chunks), self._reply())
 
     def _reply(self) -> canary.Reply:
-        kinds = {kind: list(versions) for kind, versions in self._ready_kinds().items()}
-        leaf = self.certificate.leaf
-        return canary.Reply(self._replica, kinds, leaf.issuer.rfc4514_string() if leaf else "")
+        issuer = leaf.issuer.rfc4514_string() if (leaf := self.certificate.leaf) else ""
+        return canary.Reply(self._replica, self._ready_kinds(), issuer)
 
     def _start_certificates(self, in_cluster: bool) -> None:
         settings = self._settings
@@ -117,7 +106,7 @@ class BackgroundTasks(AsyncExitStack):
             kubeconfig=settings.kubeconfig,
             context=settings.context,
         )
-        self._run(run_controller(installation, self.certificate, self._status, self._reply))
+        self._run(run_controller(installation, self.certificate, self.controller, self._reply))
 
     def _run(self, work: Coroutine[None, None, None]) -> None:
         task = asyncio.create_task(work)

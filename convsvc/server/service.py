@@ -1,4 +1,4 @@
-"""The service as a whole: its start, its probes, its housekeeping and its drain."""
+"""The service as a whole: its start, its housekeeping and its drain."""
 
 import asyncio
 import contextlib
@@ -10,11 +10,12 @@ import shlex
 import signal
 import socket
 import sys
-import time
 
 import psutil
 import uvloop
+from prometheus_client import CollectorRegistry
 
+from convsvc.server import gauges
 from convsvc.server.background import BackgroundTasks
 from convsvc.server.dispatch import Dispatcher
 from convsvc.server.http.body import BodyReader
@@ -37,8 +38,6 @@ _OPS_CONNECTION_LIMIT = 128  # connections
 _DESCRIPTORS = 4096
 # The API server waits no longer than this for a call.
 _DRAIN_LIMIT = 30.0  # seconds
-# /livez fails after this long with no worker. A fork takes milliseconds, so only a restart helps.
-_WORKERLESS_LIMIT = 60.0  # seconds
 _HOUSEKEEPING_PERIOD = 1.0  # seconds
 # While a thread writes a large scrape, a call waits this long for the GIL at each read and write.
 _SWITCH_INTERVAL = 0.0005  # seconds
@@ -61,21 +60,12 @@ class Service:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._metrics = Metrics()
-        self._metrics.worker_memory_limit.set(settings.worker_memory)
         self._converters = Converters(settings, self._metrics)
         self._background = BackgroundTasks(settings, self._converters.ready_kinds)
-        self._tracer = tracing.from_environment()
-        self._reporter = Reporter(self._tracer)
+        self._reporter = Reporter(tracing.from_environment())
         self._reader = BodyReader(settings.timeout)
         self._stop = asyncio.Event()
         self._hurry = asyncio.Event()
-        self._had_workers = time.monotonic()
-        self._readiness: Gates = {
-            "certificate": self._background.certificate.unready,
-            "workers": self._workers_gate,
-            "converters": self._converters_gate,
-            "drain": lambda: "the service is shutting down" if self._stop.is_set() else None,
-        }
 
     async def run(self) -> None:
         """Listen, load, serve and drain."""
@@ -90,8 +80,8 @@ class Service:
             ops_port = stack.enter_context(bind(host, self._settings.ops_port, "--ops-port"))
             await stack.enter_async_context(self._background)
             self._background.start(in_cluster=in_cluster)
-            if self._tracer:
-                stack.push_async_callback(self._tracer.close)
+            if tracer := self._reporter.tracer:
+                stack.push_async_callback(tracer.close)
             stack.push_async_callback(self._converters.close)
             self._listen(port, ops_port)
             stack.push_async_callback(self._ops.close, 0)
@@ -107,7 +97,7 @@ class Service:
                 task.result()
         _log.info("stopped")
 
-    def _listen(self, port: socket.socket, ops_port: socket.socket) -> None:
+    def _listen(self, port: socket.socket, ops: socket.socket) -> None:
         dispatcher = Dispatcher(self._converters, self._reporter, self._background.answer_canary)
         webhook = Webhook(self._reader, dispatcher)
         self._calls = Listener(
@@ -118,17 +108,9 @@ class Service:
             context=lambda: self._background.certificate.context,
             on_drop=lambda cause: self._metrics.connections_dropped.labels(cause).inc(),
         )
-        ops = OpsHandler(
-            probes={"/livez": {"workers": self._liveness_gate}, "/readyz": self._readiness},
-            registry=self._metrics.registry,
-            before_scrape=self._update_metrics,
-            status=lambda: {**self._converters.status(), **self._background.status()},
-        )
-        self._ops = Listener(ops_port, ops.handle, limit=_OPS_CONNECTION_LIMIT)
-        urls = {
-            "url": f"https://{_address(port)}/convert",
-            "ops_url": f"http://{_address(ops_port)}",
-        }
+        handler = OpsHandler(self._converters, self._background, self._stop, self._update_metrics)
+        self._ops = Listener(ops, handler.handle, limit=_OPS_CONNECTION_LIMIT)
+        urls = {"url": f"https://{_address(port)}/convert", "ops_url": f"http://{_address(ops)}"}
         _log.info("listening", extra={**urls, "workers": self._settings.worker_count})
 
     async def _load_and_watch(self, port: socket.socket) -> None:
@@ -148,11 +130,8 @@ class Service:
             await asyncio.sleep(_HOUSEKEEPING_PERIOD)
             self._calls.sweep()
             self._ops.sweep()
-            current = self._converters.current
-            if current is not None:
-                current.pool.measure()
-            if current is None or current.pool.workers:
-                self._had_workers = time.monotonic()
+            if self._converters.current:
+                self._converters.current.pool.measure()
             if os.getpid() == 1:  # Process 1 inherits every orphan of the container.
                 zombies = _reap_orphans(zombies)
 
@@ -171,31 +150,16 @@ class Service:
             await asyncio.wait_for(self._hurry.wait(), delay)
         await self._calls.close(_DRAIN_LIMIT)
 
-    def _workers_gate(self) -> str | None:
-        # This gate never fails again: a fault that stops workers would make every replica unready.
-        return None if self._converters.current else "the workers have not answered yet"
-
-    def _converters_gate(self) -> str | None:
-        current = self._converters.current
-        if current is None:
-            return "the converters are loading"
-        if self._settings.require_all or not self._converters.ready_kinds():
-            return "; ".join(current.failures.values()) or None
-        return None
-
-    def _liveness_gate(self) -> str | None:
-        if time.monotonic() - self._had_workers > _WORKERLESS_LIMIT:
-            return f"no worker could be started for {_WORKERLESS_LIMIT:g} s"
-        return None
-
-    def _update_metrics(self) -> None:
-        self._metrics.snapshot = self._background.metrics()
+    def _update_metrics(self, readiness: Gates) -> CollectorRegistry:
         self._reporter.count()
-        self._converters.update_metrics()
-        self._metrics.in_flight.set(self._reader.in_flight)
-        self._metrics.connections.set(len(self._calls))
-        for gate, check in self._readiness.items():
-            self._metrics.ready.labels(gate).set(check() is None)
+        self._metrics.snapshot = [
+            *gauges.of_front(readiness, self._reader.in_flight, len(self._calls)),
+            *gauges.of_converters(self._converters),
+            *gauges.of_workers(self._converters.pools(), self._settings.worker_memory),
+            *gauges.of_certificate(self._background.certificate),
+            *gauges.of_controller(self._background.controller),
+        ]
+        return self._metrics.registry
 
 
 def _reap_orphans(seen_before: set[int]) -> set[int]:

@@ -115,7 +115,7 @@ def _load(plan: messages.LoadPlan, control: socket.socket) -> tuple[Registry, me
         for loaded in found:
             first = by_name.setdefault(loaded.converter.name, loaded)
             if first is loaded:
-                report.converters[loaded.converter.name] = _describe(loaded)
+                report.converters[loaded.converter.name] = _describe(loaded, plan)
             elif first.converter is not loaded.converter:
                 report.duplicates.add(source.name)
                 report.failures[source.name] = render(
@@ -126,14 +126,16 @@ def _load(plan: messages.LoadPlan, control: socket.socket) -> tuple[Registry, me
     return Registry(loaded.converter for loaded in by_name.values()), report
 
 
-def _describe(loaded: loading.LoadedConverter) -> messages.ConverterInfo:
+def _describe(loaded: loading.LoadedConverter, plan: messages.LoadPlan) -> messages.ConverterInfo:
     converter = loaded.converter
+    group, kind = converter.group, converter.kind
     return messages.ConverterInfo(
         name=converter.name,
-        group=converter.group,
-        kind=converter.kind,
+        group=group,
+        kind=kind,
         versions=converter.versions,
         storage=converter.crd.storage if converter.crd else None,
+        quarantine=[v for v in converter.versions if f"{group}/{v}/{kind}" in plan.quarantine],
         source=loaded.source.name,
         samples=[
             (file.name, msgspec.json.encode(sample))

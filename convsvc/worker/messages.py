@@ -35,6 +35,8 @@ class ConverterInfo(msgspec.Struct):
     kind: str
     versions: tuple[str, ...]
     storage: str | None
+    # The versions that --quarantine names.
+    quarantine: list[str]
     source: str
     # The file name and the JSON of each sample.
     samples: list[tuple[str, bytes]]
@@ -61,6 +63,8 @@ class LoadReport(msgspec.Struct, tag=True):
     duplicates: set[str] = set()
     # The files that loading read.
     read: dict[str, Stamp] = {}
+    # The front adds the names of all sources, including those that it left out of the plan.
+    sources: list[str] = []
 
 
 class Forked(msgspec.Struct, tag=True):

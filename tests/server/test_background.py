@@ -53,12 +53,12 @@ async def test_in_a_cluster_it_waits_for_files_and_needs_no_credentials(tmp_path
         assert str(tmp_path) in tasks.certificate.unready()
         new_leaf(new_ca("test", 3600), ["b.a.svc"], 3600).write(tmp_path)
         await eventually_async(lambda: tasks.certificate.unready() is None)
-        await eventually_async(lambda: tasks.status()["apiServerReachable"] is False)
+        await eventually_async(lambda: tasks.controller.reachable is False)
         assert tasks.temporary_ca is None
 
 
 def answer_canary(objects):
-    tasks = BackgroundTasks(Settings(), lambda: {"example.com/Widget": ("v1", "v2")})
+    tasks = BackgroundTasks(Settings(), lambda: {"example.com/Widget": ["v1", "v2"]})
     body = review.request("7", objects, CANARY_V1)
     return tasks.answer_canary(ReviewCall(review.read_head(body), [body], len(body), 0, 2, 2))
 

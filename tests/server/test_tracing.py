@@ -8,6 +8,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from convsvc.errors import ObjectName
 from convsvc.kube.review import Head
+from convsvc.server.scheduler.call import ReviewCall
 from convsvc.server.telemetry import tracing
 from convsvc.worker.outcome import Incident, ReviewOutcome, ReviewResult
 from tests.support import otlp
@@ -29,7 +30,8 @@ async def trace(headers=None, outcome=None, uid="u-1"):
     tracer = tracing.from_environment()
     head = Head("apiextensions.k8s.io/v1", uid, "example.com/v2", "Widget")
     outcome = outcome or ReviewOutcome(ReviewResult.SUCCESS, objects={"v1": 3})
-    tracer.record(headers or {}, head, outcome, duration=0.25, queue_wait=0.125)
+    call = ReviewCall(head, [], 0, 1, 2, 3, headers=headers or {}, queued=1, waited=0.125)
+    tracer.record(call, outcome, duration=0.25)
     await tracer.close()
 
 

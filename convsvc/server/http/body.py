@@ -53,95 +53,75 @@ def read_target(target: str) -> tuple[str, float]:
     return path, allowed - min(_MARGIN, allowed / 5) if allowed > 0 else float("inf")
 
 
-class RequestBody:
-    """A body as the chunks in which it came. Joining a large one would stall every other call."""
-
-    def __init__(self) -> None:
-        self.chunks: list[bytes] = []
-        self.size = 0
-
-    def peek(self) -> Head | None:
-        """Return the review's head, if its start has arrived in the API server's order."""
-        return review.peek(self.chunks[0]) if self.chunks else None
-
-
 class BodyReader:
-    """Reads bodies, and counts each from `admit` or `read` until `release`."""
+    """Reads bodies, and counts each from `admit` until `release`.
+
+    A body stays in the chunks in which it came. Joining a large one would stall every other call.
+    """
 
     def __init__(self, timeout: float) -> None:
         self.in_flight = 0
+        self.room = IN_FLIGHT_LIMIT
         self._timeout = timeout
-        self._bytes_held = 0
 
-    def make_call(
-        self, head: Head, chunks: list[bytes], size: int, began: float, limit: float
-    ) -> ReviewCall:
-        """Give a review its budget, and a deadline that is also within the caller's `limit`."""
+    def admit(self, head: Head, body: bytes, began: float, limit: float) -> ReviewCall:
+        """Make a call with a budget, and a deadline that is also within the caller's `limit`."""
+        size = len(body)
+        self.in_flight += 1
+        self.room -= size
         budget = self._timeout + size * _TIME_FOR_SIZE
-        return ReviewCall(head, chunks, size, began, budget, began + min(budget, limit))
+        return ReviewCall(head, [body], size, began, budget, began + min(budget, limit))
 
-    def admit(self, size: int) -> bool:
-        """Count a small body that has been read already, if there is room for it."""
-        if self._bytes_held + size > IN_FLIGHT_LIMIT:
-            return False
-        self.in_flight += 1
-        self._bytes_held += size
-        return True
-
-    def release(self, size: int) -> None:
-        """Make room for other bodies."""
+    def release(self, call: ReviewCall) -> None:
         self.in_flight -= 1
-        self._bytes_held -= size
+        self.room += call.size
 
-    async def read(
-        self, request: web.BaseRequest, body: RequestBody, began: float, limit: float
-    ) -> Head:
-        """Fill `body` and return its head, or raise BodyError. Either way, `release` it later."""
-        self.in_flight += 1
+    async def read(self, request: web.BaseRequest, call: ReviewCall, limit: float) -> Head:
+        """Add the request's body to a call and return the review's head, or raise BodyError."""
         try:
-            self._add(body, request.content.read_nowait())
+            self._add(call, request.content.read_nowait(), limit)
             if not request.content.at_eof():
-                await self._read_the_rest(request, body, began, limit)
-            if (head := body.peek()) is not None:
+                await self._read_rest(request, call, limit)
+            if (head := review.peek(call.chunks[0])) is not None:
                 return head
-            if body.size <= QUICK_TO_PARSE:
-                return review.read_head(b"".join(body.chunks))
-            return await asyncio.to_thread(lambda: review.read_head(b"".join(body.chunks)))
+            if call.size <= QUICK_TO_PARSE:
+                return review.read_head(b"".join(call.chunks))
+            return await asyncio.to_thread(lambda: review.read_head(b"".join(call.chunks)))
         except review.NotAReviewError as error:
             raise BodyError(HTTPStatus.BAD_REQUEST, error.problem) from None
         except (ConnectionError, web.RequestPayloadError, HttpProcessingError):
             problem = "the body was cut short, or is not valid HTTP"
             raise BodyError(HTTPStatus.BAD_REQUEST, problem) from None
         except TimeoutError:
-            problem = f"the body did not arrive within {time.monotonic() - began:.1f} s"
+            problem = f"the body did not arrive within {time.monotonic() - call.arrived:.1f} s"
             raise BodyError(HTTPStatus.REQUEST_TIMEOUT, problem) from None
 
-    async def _read_the_rest(
-        self, request: web.BaseRequest, body: RequestBody, began: float, limit: float
-    ) -> None:
+    async def _read_rest(self, request: web.BaseRequest, call: ReviewCall, limit: float) -> None:
         _check_size(request.content_length or 0)
         if request.headers.get("Expect", "").lower() == "100-continue":
             await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
             request.writer.output_size = 0
         content, loop = request.content, asyncio.get_running_loop()
         while not content.at_eof():
-            # Only the bytes that have arrived earn time, so a large Content-Length earns none.
-            left = began + min(limit, self._timeout + body.size * _TIME_FOR_SIZE) - time.monotonic()
+            left = call.deadline - time.monotonic()
             timer = loop.call_later(left, content.set_exception, TimeoutError())
             try:
-                self._add(body, await content.readany())
+                self._add(call, await content.readany(), limit)
             finally:
                 timer.cancel()
 
-    def _add(self, body: RequestBody, chunk: bytes) -> None:
-        if body.chunks and len(body.chunks[-1]) < _SMALLEST_CHUNK:
-            body.chunks[-1] += chunk
+    def _add(self, call: ReviewCall, chunk: bytes, limit: float) -> None:
+        if len(call.chunks[-1]) < _SMALLEST_CHUNK:
+            call.chunks[-1] += chunk
         else:
-            body.chunks.append(chunk)
-        body.size += len(chunk)
-        self._bytes_held += len(chunk)
-        _check_size(body.size)
-        if self._bytes_held > IN_FLIGHT_LIMIT - (_KEPT_FOR_SMALL if body.size > LARGE else 0):
+            call.chunks.append(chunk)
+        call.size += len(chunk)
+        self.room -= len(chunk)
+        # Only the bytes that have arrived earn time, so a large Content-Length earns none.
+        call.budget = self._timeout + call.size * _TIME_FOR_SIZE
+        call.deadline = call.arrived + min(call.budget, limit)
+        _check_size(call.size)
+        if self.room < (_KEPT_FOR_SMALL if call.size > LARGE else 0):
             problem = f"the service holds its limit of {IN_FLIGHT_LIMIT >> 20} MiB of reviews"
             raise BodyError(HTTPStatus.TOO_MANY_REQUESTS, problem, "try again, or add replicas")
 

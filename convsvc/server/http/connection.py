@@ -35,11 +35,8 @@ _PLAIN_CALL = re.compile(
 _LARGEST_PLAIN_CALL = 2**17  # bytes
 # A body that takes longer to arrive is left to aiohttp's handler, which enforces the deadline.
 _BODY_WAIT = 0.2  # seconds
-_ANSWER = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\n%bContent-Length: %d\r\n\r\n%b"
-_REFUSAL = (
-    b"HTTP/1.1 %d %b\r\nContent-Type: text/plain; charset=utf-8\r\nConnection: close\r\n"
-    b"Content-Length: %d\r\n\r\n%b"
-)
+_JSON = b"application/json"
+_ANSWER = b"HTTP/1.1 %b\r\nContent-Type: %b\r\n%bContent-Length: %d\r\n\r\n%b"
 
 
 def refusal(status: int, line: str, **headers: str) -> web.Response:
@@ -101,13 +98,13 @@ class Connection(web.RequestHandler):
                 self._held, self.busy = data, False
                 self._leave_to_aiohttp()
 
-    def answer(self, body: bytes) -> None:
-        """Answer a call that took the shortcut."""
+    def answer(self, body: bytes, status: bytes = b"200 OK", media_type: bytes = _JSON) -> None:
+        """Answer without aiohttp."""
         self.mark_idle()
         if self.transport is None or self.transport.is_closing():
             return
         ending = b"Connection: close\r\n" if self.closing else b""
-        self.transport.write(_ANSWER % (ending, len(body), body))
+        self.transport.write(_ANSWER % (status, media_type, ending, len(body), body))
         if self.closing:
             self.force_close()
         elif self._held:
@@ -117,11 +114,9 @@ class Connection(web.RequestHandler):
 
     def refuse(self, status: HTTPStatus, line: str) -> None:
         """Send an HTTP error without aiohttp, and end the connection."""
-        self.mark_idle()
-        if self.transport is not None and not self.transport.is_closing():
-            text = f"{one_line(line)}\n".encode()
-            self.transport.write(_REFUSAL % (status, status.phrase.encode(), len(text), text))
-            self.force_close()
+        self.closing = True
+        text, status_line = f"{one_line(line)}\n", f"{status} {status.phrase}"
+        self.answer(text.encode(), status_line.encode(), b"text/plain; charset=utf-8")
 
     def mark_idle(self) -> None:
         """Note that a request has been answered."""
@@ -129,20 +124,15 @@ class Connection(web.RequestHandler):
         self.began, self.idle_since = 0.0, time.monotonic()
 
     def connection_lost(self, exc: BaseException | None) -> None:
-        """Tell the listener."""
         super().connection_lost(exc)
         self._on_lost(self)
 
     def handle_error(
-        self,
-        request: web.BaseRequest,
-        status: int = 500,
-        exc: BaseException | None = None,
-        message: str | None = None,
+        self, request: web.BaseRequest, status: int = 500, *args: Any, **kw: Any
     ) -> web.StreamResponse:
         """Refuse what is not HTTP in one line. aiohttp would log it, and quote its bytes."""
         if status != HTTPStatus.BAD_REQUEST:
-            return super().handle_error(request, status, exc, message)
+            return super().handle_error(request, status, *args, **kw)
         return refusal(status, "the request is not valid HTTP/1.1, or its headers are too large")
 
     def log_exception(self, *args: Any, **kw: Any) -> None:
@@ -166,5 +156,4 @@ class Connection(web.RequestHandler):
 
 
 def connection_of(request: web.BaseRequest) -> Connection:
-    """Return the connection on which a request came."""
     return cast(Connection, request.protocol)

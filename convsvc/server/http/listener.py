@@ -8,6 +8,7 @@ import socket
 import ssl
 import time
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Any
 
@@ -18,8 +19,6 @@ from convsvc.server.http.connection import LINGER, Connection, Shortcut, connect
 
 _log = logging.getLogger(__name__)
 
-Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
-
 # The API server closes an idle connection after 90 s. If we closed it first, a call that was sent
 # at that moment would fail, and the API server would not retry it.
 IDLE_LIMIT = 120.0  # seconds
@@ -27,6 +26,7 @@ IDLE_LIMIT = 120.0  # seconds
 SLOW_LIMIT = 10.0  # seconds
 # A connection that is this new, or was used this recently, may have a call or an answer on the way.
 _NEXT_CALL = 1.0  # seconds
+_TLS_LIMITS: dict[str, Any] = {"ssl_handshake_timeout": SLOW_LIMIT, "ssl_shutdown_timeout": LINGER}
 _TOO_SLOW = f"the request's headers did not arrive within {SLOW_LIMIT:g} s"
 
 
@@ -47,31 +47,24 @@ def bind(host: str | None, port: int, flag: str) -> socket.socket:
     raise ConvsvcError(f"cannot listen on {host or '*'}:{port}: {reason}", fix=fix)
 
 
+@dataclass
 class Listener:
     """Serves HTTP on a socket, over TLS if there is a context."""
 
-    def __init__(
-        self,
-        listening: socket.socket,
-        handler: Handler,
-        *,
-        limit: int,
-        shortcut: Shortcut | None = None,
-        context: Callable[[], ssl.SSLContext] | None = None,
-        on_drop: Callable[[str], None] = lambda cause: None,
-    ) -> None:
+    listening: socket.socket
+    handler: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
+    limit: int
+    shortcut: Shortcut | None = None
+    context: Callable[[], ssl.SSLContext] | None = None
+    on_drop: Callable[[str], None] = lambda cause: None
+
+    def __post_init__(self) -> None:
         self._closing = False
-        self._shortcut = shortcut
-        self._socket = listening
-        self._handler = handler
-        self._limit = limit
-        self._context = context
-        self._on_drop = on_drop
         self._loop = asyncio.get_running_loop()
         self._server = web.Server(self._handle)
-        # Each connection, with the task that opens it until its handshake is done.
-        self._connections: dict[Connection, asyncio.Task[None] | None] = {}
-        listening.setblocking(False)
+        # Each connection, with the task that makes its handshake.
+        self._connections: dict[Connection, asyncio.Task[None]] = {}
+        self.listening.setblocking(False)
         self._resume()
 
     def __len__(self) -> int:
@@ -85,9 +78,10 @@ class Listener:
                 continue
             if connection.began and now - connection.began > SLOW_LIMIT:
                 connection.refuse(HTTPStatus.REQUEST_TIMEOUT, _TOO_SLOW)
-                self._drop(connection, "slow")
+                self.on_drop("slow")
+                self._drop(connection)
             elif now - connection.idle_since > IDLE_LIMIT:
-                self._drop(connection, None)
+                self._drop(connection)
 
     def wind_down(self) -> None:
         """From now on, end each connection with its next answer."""
@@ -97,17 +91,17 @@ class Listener:
 
     async def close(self, limit: float) -> None:
         """Stop accepting, give the requests in flight `limit` seconds, and close the rest."""
-        if self._socket.fileno() < 0:
+        if self.listening.fileno() < 0:
             return
         self.wind_down()
         self._accept()  # Take the connections that the kernel has queued already.
-        self._loop.remove_reader(self._socket)
-        self._socket.close()
+        self._loop.remove_reader(self.listening)
+        self.listening.close()
         give_up = time.monotonic() + limit
         while (now := time.monotonic()) < give_up and self._in_use(now):  # noqa: ASYNC110
             await asyncio.sleep(0.02)
         for connection in list(self._connections):
-            self._drop(connection, None)
+            self._drop(connection)
 
     def _in_use(self, now: float) -> bool:
         return any(
@@ -119,7 +113,7 @@ class Listener:
         connection = connection_of(request)
         connection.busy = True
         try:
-            response = await self._handler(request)
+            response = await self.handler(request)
             if connection.closing:
                 response.force_close()
             return response
@@ -127,74 +121,61 @@ class Listener:
             connection.mark_idle()
 
     def _resume(self) -> None:
-        if self._socket.fileno() >= 0:
-            self._loop.add_reader(self._socket, self._accept)
+        if self.listening.fileno() >= 0:
+            self._loop.add_reader(self.listening, self._accept)
 
     def _accept(self) -> None:
         # Accept a limited batch, so that a flood of connections leaves time for calls.
         for _ in range(128):
             try:
-                accepted, peer = self._socket.accept()
+                accepted, peer = self.listening.accept()
             except (BlockingIOError, ConnectionAbortedError):
                 return
             except OSError as error:  # Out of descriptors. Retrying at once would spin.
                 _log.error("cannot accept a connection", extra={"cause": error.strerror})
-                self._loop.remove_reader(self._socket)
+                self._loop.remove_reader(self.listening)
                 self._loop.call_later(0.1, self._resume)
                 return
-            if len(self._connections) >= self._limit and not self._make_room():
+            if len(self._connections) >= self.limit and not self._make_room():
                 accepted.close()
                 continue
             accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            connection = Connection(self._server, self._shortcut, self._forget)
+            connection = Connection(self._server, self.shortcut, self._forget)
             connection.closing = self._closing
             opening = asyncio.create_task(self._open(connection, accepted, peer[0]))
             self._connections[connection] = opening
 
     def _make_room(self) -> bool:
         """Drop the least useful connection, so that idle callers cannot lock the API server out."""
-        _log.warning("too many connections", extra={"limit": self._limit})
+        _log.warning("too many connections", extra={"limit": self.limit})
         new = time.monotonic() - _NEXT_CALL
         least_useful = min(
             (connection for connection in self._connections if not connection.busy),
             key=lambda c: (c.used or c.idle_since > new, c.idle_since),
             default=None,
         )
-        if least_useful is None:
-            self._on_drop("limit")
-        else:
-            self._drop(least_useful, "limit")
+        self.on_drop("limit")
+        if least_useful is not None:
+            self._drop(least_useful)
         return least_useful is not None
 
     async def _open(self, connection: Connection, accepted: socket.socket, peer: str) -> None:
-        tls: dict[str, Any] = {}
-        if self._context is not None:
-            tls = {
-                "ssl": self._context(),
-                "ssl_handshake_timeout": SLOW_LIMIT,
-                "ssl_shutdown_timeout": LINGER,
-            }
+        tls = {"ssl": self.context(), **_TLS_LIMITS} if self.context else {}
         try:
             await self._loop.connect_accepted_socket(lambda: connection, accepted, **tls)
         except OSError as error:
             self._forget(connection)
             if isinstance(error, ssl.SSLError):
-                self._on_drop("handshake")
+                self.on_drop("handshake")
                 cause = (error.reason or "unknown").lower().replace("_", " ")
                 _log.warning("TLS handshake failed", extra={"cause": cause, "peer": peer})
             elif isinstance(error, ConnectionAbortedError):
-                self._on_drop("slow")
-        else:
-            if connection in self._connections:
-                self._connections[connection] = None
+                self.on_drop("slow")
 
-    def _drop(self, connection: Connection, cause: str | None) -> None:
-        if opening := self._connections.pop(connection):
-            opening.cancel()
+    def _drop(self, connection: Connection) -> None:
+        self._connections.pop(connection).cancel()
         if connection.transport is not None:
             connection.transport.abort()
-        if cause is not None:
-            self._on_drop(cause)
 
     def _forget(self, connection: Connection) -> None:
         self._connections.pop(connection, None)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from dataclasses import dataclass
 from functools import partial
 from http import HTTPStatus
 
@@ -11,8 +12,9 @@ from aiohttp import hdrs, web
 from convsvc.kube import review
 from convsvc.kube.review import Head
 from convsvc.server.dispatch import Dispatcher, HttpAnswer
-from convsvc.server.http.body import QUICK_TO_PARSE, BodyError, BodyReader, RequestBody, read_target
+from convsvc.server.http.body import QUICK_TO_PARSE, BodyError, BodyReader, read_target
 from convsvc.server.http.connection import Connection, connection_of, refusal
+from convsvc.server.scheduler.call import ReviewCall
 from convsvc.worker.outcome import Incident, ReviewOutcome
 
 _JSON = {hdrs.CONTENT_TYPE: "application/json"}
@@ -20,28 +22,25 @@ _NO_HEAD = Head("", "", "", "")
 _USAGE = "reviews go to POST /convert"
 
 
+@dataclass
 class Webhook:
-    """The handler of the webhook port."""
-
-    def __init__(self, reader: BodyReader, dispatcher: Dispatcher) -> None:
-        self._reader = reader
-        self._dispatcher = dispatcher
+    reader: BodyReader
+    dispatcher: Dispatcher
 
     def take_plain_call(self, connection: Connection, target: str, body: bytes) -> bool:
         """Take a small review that has arrived whole, or return False to leave it to `handle`."""
-        size = len(body)
         # `peek` fails for an object with a top-level field that sorts before "kind".
-        if (head := review.peek(body)) is None and size <= QUICK_TO_PARSE:
+        if (head := review.peek(body)) is None and len(body) <= QUICK_TO_PARSE:
             with contextlib.suppress(review.NotAReviewError):
                 head = review.read_head(body)
-        if head is None or not self._reader.admit(size):
+        if head is None or len(body) > self.reader.room:
             return False
-        call = self._reader.make_call(head, [body], size, connection.began, read_target(target)[1])
-        self._dispatcher.submit(call, {}, partial(self._answer_plain_call, connection, size))
+        call = self.reader.admit(head, body, connection.began, read_target(target)[1])
+        self.dispatcher.submit(call, partial(self._answer_plainly, connection, call))
         return True
 
-    def _answer_plain_call(self, connection: Connection, size: int, answer: HttpAnswer) -> None:
-        self._reader.release(size)
+    def _answer_plainly(self, connection: Connection, call: ReviewCall, answer: HttpAnswer) -> None:
+        self.reader.release(call)
         if answer.error:
             connection.refuse(HTTPStatus.BAD_REQUEST, answer.error)
         else:
@@ -56,32 +55,30 @@ class Webhook:
         if request.method != hdrs.METH_POST:
             return refusal(HTTPStatus.METHOD_NOT_ALLOWED, _USAGE, Allow="POST")
         connection = connection_of(request)
-        began = connection.began or time.monotonic()
-        body, error_status = RequestBody(), HTTPStatus.BAD_REQUEST
-        answered: asyncio.Future[HttpAnswer] = asyncio.get_running_loop().create_future()
+        call = self.reader.admit(_NO_HEAD, b"", connection.began or time.monotonic(), limit)
+        call.headers, error_status = request.headers, HTTPStatus.BAD_REQUEST
+        answered: asyncio.Future[HttpAnswer] = asyncio.Future()
         try:
             try:
-                head = await self._reader.read(request, body, began, limit)
-                call = self._reader.make_call(head, body.chunks, body.size, began, limit)
-                self._dispatcher.submit(call, request.headers, answered.set_result)
+                call.head = await self.reader.read(request, call, limit)
+                self.dispatcher.submit(call, answered.set_result)
             except BodyError as error:
                 # The rest of the body is unread, so the connection cannot be used again.
                 error_status, connection.closing = error.status, True
-                start = body.peek()
+                call.head = review.peek(call.chunks[0]) or _NO_HEAD
                 failure = Incident(error.problem, error.fix)
-                outcome = ReviewOutcome(error.result, failure, unreadable=start is None)
-                call = self._reader.make_call(start or _NO_HEAD, [], 0, began, limit)
-                self._dispatcher.refuse(call, request.headers, answered.set_result, outcome)
+                outcome = ReviewOutcome(error.result, failure, unreadable=call.head is _NO_HEAD)
+                self.dispatcher.refuse(call, answered.set_result, outcome)
             answer = await asyncio.shield(answered)
             connection.closing |= answer.close_connection
             if answer.error:
                 return refusal(error_status, answer.error)
             if len(answer.pieces) == 1:
                 return web.Response(body=answer.pieces[0], headers=_JSON)
-            body.chunks.clear()
+            call.chunks.clear()
             return await _relay(request, answer.pieces, call.budget)
         finally:
-            self._reader.release(body.size)
+            self.reader.release(call)
 
 
 async def _relay(request: web.BaseRequest, pieces: list[bytes], limit: float) -> web.StreamResponse:

@@ -1,6 +1,7 @@
 """A review on its way through the queue and a worker."""
 
 import hashlib
+from collections.abc import Mapping
 
 import msgspec
 
@@ -25,6 +26,8 @@ class ReviewCall(msgspec.Struct, eq=False, gc=False):
     # The converter's "group/Kind". All calls that have no converter share the empty name.
     kind: str = ""
     quarantine: bool = False
+    # The request's headers, which may name the caller's trace.
+    headers: Mapping[str, str] = {}
     failed: FailedSteps = {}
     # When it last joined the queue, when it last got a worker, and its whole time in the queue.
     queued: float = 0.0

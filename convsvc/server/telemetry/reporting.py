@@ -2,7 +2,6 @@
 
 import logging
 import time
-from collections.abc import Mapping
 
 from convsvc.errors import render
 from convsvc.server.scheduler.call import ReviewCall
@@ -21,7 +20,7 @@ class Reporter:
     """Counts every review, and logs those that had trouble."""
 
     def __init__(self, tracer: Tracer | None) -> None:
-        self._tracer = tracer
+        self.tracer = tracer
         self._uncounted: list[tuple[ReviewMetrics, ReviewOutcome, float, float | None]] = []
         # One converter change can strand values in every object of a kind. This limit keeps a
         # list of those objects from using up the log's own, which would hide failures.
@@ -33,14 +32,7 @@ class Reporter:
             metrics.count(outcome, duration, waited)
         self._uncounted.clear()
 
-    def report(
-        self,
-        call: ReviewCall,
-        metrics: ReviewMetrics,
-        outcome: ReviewOutcome,
-        headers: Mapping[str, str],
-    ) -> None:
-        """Report a review that has been answered."""
+    def report(self, call: ReviewCall, metrics: ReviewMetrics, outcome: ReviewOutcome) -> None:
         now = time.monotonic()
         duration, waited = now - call.arrived, call.waited if call.queued else None
         self._uncounted.append((metrics, outcome, duration, waited))
@@ -52,8 +44,8 @@ class Reporter:
             for notice, incident in outcome.notices.items():
                 if notice is not Notice.STRANDED or self._stranded_events.take(now):
                     _log_incident(notice.value, incident, call, outcome, duration)
-        if self._tracer:
-            self._tracer.record(headers, call.head, outcome, duration, waited)
+        if self.tracer:
+            self.tracer.record(call, outcome, duration)
 
 
 def _log_incident(

@@ -8,10 +8,9 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Mapping
 from importlib.metadata import version
 
-from convsvc.kube.review import Head
+from convsvc.server.scheduler.call import ReviewCall
 from convsvc.worker.outcome import ReviewOutcome
 
 _log = logging.getLogger(__name__)
@@ -41,31 +40,24 @@ class Tracer:
         self._server = trace.SpanKind.SERVER
         self._error = trace.StatusCode.ERROR
 
-    def record(
-        self,
-        headers: Mapping[str, str],
-        head: Head,
-        outcome: ReviewOutcome,
-        duration: float,
-        queue_wait: float | None,
-    ) -> None:
-        """Record a review that has just ended, in the caller's trace if `headers` name one."""
+    def record(self, call: ReviewCall, outcome: ReviewOutcome, duration: float) -> None:
+        """Record a review that has just ended, in the caller's trace if its headers name one."""
         end = time.time_ns()
-        group, _, to_version = head.desired.rpartition("/")
+        group, _, to_version = call.head.desired.rpartition("/")
         attributes = {
             "http.request.method": "POST",
             "http.route": "/convert",
-            "convsvc.review.uid": head.uid,
+            "convsvc.review.uid": call.head.uid,
             "convsvc.group": group,
-            "convsvc.kind": head.kind,
+            "convsvc.kind": call.head.kind,
             "convsvc.to_version": to_version,
             "convsvc.objects": sum(outcome.objects.values()) or None,
             "convsvc.result": outcome.result.value,
-            "convsvc.queue_wait_seconds": queue_wait,
+            "convsvc.queue_wait_seconds": call.waited if call.queued else None,
         }
         span = self._tracer.start_span(
             "POST /convert",
-            context=self._extract(headers),
+            context=self._extract(call.headers),
             kind=self._server,
             attributes={
                 name: value[:_TEXT_LIMIT] if isinstance(value, str) else value

@@ -2,61 +2,60 @@
 
 import asyncio
 import time
+from collections.abc import Iterator
 from typing import Self
 
 import msgspec
+from msgspec import Raw
 
 from convsvc.errors import ConvsvcError, DefinitionError, render
 from convsvc.kube import review
-from convsvc.plugins.discovery import Source, discover
+from convsvc.plugins.discovery import discover
 from convsvc.server.scheduler.call import ReviewCall
 from convsvc.server.settings import Settings
 from convsvc.server.telemetry.metrics import Metrics
 from convsvc.server.workers.forkserver import ForkServer
 from convsvc.server.workers.pool import WorkerPool
 from convsvc.worker.messages import ConverterInfo, LoadPlan, LoadReport
-from convsvc.worker.outcome import Notice, ReviewOutcome
+from convsvc.worker.outcome import Incident, Notice, ReviewOutcome
 
 
 class Generation:
     """The converters that loaded, the sources that did not, and the workers."""
 
-    def __init__(
-        self, fork_server: ForkServer, pool: WorkerPool, sources: list[Source], report: LoadReport
-    ) -> None:
-        self.fork_server = fork_server
+    def __init__(self, settings: Settings, pool: WorkerPool, report: LoadReport) -> None:
+        self._settings = settings
         self.pool = pool
-        self.sources = [source.name for source in sources]
+        self.sources = report.sources
         self.kinds = report.converters
         # The error of each source that failed to load, or to convert a sample.
         self.failures = report.failures
-        self.duplicates = report.duplicates
+        self._duplicates = report.duplicates
         self.read = report.read
 
     @classmethod
     async def load(cls, settings: Settings, metrics: Metrics) -> Self:
         """Load the converters in new processes, and convert their samples there."""
-        fork_server, sources, report = await _start_fork_server(settings)
+        fork_server, report = await _start_fork_server(settings)
         pool = WorkerPool(fork_server, settings, metrics)
-        generation = cls(fork_server, pool, sources, report)
+        generation = cls(settings, pool, report)
         try:
             await pool.start()
-            await generation._check_workers(settings.load_timeout)
-            await generation._convert_samples(settings)
+            await generation._try_workers_and_samples()
         except BaseException:
-            await generation.close()
+            await pool.close()
             raise
         return generation
 
-    def unusable(self, settings: Settings) -> str | None:
+    def unusable(self) -> str | None:
         """Say why a service cannot start with these converters, if so."""
-        if self.duplicates:
-            return " ".join(self.failures[source] for source in sorted(self.duplicates))
+        if self._duplicates:
+            return " ".join(self.failures[source] for source in sorted(self._duplicates))
         if self.kinds:
             return None
         if self.failures:
             return f"no converter loaded: {'; '.join(self.failures.values())}"
-        places = ", ".join(self.sources or map(str, settings.converters))
+        places = ", ".join(self.sources or map(str, self._settings.converters))
         fix = "name a converter's file or folder with --converters, or use --bundled"
         return render(f"found no converter{f' in {places}' if places else ''}", fix)
 
@@ -77,76 +76,68 @@ class Generation:
                 broken[source] = render(problem, fix, source)
         return broken
 
-    async def retire(self) -> None:
-        """Close once every call in the pool is answered, which is by its deadline at the latest."""
-        try:
-            while self.pool.unanswered:  # noqa: ASYNC110
-                await asyncio.sleep(0.05)
-        finally:
-            await self.close()
+    def quarantine_warnings(self) -> Iterator[str]:
+        """Say what is wrong with each --quarantine that does harm or nothing."""
+        for target in self._settings.quarantine:
+            group, version, name = target.split("/")
+            info = self.kinds.get(f"{group}/{name}")
+            if info is None or version not in info.versions:
+                yield f"{target} has no effect: no converter has that kind and version"
+            elif version == info.storage:
+                harm = "a write that should be refused is stored without its fields"
+                fix = "quarantine only versions that are read through"
+                yield render(f"{target} is the storage version, so {harm}", fix)
 
-    async def close(self) -> None:
-        """End the fork server and the workers."""
-        self.pool.close()
-        await self.fork_server.close()
-
-    async def _check_workers(self, limit: float) -> None:
-        """Send an empty review: there may be no sample, and a sample must not get the blame."""
-        if (await self._convert("", [], "", limit))[0].failure:
-            raise ConvsvcError(
-                "the converters loaded, but no worker process answers",
-                fix="look in the log for why; the limit on processes or memory may be too low",
-            )
-
-    async def _convert_samples(self, settings: Settings) -> None:
+    async def _try_workers_and_samples(self) -> None:
+        # Send an empty review first: there may be no sample, and a sample must not get the blame.
+        if (await self._convert("", [], ""))[0].failure:
+            fix = "look in the log for why; the limit on processes or memory may be too low"
+            raise ConvsvcError("the converters loaded, but no worker process answers", fix=fix)
         # Convert no more samples at once than there are workers, so that none waits and is shed.
-        turns = asyncio.Semaphore(settings.worker_count)
+        turns = asyncio.Semaphore(self._settings.worker_count)
+        await asyncio.gather(*(self._try_kind(info, turns) for info in self.kinds.values()))
 
-        async def try_kind(info: ConverterInfo) -> None:
-            source = info.source
-            for file, sample in info.samples:
-                async with turns:
-                    problem = await self._try_sample(info, sample, settings.load_timeout)
-                if problem is not None:
-                    info.error = f"{source}: its sample {file} does not convert: {problem}"
-                    self.failures[source] = info.error
-                    return
+    async def _try_kind(self, info: ConverterInfo, turns: asyncio.Semaphore) -> None:
+        for file, sample in info.samples:
+            async with turns:
+                incident = await self._try_sample(info, sample)
+            if incident:
+                info.error = f"{info.source}: its sample {file} does not convert: {incident}"
+                self.failures[info.source] = info.error
+                return
 
-        await asyncio.gather(*map(try_kind, self.kinds.values()))
-
-    async def _try_sample(self, info: ConverterInfo, sample: bytes, limit: float) -> str | None:
+    async def _try_sample(self, info: ConverterInfo, sample: bytes) -> Incident | None:
         """Convert a sample to each other version and back, and return what went wrong."""
         own = msgspec.json.decode(sample).get("apiVersion")
         for desired in (f"{info.group}/{version}" for version in info.versions):
             obj = sample
             for target in (desired, own) if desired != own else ():
-                outcome, body = await self._convert(info.name, [obj], target, limit)
+                outcome, obj = await self._convert(info.name, [Raw(obj)], target)
                 if incident := outcome.failure or outcome.notices.get(Notice.QUARANTINED):
-                    return str(incident)
-                (obj,) = review.converted_objects(b"".join(body))
+                    return incident
         return None
 
-    async def _convert(
-        self, kind: str, objects: list[bytes], desired: str, limit: float
-    ) -> tuple[ReviewOutcome, list[bytes]]:
-        body = review.request("sample", [msgspec.Raw(obj) for obj in objects], desired)
-        now = time.monotonic()
-        call = ReviewCall(review.read_head(body), [body], len(body), now, limit, now + limit, kind)
+    async def _convert(self, kind: str, objects: list[Raw], to: str) -> tuple[ReviewOutcome, bytes]:
+        """Send a review to the workers. Return how it ended, and the JSON of its object."""
+        body = review.request("sample", objects, to)
+        head, now, limit = review.read_head(body), time.monotonic(), self._settings.load_timeout
+        call = ReviewCall(head, [body], len(body), now, limit, now + limit, kind)
         answered: asyncio.Future[tuple[ReviewOutcome, list[bytes]]] = asyncio.Future()
         self.pool.submit(call, lambda *answer: answered.set_result(answer))
-        return await asyncio.shield(answered)
+        outcome, pieces = await asyncio.shield(answered)
+        opening, closing = review.success(head)
+        return outcome, b"".join(pieces).removeprefix(opening).removesuffix(closing)
 
 
-async def _start_fork_server(settings: Settings) -> tuple[ForkServer, list[Source], LoadReport]:
+async def _start_fork_server(settings: Settings) -> tuple[ForkServer, LoadReport]:
     """Start fork servers until one has loaded, each without the sources that ended earlier ones."""
     fatal: dict[str, str] = {}
+    paths = settings.converters
     while True:
         fork_server = await ForkServer.start()
         try:
             # Look for the sources while the fork server's Python starts.
-            sources = await asyncio.to_thread(
-                discover, settings.converters, bundled=settings.bundled
-            )
+            sources = await asyncio.to_thread(discover, paths, bundled=settings.bundled)
             untried = [source for source in sources if source.name not in fatal]
             plan = LoadPlan(untried, frozenset(settings.quarantine), settings.worker_memory)
             report = await fork_server.load(plan, settings.load_timeout)
@@ -157,4 +148,5 @@ async def _start_fork_server(settings: Settings) -> tuple[ForkServer, list[Sourc
             fatal[str(error.file)] = str(error)
         else:
             report.failures.update(fatal)
-            return fork_server, sources, report
+            report.sources = [source.name for source in sources]
+            return fork_server, report

@@ -25,8 +25,10 @@ class WorkerPool:
     def __init__(self, fork_server: ForkServer, settings: Settings, metrics: Metrics) -> None:
         self.scheduler = scheduler.Scheduler(settings.worker_count, settings.worker_memory)
         self.workers: dict[int, Worker] = {}
-        self.unanswered: dict[ReviewCall, OnAnswer] = {}
-        self._fork_server = fork_server
+        self._unanswered: dict[ReviewCall, OnAnswer] = {}
+        self.fork_server = fork_server
+        # When `measure` last found any worker.
+        self.had_workers = time.monotonic()
         self._metrics = metrics
         self._forking: set[asyncio.Task[None]] = set()
         self._timer: asyncio.TimerHandle | None = None
@@ -39,27 +41,37 @@ class WorkerPool:
 
     def submit(self, call: ReviewCall, on_answer: OnAnswer) -> None:
         """Take a call. `on_answer` is called once, by the deadline, whatever happens."""
-        self.unanswered[call] = on_answer
+        self._unanswered[call] = on_answer
         self._perform(self.scheduler.submitted(call, time.monotonic()))
 
     def measure(self) -> None:
         """Measure the workers, so that the scheduler can replace or add some."""
         self._metrics.worker_cpu.inc(sum(worker.measure() for worker in self.workers.values()))
         memory = {pid: worker.memory for pid, worker in self.workers.items()}
+        if memory:
+            self.had_workers = time.monotonic()
         self._perform(self.scheduler.measured(memory, time.monotonic()))
 
-    def close(self) -> None:
-        """Stop every worker."""
+    async def retire(self) -> None:
+        """Close once every call is answered, which is by its deadline at the latest."""
+        try:
+            while self._unanswered:  # noqa: ASYNC110
+                await asyncio.sleep(0.05)
+        finally:
+            await self.close()
+
+    async def close(self) -> None:
         for pending in filter(None, (self._timer, *self._forking)):
             pending.cancel()
         self._perform([scheduler.KillWorker(pid, None) for pid in self.workers])
+        await self.fork_server.close()
 
     def _perform(self, actions: list[scheduler.SchedulerAction]) -> None:
         for action in actions:
             if type(action) is scheduler.SendCall:
                 self.workers[action.pid].send(action.call)
             elif type(action) is scheduler.AnswerCall:
-                self.unanswered.pop(action.call)(action.outcome, action.body)
+                self._unanswered.pop(action.call)(action.outcome, action.body)
             elif type(action) is scheduler.SetTimer:
                 self._timer = asyncio.get_running_loop().call_later(scheduler.TICK, self._tick)
             elif type(action) is scheduler.KillWorker:
@@ -100,9 +112,9 @@ class WorkerPool:
     async def _fork(self) -> None:
         worker = Worker(self._answered, self._disconnected)
         try:
-            await worker.start(self._fork_server)
+            await worker.start(self.fork_server)
             self.workers[worker.pid] = worker
         except OSError as error:
-            if self._fork_server.alive:  # The reload reports the end of the fork server.
+            if self.fork_server.alive:  # The reload reports the end of the fork server.
                 _log.error("a worker could not be started", extra={"cause": str(error)})
         self._perform(self.scheduler.forked(worker.pid or None, time.monotonic()))

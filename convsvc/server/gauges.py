@@ -1,0 +1,94 @@
+"""The metrics that are read from the service's state at each scrape."""
+
+import platform
+from collections.abc import Iterator, Mapping
+from importlib.metadata import version
+from typing import Any
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from convsvc.cluster.controller.state import ControllerStatus
+from convsvc.server.reload import Converters
+from convsvc.server.workers.pool import WorkerPool
+from convsvc.tls.serving import ServingCertificate
+
+_BUILD = version("convsvc"), platform.python_version()
+
+
+def of_front(readiness: Mapping[str, str | None], calls: int, connections: int) -> Iterator[Metric]:
+    text = "Always 1; the labels tell the versions."
+    yield _gauge("build_info", text, {_BUILD: 1}, "version", "python")
+    gates = {(gate,): problem is None for gate, problem in readiness.items()}
+    yield _gauge("ready", "Whether a readiness gate passes.", gates, "gate")
+    yield _gauge("reviews_in_flight", "Reviews that have begun and are not answered.", {(): calls})
+    yield _gauge("connections", "Open connections to the webhook port.", {(): connections})
+
+
+def of_converters(converters: Converters) -> Iterator[Metric]:
+    current, failures = converters.current, converters.failures()
+    kinds, sources = (current.kinds.values(), current.sources) if current else ((), ())
+    ready = {(info.group, info.kind): not info.error for info in kinds}
+    text = "Whether a converter has converted its samples and serves."
+    yield _gauge("converter_ready", text, ready, "group", "kind")
+    failed = {(source,): source in failures for source in (*sources, *failures)}
+    text = "Whether a source failed when it was last loaded."
+    yield _gauge("converter_load_failed", text, failed, "source")
+
+
+def of_workers(pools: list[WorkerPool], memory_limit: int) -> Iterator[Metric]:
+    queued = sum(len(pool.scheduler.queue) for pool in pools)
+    yield _gauge("reviews_queued", "Reviews that wait for a worker.", {(): queued})
+    states = {
+        ("idle",): sum(len(pool.scheduler.idle) for pool in pools),
+        ("busy",): sum(len(pool.scheduler.busy) for pool in pools),
+        ("starting",): sum(pool.scheduler.starting for pool in pools),
+    }
+    yield _gauge("workers", "Worker processes.", states, "state")
+    largest = max((worker.memory for pool in pools for worker in pool.workers.values()), default=0)
+    yield _gauge("worker_memory_bytes", "Resident memory of the largest worker.", {(): largest})
+    yield _gauge("worker_memory_limit_bytes", "One worker's memory limit.", {(): memory_limit})
+
+
+def of_controller(status: ControllerStatus) -> Iterator[Metric]:
+    """Describe the canary and the wiring. What is unknown has no sample, and raises no alert."""
+    canary = status.canary
+    success = {(): canary.success} if canary and canary.success is not None else {}
+    yield _gauge("canary_success", "Whether the last canary reached the service.", success)
+    cause = {(canary.cause,): 1} if canary and canary.cause else {}
+    yield _gauge("canary_failure", "1 for the cause of a failing canary.", cause, "cause")
+    states = {(crd, wiring.state): 1 for crd, wiring in status.wiring.items()}
+    yield _gauge("wiring_state", "1 for each --wire CRD's state.", states, "crd", "state")
+    blocked = {(crd,): 1 for crd in status.rotation_blocked}
+    yield _gauge("ca_rotation_blocked", "1 for a CRD that blocks CA rotation.", blocked, "crd")
+    denied = {(verb, resource): 1 for verb, resource, _ in status.denied}
+    yield _gauge("permission_denied", "1 for each denied API call.", denied, "verb", "resource")
+    reachable = {} if status.reachable is None else {(): status.reachable}
+    yield _gauge("api_server_reachable", "Whether the API server accepts our calls.", reachable)
+
+
+def of_certificate(serving: ServingCertificate) -> Iterator[Metric]:
+    leaf, authorities = serving.leaf, serving.authorities
+    shown = {"serving": leaf} if leaf else {}
+    # Of the CAs in a bundle, show the one that signed the served certificate.
+    issuers = [ca for ca in authorities if leaf and ca.subject == leaf.issuer] or authorities
+    if issuers:
+        shown["ca"] = max(issuers, key=lambda ca: ca.not_valid_after_utc)
+    ends = {(name,): each.not_valid_after_utc.timestamp() for name, each in shown.items()}
+    starts = {(name,): each.not_valid_before_utc.timestamp() for name, each in shown.items()}
+    text = "When the certificate expires."
+    yield _gauge("certificate_expiry_timestamp_seconds", text, ends, "certificate")
+    text = "When it became valid."
+    yield _gauge("certificate_not_before_timestamp_seconds", text, starts, "certificate")
+    text = "Certificates loaded or rejected."
+    reloads = CounterMetricFamily("convsvc_certificate_reloads", text, labels=["result"])
+    for result, count in serving.reloads.items():
+        reloads.add_metric([result], count)
+    yield reloads
+
+
+def _gauge(name: str, text: str, samples: Mapping[Any, float], *labels: str) -> Metric:
+    """Each key of `samples` is a tuple with a value for each of `labels`."""
+    gauge = GaugeMetricFamily(f"convsvc_{name}", text, labels=labels)
+    for values, value in samples.items():
+        gauge.add_metric([str(each) for each in values], float(value))
+    return gauge
