@@ -74,13 +74,9 @@ class ObjectName(NamedTuple):
         return f"{self.kind} {self.namespace}{'/' if self.namespace else ''}{self.name}"
 
 
-def format_subject(
-    name: ObjectName | None, from_version: str | None, to_version: str | None
-) -> str | None:
+def format_subject(name: ObjectName | None, source: str | None, to: str | None) -> str:
     """Write what a message is about, as in "Widget prod/a, v1 -> v2", as far as that is known."""
-    if name is None:
-        return None
-    return str(name) if from_version is None else f"{name}, {from_version} -> {to_version}"
+    return f"{name}, {source} -> {to}" if name and source is not None else str(name or "")
 
 
 class ConversionError(ConvsvcError):
@@ -100,19 +96,6 @@ class ConversionError(ConvsvcError):
         self.from_version: str | None = None
         self.to_version: str | None = None
 
-    @property
-    def subject(self) -> str | None:
-        """The object and its versions, as in "Widget prod/a, v1 -> v2"."""
-        return format_subject(self.object, self.from_version, self.to_version)
-
-    @property
-    def cause(self) -> str:
-        """The `problem`, under the name of the constructor's parameter."""
-        return self.problem
-
-    @cause.setter
-    def cause(self, cause: str) -> None:
-        self.problem = cause
-
     def __str__(self) -> str:
-        return render(self.problem, self.fix, self.subject, self.path)
+        subject = format_subject(self.object, self.from_version, self.to_version)
+        return render(self.problem, self.fix, subject, self.path)

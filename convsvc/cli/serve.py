@@ -104,10 +104,9 @@ _OPTIONS = {
     for panel, settings in _HELP.items()
     for name, words in settings.items()
 } | {"kubeconfig": Kubeconfig, "context": Context}
+_PARAMETERS = [
+    inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=option)
+    for name, option in _OPTIONS.items()
+]
 # typer reads a command's flags from its signature.
-command.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
-    [
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=option)
-        for name, option in _OPTIONS.items()
-    ]
-)
+command.__signature__ = inspect.Signature(_PARAMETERS)  # type: ignore[attr-defined]

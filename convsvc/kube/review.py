@@ -1,14 +1,15 @@
 """The ConversionReview envelope, v1 and v1beta1: reading a request and writing its answer."""
 
+import bisect
 import contextlib
 import re
 from collections.abc import Sequence
 from typing import Literal
 
 import msgspec
-from msgspec import Raw
+from msgspec import Raw, json
 
-from convsvc.errors import ConversionError, ConvsvcError, ObjectName
+from convsvc.errors import ConversionError, ObjectName
 from convsvc.kube.metadata import describe
 from convsvc.kube.values import JsonObject, too_deep
 
@@ -28,7 +29,7 @@ _CUT = b'"\\u0000cut"'
 _LARGEST_TO_CUT = 4 * 2**20  # bytes
 
 
-class NotAReviewError(ConvsvcError):
+class NotAReviewError(ConversionError):
     """The body is not a ConversionReview, so there is no uid to answer with."""
 
     def __init__(self, problem: object) -> None:
@@ -47,8 +48,8 @@ class Head(msgspec.Struct, frozen=True, gc=False):
 class _Request(msgspec.Struct, gc=False):
     uid: str
     # These two stay raw: a mistake in them is answered with a Failure, and not with an HTTP error.
-    desired: msgspec.Raw = msgspec.field(name="desiredAPIVersion", default=msgspec.Raw(b"null"))
-    objects: msgspec.Raw = msgspec.Raw(b"null")
+    desired: Raw = msgspec.field(name="desiredAPIVersion", default=Raw(b"null"))
+    objects: Raw = Raw(b"null")
 
 
 class _Review(msgspec.Struct, rename="camel", gc=False):
@@ -60,7 +61,7 @@ class _Review(msgspec.Struct, rename="camel", gc=False):
 class _SoundRequest(msgspec.Struct, gc=False):
     uid: str
     desired: str = msgspec.field(name="desiredAPIVersion")
-    objects: list[msgspec.Raw] | None
+    objects: list[Raw] | None
 
 
 class _SoundReview(_Review, gc=False):
@@ -71,17 +72,9 @@ class _Kind(msgspec.Struct, gc=False):
     kind: str
 
 
-class _Response(msgspec.Struct, rename="camel", gc=False):
-    converted_objects: list[msgspec.Raw]
-
-
-class _Answer(msgspec.Struct, gc=False):
-    response: _Response
-
-
-_decode_sound = msgspec.json.Decoder(_SoundReview).decode
-_decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
-_decode_text = msgspec.json.Decoder(str).decode
+_decode_sound = json.Decoder(_SoundReview).decode
+_decode_fields = json.Decoder(dict[str, Raw]).decode
+_decode_text = json.Decoder(str).decode
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError)
 
 
@@ -103,19 +96,13 @@ class RawObject:
 
     @property
     def name(self) -> ObjectName:
-        """The object's kind, namespace and name."""
         return describe(self.identity())
-
-    @property
-    def label(self) -> str:
-        """The object's name for a message, as in "Widget prod/a"."""
-        return str(self.name)
 
     def identity(self) -> JsonObject:
         """Return an object with just the kind and the names."""
         names = _Names()
         with contextlib.suppress(msgspec.MsgspecError, ValueError, KeyError, RecursionError):
-            names = msgspec.json.decode(self.fields["metadata"], type=_Names)
+            names = json.decode(self.fields["metadata"], type=_Names)
         return {"kind": self.kind, "metadata": msgspec.structs.asdict(names)}
 
 
@@ -126,9 +113,8 @@ def read_object(raw: bytes | Raw) -> RawObject:
     except RecursionError:
         raise too_deep() from None
     except (msgspec.MsgspecError, ValueError, KeyError):
-        raise ConversionError(
-            "it is not a JSON object with an apiVersion and a kind", fix="send Kubernetes objects"
-        ) from None
+        problem = "it is not a JSON object with an apiVersion and a kind"
+        raise ConversionError(problem, fix="send Kubernetes objects") from None
 
 
 def peek(start: bytes) -> Head | None:
@@ -145,19 +131,16 @@ def read_head(body: bytes) -> Head:
     try:
         review = _read_loosely(body)
     except RecursionError:
-        body = _cut_deep_parts(body)
-        review = _read_loosely(body)
+        review = _read_loosely(_cut_deep_parts(body))
     desired = kind = ""
-    try:
-        desired = msgspec.json.decode(review.request.desired, type=str)
-        objects = msgspec.json.decode(review.request.objects, type=list[msgspec.Raw])
-        kind = msgspec.json.decode(objects[0], type=_Kind).kind
-    except (*_UNREADABLE, IndexError, RecursionError):
-        pass  # `read_review` says what is wrong.
+    with contextlib.suppress(*_UNREADABLE, IndexError, RecursionError):  # `read_review` says why.
+        desired = _decode_text(review.request.desired)
+        objects = json.decode(review.request.objects, type=list[Raw])
+        kind = json.decode(objects[0], type=_Kind).kind
     return Head(review.api_version, review.request.uid, desired, kind)
 
 
-def read_review(body: bytes | memoryview) -> tuple[Head, list[msgspec.Raw]]:
+def read_review(body: bytes | memoryview) -> tuple[Head, list[Raw]]:
     """Split a review into its head, with no kind, and its objects, which are left unparsed."""
     try:
         review = _decode_sound(body)
@@ -175,38 +158,28 @@ def success(head: Head) -> tuple[bytes, bytes]:
     opening = (
         b'{"apiVersion":"%b","kind":"ConversionReview","response":{"uid":%b,'
         b'"result":{"status":"Success"},"convertedObjects":['
-    ) % (head.api_version.encode(), msgspec.json.encode(head.uid))
+    ) % (head.api_version.encode(), json.encode(head.uid))
     return opening, b"]}}"
 
 
 def failure(head: Head, message: str) -> bytes:
     """Write the answer whose `message` kubectl prints."""
     response = {"uid": head.uid, "result": {"status": "Failure", "message": message}}
-    return msgspec.json.encode(
+    return json.encode(
         {"apiVersion": head.api_version, "kind": "ConversionReview", "response": response}
     )
 
 
 def request(uid: str, objects: Sequence[object], desired: str) -> bytes:
     """Write a review as the API server does."""
-    return msgspec.json.encode(
-        {
-            "kind": "ConversionReview",
-            "apiVersion": "apiextensions.k8s.io/v1",
-            "request": {"uid": uid, "desiredAPIVersion": desired, "objects": objects},
-        }
-    )
-
-
-def converted_objects(answer: bytes) -> list[bytes]:
-    """Read the objects of an answer that succeeded."""
-    response = msgspec.json.decode(answer, type=_Answer).response
-    return [bytes(raw) for raw in response.converted_objects]
+    asked = {"uid": uid, "desiredAPIVersion": desired, "objects": objects}
+    version = "apiextensions.k8s.io/v1"
+    return json.encode({"kind": "ConversionReview", "apiVersion": version, "request": asked})
 
 
 def _read_loosely(body: bytes) -> _Review:
     try:
-        return msgspec.json.decode(body, type=_Review)
+        return json.decode(body, type=_Review)
     except UnicodeDecodeError:
         raise NotAReviewError("it is not UTF-8") from None
     except msgspec.DecodeError as error:
@@ -236,29 +209,22 @@ def _cut_deep_parts(body: bytes) -> bytes:
 
 
 def _too_deep(body: bytes) -> ConversionError:
+    # Measure the parser's limit, which on newer Pythons is not the recursion limit.
+    deepest = bisect.bisect_left(range(1, 2**20), True, key=_is_too_deep)
     error = ConversionError(
-        f"it is nested more deeply than the {_deepest()} levels that this Python can read",
+        f"it is nested more deeply than the {deepest} levels that this Python can read",
         fix="flatten the object, or run the service on Python 3.11, which reads all that "
         "the API server stores",
     )
-    _, objects = read_review(_cut_deep_parts(body))
-    culprit = next((raw for raw in objects if _CUT in bytes(raw)), None)
-    if culprit is None:
-        error.problem = f"the review: {error.problem}"
-    else:
-        error.object = read_object(culprit).name
-    return error
+    for raw in read_review(_cut_deep_parts(body))[1]:
+        if _CUT in bytes(raw):
+            error.object = read_object(raw).name
+            return error
+    return ConversionError(f"the review: {error.problem}", fix=error.fix)
 
 
-def _deepest() -> int:
-    """Measure the parser's depth limit, which on newer Pythons is not the recursion limit."""
-    readable, unreadable = 0, 2**20
-    while unreadable - readable > 1:
-        depth = (readable + unreadable) // 2
-        try:
-            msgspec.json.decode(b"[" * depth + b"]" * depth, type=msgspec.Raw)
-        except RecursionError:
-            unreadable = depth
-        else:
-            readable = depth
-    return readable
+def _is_too_deep(depth: int) -> bool:
+    with contextlib.suppress(RecursionError):
+        json.decode(b"[" * depth + b"]" * depth, type=Raw)
+        return False
+    return True

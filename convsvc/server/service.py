@@ -28,6 +28,7 @@ from convsvc.server.telemetry import tracing
 from convsvc.server.telemetry.logs import logging_to_stderr
 from convsvc.server.telemetry.metrics import Metrics
 from convsvc.server.telemetry.reporting import Reporter
+from convsvc.worker.children import set_limit
 
 _log = logging.getLogger(__name__)
 
@@ -45,10 +46,8 @@ _SWITCH_INTERVAL = 0.0005  # seconds
 
 def serve(settings: Settings) -> None:
     """Run until a signal says to stop. Raises ConvsvcError if the service cannot start."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 <= soft < _DESCRIPTORS:
-        wanted = _DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _DESCRIPTORS)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+    if 0 <= resource.getrlimit(resource.RLIMIT_NOFILE)[0] < _DESCRIPTORS:
+        set_limit(resource.RLIMIT_NOFILE, _DESCRIPTORS)
     sys.setswitchinterval(_SWITCH_INTERVAL)
     with logging_to_stderr(settings.log_format, settings.log_level):
         uvloop.run(Service(settings).run())

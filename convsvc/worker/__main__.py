@@ -17,7 +17,7 @@ from collections.abc import Iterable
 import psutil
 
 from convsvc.worker.children import ChildWaiter, adopt_orphans, reap
-from convsvc.worker.messages import Exited, frame
+from convsvc.worker.messages import Exited, as_line
 
 
 def main() -> None:
@@ -27,10 +27,10 @@ def main() -> None:
     adopt_orphans()
     fork_server = os.fork()
     if fork_server == 0:
-        from convsvc.worker.forkserver import run_fork_server
+        from convsvc.worker.forkserver import exit_after, run_fork_server
 
         os.dup2(os.open(os.devnull, os.O_RDONLY), sys.stdin.fileno())
-        run_fork_server(control)
+        exit_after(lambda: run_fork_server(control))
     try:
         _supervise(control, fork_server)
     finally:
@@ -49,9 +49,9 @@ def _supervise(control: socket.socket, fork_server: int | None) -> None:
             with contextlib.suppress(OSError):  # The front may have gone.
                 if pid == fork_server:
                     fork_server = None
-                    control.sendall(frame(Exited(None, status)))
+                    control.sendall(as_line(Exited(None, status)))
                 elif fork_server is None:  # The supervisor has adopted the workers, which serve on.
-                    control.sendall(frame(Exited(pid, status)))
+                    control.sendall(as_line(Exited(pid, status)))
         if waiter.wait():
             if not os.read(lifeline, 4096):
                 return

@@ -1,14 +1,23 @@
-"""Waiting for input and for child processes at once, with no event loop."""
+"""Process plumbing: resource limits, and waiting for input and child processes at once."""
 
 import contextlib
 import ctypes
 import os
+import resource
 import select
 import signal
 import sys
 from collections.abc import Iterator
 
 _PR_SET_CHILD_SUBREAPER = 36
+
+
+def set_limit(which: int, value: int) -> None:
+    """Set a soft resource limit, as far as the hard one allows."""
+    _, hard = resource.getrlimit(which)
+    soft = value if hard == resource.RLIM_INFINITY else min(value, hard)
+    with contextlib.suppress(ValueError, OSError):  # macOS refuses some limits.
+        resource.setrlimit(which, (soft, hard))
 
 
 def adopt_orphans() -> None:

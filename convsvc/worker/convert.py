@@ -5,7 +5,6 @@ import difflib
 import mmap
 import os
 import sys
-import traceback
 from collections.abc import Callable
 from typing import BinaryIO
 
@@ -18,15 +17,8 @@ from convsvc.kube.review import RawObject, read_object
 from convsvc.plugins.converter import Converter
 from convsvc.plugins.registry import Registry
 from convsvc.text import printable
-from convsvc.worker.messages import LENGTHS
-from convsvc.worker.outcome import (
-    LONGEST_MESSAGE,
-    FailedSteps,
-    Incident,
-    Notice,
-    ReviewOutcome,
-    ReviewResult,
-)
+from convsvc.worker.messages import LENGTHS, describe_exception, sendable
+from convsvc.worker.outcome import FailedSteps, Incident, Notice, ReviewOutcome, ReviewResult
 from convsvc.worker.progress import ProgressPage
 
 # A call of up to this size takes one read, and its answer one write.
@@ -37,15 +29,21 @@ _PART_SIZE = 2**16  # bytes
 _HUGE_PAGE = 2**21  # bytes
 # A larger object is named on the progress page, since even built-in steps could take long on it.
 _LARGE_OBJECT = 2**15  # bytes
-# These three keep messages and log events readable.
+# These two keep messages and log events readable.
 _MOST_KINDS_LISTED = 10
 _MOST_PATHS_LISTED = 20
-_MOST_FRAMES = 20
 _NO_OBJECT = read_object(b'{"apiVersion":"","kind":""}')
 
 
 class _UnknownKindError(ConversionError):
-    """The service has no converter for the object's kind."""
+    def __init__(self, name: str, known: list[str]) -> None:
+        listed = ", ".join(sorted(known))
+        if len(known) > _MOST_KINDS_LISTED:
+            nearest = difflib.get_close_matches(name[:400], known, _MOST_KINDS_LISTED, cutoff=0)
+            listed = f"{', '.join(nearest)} and {len(known) - len(nearest)} more"
+        problem = f"there is no converter for {name}; the service has them for {listed}"
+        fix = "add one to --converters, or point the CRD at the service that has it"
+        super().__init__(problem, fix=fix)
 
 
 class Reviewer:
@@ -71,9 +69,6 @@ class Reviewer:
         """
         try:
             head, objects = review.read_review(body)
-        except review.NotAReviewError as error:
-            failure = Incident(sendable(error.problem))
-            return ReviewOutcome(ReviewResult.BAD_REQUEST, failure, unreadable=True), b""
         except ConversionError as error:
             return _failed(error), b""
         outcome = ReviewOutcome(ReviewResult.SUCCESS)
@@ -132,7 +127,7 @@ class Reviewer:
     def _converter_for(self, obj: RawObject, group: str) -> Converter:
         converter = self._registry.get(obj.group, obj.kind)
         if converter is None:
-            raise _unknown_kind(f"{obj.group}/{obj.kind}", [c.name for c in self._registry])
+            raise _UnknownKindError(f"{obj.group}/{obj.kind}", [c.name for c in self._registry])
         if group != converter.group:
             raise ConversionError(
                 f"the desired apiVersion is not in the object's group, {converter.group}; "
@@ -157,22 +152,20 @@ class Reviewer:
         if stats.stash_bytes:
             outcome.stash_sizes.append(stats.stash_bytes)
         if stats.stash_dropped:
-            outcome.stash_dropped += stats.stash_dropped
-            self._note(outcome, Notice.DROPPED)
+            self._note(outcome, Notice.DROPPED, stats.stash_dropped)
         if stats.stash_stranded:
-            outcome.stash_stranded += stats.stash_stranded
             paths = [sendable(path) for path in stats.stash_stranded_paths[:_MOST_PATHS_LISTED]]
-            incident = self._note(outcome, Notice.STRANDED)
+            incident = self._note(outcome, Notice.STRANDED, stats.stash_stranded)
             incident.problem, incident.stranded_paths = "the converter has changed", paths
             incident.fix = "list the paths in their version's `recover`, or see the runbook"
         if stats.quarantined is not None:
-            outcome.quarantined += 1
             outcome.result = ReviewResult.QUARANTINED
-            self._note(outcome, Notice.QUARANTINED).problem = sendable(stats.quarantined)
+            self._note(outcome, Notice.QUARANTINED, 1).problem = sendable(stats.quarantined)
 
-    def _note(self, outcome: ReviewOutcome, notice: Notice) -> Incident:
-        incident = outcome.notices[notice] = Incident("", None, None, *self._names())
-        return incident
+    def _note(self, outcome: ReviewOutcome, notice: Notice, count: int) -> Incident:
+        count += outcome.notices.get(notice, Incident()).count
+        outcome.notices[notice] = Incident("", None, None, *self._names(), count=count)
+        return outcome.notices[notice]
 
 
 def _failed(error: ConversionError) -> ReviewOutcome:
@@ -184,29 +177,8 @@ def _failed(error: ConversionError) -> ReviewOutcome:
     if error.__cause__:
         failure.traceback = describe_exception(error.__cause__)
     in_a_step = error.path is not None or error.__cause__ is not None
-    return ReviewOutcome(result, failure, quarantine_would_help=in_a_step)
-
-
-def _unknown_kind(name: str, known: list[str]) -> ConversionError:
-    listed = ", ".join(sorted(known))
-    if len(known) > _MOST_KINDS_LISTED:
-        nearest = difflib.get_close_matches(name[:400], known, _MOST_KINDS_LISTED, cutoff=0)
-        listed = f"{', '.join(nearest)} and {len(known) - len(nearest)} more"
-    return _UnknownKindError(
-        f"there is no converter for {name}; the service has them for {listed}",
-        fix="add one to --converters, or point the CRD at the service that has it",
-    )
-
-
-def describe_exception(error: BaseException) -> str:
-    """Return a traceback without the exception's text, which often quotes a value."""
-    frames = map(sendable, traceback.format_tb(error.__traceback__, limit=-_MOST_FRAMES))
-    return f"Traceback (most recent call last):\n{''.join(frames)}{type(error).__name__}"
-
-
-def sendable(text: object) -> str:
-    """Cut text to a message's length, and replace lone surrogates, which msgpack cannot encode."""
-    return str(text)[:LONGEST_MESSAGE].encode(errors="replace").decode()
+    unreadable = isinstance(error, review.NotAReviewError)
+    return ReviewOutcome(result, failure, unreadable, quarantine_would_help=in_a_step)
 
 
 def serve_calls(descriptor: int, reviewer: Reviewer) -> None:
@@ -215,7 +187,7 @@ def serve_calls(descriptor: int, reviewer: Reviewer) -> None:
     The socket stays open until the process exits. The front kills a worker whose socket closes,
     and SIGKILL would hide the real exit status.
     """
-    encode = msgspec.msgpack.Encoder().encode
+    encode, decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(FailedSteps).decode
     pid = os.getpid()
     with (
         open(descriptor, "rb", _BUFFER_SIZE, closefd=False) as reader,
@@ -231,9 +203,7 @@ def serve_calls(descriptor: int, reviewer: Reviewer) -> None:
 
         while lengths := reader.read(LENGTHS.size):
             note_size, size = LENGTHS.unpack(lengths)
-            failed: FailedSteps = {}
-            if note_size:
-                failed = msgspec.msgpack.decode(reader.read(note_size), type=FailedSteps)
+            failed = decode(reader.read(note_size)) if note_size else {}
             outcome, rest = reviewer.answer(_read_body(reader, size), failed, send)
             send(rest, encode(outcome))
             del rest  # An idle worker holds no objects.

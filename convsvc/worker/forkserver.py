@@ -22,8 +22,8 @@ from convsvc.plugins.reads import noting_reads
 from convsvc.plugins.registry import Registry
 from convsvc.plugins.samples import Samples
 from convsvc.worker import messages
-from convsvc.worker.children import ChildWaiter, adopt_orphans, reap
-from convsvc.worker.convert import Reviewer, describe_exception, sendable, serve_calls
+from convsvc.worker.children import ChildWaiter, adopt_orphans, reap, set_limit
+from convsvc.worker.convert import Reviewer, serve_calls
 from convsvc.worker.outcome import OUT_OF_MEMORY
 from convsvc.worker.progress import ProgressPage
 
@@ -35,12 +35,7 @@ _STACK_LIMIT = 100 * 2**20  # bytes
 _GC_THRESHOLD_WHILE_LOADING = 50_000  # allocations
 
 
-def run_fork_server(control: socket.socket) -> NoReturn:
-    """Load the sources that the front names, and fork workers until the front hangs up."""
-    _exit_after(lambda: _run(control))
-
-
-def _exit_after(work: Callable[[], None]) -> NoReturn:
+def exit_after(work: Callable[[], None]) -> NoReturn:
     """Run `work` and exit, because a forked process must not return into its parent's code."""
     status = 1
     try:
@@ -53,30 +48,30 @@ def _exit_after(work: Callable[[], None]) -> NoReturn:
     except ConnectionError:
         pass  # The front has gone.
     except BaseException as error:
-        print(describe_exception(error), file=sys.stderr)
+        print(messages.describe_exception(error), file=sys.stderr)
     finally:
         os._exit(status & 0xFF)
 
 
-def _run(control: socket.socket) -> None:
-    # Read the plan and not a byte more, because the bytes after it carry file descriptors.
-    if not (start := control.recv(messages.LENGTH.size, socket.MSG_WAITALL)):
+def run_fork_server(control: socket.socket) -> None:
+    """Load the sources that the front names, and fork workers until the front hangs up."""
+    # Nothing follows the plan until the front has the report, so the buffer swallows no request.
+    if not (line := control.makefile("rb").readline()):
         return
-    data = control.recv(messages.LENGTH.unpack(start)[0], socket.MSG_WAITALL)
-    plan = msgspec.msgpack.decode(data, type=messages.LoadPlan)
+    plan = msgspec.json.decode(line, type=messages.LoadPlan)
     faulthandler.enable()
     # The front reads the output as UTF-8, and a converter's print() must never raise.
     assert isinstance(sys.stdout, io.TextIOWrapper)
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-    _limit(resource.RLIMIT_DATA, plan.memory_limit)
-    _limit(resource.RLIMIT_STACK, _STACK_LIMIT)
-    _limit(resource.RLIMIT_CORE, 0)  # A core file would hold objects, and take long to write.
+    set_limit(resource.RLIMIT_DATA, plan.memory_limit)
+    set_limit(resource.RLIMIT_STACK, _STACK_LIMIT)
+    set_limit(resource.RLIMIT_CORE, 0)  # A core file would hold objects, and take long to write.
     thresholds = gc.get_threshold()
     gc.set_threshold(_GC_THRESHOLD_WHILE_LOADING)
     with noting_reads() as read:
         registry, report = _load(plan, control)
     report.read = read
-    control.sendall(messages.frame(report))
+    control.sendall(messages.as_line(report))
     sys.setrecursionlimit(_RECURSION_LIMIT)
     # The collector writes to each object that is not frozen, so each worker would copy every page.
     gc.collect()
@@ -85,21 +80,13 @@ def _run(control: socket.socket) -> None:
     _fork_on_request(control, lambda progress: Reviewer(registry, plan.quarantine, progress))
 
 
-def _limit(which: int, value: int) -> None:
-    _, hard = resource.getrlimit(which)
-    with contextlib.suppress(ValueError, OSError):  # macOS refuses some limits.
-        resource.setrlimit(
-            which, (value if hard == resource.RLIM_INFINITY else min(value, hard), hard)
-        )
-
-
 def _load(plan: messages.LoadPlan, control: socket.socket) -> tuple[Registry, messages.LoadReport]:
     report = messages.LoadReport()
     by_name: dict[str, loading.LoadedConverter] = {}
     samples = Samples()
     pid = os.getpid()
     for source in plan.sources:
-        control.sendall(messages.frame(messages.LoadingSource(source.name)))
+        control.sendall(messages.as_line(messages.LoadingSource(source.name)))
         try:
             found = loading.load_source(source, samples)
             for step in (step for loaded in found for step in loaded.converter.undecided):
@@ -109,7 +96,7 @@ def _load(plan: messages.LoadPlan, control: socket.socket) -> tuple[Registry, me
             found = []
             if isinstance(error.__cause__, MemoryError):
                 error.fix = "use less memory, or raise --worker-memory"
-            report.failures[source.name] = sendable(error)
+            report.failures[source.name] = messages.sendable(error)
         if os.getpid() != pid:  # The source has forked, and the child has come back here.
             os._exit(0)
         for loaded in found:
@@ -118,17 +105,16 @@ def _load(plan: messages.LoadPlan, control: socket.socket) -> tuple[Registry, me
                 report.converters[loaded.converter.name] = _describe(loaded, plan)
             elif first.converter is not loaded.converter:
                 report.duplicates.add(source.name)
-                report.failures[source.name] = render(
-                    f"there are two converters for {loaded.converter.name}, in "
-                    f"{first.source.name} and in {source.name}",
-                    "remove one",
-                )
+                places = f"in {first.source.name} and in {source.name}"
+                problem = f"there are two converters for {loaded.converter.name}, {places}"
+                report.failures[source.name] = render(problem, "remove one")
     return Registry(loaded.converter for loaded in by_name.values()), report
 
 
 def _describe(loaded: loading.LoadedConverter, plan: messages.LoadPlan) -> messages.ConverterInfo:
     converter = loaded.converter
     group, kind = converter.group, converter.kind
+    samples = zip(loaded.sample_files, loaded.samples, strict=True)
     return messages.ConverterInfo(
         name=converter.name,
         group=group,
@@ -137,10 +123,7 @@ def _describe(loaded: loading.LoadedConverter, plan: messages.LoadPlan) -> messa
         storage=converter.crd.storage if converter.crd else None,
         quarantine=[v for v in converter.versions if f"{group}/{v}/{kind}" in plan.quarantine],
         source=loaded.source.name,
-        samples=[
-            (file.name, msgspec.json.encode(sample))
-            for file, sample in zip(loaded.sample_files, loaded.samples, strict=True)
-        ],
+        samples=[(file.name, msgspec.json.encode(sample)) for file, sample in samples],
     )
 
 
@@ -164,7 +147,7 @@ def _fork_on_request(control: socket.socket, reviewer: Callable[[ProgressPage], 
                 if pid in workers:
                     workers.remove(pid)
                     _kill_group(pid)
-                    control.sendall(messages.frame(messages.Exited(pid, status)))
+                    control.sendall(messages.as_line(messages.Exited(pid, status)))
             if not waiter.wait():
                 continue
             asked, descriptors, _, _ = socket.recv_fds(control, 1, 2)
@@ -174,7 +157,7 @@ def _fork_on_request(control: socket.socket, reviewer: Callable[[ProgressPage], 
             with contextlib.suppress(OSError):  # Out of processes or memory; the front tries again.
                 child = os.fork()
             if child == 0:
-                _exit_after(lambda: work(*descriptors))  # noqa: B023
+                exit_after(lambda: work(*descriptors))  # noqa: B023
             for descriptor in descriptors:
                 os.close(descriptor)
             if child is not None:
@@ -182,7 +165,7 @@ def _fork_on_request(control: socket.socket, reviewer: Callable[[ProgressPage], 
                 # The parent sets the group, so that it exists before the front learns the pid.
                 with contextlib.suppress(OSError):
                     os.setpgid(child, child)
-            control.sendall(messages.frame(messages.Forked(child)))
+            control.sendall(messages.as_line(messages.Forked(child)))
     finally:
         for pid in workers:
             _kill_group(pid)

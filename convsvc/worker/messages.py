@@ -4,17 +4,19 @@ Both ends always run the same release, so none of this is a stored format.
 """
 
 import struct
+import traceback
 
 import msgspec
 
 from convsvc.plugins.discovery import Source
 from convsvc.plugins.reads import Stamp
+from convsvc.worker.outcome import LONGEST_MESSAGE
 
-# Before each message on the fork server's socket: the message's length.
-LENGTH = struct.Struct("=I")
 # Before each call to a worker and each part of its answer: the lengths of a note and of a body.
 # A call's note is its FailedSteps, and the note of an answer's last part is the ReviewOutcome.
 LENGTHS = struct.Struct("=II")
+# A longer traceback would not be readable in the log.
+_MOST_FRAMES = 20
 
 
 class LoadPlan(msgspec.Struct):
@@ -83,7 +85,17 @@ class Exited(msgspec.Struct, tag=True):
 ForkServerEvent = LoadingSource | LoadReport | Forked | Exited
 
 
-def frame(message: LoadPlan | ForkServerEvent) -> bytes:
-    """Encode a message for the fork server's socket."""
-    data = msgspec.msgpack.encode(message)
-    return LENGTH.pack(len(data)) + data
+def as_line(message: LoadPlan | ForkServerEvent) -> bytes:
+    """Encode a message for the fork server's socket, which carries one line of JSON for each."""
+    return msgspec.json.encode(message) + b"\n"
+
+
+def describe_exception(error: BaseException) -> str:
+    """Return a traceback without the exception's text, which often quotes a value."""
+    frames = map(sendable, traceback.format_tb(error.__traceback__, limit=-_MOST_FRAMES))
+    return f"Traceback (most recent call last):\n{''.join(frames)}{type(error).__name__}"
+
+
+def sendable(text: object) -> str:
+    """Cut text to a message's length, and replace lone surrogates, which msgpack cannot encode."""
+    return str(text)[:LONGEST_MESSAGE].encode(errors="replace").decode()

@@ -53,6 +53,8 @@ class Incident(msgspec.Struct, omit_defaults=True, gc=False):
     traceback: str = ""
     # The version and path of each stranded value, such as "v2 spec.vent".
     stranded_paths: list[str] = []
+    # For a notice: how many of the whole review's values or objects it concerns.
+    count: int = 0
 
     def __str__(self) -> str:
         subject = format_subject(self.object, self.from_version, self.to_version)
@@ -73,10 +75,7 @@ class ReviewOutcome(msgspec.Struct, omit_defaults=True, gc=False):
     objects: dict[str, int] = {}
     stash_written: int = 0
     stash_restored: int = 0
-    stash_dropped: int = 0
-    stash_stranded: int = 0
     stash_sizes: list[int] = []
-    quarantined: int = 0
 
 
 class WorkerPosition(NamedTuple):
@@ -91,6 +90,9 @@ class WorkerPosition(NamedTuple):
     object: ObjectName | None = None
     from_version: str | None = None
     to_version: str | None = None
+
+
+IDLE = WorkerPosition()
 
 
 def describe_exit(status: int) -> str:

@@ -44,14 +44,11 @@ class ProgressPage:
         self._page[: _OBJECT.size] = _OBJECT.pack(index, time.monotonic(), named)
 
     def note_idle(self) -> None:
-        """Note that no object is being converted."""
         self._page[: _OBJECT.size] = _IDLE
 
     def name_object(self, index: int, name: ObjectName, from_version: str, to_version: str) -> None:
-        """Note the object together with its name and versions."""
-        self._page[_NAMES_OFFSET:] = _NAMES.pack(
-            *map(str.encode, (*name, from_version, to_version))
-        )
+        names = map(str.encode, (*name, from_version, to_version))
+        self._page[_NAMES_OFFSET:] = _NAMES.pack(*names)
         self.note_object(index, named=True)
 
     def note_step(self, step: int, path: str = "") -> None:
@@ -60,7 +57,6 @@ class ProgressPage:
         self._page[_OBJECT.size : _NAMES_OFFSET] = note
 
     def read(self) -> WorkerPosition:
-        """Return the latest notes."""
         index, began, named = _OBJECT.unpack_from(self._page)
         step, step_began, path = _STEP.unpack_from(self._page, _OBJECT.size)
         position = index, began, step, step_began, _text(path)
@@ -70,7 +66,6 @@ class ProgressPage:
         return WorkerPosition(*position, ObjectName(*name), from_version, to_version)
 
     def close(self) -> None:
-        """Unmap the page."""
         self._page.close()
 
 

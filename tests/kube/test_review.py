@@ -38,4 +38,5 @@ def test_brackets_in_strings_do_not_count_as_nesting():
 
 @pytest.mark.parametrize("objects", [[], [b"{}"], [b'{"a":1}', b'{"b":2}']])
 def test_an_answer_carries_its_objects(objects):
-    assert review.converted_objects(b",".join(objects).join(review.success(HEAD))) == objects
+    response = json.loads(b",".join(objects).join(review.success(HEAD)))["response"]
+    assert response["convertedObjects"] == [json.loads(each) for each in objects]

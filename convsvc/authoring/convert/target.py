@@ -81,7 +81,7 @@ class TargetVersion:
         if stats.stash_dropped:
             dropped = counted(stats.stash_dropped, "stashed value")
             notes.append(f" dropped {dropped} that no longer fitted")
-        return ConvertedObject(result, raw.label, notes)
+        return ConvertedObject(result, str(raw.name), notes)
 
 
 def _explanation(converter: Converter, obj: JsonObject, to: str) -> str:

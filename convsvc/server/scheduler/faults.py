@@ -9,6 +9,7 @@ from convsvc.kube import review
 from convsvc.server.scheduler.call import ReviewCall
 from convsvc.text import printable
 from convsvc.worker.outcome import (
+    IDLE,
     NOWHERE,
     OUT_OF_MEMORY,
     FailedSteps,
@@ -31,8 +32,12 @@ _DOUBTFUL_EXITS = (-signal.SIGKILL, -signal.SIGTERM, OUT_OF_MEMORY)
 _RETRIES_UNREAD = 10
 # The front parses a body of up to this size to name its object, in well under a millisecond.
 _LARGEST_TO_NAME = 2**16  # bytes
+_SHED = "no worker was free in time to answer within {:.3g} s, through no fault of this object"
 _TIMED_OUT = "the conversion timed out after {:.3g} s"
 _FIX_TIMEOUT = "correct what makes the converter hang, or raise --timeout if it is only slow"
+
+# What is remembered of a fault: the answer to give, or the steps to leave out.
+_Verdict = ReviewOutcome | FailedSteps
 
 
 class FaultMemory:
@@ -40,8 +45,8 @@ class FaultMemory:
 
     def __init__(self, memory_limit: int) -> None:
         self._memory_limit = memory_limit
-        # By call key, oldest first: the expiry, and the answer to give or the steps to leave out.
-        self._remembered: dict[bytes, tuple[float, ReviewOutcome | FailedSteps]] = {}
+        # By call key, oldest first: when the fault expires, and its verdict.
+        self._remembered: dict[bytes, tuple[float, _Verdict]] = {}
         # The remembered reviews' lengths and expiries. A call of another length is not hashed.
         self._lengths: dict[int, float] = {}
 
@@ -56,7 +61,6 @@ class FaultMemory:
         return None
 
     def forget_old(self, now: float) -> None:
-        """Drop the faults that have expired."""
         self._remembered = {key: kept for key, kept in self._remembered.items() if kept[0] >= now}
         self._lengths = {length: until for length, until in self._lengths.items() if until >= now}
 
@@ -107,9 +111,7 @@ class FaultMemory:
         self._remember(call, outcome, now + _REFUSE_FOR)
         return False
 
-    def _remember(
-        self, call: ReviewCall, verdict: ReviewOutcome | FailedSteps, until: float
-    ) -> None:
+    def _remember(self, call: ReviewCall, verdict: _Verdict, until: float) -> None:
         self._remembered[call.key] = until, verdict
         self._lengths[_length(call)] = max(until, self._lengths.get(_length(call), 0))
         if len(self._remembered) > _MOST_REMEMBERED:
@@ -137,35 +139,25 @@ def _too_slow_in_all(
     before, current = at.object_began - call.started, now - at.object_began
     if at.object_index <= 0 or current >= before:
         return None
-    problem += (
-        f"; the objects before number {at.object_index + 1}{f' ({at.object})' if at.object else ''}"
-        f" had taken {before:.2f} s, and that one {current:.2f} s"
-    )
+    number = f"{at.object_index + 1} ({at.object})" if at.object else at.object_index + 1
+    problem += f"; the objects before number {number} had taken {before:.2f} s, "
+    problem += f"and that one {current:.2f} s"
     fix = "make the converter faster, send fewer objects in one review, or raise --timeout"
     return failure_of(call, ReviewResult.TIMEOUT, problem, fix)
 
 
 def shed(call: ReviewCall) -> ReviewOutcome:
     """Return the answer to a call that has waited too long for a worker."""
-    return failure_of(
-        call,
-        ReviewResult.SHED,
-        f"no worker was free in time to answer within {call.deadline - call.arrived:.3g} s, "
-        "through no fault of this object",
-        "try again; if it lasts, look in the service's log for objects that time out, "
-        "or add replicas or --workers",
-    )
+    problem = _SHED.format(call.deadline - call.arrived)
+    fix = "look in the service's log for objects that time out, or add replicas or --workers"
+    return failure_of(call, ReviewResult.SHED, problem, f"try again; if it lasts, {fix}")
 
 
 def failure_of(
-    call: ReviewCall,
-    result: ReviewResult,
-    problem: str,
-    fix: str | None = None,
-    at: WorkerPosition | None = None,
+    call: ReviewCall, result: ReviewResult, problem: str, fix: str = "", at: WorkerPosition = IDLE
 ) -> ReviewOutcome:
     """Make a failure that names the worker's object, or the call's only one, or else its kind."""
-    if at and at.object:
+    if at.object:
         failure = Incident(problem, fix, at.path, at.object, at.from_version, at.to_version)
         return ReviewOutcome(result, failure)
     to = printable(call.head.desired.rpartition("/")[2])

@@ -52,8 +52,6 @@ _KEEP_EXTRA_FOR = 5.0  # seconds
 
 
 class SendCall(msgspec.Struct, gc=False):
-    """Hand a call to a worker."""
-
     pid: int
     call: ReviewCall
 
@@ -81,7 +79,7 @@ class SetTimer(msgspec.Struct, gc=False):
     """Call `tick` after `TICK` seconds."""
 
 
-SchedulerAction = SendCall | AnswerCall | KillWorker | ForkWorker | SetTimer
+Actions = list[SendCall | AnswerCall | KillWorker | ForkWorker | SetTimer]
 
 
 @dataclass(slots=True)
@@ -112,13 +110,12 @@ class Scheduler:
         self._forks = TokenBucket(rate=50, burst=100)
         self._timer_set_at: float | None = None
         self._skipped_a_tick = False
-        self._actions: list[SchedulerAction] = []
+        self._actions: Actions = []
 
-    def submitted(self, call: ReviewCall, now: float) -> list[SchedulerAction]:
-        """A call has arrived."""
+    def submitted(self, call: ReviewCall, now: float) -> Actions:
         call.queued = now
         if (remembered := self._faults.recall(call, now)) is not None:
-            self._answer(call, remembered)
+            self._answer(call, remembered, [])
         else:
             self.queue.add(call)
             self._dispatch(now)
@@ -126,10 +123,7 @@ class Scheduler:
                 self._set_timer(now)
         return self._take_actions()
 
-    def answered(
-        self, pid: int, outcome: ReviewOutcome, body: list[bytes], now: float
-    ) -> list[SchedulerAction]:
-        """A worker has finished its call."""
+    def answered(self, pid: int, outcome: ReviewOutcome, body: list[bytes], now: float) -> Actions:
         if pid in self.busy:
             lane, call = self._release(pid)
             worker = self._workers[pid]
@@ -142,7 +136,7 @@ class Scheduler:
                 self._dispatch(now)
         return self._take_actions()
 
-    def forked(self, pid: int | None, now: float) -> list[SchedulerAction]:
+    def forked(self, pid: int | None, now: float) -> Actions:
         """A worker has started. With no `pid` the fork failed, and a later event asks again."""
         self.starting -= 1
         if pid is not None:
@@ -156,9 +150,7 @@ class Scheduler:
         if pid in self.idle:
             self.idle.remove(pid)
 
-    def exited(
-        self, pid: int, status: int, at: WorkerPosition, now: float
-    ) -> list[SchedulerAction]:
+    def exited(self, pid: int, status: int, at: WorkerPosition, now: float) -> Actions:
         """A worker has ended that the scheduler did not kill."""
         self.disconnected(pid)
         used = self._workers.pop(pid).used
@@ -169,7 +161,7 @@ class Scheduler:
         self._serve_the_queue(now)
         return self._take_actions()
 
-    def tick(self, positions: Mapping[int, WorkerPosition], now: float) -> list[SchedulerAction]:
+    def tick(self, positions: Mapping[int, WorkerPosition], now: float) -> Actions:
         """The timer has run out. `positions` has an entry for each busy worker."""
         assert self._timer_set_at is not None
         late = now - self._timer_set_at > _LATE_TICK
@@ -185,7 +177,7 @@ class Scheduler:
             self._serve_the_queue(now)
         return self._take_actions()
 
-    def measured(self, memory: Mapping[int, int], now: float) -> list[SchedulerAction]:
+    def measured(self, memory: Mapping[int, int], now: float) -> Actions:
         """Each worker's resident bytes have been measured, as at the start and each second."""
         self._faults.forget_old(now)
         for pid, worker in list(self._workers.items()):
@@ -207,7 +199,7 @@ class Scheduler:
             call.waited += now - call.queued
             # Shed a call that cannot finish in time, to leave the worker to a call that can.
             if call.waited and now + min(lane.recent_durations) > call.deadline:
-                self._answer(call, faults.shed(call))
+                self._answer(call, faults.shed(call), [])
                 continue
             pid = idle.pop(0 if call.retries else -1)  # A retry gets the newest worker.
             call.started = now
@@ -231,17 +223,17 @@ class Scheduler:
             self._answer_or_retry(call, self._faults.timed_out(call, at, limit, now), now)
         elif now >= call.deadline and not call.answered:
             # The worker runs on: it is spared if it finishes, and the object is blamed if not.
-            self._answer(call, faults.out_of_time(call, at, now))
+            self._answer(call, faults.out_of_time(call, at, now), [])
 
     def _serve_the_queue(self, now: float) -> None:
         """Answer the waiting calls that are due or known to fail; find workers for the rest."""
 
         def settled(call: ReviewCall) -> bool:
             if (remembered := self._faults.recall(call, now)) is not None:
-                self._answer(call, remembered)
+                self._answer(call, remembered, [])
             elif now >= call.deadline:
                 call.waited += now - call.queued
-                self._answer(call, faults.shed(call))
+                self._answer(call, faults.shed(call), [])
             return call.answered
 
         self.queue.remove_if(settled)
@@ -270,17 +262,15 @@ class Scheduler:
 
     def _answer_or_retry(self, call: ReviewCall, outcome: ReviewOutcome | None, now: float) -> None:
         if outcome is not None:
-            self._answer(call, outcome)
+            self._answer(call, outcome, [])
         elif not call.answered:
             call.queued = now
             self.queue.add(call, first=True)
 
-    def _answer(
-        self, call: ReviewCall, outcome: ReviewOutcome, body: list[bytes] | None = None
-    ) -> None:
+    def _answer(self, call: ReviewCall, outcome: ReviewOutcome, body: list[bytes]) -> None:
         if not call.answered:
             call.answered = True
-            self._actions.append(AnswerCall(call, outcome, body or []))
+            self._actions.append(AnswerCall(call, outcome, body))
 
     def _release(self, pid: int) -> tuple[Lane, ReviewCall]:
         lane, call = turn = self.busy.pop(pid)
@@ -299,7 +289,7 @@ class Scheduler:
         self._timer_set_at = now
         self._actions.append(SetTimer())
 
-    def _take_actions(self) -> list[SchedulerAction]:
+    def _take_actions(self) -> Actions:
         actions, self._actions = self._actions, []
         return actions
 

@@ -6,7 +6,7 @@ import prometheus_client as prometheus
 from prometheus_client.registry import Collector
 
 from convsvc.kube.metadata import ANNOTATION_LIMIT
-from convsvc.worker.outcome import ReviewOutcome, ReviewResult
+from convsvc.worker.outcome import Notice, ReviewOutcome, ReviewResult
 
 UNKNOWN = "unknown"
 # Buckets from a healthy call's time to the API server's limit. Kubernetes' target is 50 ms.
@@ -74,12 +74,14 @@ class ReviewMetrics:
         self._queue_wait = metrics.queue_wait
         self._objects = {v: metrics.objects.labels(group, kind, v, to) for v in versions if v != to}
         if kind != UNKNOWN:
-            self._quarantined = metrics.quarantined.labels(group, kind)
             self._size = metrics.stash_size.labels(group, kind)
-            self._written, self._restored, self._dropped, self._stranded = (
-                metrics.stash_entries.labels(group, kind, action)
-                for action in ("written", "restored", "dropped", "stranded")
-            )
+            self._written = metrics.stash_entries.labels(group, kind, "written")
+            self._restored = metrics.stash_entries.labels(group, kind, "restored")
+            self._notices = {
+                Notice.DROPPED: metrics.stash_entries.labels(group, kind, "dropped"),
+                Notice.STRANDED: metrics.stash_entries.labels(group, kind, "stranded"),
+                Notice.QUARANTINED: metrics.quarantined.labels(group, kind),
+            }
 
     def count(self, outcome: ReviewOutcome, duration: float, waited: float | None) -> None:
         """Count a review that has been answered. One that was never queued has no `waited`."""
@@ -96,9 +98,7 @@ class ReviewMetrics:
             self._written.inc(outcome.stash_written)
         if outcome.stash_restored:
             self._restored.inc(outcome.stash_restored)
-        if outcome.notices:
-            self._dropped.inc(outcome.stash_dropped)
-            self._stranded.inc(outcome.stash_stranded)
-            self._quarantined.inc(outcome.quarantined)
+        for notice, incident in outcome.notices.items():
+            self._notices[notice].inc(incident.count)
         for size in outcome.stash_sizes:
             self._size.observe(size / ANNOTATION_LIMIT)

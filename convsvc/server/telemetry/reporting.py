@@ -40,10 +40,9 @@ class Reporter:
             self.count()
         if outcome.failure is not None:
             _log_incident("conversion failed", outcome.failure, call, outcome, duration)
-        elif outcome.notices:
-            for notice, incident in outcome.notices.items():
-                if notice is not Notice.STRANDED or self._stranded_events.take(now):
-                    _log_incident(notice.value, incident, call, outcome, duration)
+        for notice, incident in outcome.notices.items():
+            if notice is not Notice.STRANDED or self._stranded_events.take(now):
+                _log_incident(notice.value, incident, call, outcome, duration)
         if self.tracer:
             self.tracer.record(call, outcome, duration)
 

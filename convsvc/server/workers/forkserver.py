@@ -16,20 +16,12 @@ import msgspec
 
 from convsvc.errors import ConvsvcError, DefinitionError
 from convsvc.server.token_bucket import TokenBucket
-from convsvc.worker.messages import (
-    LENGTH,
-    Exited,
-    Forked,
-    ForkServerEvent,
-    LoadingSource,
-    LoadPlan,
-    LoadReport,
-    frame,
-)
+from convsvc.worker import messages
+from convsvc.worker.messages import Exited, Forked, LoadingSource, LoadPlan, LoadReport, as_line
 from convsvc.worker.outcome import describe_exit
 
 _log = logging.getLogger(__name__)
-_decode_event = msgspec.msgpack.Decoder(ForkServerEvent).decode
+_decode_event = msgspec.json.Decoder(messages.ForkServerEvent).decode
 
 # Time for Python to start on a starved node.
 _START_LIMIT = 60.0  # seconds
@@ -81,7 +73,7 @@ class ForkServer:
         try:
             async with asyncio.timeout(_START_LIMIT) as timer:
                 with contextlib.suppress(ConnectionError):  # An Exited event follows.
-                    await asyncio.get_running_loop().sock_sendall(self._control, frame(plan))
+                    await asyncio.get_running_loop().sock_sendall(self._control, as_line(plan))
                 while isinstance(event := await self._loading.get(), LoadingSource):
                     source = event.source
                     timer.reschedule(asyncio.get_running_loop().time() + limit)
@@ -124,17 +116,17 @@ class ForkServer:
                 os.killpg(self._supervisor.pid, signal.SIGKILL)
 
     async def _listen(self) -> None:
-        reader, writer = await asyncio.open_unix_connection(sock=self._control.dup())
-        ended = contextlib.suppress(EOFError, ConnectionError, msgspec.DecodeError)
+        # A report holds every sample, and so can be far longer than the default limit of a line.
+        reader, writer = await asyncio.open_unix_connection(sock=self._control.dup(), limit=2**31)
+        ended = contextlib.suppress(ConnectionError, msgspec.DecodeError)
         with ended, contextlib.closing(writer):
-            while True:
-                (length,) = LENGTH.unpack(await reader.readexactly(LENGTH.size))
-                self._handle(_decode_event(await reader.readexactly(length)))
+            async for line in reader:
+                self._handle(_decode_event(line))
                 # Let the caller of `fork` learn the pid before that worker's exit is reported.
                 await asyncio.sleep(0)
         self._handle(Exited(None, 1))
 
-    def _handle(self, event: ForkServerEvent) -> None:
+    def _handle(self, event: messages.ForkServerEvent) -> None:
         if isinstance(event, Forked):
             self._answer_fork(event.pid)
         elif isinstance(event, Exited) and event.pid is not None:

@@ -66,7 +66,7 @@ class WorkerPool:
         self._perform([scheduler.KillWorker(pid, None) for pid in self.workers])
         await self.fork_server.close()
 
-    def _perform(self, actions: list[scheduler.SchedulerAction]) -> None:
+    def _perform(self, actions: scheduler.Actions) -> None:
         for action in actions:
             if type(action) is scheduler.SendCall:
                 self.workers[action.pid].send(action.call)
