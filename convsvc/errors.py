@@ -36,12 +36,7 @@ class DefinitionError(ConvsvcError):
     """A mistake in a converter, with its file and line once those are known."""
 
     def __init__(
-        self,
-        problem: str,
-        *,
-        fix: str | None = None,
-        file: str | None = None,
-        line: int | None = None,
+        self, problem: str, fix: str | None = None, file: str | None = None, line: int | None = None
     ) -> None:
         super().__init__(problem, fix=fix)
         self.file = file

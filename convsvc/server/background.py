@@ -95,17 +95,13 @@ class BackgroundTasks(AsyncExitStack):
         from convsvc.cluster.kubeconfig import find_access
 
         settings = self._settings
+        kubeconfig = settings.kubeconfig, settings.context
         if not in_cluster:  # A pod must convert even if its credentials are missing.
-            find_access(settings.kubeconfig, settings.context)
-        installation = Installation(
-            service=service,
-            crds=tuple(dict.fromkeys(settings.wire)),
-            secret=settings.cert_secret,
-            policy=Policy(settings.leaf_lifetime, settings.ca_lifetime, settings.ca_overlap),
-            period=settings.canary_period,
-            kubeconfig=settings.kubeconfig,
-            context=settings.context,
-        )
+            find_access(*kubeconfig)
+        crds = tuple(dict.fromkeys(settings.wire))
+        policy = Policy(settings.leaf_lifetime, settings.ca_lifetime, settings.ca_overlap)
+        secret, period = settings.cert_secret, settings.canary_period
+        installation = Installation(service, crds, secret, policy, period, *kubeconfig)
         self._run(run_controller(installation, self.certificate, self.controller, self._reply))
 
     def _run(self, work: Coroutine[None, None, None]) -> None:

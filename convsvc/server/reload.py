@@ -54,11 +54,8 @@ class Converters:
         self._reload_error: str | None = None
 
     def route(self, head: Head) -> ReviewRoute:
-        return (
-            self._routes.get((head.desired, head.kind))
-            or self._routes.get((head.desired.partition("/")[0], head.kind))
-            or self._unknown
-        )
+        exact = self._routes.get((head.desired, head.kind))
+        return exact or self._routes.get((head.desired.partition("/")[0], head.kind), self._unknown)
 
     def ready_kinds(self) -> dict[str, list[str]]:
         """Return the versions of each "group/Kind" that serves."""
@@ -92,7 +89,7 @@ class Converters:
 
     async def load(self) -> None:
         """Load for the first time. Raises ConvsvcError if the service cannot start."""
-        self._files, _ = await self._stamp_files()
+        self._files, _ = await asyncio.to_thread(self._stamp_files)
         generation = await Generation.load(self._settings, self._metrics)
         if problem := generation.unusable():
             await generation.pool.close()
@@ -106,10 +103,11 @@ class Converters:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_POLL_PERIOD):
                     await self.reload_asked.wait()
-            seen = await self._stamp_files()
+            seen = await asyncio.to_thread(self._stamp_files)
             if seen != (self._files, self._read):
                 await asyncio.sleep(_SETTLE_TIME)
-                if seen != await self._stamp_files() and not self.reload_asked.is_set():
+                settled = seen == await asyncio.to_thread(self._stamp_files)
+                if not (settled or self.reload_asked.is_set()):
                     continue
             elif self.current.pool.fork_server.alive and not self.reload_asked.is_set():
                 continue
@@ -122,10 +120,8 @@ class Converters:
             await self.current.pool.close()
         await asyncio.gather(*self._retiring)
 
-    async def _stamp_files(self) -> tuple[str, dict[str, Stamp]]:
-        return await asyncio.to_thread(
-            lambda: (fingerprint(self._settings.converters), {f: stamp(f) for f in self._read})
-        )
+    def _stamp_files(self) -> tuple[str, dict[str, Stamp]]:
+        return fingerprint(self._settings.converters), {file: stamp(file) for file in self._read}
 
     async def _reload(self, old: Generation) -> None:
         if not old.pool.fork_server.alive:

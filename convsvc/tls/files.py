@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from cryptography import x509
@@ -19,15 +20,13 @@ NAMES = (("tls.crt", "tls.key"), ("tls.cert", "tls.key"), ("apiserver.crt", "api
 POLL_PERIOD = 1.0  # seconds
 
 
+@dataclass
 class CertificateFiles:
     """Keeps a `ServingCertificate` in step with the first pair of files in `folders`."""
 
-    def __init__(
-        self, serving: ServingCertificate, folders: Sequence[Path], client_ca: Path | None = None
-    ) -> None:
-        self._serving = serving
-        self.folders = folders
-        self._client_ca = client_ca
+    serving: ServingCertificate
+    folders: Sequence[Path]
+    client_ca: Path | None = None
 
     def find(self) -> tuple[Path, Path] | None:
         """Return the paths of the first certificate that exists, and of its key."""
@@ -41,15 +40,15 @@ class CertificateFiles:
         """Load the files, or raise CertificateError with the file and the cause."""
         if self.folders:
             self._load_pair()
-        if self._client_ca is not None:
-            self._serving.admit_clients_of(read_authorities(self._client_ca))
+        if self.client_ca is not None:
+            self.serving.admit_clients_of(read_authorities(self.client_ca))
 
     def reload(self) -> None:
         """Load the files. If they are unusable, count the failure and keep the last good pair."""
         try:
             self.load()
         except CertificateError as error:
-            self._serving.reject(str(error))
+            self.serving.reject(str(error))
 
     async def watch(self) -> None:
         """Reload until cancelled. A thread does the reading, because a mount can stall."""
@@ -65,11 +64,11 @@ class CertificateFiles:
         certificate, key = found
         contents = _read(certificate), _read(key)
         try:
-            self._serving.load(Pair.parse(*contents), str(certificate))
+            self.serving.load(Pair.parse(*contents), str(certificate))
         except CertificateError as error:
             raise CertificateError(f"{certificate}: {error}") from error
         ca = certificate.with_name("ca.crt")
-        self._serving.authorities = read_certificates(_read(ca)) if _exists(ca) else []
+        self.serving.authorities = read_certificates(_read(ca)) if _exists(ca) else []
 
 
 def read_authorities(path: Path) -> list[x509.Certificate]:

@@ -13,8 +13,11 @@ from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat
-from cryptography.x509 import ExtensionType
+from cryptography.hazmat.primitives.serialization import (
+    Encoding,
+    PrivateFormat,
+    load_pem_private_key,
+)
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from convsvc.errors import ConvsvcError
@@ -22,6 +25,7 @@ from convsvc.errors import ConvsvcError
 # A new certificate must be valid at once on an API server whose clock is behind ours.
 CLOCK_SKEW = timedelta(minutes=5)
 _ORGANIZATION = "convsvc"
+_LEAF_USAGES = ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH
 _PEM_BLOCK = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]*-----END CERTIFICATE-----")
 
 
@@ -44,9 +48,7 @@ class Pair:
             raise CertificateError("the certificate is not PEM, or is cut short")
         try:
             # Validating an RSA key takes 50 ms or more, and OpenSSL does so again when it loads it.
-            key = serialization.load_pem_private_key(
-                key_pem, None, unsafe_skip_rsa_key_validation=True
-            )
+            key = load_pem_private_key(key_pem, None, unsafe_skip_rsa_key_validation=True)
             matches = key.public_key() == chain[0].public_key()
         except TypeError:
             raise CertificateError("the key is encrypted; store it without a password") from None
@@ -79,8 +81,7 @@ def read_certificates(pem: bytes) -> list[x509.Certificate]:
 
 def write_certificates(certificates: Iterable[x509.Certificate]) -> bytes:
     """Return a PEM bundle that holds each certificate once."""
-    unique = dict.fromkeys(certificates)
-    return b"".join(each.public_bytes(Encoding.PEM) for each in unique)
+    return b"".join(each.public_bytes(Encoding.PEM) for each in dict.fromkeys(certificates))
 
 
 def fingerprint(certificate: x509.Certificate) -> str:
@@ -106,34 +107,32 @@ def signed_by(certificate: x509.Certificate, ca: x509.Certificate) -> bool:
 def new_ca(name: str, lifetime: float, now: datetime | None = None) -> Pair:
     """Make a self-signed CA that lasts `lifetime` seconds."""
     # Two CAs share a bundle in a rotation, so each has a subject of its own.
-    return _issue(f"{name[:50]} CA {secrets.token_hex(4)}", None, lifetime, now, [])
+    return _issue(None, [f"{name[:50]} CA {secrets.token_hex(4)}"], lifetime, now)
 
 
 def new_leaf(ca: Pair, names: Sequence[str], lifetime: float, now: datetime | None = None) -> Pair:
     """Make a certificate for DNS names and addresses. It never outlasts its CA."""
-    usages = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
-    alternative_names = x509.SubjectAlternativeName(map(_general_name, names))
-    return _issue(names[0], ca, lifetime, now, [x509.ExtendedKeyUsage(usages), alternative_names])
+    return _issue(ca, names, lifetime, now)
 
 
-def _issue(
-    name: str, ca: Pair | None, lifetime: float, now: datetime | None, extras: list[ExtensionType]
-) -> Pair:
+def _issue(ca: Pair | None, names: Sequence[str], lifetime: float, now: datetime | None) -> Pair:
     """Make a key and a certificate that `ca` signs. With no `ca`, make a self-signed CA."""
     now = now or datetime.now(UTC)
     end = now + timedelta(seconds=lifetime)
     key = signer = ec.generate_private_key(ec.SECP256R1())
     organization = x509.NameAttribute(NameOID.ORGANIZATION_NAME, _ORGANIZATION)
-    common_name = x509.NameAttribute(NameOID.COMMON_NAME, name[:64])  # X.509 allows no more.
+    common_name = x509.NameAttribute(NameOID.COMMON_NAME, names[0][:64])  # X.509 allows no more.
     subject = issuer = x509.Name([organization, common_name])
-    extras.append(x509.SubjectKeyIdentifier.from_public_key(key.public_key()))
+    extras: list[x509.ExtensionType] = [x509.SubjectKeyIdentifier.from_public_key(key.public_key())]
     if ca is not None:
-        ca_key = serialization.load_pem_private_key(ca.key_pem, None)
+        ca_key = load_pem_private_key(ca.key_pem, None)
         if not isinstance(ca_key, ec.EllipticCurvePrivateKey):
             raise CertificateError("the CA's key is not an elliptic-curve key")
         signer, issuer = ca_key, ca.certificate.subject
         end = min(end, ca.certificate.not_valid_after_utc)
         extras.append(x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()))
+        extras.append(x509.ExtendedKeyUsage(_LEAF_USAGES))
+        extras.append(x509.SubjectAlternativeName(map(_general_name, names)))
     usage = x509.KeyUsage(
         digital_signature=True,
         key_cert_sign=ca is None,

@@ -10,21 +10,17 @@ A CA rotates in three steps, each at least an overlap after the one before:
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from typing import Self
 
 from cryptography import x509
 
 from convsvc.errors import render
-from convsvc.tls.issue import (
-    CertificateError,
-    Pair,
-    new_ca,
-    new_leaf,
-    read_certificates,
-    signed_by,
-    write_certificates,
-)
+from convsvc.tls import issue
+from convsvc.tls.issue import CertificateError, Pair, new_ca, new_leaf
 
 FORMAT = b"1"
+
+SecretData = Mapping[str, bytes]
 
 
 @dataclass(frozen=True)
@@ -51,7 +47,7 @@ class Certificates:
     @classmethod
     def issue(
         cls, host: str, policy: Policy, now: datetime, trusted: Sequence[x509.Certificate] = ()
-    ) -> "Certificates":
+    ) -> Self:
         """Make a new CA and leaf. `trusted` CAs become `retired`, since a replica may use one."""
         ca = new_ca(host, policy.ca_lifetime, now)
         leaf = _leaf(ca, host, policy, now)
@@ -70,33 +66,31 @@ class Certificates:
             "host": self.host.encode(),
             "tls.crt": self.leaf.cert_pem,
             "tls.key": self.leaf.key_pem,
-            "ca.crt": write_certificates(self.trusted),
+            "ca.crt": issue.write_certificates(self.trusted),
             "signer.crt": self.ca.cert_pem,
             "signer.key": self.ca.key_pem,
         }
         if self.next_ca:
             data |= {"next.crt": self.next_ca.cert_pem, "next.key": self.next_ca.key_pem}
         if self.retired:
-            data["retired.crt"] = write_certificates(self.retired)
+            data["retired.crt"] = issue.write_certificates(self.retired)
         if self.since:
             data["since"] = self.since.isoformat().encode()
         return data
 
     @classmethod
-    def decode(
-        cls, data: Mapping[str, bytes], host: str, policy: Policy, now: datetime
-    ) -> "Certificates | None":
+    def decode(cls, data: SecretData, host: str, policy: Policy, now: datetime) -> Self | None:
         """Read a Secret's data, and replace a damaged leaf. Return None if the CA is lost."""
         if (ca := _pair(data, "signer")) is None:
             return None
         leaf = _pair(data, "tls")
-        if leaf is None or not signed_by(leaf.certificate, ca.certificate):
+        if leaf is None or not issue.signed_by(leaf.certificate, ca.certificate):
             leaf = _leaf(ca, host, policy, now)
-        retired = tuple(read_certificates(data.get("retired.crt", b"")))
+        retired = tuple(issue.read_certificates(data.get("retired.crt", b"")))
         since = _time(data.get("since", b"")) or (now if retired else None)
         return cls(host, ca, leaf, _pair(data, "next"), retired, since)
 
-    def renewed(self, policy: Policy, now: datetime) -> "Certificates":
+    def renewed(self, policy: Policy, now: datetime) -> Self:
         """Replace the leaf once half of its life has gone. No CRD has to change for that."""
         end = self.leaf.certificate.not_valid_after_utc
         due = end - now < timedelta(seconds=policy.leaf_lifetime / 2)
@@ -128,12 +122,11 @@ class Certificates:
         # Once the old CA has expired calls fail anyway, so do not wait for the CRDs.
         if (all_trust and waited) or left <= timedelta(0):
             leaf = _leaf(self.next_ca, self.host, policy, now)
-            retired = (current, *self.retired)
-            return Certificates(self.host, self.next_ca, leaf, None, retired, now)
+            return Certificates(self.host, self.next_ca, leaf, None, (current, *self.retired), now)
         return replace(self, since=(self.since or now) if all_trust else None)
 
 
-def refusal(data: Mapping[str, bytes], host: str) -> str | None:
+def refusal(data: SecretData, host: str) -> str | None:
     """Say why a Secret with this data must not be written, if so."""
     version = data.get("format", b"")
     if version.isdigit() and version != FORMAT:
@@ -151,7 +144,7 @@ def _leaf(ca: Pair, host: str, policy: Policy, now: datetime) -> Pair:
     return new_leaf(ca, [host, f"{host}.cluster.local"], policy.leaf_lifetime, now)
 
 
-def _pair(data: Mapping[str, bytes], stem: str) -> Pair | None:
+def _pair(data: SecretData, stem: str) -> Pair | None:
     try:
         return Pair.parse(data.get(f"{stem}.crt", b""), data.get(f"{stem}.key", b""))
     except CertificateError:

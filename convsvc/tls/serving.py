@@ -9,13 +9,8 @@ from datetime import UTC, datetime
 
 from cryptography import x509
 
-from convsvc.tls.issue import (
-    CertificateError,
-    Pair,
-    fingerprint,
-    read_certificates,
-    write_certificates,
-)
+from convsvc.tls import issue
+from convsvc.tls.issue import CertificateError, Pair
 
 _log = logging.getLogger(__name__)
 
@@ -72,7 +67,7 @@ class ServingCertificate:
         if self.leaf is None:
             return {}
         expires = self.leaf.not_valid_after_utc.isoformat()
-        return {"fingerprint": fingerprint(self.leaf), "expires": expires}
+        return {"fingerprint": issue.fingerprint(self.leaf), "expires": expires}
 
 
 def _out_of_date(leaf: x509.Certificate) -> str | None:
@@ -92,7 +87,7 @@ def _context(pair: Pair | None, client_cas: list[x509.Certificate]) -> ssl.SSLCo
     context.num_tickets = 0
     context.options |= ssl.OP_NO_TICKET
     if client_cas:
-        context.load_verify_locations(cadata=write_certificates(client_cas).decode())
+        context.load_verify_locations(cadata=issue.write_certificates(client_cas).decode())
         context.verify_mode = ssl.CERT_REQUIRED
         # As in Go, an intermediate CA in the file is trusted without its root.
         context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
@@ -106,7 +101,7 @@ def _context(pair: Pair | None, client_cas: list[x509.Certificate]) -> ssl.SSLCo
 
 def load_pair(context: ssl.SSLContext, pair: Pair) -> None:
     """Give a context a pair that is held in memory."""
-    content = write_certificates(read_certificates(pair.cert_pem)) + pair.key_pem
+    content = issue.write_certificates(issue.read_certificates(pair.cert_pem)) + pair.key_pem
     # `ssl` reads keys only from paths. On Linux the key stays off the disk, which may be read-only.
     if hasattr(os, "memfd_create") and os.access("/proc/self/fd", os.R_OK):
         with os.fdopen(os.memfd_create("pair"), "wb", buffering=0) as memory:

@@ -1,4 +1,4 @@
-"""Process plumbing: resource limits, and waiting for input and child processes at once."""
+"""Process plumbing: limits, killing, and waiting for input and child processes at once."""
 
 import contextlib
 import ctypes
@@ -24,6 +24,12 @@ def adopt_orphans() -> None:
     """Become the parent of each descendant whose own parent ends, so that it can be killed."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def kill(pid: int) -> None:
+    """Kill a process, or for a negative `pid` its group, unless that has gone already."""
+    with contextlib.suppress(OSError):
+        os.kill(pid, signal.SIGKILL)
 
 
 def reap() -> Iterator[tuple[int, int]]:

@@ -6,7 +6,6 @@ import gc
 import io
 import os
 import resource
-import signal
 import socket
 import sys
 from collections.abc import Callable
@@ -22,7 +21,7 @@ from convsvc.plugins.reads import noting_reads
 from convsvc.plugins.registry import Registry
 from convsvc.plugins.samples import Samples
 from convsvc.worker import messages
-from convsvc.worker.children import ChildWaiter, adopt_orphans, reap, set_limit
+from convsvc.worker.children import ChildWaiter, adopt_orphans, kill, reap, set_limit
 from convsvc.worker.convert import Reviewer, serve_calls
 from convsvc.worker.outcome import OUT_OF_MEMORY
 from convsvc.worker.progress import ProgressPage
@@ -146,7 +145,7 @@ def _fork_on_request(control: socket.socket, reviewer: Callable[[ProgressPage], 
             for pid, status in reap():
                 if pid in workers:
                     workers.remove(pid)
-                    _kill_group(pid)
+                    kill(-pid)
                     control.sendall(messages.as_line(messages.Exited(pid, status)))
             if not waiter.wait():
                 continue
@@ -168,7 +167,7 @@ def _fork_on_request(control: socket.socket, reviewer: Callable[[ProgressPage], 
             control.sendall(messages.as_line(messages.Forked(child)))
     finally:
         for pid in workers:
-            _kill_group(pid)
+            kill(-pid)
 
 
 def _lower_priority() -> None:
@@ -178,8 +177,3 @@ def _lower_priority() -> None:
     # If the kernel must kill something for memory, a worker is the cheapest loss.
     with contextlib.suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
-
-
-def _kill_group(pid: int) -> None:
-    with contextlib.suppress(OSError):
-        os.killpg(pid, signal.SIGKILL)

@@ -37,36 +37,34 @@ _TIMED_OUT = "the conversion timed out after {:.3g} s"
 _FIX_TIMEOUT = "correct what makes the converter hang, or raise --timeout if it is only slow"
 
 # What is remembered of a fault: the answer to give, or the steps to leave out.
-_Verdict = ReviewOutcome | FailedSteps
+_Memory = ReviewOutcome | FailedSteps
+# An answer, or None to run the call (again).
+Verdict = ReviewOutcome | None
 
 
 class FaultMemory:
-    """Judges and remembers faults. Each judgement is an answer, or None to run the call (again)."""
-
     def __init__(self, memory_limit: int) -> None:
         self._memory_limit = memory_limit
-        # By call key, oldest first: when the fault expires, and its verdict.
-        self._remembered: dict[bytes, tuple[float, _Verdict]] = {}
+        # By call key, oldest first: when the fault expires, and what is remembered of it.
+        self._remembered: dict[bytes, tuple[float, _Memory]] = {}
         # The remembered reviews' lengths and expiries. A call of another length is not hashed.
         self._lengths: dict[int, float] = {}
 
-    def recall(self, call: ReviewCall, now: float) -> ReviewOutcome | None:
+    def recall(self, call: ReviewCall, now: float) -> Verdict:
         """Return the remembered answer to a call, or else mark its remembered failed steps."""
         if self._lengths and _length(call) in self._lengths:
-            until, verdict = self._remembered.get(call.key, (0.0, {}))
+            until, memory = self._remembered.get(call.key, (0.0, {}))
             if until >= now:
-                if isinstance(verdict, ReviewOutcome):
-                    return verdict
-                call.failed = verdict
+                if isinstance(memory, ReviewOutcome):
+                    return memory
+                call.failed = memory
         return None
 
     def forget_old(self, now: float) -> None:
         self._remembered = {key: kept for key, kept in self._remembered.items() if kept[0] >= now}
         self._lengths = {length: until for length, until in self._lengths.items() if until >= now}
 
-    def timed_out(
-        self, call: ReviewCall, at: WorkerPosition, limit: float, now: float
-    ) -> ReviewOutcome | None:
+    def timed_out(self, call: ReviewCall, at: WorkerPosition, limit: float, now: float) -> Verdict:
         """Judge a call whose worker was killed after `limit` seconds."""
         problem = _TIMED_OUT.format(limit)
         if limit == call.budget and (outcome := _too_slow_in_all(call, at, problem, now)):
@@ -79,7 +77,7 @@ class FaultMemory:
 
     def crashed(
         self, call: ReviewCall, at: WorkerPosition, status: int, used: bool, now: float
-    ) -> ReviewOutcome | None:
+    ) -> Verdict:
         """Judge a call whose worker has died. A `used` worker had answered other calls before."""
         unread = at.object_index == NOWHERE and status != OUT_OF_MEMORY
         doubtful = used and status in _DOUBTFUL_EXITS
@@ -111,8 +109,8 @@ class FaultMemory:
         self._remember(call, outcome, now + _REFUSE_FOR)
         return False
 
-    def _remember(self, call: ReviewCall, verdict: _Verdict, until: float) -> None:
-        self._remembered[call.key] = until, verdict
+    def _remember(self, call: ReviewCall, memory: _Memory, until: float) -> None:
+        self._remembered[call.key] = until, memory
         self._lengths[_length(call)] = max(until, self._lengths.get(_length(call), 0))
         if len(self._remembered) > _MOST_REMEMBERED:
             del self._remembered[next(iter(self._remembered))]
@@ -132,9 +130,7 @@ def out_of_time(call: ReviewCall, at: WorkerPosition, now: float) -> ReviewOutco
     return too_slow or failure_of(call, ReviewResult.TIMEOUT, problem, fix, at)
 
 
-def _too_slow_in_all(
-    call: ReviewCall, at: WorkerPosition, problem: str, now: float
-) -> ReviewOutcome | None:
+def _too_slow_in_all(call: ReviewCall, at: WorkerPosition, problem: str, now: float) -> Verdict:
     """Blame the review as a whole, if the objects before the current one took most of its time."""
     before, current = at.object_began - call.started, now - at.object_began
     if at.object_index <= 0 or current >= before:

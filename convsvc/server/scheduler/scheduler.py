@@ -23,7 +23,6 @@ Deadlines. Every call is answered by its deadline, and:
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import msgspec
 
@@ -82,8 +81,7 @@ class SetTimer(msgspec.Struct, gc=False):
 Actions = list[SendCall | AnswerCall | KillWorker | ForkWorker | SetTimer]
 
 
-@dataclass(slots=True)
-class _WorkerState:
+class _WorkerState(msgspec.Struct):
     idle_since: float
     # Whether it has answered a call.
     used: bool = False
@@ -260,7 +258,7 @@ class Scheduler:
             self.starting += 1
             self._actions.append(ForkWorker())
 
-    def _answer_or_retry(self, call: ReviewCall, outcome: ReviewOutcome | None, now: float) -> None:
+    def _answer_or_retry(self, call: ReviewCall, outcome: faults.Verdict, now: float) -> None:
         if outcome is not None:
             self._answer(call, outcome, [])
         elif not call.answered:

@@ -3,8 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import os
-import signal
 import socket
 import sys
 import time
@@ -17,6 +15,7 @@ import msgspec
 from convsvc.errors import ConvsvcError, DefinitionError
 from convsvc.server.token_bucket import TokenBucket
 from convsvc.worker import messages
+from convsvc.worker.children import kill
 from convsvc.worker.messages import Exited, Forked, LoadingSource, LoadPlan, LoadReport, as_line
 from convsvc.worker.outcome import describe_exit
 
@@ -112,8 +111,7 @@ class ForkServer:
             async with asyncio.timeout(_STOP_LIMIT):
                 await asyncio.gather(self._supervisor.wait(), self._relaying)
         except TimeoutError:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(self._supervisor.pid, signal.SIGKILL)
+            kill(-self._supervisor.pid)
 
     async def _listen(self) -> None:
         # A report holds every sample, and so can be far longer than the default limit of a line.

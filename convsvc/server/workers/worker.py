@@ -2,8 +2,6 @@
 
 import asyncio
 import contextlib
-import os
-import signal
 import socket
 from collections.abc import Callable
 
@@ -12,21 +10,20 @@ import psutil
 
 from convsvc.server.scheduler.call import ReviewCall
 from convsvc.server.workers.forkserver import ForkServer
+from convsvc.worker.children import kill
 from convsvc.worker.messages import LENGTHS
 from convsvc.worker.outcome import ReviewOutcome
 from convsvc.worker.progress import ProgressPage
 
 _decode_outcome = msgspec.msgpack.Decoder(ReviewOutcome).decode
+# Is given the pid, the outcome and the pieces of the body.
+_OnAnswer = Callable[[int, ReviewOutcome, list[bytes]], None]
 
 
 class Worker(asyncio.Protocol):
     """Sends a worker one call at a time, and hands on its answers."""
 
-    def __init__(
-        self,
-        on_answer: Callable[[int, ReviewOutcome, list[bytes]], None],
-        on_disconnect: Callable[["Worker"], None],
-    ) -> None:
+    def __init__(self, on_answer: _OnAnswer, on_disconnect: Callable[["Worker"], None]) -> None:
         self.pid = 0
         self.memory = 0
         self._on_answer = on_answer
@@ -68,10 +65,8 @@ class Worker(asyncio.Protocol):
 
     def kill(self) -> None:
         """End the process and its group. No converter can catch or put off this signal."""
-        # The process is named as well as its group, which a converter may have left.
-        for target in (-self.pid, self.pid):
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.kill(target, signal.SIGKILL)
+        kill(-self.pid)
+        kill(self.pid)  # A converter may have left the group.
 
     def close(self) -> None:
         """Close the socket and the progress page."""
