@@ -48,8 +48,6 @@ class DefinitionError(ConvsvcError):
 
 
 class Reason(enum.StrEnum):
-    """Why a conversion failed."""
-
     # A step or a function declined the value.
     REFUSED = "refused"
     # A function raised another exception, which is the error's `__cause__`.

@@ -99,7 +99,6 @@ class RawObject:
         return describe(self.identity())
 
     def identity(self) -> JsonObject:
-        """Return an object with just the kind and the names."""
         names = _Names()
         with contextlib.suppress(msgspec.MsgspecError, ValueError, KeyError, RecursionError):
             names = json.decode(self.fields["metadata"], type=_Names)
@@ -107,7 +106,6 @@ class RawObject:
 
 
 def read_object(raw: bytes | Raw) -> RawObject:
-    """Read just enough of an object to find its converter."""
     try:
         return RawObject(_decode_fields(raw))
     except RecursionError:

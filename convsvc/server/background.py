@@ -44,7 +44,6 @@ class BackgroundTasks(AsyncExitStack):
             self._start_controller(self._service, in_cluster)
 
     def status(self) -> dict[str, object]:
-        """Describe the certificate, the canary and the wiring, for `/converters`."""
         return {"certificate": self.certificate.status(), **self.controller.status()}
 
     def answer_canary(self, call: ReviewCall) -> bytes | None:

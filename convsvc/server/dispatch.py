@@ -34,8 +34,6 @@ Send = Callable[[HttpAnswer], None]
 
 @dataclass
 class Dispatcher:
-    """Gets each review its answer, so that the HTTP handlers only read and write bytes."""
-
     converters: Converters
     reporter: Reporter
     answer_canary: Callable[[ReviewCall], bytes | None]

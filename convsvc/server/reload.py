@@ -26,8 +26,6 @@ _SETTLE_TIME = 0.2  # seconds
 
 @dataclass(slots=True)
 class ReviewRoute:
-    """Where the reviews towards one version of one kind are counted, and their converter."""
-
     metrics: ReviewMetrics
     converter: ConverterInfo | None = None
     quarantine: bool = False
@@ -67,7 +65,6 @@ class Converters:
         return {**(self.current.failures if self.current else {}), **self._refused}
 
     def status(self) -> dict[str, object]:
-        """Return the report for /converters."""
         kinds = self.current.kinds.values() if self.current else ()
         return {
             "converters": [_describe(info) for info in kinds],
@@ -80,7 +77,6 @@ class Converters:
         return [self.current.pool, *self._retiring.values()] if self.current else []
 
     def unready(self) -> str | None:
-        """Say why the converters should get no calls, if so."""
         if self.current is None:
             return "the converters are loading"
         if self._settings.require_all or not self.ready_kinds():

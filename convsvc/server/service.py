@@ -54,8 +54,6 @@ def serve(settings: Settings) -> None:
 
 
 class Service:
-    """The front process: both ports, the converters and the background tasks."""
-
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._metrics = Metrics()
@@ -67,7 +65,6 @@ class Service:
         self._hurry = asyncio.Event()
 
     async def run(self) -> None:
-        """Listen, load, serve and drain."""
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGTERM, self._on_signal, False)
         loop.add_signal_handler(signal.SIGINT, self._on_signal, True)

@@ -112,7 +112,6 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
 
     @property
     def worker_count(self) -> int:
-        """`--workers`, or else a worker for each core of the CPU limit."""
         return self.workers or min(max(math.ceil(self.cpu_limit), _FEWEST_WORKERS), _MOST_WORKERS)
 
     @classmethod

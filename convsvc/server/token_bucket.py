@@ -11,7 +11,6 @@ class TokenBucket:
         self._full_at = 0.0
 
     def available(self, now: float) -> bool:
-        """Tell whether one more event is permitted."""
         return self._full_at - now <= (self._burst - 1) / self._rate
 
     def spend(self, now: float) -> None:
@@ -19,7 +18,6 @@ class TokenBucket:
         self._full_at = max(self._full_at, now) + 1 / self._rate
 
     def take(self, now: float) -> bool:
-        """Count an event if it is permitted, and return whether it was."""
         permitted = self.available(now)
         if permitted:
             self.spend(now)

@@ -37,7 +37,6 @@ class CertificateFiles:
         return None
 
     def load(self) -> None:
-        """Load the files, or raise CertificateError with the file and the cause."""
         if self.folders:
             self._load_pair()
         if self.client_ca is not None:
@@ -72,7 +71,6 @@ class CertificateFiles:
 
 
 def read_authorities(path: Path) -> list[x509.Certificate]:
-    """Read a file that must hold at least one PEM certificate."""
     if not (authorities := read_certificates(_read(path))):
         raise CertificateError(f"{path} holds no PEM certificate")
     return authorities

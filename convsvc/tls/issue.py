@@ -60,11 +60,9 @@ class Pair:
 
     @property
     def certificate(self) -> x509.Certificate:
-        """The first certificate."""
         return read_certificates(self.cert_pem)[0]
 
     def write(self, folder: Path) -> None:
-        """Write `tls.crt` and `tls.key`, the key readable only by its owner."""
         (folder / "tls.crt").write_bytes(self.cert_pem)
         (folder / "tls.key").touch(mode=0o600)
         (folder / "tls.key").write_bytes(self.key_pem)
@@ -80,12 +78,10 @@ def read_certificates(pem: bytes) -> list[x509.Certificate]:
 
 
 def write_certificates(certificates: Iterable[x509.Certificate]) -> bytes:
-    """Return a PEM bundle that holds each certificate once."""
     return b"".join(each.public_bytes(Encoding.PEM) for each in dict.fromkeys(certificates))
 
 
 def fingerprint(certificate: x509.Certificate) -> str:
-    """Name a certificate by the start of its SHA-256 fingerprint."""
     return certificate.fingerprint(hashes.SHA256()).hex()[:16]
 
 
@@ -96,7 +92,6 @@ def is_ours(certificate: x509.Certificate) -> bool:
 
 
 def signed_by(certificate: x509.Certificate, ca: x509.Certificate) -> bool:
-    """Tell whether `ca` signed the certificate itself."""
     try:
         certificate.verify_directly_issued_by(ca)
     except (ValueError, TypeError, InvalidSignature):

@@ -34,8 +34,6 @@ class Policy:
 
 @dataclass(frozen=True)
 class Certificates:
-    """Everything in the Secret."""
-
     host: str
     ca: Pair
     leaf: Pair
@@ -60,7 +58,6 @@ class Certificates:
         return [self.ca.certificate, *coming, *self.retired]
 
     def encode(self) -> dict[str, bytes]:
-        """Return the Secret's data."""
         data = {
             "format": FORMAT,
             "host": self.host.encode(),
@@ -105,7 +102,6 @@ class Certificates:
     def rotated(
         self, policy: Policy, now: datetime, *, asked: bool, all_trust: bool, all_switched: bool
     ) -> "Certificates":
-        """Take the next step of a CA rotation, if one is due."""
         waited = self.has_waited(policy, now)
         current = self.ca.certificate
         left = current.not_valid_after_utc - now

@@ -41,7 +41,6 @@ class ServingCertificate:
         self.source, self.problem = source, None
 
     def admit_clients_of(self, client_cas: list[x509.Certificate]) -> None:
-        """Replace the CAs that callers' certificates must come from."""
         if client_cas != self._client_cas:
             self.context = _context(self._pair, client_cas)
             self._client_cas = client_cas
@@ -60,7 +59,6 @@ class ServingCertificate:
         return _out_of_date(self.leaf)
 
     def status(self) -> dict[str, str | None]:
-        """Describe the certificate, for `/converters`."""
         return {"source": self.source, **self._identity(), "lastError": self.problem}
 
     def _identity(self) -> dict[str, str]:
@@ -100,7 +98,6 @@ def _context(pair: Pair | None, client_cas: list[x509.Certificate]) -> ssl.SSLCo
 
 
 def load_pair(context: ssl.SSLContext, pair: Pair) -> None:
-    """Give a context a pair that is held in memory."""
     content = issue.write_certificates(issue.read_certificates(pair.cert_pem)) + pair.key_pem
     # `ssl` reads keys only from paths. On Linux the key stays off the disk, which may be read-only.
     if hasattr(os, "memfd_create") and os.access("/proc/self/fd", os.R_OK):

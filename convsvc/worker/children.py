@@ -13,7 +13,6 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 def set_limit(which: int, value: int) -> None:
-    """Set a soft resource limit, as far as the hard one allows."""
     _, hard = resource.getrlimit(which)
     soft = value if hard == resource.RLIM_INFINITY else min(value, hard)
     with contextlib.suppress(ValueError, OSError):  # macOS refuses some limits.

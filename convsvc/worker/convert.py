@@ -47,8 +47,6 @@ class _UnknownKindError(ConversionError):
 
 
 class Reviewer:
-    """Answers reviews with one set of converters."""
-
     def __init__(self, registry: Registry, quarantine: frozenset[str], page: ProgressPage) -> None:
         self._registry = registry
         self._quarantine = quarantine

@@ -53,7 +53,6 @@ def exit_after(work: Callable[[], None]) -> NoReturn:
 
 
 def run_fork_server(control: socket.socket) -> None:
-    """Load the sources that the front names, and fork workers until the front hangs up."""
     # Nothing follows the plan until the front has the report, so the buffer swallows no request.
     if not (line := control.makefile("rb").readline()):
         return

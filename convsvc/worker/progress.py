@@ -40,7 +40,6 @@ class ProgressPage:
         return file
 
     def note_object(self, index: int, named: bool = False) -> None:
-        """Note the object whose conversion starts now."""
         self._page[: _OBJECT.size] = _OBJECT.pack(index, time.monotonic(), named)
 
     def note_idle(self) -> None:
@@ -52,7 +51,6 @@ class ProgressPage:
         self.note_object(index, named=True)
 
     def note_step(self, step: int, path: str = "") -> None:
-        """Note the step that starts now."""
         note = _STEP.pack(step, time.monotonic(), path.encode(errors="replace"))
         self._page[_OBJECT.size : _NAMES_OFFSET] = note
 

@@ -33,8 +33,6 @@ _MARGIN = 0.5  # seconds
 
 
 class BodyError(ConvsvcError):
-    """A body was not read to its end, or is not a review."""
-
     def __init__(self, status: HTTPStatus, problem: str, fix: str | None = None) -> None:
         super().__init__(problem, fix=fix)
         self.status = status

@@ -47,8 +47,6 @@ def refusal(status: int, line: str, **headers: str) -> web.Response:
 
 
 class Connection(web.RequestHandler):
-    """A connection that tracks when its request began, and whether it is being answered."""
-
     def __init__(
         self, server: web.Server, shortcut: Shortcut | None, on_lost: Callable[["Connection"], None]
     ) -> None:
@@ -65,16 +63,17 @@ class Connection(web.RequestHandler):
         self._on_lost = on_lost
         # The bytes that have arrived, and that neither the shortcut nor aiohttp has taken yet.
         self._held = b""
+        # Whether a timer for `_watch_body` is running.
         self._watching = False
         # When the present request's first byte came, or 0 between requests.
         self.began = 0.0
         self.idle_since = time.monotonic()
+        # Whether a request is being answered now, and whether any has been.
         self.busy = self.used = False
         # Whether the next answer ends the connection.
         self.closing = False
 
     def data_received(self, data: bytes) -> None:
-        """Note the time of a request's first byte, and take the shortcut if it applies."""
         if not self.began and data:
             self.began = time.monotonic()
         if self._shortcut is None:
@@ -119,7 +118,6 @@ class Connection(web.RequestHandler):
         self.answer(text.encode(), status_line.encode(), b"text/plain; charset=utf-8")
 
     def mark_idle(self) -> None:
-        """Note that a request has been answered."""
         self.busy, self.used = False, True
         self.began, self.idle_since = 0.0, time.monotonic()
 

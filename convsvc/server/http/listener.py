@@ -71,7 +71,6 @@ class Listener:
         return len(self._connections)
 
     def sweep(self) -> None:
-        """Close the connections that are idle, or too slow with a request's headers."""
         now = time.monotonic()
         for connection in list(self._connections):
             if connection.busy or connection.transport is None:

@@ -39,9 +39,8 @@ class OpsHandler:
         if request.method not in (hdrs.METH_GET, hdrs.METH_HEAD):
             return refusal(HTTPStatus.METHOD_NOT_ALLOWED, f"use GET {path}", Allow="GET, HEAD")
         if path == "/converters":
-            text = json.dumps(
-                self.converters.status() | self.background.status(), indent=2, default=str
-            )
+            status = self.converters.status() | self.background.status()
+            text = json.dumps(status, indent=2, default=str)
             return web.Response(text=f"{text}\n", content_type="application/json")
         if path == "/metrics":
             # Use a thread, because writing the series of hundreds of kinds would hold up calls.

@@ -48,7 +48,6 @@ class Webhook:
             connection.answer(b"".join(answer.pieces))
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        """Answer a request that aiohttp has parsed."""
         path, limit = read_target(request.raw_path)
         if path != "/convert":
             return refusal(HTTPStatus.NOT_FOUND, _USAGE)

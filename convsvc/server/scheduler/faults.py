@@ -143,7 +143,6 @@ def _too_slow_in_all(call: ReviewCall, at: WorkerPosition, problem: str, now: fl
 
 
 def shed(call: ReviewCall) -> ReviewOutcome:
-    """Return the answer to a call that has waited too long for a worker."""
     problem = _SHED.format(call.deadline - call.arrived)
     fix = "look in the service's log for objects that time out, or add replicas or --workers"
     return failure_of(call, ReviewResult.SHED, problem, f"try again; if it lasts, {fix}")

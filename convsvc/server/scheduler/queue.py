@@ -37,8 +37,6 @@ class Lane:
 
 
 class CallQueue:
-    """The calls that wait for one pool's workers."""
-
     def __init__(self, workers: int) -> None:
         self._workers = workers
         self._lanes: dict[tuple[str, bool], Lane] = {}
@@ -75,7 +73,6 @@ class CallQueue:
         return oldest
 
     def remove_if(self, settled: Callable[[ReviewCall], bool]) -> None:
-        """Remove each call for which `settled` is true."""
         for lane in list(self.waiting):
             lane.waiting = deque(call for call in lane.waiting if not settled(call))
             if not lane.waiting:

@@ -112,7 +112,6 @@ def _write(lines: queue.Queue[str | None]) -> None:
 
 @contextlib.contextmanager
 def logging_to_stderr(log_format: str, level: str) -> Iterator[None]:
-    """Send the process's log to standard error, and flush it on the way out."""
     lines: queue.Queue[str | None] = queue.Queue(_BACKLOG)
     text = log_format == "text" or (log_format == "auto" and sys.stderr.isatty())
     handler = _LogHandler(lines, text=text)

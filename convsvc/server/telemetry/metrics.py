@@ -1,6 +1,7 @@
 """The metrics that count events. Labels come from converters or fixed sets, never a request."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from functools import partial
 
 import prometheus_client as prometheus
 from prometheus_client.registry import Collector
@@ -16,8 +17,6 @@ _KIND = ("group", "kind")
 
 
 class Metrics(Collector):
-    """One service's metrics, in a registry of their own."""
-
     def __init__(self) -> None:
         prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = registry = prometheus.CollectorRegistry()
@@ -25,31 +24,28 @@ class Metrics(Collector):
         # The gauges, made before each scrape, whose thread must not read what the loop changes.
         self.snapshot: list[prometheus.Metric] = []
         registry.register(self)
-
-        def counter(name: str, text: str, *labels: str) -> prometheus.Counter:
-            return prometheus.Counter(name, text, labels, "convsvc", registry=registry)
-
-        def histogram(name: str, text: str, le: Sequence[float], *by: str) -> prometheus.Histogram:
-            return prometheus.Histogram(name, text, by, "convsvc", registry=registry, buckets=le)
+        counter = partial(prometheus.Counter, namespace="convsvc", registry=registry)
+        histogram = partial(prometheus.Histogram, namespace="convsvc", registry=registry)
 
         text = "Reviews answered, by how they ended."
-        self.reviews = counter("reviews", text, *_KIND, "to_version", "result")
+        self.reviews = counter("reviews", text, (*_KIND, "to_version", "result"))
         text = "From a review's first byte to its answer."
-        self.duration = histogram("review_duration_seconds", text, _SECONDS, *_KIND)
-        self.queue_wait = histogram("queue_wait_seconds", "A review's wait for a worker.", _SECONDS)
+        self.duration = histogram("review_duration_seconds", text, _KIND, buckets=_SECONDS)
+        text = "A review's wait for a worker."
+        self.queue_wait = histogram("queue_wait_seconds", text, buckets=_SECONDS)
         text = "Objects converted."
-        self.objects = counter("objects", text, *_KIND, "from_version", "to_version")
+        self.objects = counter("objects", text, (*_KIND, "from_version", "to_version"))
         text = "Conversions that quarantined an object."
-        self.quarantined = counter("quarantined_objects", text, *_KIND)
+        self.quarantined = counter("quarantined_objects", text, _KIND)
         text = "Stashed values, by what a conversion did with them."
-        self.stash_entries = counter("stash_entries", text, *_KIND, "action")
+        self.stash_entries = counter("stash_entries", text, (*_KIND, "action"))
         text = "Stash sizes, as a share of the annotation limit."
-        self.stash_size = histogram("stash_size_ratio", text, _SHARES, *_KIND)
+        self.stash_size = histogram("stash_size_ratio", text, _KIND, buckets=_SHARES)
         text = "Webhook connections that failed or were cut off."
-        self.connections_dropped = counter("connections_dropped", text, "cause")
-        self.worker_restarts = counter("worker_restarts", "Workers that were replaced.", "cause")
+        self.connections_dropped = counter("connections_dropped", text, ["cause"])
+        self.worker_restarts = counter("worker_restarts", "Workers that were replaced.", ["cause"])
         self.worker_cpu = counter("worker_cpu_seconds", "CPU time that all workers have used.")
-        self.reloads = counter("reloads", "Attempts to switch to changed converters.", "result")
+        self.reloads = counter("reloads", "Attempts to switch to changed converters.", ["result"])
 
         # A series that first appears at 1 shows no increase, so each starts at zero.
         for cause in ("timeout", "crash", "memory", "recycled"):

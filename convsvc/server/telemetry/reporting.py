@@ -17,8 +17,6 @@ _BATCH = 64  # reviews
 
 
 class Reporter:
-    """Counts every review, and logs those that had trouble."""
-
     def __init__(self, tracer: Tracer | None) -> None:
         self.tracer = tracer
         self._uncounted: list[tuple[ReviewMetrics, ReviewOutcome, float, float | None]] = []

@@ -33,8 +33,6 @@ _LONGEST_LINE = 2000  # bytes
 
 
 class ForkServer:
-    """A running fork server, with the supervisor above it."""
-
     def __init__(self, supervisor: asyncio.subprocess.Process, control: socket.socket) -> None:
         self.alive = True
         self.on_worker_exit: Callable[[int, int], None] = lambda pid, status: None
@@ -47,7 +45,6 @@ class ForkServer:
 
     @classmethod
     async def start(cls) -> Self:
-        """Start the processes; `load` tells them what to load."""
         ours, theirs = socket.socketpair()
         ours.setblocking(False)
         with theirs:
@@ -116,8 +113,7 @@ class ForkServer:
     async def _listen(self) -> None:
         # A report holds every sample, and so can be far longer than the default limit of a line.
         reader, writer = await asyncio.open_unix_connection(sock=self._control.dup(), limit=2**31)
-        ended = contextlib.suppress(ConnectionError, msgspec.DecodeError)
-        with ended, contextlib.closing(writer):
+        with contextlib.suppress(ConnectionError, msgspec.DecodeError), contextlib.closing(writer):
             async for line in reader:
                 self._handle(_decode_event(line))
                 # Let the caller of `fork` learn the pid before that worker's exit is reported.

@@ -21,8 +21,6 @@ from convsvc.worker.outcome import Incident, Notice, ReviewOutcome
 
 
 class Generation:
-    """The converters that loaded, the sources that did not, and the workers."""
-
     def __init__(self, settings: Settings, pool: WorkerPool, report: LoadReport) -> None:
         self._settings = settings
         self.pool = pool
@@ -77,7 +75,6 @@ class Generation:
         return broken
 
     def quarantine_warnings(self) -> Iterator[str]:
-        """Say what is wrong with each --quarantine that does harm or nothing."""
         for target in self._settings.quarantine:
             group, version, name = target.split("/")
             info = self.kinds.get(f"{group}/{name}")

@@ -20,8 +20,6 @@ OnAnswer = Callable[[ReviewOutcome, list[bytes]], None]
 
 
 class WorkerPool:
-    """Holds the processes, the timer and the callbacks, none of which the scheduler sees."""
-
     def __init__(self, fork_server: ForkServer, settings: Settings, metrics: Metrics) -> None:
         self.scheduler = scheduler.Scheduler(settings.worker_count, settings.worker_memory)
         self.workers: dict[int, Worker] = {}
@@ -35,7 +33,6 @@ class WorkerPool:
         fork_server.on_worker_exit = self._exited
 
     async def start(self) -> None:
-        """Fork the first workers."""
         self.measure()
         await asyncio.gather(*self._forking)
 

@@ -21,8 +21,6 @@ _OnAnswer = Callable[[int, ReviewOutcome, list[bytes]], None]
 
 
 class Worker(asyncio.Protocol):
-    """Sends a worker one call at a time, and hands on its answers."""
-
     def __init__(self, on_answer: _OnAnswer, on_disconnect: Callable[["Worker"], None]) -> None:
         self.pid = 0
         self.memory = 0
@@ -69,12 +67,10 @@ class Worker(asyncio.Protocol):
         kill(self.pid)  # A converter may have left the group.
 
     def close(self) -> None:
-        """Close the socket and the progress page."""
         self._transport.abort()
         self.page.close()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        """Tell the pool."""
         self._on_disconnect(self)
 
     def data_received(self, data: bytes) -> None:
