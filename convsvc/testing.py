@@ -14,7 +14,7 @@ import pytest
 from convsvc import yaml
 from convsvc.authoring.check.checker import Checker
 from convsvc.authoring.check.faults import unified_diff
-from convsvc.authoring.check.findings import CheckOptions, CheckOutcome, Rule
+from convsvc.authoring.check.findings import CheckOptions, Rule
 from convsvc.authoring.check.report import as_text
 from convsvc.authoring.check.simulator import ApiServerSimulator, bare, stash_of, version_of
 from convsvc.authoring.check.supervisor import check_paths
@@ -29,24 +29,19 @@ if TYPE_CHECKING:
     from convsvc.sandbox.cluster import Sandbox
 
 __all__ = ["assert_converts", "assert_laws", "converter_path", "load_converter", "wired_cluster"]
+_Object = Mapping[str, Any] | Path | str
 
 
 def load_converter(path: Path | str) -> Converter:
     """Return the one converter in a file or folder, in Python or in YAML."""
     converters = _load(path)
     if len(converters) > 1:
-        names = ", ".join(converter.name for converter in converters)
-        raise DefinitionError(
-            f"it holds several converters ({names})", fix="name one's file", file=str(path)
-        )
+        problem = f"it holds several converters ({', '.join(one.name for one in converters)})"
+        raise DefinitionError(problem, fix="name one's file", file=str(path))
     return converters[0]
 
 
-def assert_converts(
-    converter: Converter | Path | str,
-    given: Mapping[str, Any] | Path | str,
-    expected: Mapping[str, Any] | Path | str,
-) -> None:
+def assert_converts(converter: Converter | Path | str, given: _Object, expected: _Object) -> None:
     """Assert that `given` converts to `expected`, its stash aside, and comes back whole.
 
     Each object is a dict, YAML text or a file's Path. `expected` names the version to convert to.
@@ -68,7 +63,7 @@ def assert_converts(
 
 def assert_laws(
     converter: Converter | Path | str,
-    *samples: Mapping[str, Any] | Path | str,
+    *samples: _Object,
     examples: int = CheckOptions.examples,
     seed: int = CheckOptions.seed,
 ) -> None:
@@ -78,7 +73,6 @@ def assert_laws(
     """
     __tracebackhide__ = True
     options = CheckOptions(examples=examples, seed=seed)
-    outcomes: list[CheckOutcome]
     if isinstance(converter, Converter):
         source = converter.origin[0] if converter.origin else "the test"
         checker = Checker(converter, source, options, lambda message: None)
@@ -126,7 +120,7 @@ def _load(path: Path | str) -> list[Converter]:
     return found
 
 
-def _object(given: Mapping[str, Any] | Path | str) -> JsonObject:
+def _object(given: _Object) -> JsonObject:
     if isinstance(given, Mapping):
         return dict(given)
     match read_documents(given) if isinstance(given, Path) else yaml.load_all(given):

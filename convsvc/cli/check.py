@@ -23,21 +23,19 @@ def command(
         list[Path], typer.Argument(metavar="PATH...", help="Converters: files or folders.")
     ],
     examples: Annotated[
-        int, typer.Option("--examples", min=0, help="Random objects to generate in each version.")
+        int, typer.Option(min=0, help="Random objects to generate in each version.")
     ] = CheckOptions.examples,
     seed: Annotated[
-        int, typer.Option("--seed", help="The same seed generates the same objects.")
+        int, typer.Option(help="The same seed generates the same objects.")
     ] = CheckOptions.seed,
     timeout: Annotated[
-        str, typer.Option("--timeout", help="The time after which a conversion counts as stuck.")
+        str, typer.Option(help="The time after which a conversion counts as stuck.")
     ] = f"{CheckOptions.timeout:g}s",
     crd: Annotated[
-        Path | None,
-        typer.Option("--crd", help="Check against the CRDs in this file or folder instead."),
+        Path | None, typer.Option(help="Check against the CRDs in this file or folder instead.")
     ] = None,
     live: Annotated[
-        bool,
-        typer.Option("--live", help="Also check a cluster's CRD and objects. It only reads."),
+        bool, typer.Option("--live", help="Also check a cluster's CRD and objects. It only reads.")
     ] = False,
     show_values: Annotated[
         bool, typer.Option("--show-values", help="Print what a cluster's objects hold.")
@@ -67,14 +65,8 @@ def command(
         raise UsageError(f"--timeout must be above 0, and at most {_LONGEST_TIMEOUT}s")
     options = CheckOptions(examples, seed, limit, crd, live, show_values, kubeconfig, context)
     console = Console(stderr=True)
-    bar = Progress(
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        MofNCompleteColumn(),
-        console=console,
-        transient=True,
-        disable=not console.is_terminal,
-    )
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
+    bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
     task = bar.add_task("")
 
     def show(progress: messages.CheckProgress) -> None:

@@ -2,9 +2,8 @@
 
 import contextlib
 import sys
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -18,35 +17,21 @@ EXAMPLES = [
 ]
 
 
-class ManifestFormat(StrEnum):
-    """How converted objects are printed."""
-
-    YAML = "yaml"
-    JSON = "json"
-
-
 def command(
     to: Annotated[
-        str,
-        typer.Option(
-            "--to", metavar="VERSION", help="The version, or GROUP/VERSION for one group."
-        ),
+        str, typer.Option(metavar="VERSION", help="The version, or GROUP/VERSION for one group.")
     ],
     files: Annotated[
         list[Path] | None,
-        typer.Argument(
-            metavar="FILE...", help="Files or folders; - is standard input.", show_default=False
-        ),
+        typer.Argument(metavar="FILE...", help="Files or folders; - is standard input."),
     ] = None,
     converters: Annotated[
         list[Path] | None,
-        typer.Option(
-            "--converters", metavar="PATH", help="A converter's file or folder. Repeatable."
-        ),
+        typer.Option(metavar="PATH", help="A converter's file or folder. Repeatable."),
     ] = None,
     bundled: Annotated[bool, typer.Option("--bundled", help="Add the shipped converters.")] = False,
     output: Annotated[
-        ManifestFormat | None,
+        Literal["yaml", "json"] | None,
         typer.Option("--output", "-o", help="Print this format, not the input's."),
     ] = None,
     in_place: Annotated[
@@ -63,8 +48,7 @@ def command(
     from convsvc.authoring.convert.manifest import ConvertedFile
     from convsvc.authoring.convert.target import TargetVersion
     from convsvc.authoring.files import STDIN, read_inputs, replace_all
-    from convsvc.plugins.loading import load_all
-    from convsvc.plugins.registry import Registry
+    from convsvc.plugins.loading import load_all, place, registry_of
 
     if not files and sys.stdin.isatty():
         raise UsageError("name a file or a folder, or - for standard input")
@@ -76,15 +60,15 @@ def command(
 
     # A converter's own print() must not end up among the manifests.
     with contextlib.redirect_stdout(sys.stderr):
-        loaded = load_all(converters or [], bundled=bundled)
-        target = TargetVersion(Registry(one.converter for one in loaded), to, explain=explain)
+        registry = registry_of(one.converter for one in load_all(converters or [], bundled=bundled))
+        target = TargetVersion(registry, to, explain=explain)
         inputs = read_inputs(files)
         results = [ConvertedFile(file.text(), file.name, target) for file in inputs]
 
     changed = [(file, one) for file, one in zip(inputs, results, strict=True) if one.changed]
     for step in target.undecided:
-        place = ":".join(map(str, step.origin or ()))
-        _say(f"{place}: the result may be wrong, as this is undecided: {step.question}")
+        problem = f"the result may be wrong, as this is undecided: {step.question}"
+        _say(f"{place(step.origin)}: {problem}")
     if in_place and target.undecided:
         raise ConvsvcError("nothing was written", fix="settle each `undecided` step first")
     if in_place:
@@ -99,8 +83,7 @@ def command(
     count = sum(len(result.changed) for result in results)
     objects = counted(count, "object")
     if not target.met_known_kind:
-        kinds = ", ".join(one.converter.name for one in loaded)
-        _say(f"no object here is of a kind that has a converter ({kinds})")
+        _say(f"no object here is of a kind that has a converter ({', '.join(registry)})")
     elif in_place:
         _say(f"converted {objects} in {counted(len(changed), 'file')} to {target.version}")
     if check and count:

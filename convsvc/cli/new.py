@@ -1,9 +1,8 @@
 """`convsvc new`."""
 
 import shlex
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -16,24 +15,17 @@ EXAMPLES = [
 ]
 
 
-class ConverterFormat(StrEnum):
-    """The form that a converter is written in."""
-
-    PYTHON = "python"
-    YAML = "yaml"
-
-
 def command(
     crds: Annotated[
         list[Path],
         typer.Argument(metavar="CRD...", help="Files, folders, or - for standard input."),
     ],
     out: Annotated[
-        Path, typer.Option("--out", help="The folder to write; several CRDs get one each in it.")
+        Path, typer.Option(help="The folder to write; several CRDs get one each in it.")
     ],
     form: Annotated[
-        ConverterFormat, typer.Option("--format", help="The form of the converter.")
-    ] = ConverterFormat.PYTHON,
+        Literal["python", "yaml"], typer.Option("--format", help="The form of the converter.")
+    ] = "python",
     force: Annotated[bool, typer.Option("--force", help="Overwrite files that exist.")] = False,
 ) -> None:
     """Write a converter from the differences between a CRD's versions, with a sample and a test."""
@@ -41,7 +33,7 @@ def command(
     from convsvc.authoring.new.folder import draft_all, write_all
 
     found = read_crds(crds)
-    drafts = draft_all(found, out, as_yaml=form is ConverterFormat.YAML)
+    drafts = draft_all(found, out, as_yaml=form == "yaml")
     write_all(drafts, force=force)
 
     lines = []

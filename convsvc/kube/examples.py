@@ -93,13 +93,9 @@ def _awkward(schema: Schema, rng: Random) -> Iterator[Json]:
         if schema.kind != "string":
             yield from (*_INTEGERS, *_FRACTIONS, *_near_bounds(schema))
         yield from _TEXTS
-        yield from ("x" * size for size in (schema.min_size, schema.max_size) if _is_short(size))
+        yield from ("x" * n for n in (schema.min_size, schema.max_size) if 0 < n <= _LONGEST_TEXT)
         if schema.pattern:
             yield from (text_for(schema.pattern, rng) for _ in range(5))
-
-
-def _is_short(size: int) -> bool:
-    return 0 < size <= _LONGEST_TEXT
 
 
 def _near_bounds(schema: Schema) -> Iterator[float]:

@@ -1,13 +1,13 @@
 """A CRD's structural schema: which fields a value may have, and their types and defaults."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Final, Literal, Self
 
 import msgspec
 
-from convsvc.kube.paths import EACH, FieldPath
+from convsvc.kube.paths import EACH, FieldPath, Wildcard
 from convsvc.kube.values import ABSENT, Json, JsonObject
 
 # The fields that every object has, whatever its schema says.
@@ -49,6 +49,16 @@ class Schema:
         # The API server passes a `metadata` through Go's ObjectMeta, which cannot tell null from
         # empty. Such a field is "omitted" if it is either, or "kept" with null made empty.
         self.when_empty: Literal["omitted", "kept"] | None = raw.get(_WHEN_EMPTY)
+        self.required: Sequence[str] = raw.get("required", ())
+        self.enum: list[Json] | None = raw.get("enum")
+        self.pattern: str | None = raw.get("pattern")
+        self.description = str(raw.get("description") or "")
+        # How server-side apply merges a list: "atomic", "set" or "map".
+        self.list_type: str = raw.get("x-kubernetes-list-type") or "atomic"
+        # Server-side apply owns the object as a whole, and not field by field.
+        self.atomic = raw.get("x-kubernetes-map-type") == "atomic"
+        # The value is a Kubernetes object within another.
+        self.embedded = bool(raw.get("x-kubernetes-embedded-resource"))
 
     def __repr__(self) -> str:
         return "UNKNOWN" if self is UNKNOWN else "ANY" if self is ANY else f"Schema({self.raw})"
@@ -63,26 +73,6 @@ class Schema:
         return self.type or ("object" if "properties" in self.raw else "any")
 
     @property
-    def required(self) -> list[str]:
-        """The fields that an object must have."""
-        return list(self.raw.get("required", ()))
-
-    @property
-    def enum(self) -> list[Json] | None:
-        """The only values that are allowed, if the schema lists them."""
-        return self.raw.get("enum")
-
-    @property
-    def description(self) -> str:
-        """What the CRD's author says of the field."""
-        return str(self.raw.get("description") or "")
-
-    @property
-    def pattern(self) -> str | None:
-        """The regular expression that a string must match."""
-        return self.raw.get("pattern")
-
-    @property
     def min_size(self) -> int:
         """The fewest items, fields or characters that a value may have."""
         return int(self.raw.get(f"min{_SIZE_KEYWORDS.get(self.type or '', 'Length')}", 0))
@@ -93,25 +83,10 @@ class Schema:
         return int(self.raw.get(f"max{_SIZE_KEYWORDS.get(self.type or '', 'Length')}", sys.maxsize))
 
     @property
-    def list_type(self) -> str:
-        """How server-side apply merges a list: "atomic", "set" or "map"."""
-        return str(self.raw.get("x-kubernetes-list-type") or "atomic")
-
-    @property
     def list_keys(self) -> list[str]:
         """The fields that tell the items of a list apart."""
         names = self.raw.get(_LIST_KEYS)
         return [str(name) for name in names] if isinstance(names, list) else []
-
-    @property
-    def atomic(self) -> bool:
-        """Whether server-side apply owns an object as a whole, and not field by field."""
-        return self.raw.get("x-kubernetes-map-type") == "atomic"
-
-    @property
-    def embedded(self) -> bool:
-        """Whether the value is a Kubernetes object within another."""
-        return bool(self.raw.get("x-kubernetes-embedded-resource"))
 
     @cached_property
     def fields(self) -> "dict[str, Schema]":
@@ -169,7 +144,6 @@ class Schema:
         return schema
 
     def known_at(self, path: FieldPath) -> "Schema":
-        """Return the schema at a path, or UNKNOWN."""
         return self.at(path) or UNKNOWN
 
     def generalised(self, path: FieldPath) -> FieldPath:
@@ -180,30 +154,24 @@ class Schema:
         return (EACH if is_item else path[0], *self.known_at(path[:1]).generalised(path[1:]))
 
     def is_envelope(self, name: object) -> bool:
-        """Tell whether this is a whole object's schema and `name` is in `ENVELOPE`."""
         return self.root and name in ENVELOPE
 
     def same_as(self, other: "Schema") -> bool:
-        """Tell whether two schemas are written alike."""
         return self.raw == other.raw
 
     def declares(self, path: FieldPath) -> bool:
         """Tell whether the schema lists the field at `path` by name."""
         return path[-1] in self.known_at(path[:-1]).fields
 
-    def children(self) -> "Iterator[tuple[FieldPath, Schema]]":
-        """Yield the listed fields, and the items or map values, each with its one-key path."""
-        for name, child in self.fields.items():
-            if not self.is_envelope(name):
-                yield (name,), child
-        if "items" in self.raw or isinstance(self.raw.get("additionalProperties"), dict):
-            yield (EACH,), self.items
-
     def walk(self, path: FieldPath = ()) -> "Iterator[tuple[FieldPath, Schema]]":
         """Yield every schema below this one with its path, parents first."""
-        for key, child in self.children():
-            yield path + key, child
-            yield from child.walk(path + key)
+        children: list[tuple[str | Wildcard, Schema]] = [*self.fields.items()]
+        if "items" in self.raw or isinstance(self.raw.get("additionalProperties"), dict):
+            children.append((EACH, self.items))
+        for key, child in children:
+            if not self.is_envelope(key):
+                yield (*path, key), child
+                yield from child.walk((*path, key))
 
     @cached_property
     def defaulted(self) -> "dict[str, Schema]":
@@ -265,11 +233,9 @@ class Schema:
         return result
 
     def with_list_keys(self, names: list[str]) -> Self:
-        """Return this list with other key fields."""
         return self.with_keywords(**{_LIST_KEYS: names})
 
     def without_descriptions(self) -> Self:
-        """Return this schema with no description at any depth."""
         inner = {
             keyword: Schema(self.raw[keyword]).without_descriptions().raw
             for keyword in ("items", "additionalProperties")
@@ -374,10 +340,5 @@ _OBJECT_META: Final = {
 # Of an object's own `metadata`, a webhook can change only these two fields, and they may not hold
 # a null. The API server has already reduced the rest to ObjectMeta.
 _ROOT_LABELS: Final = _omitted("object", additionalProperties=_STRING.raw)
-_ROOT_METADATA: Final = Schema(
-    {
-        "type": "object",
-        _OPEN: True,
-        "properties": {"labels": _ROOT_LABELS, "annotations": _ROOT_LABELS},
-    }
-)
+_ROOT_FIELDS: Final = {"labels": _ROOT_LABELS, "annotations": _ROOT_LABELS}
+_ROOT_METADATA: Final = Schema({"type": "object", _OPEN: True, "properties": _ROOT_FIELDS})

@@ -48,7 +48,6 @@ def is_valid(value: Json, schema: Schema) -> bool:
 
 
 def violations(value: Json, schema: Schema, path: FieldPath = ()) -> Iterator[Violation]:
-    """Yield every rule that `value` breaks."""
     if value is None and (schema.nullable or schema.kind == "any"):
         return
     if not schema.has_type(value):
@@ -126,9 +125,8 @@ def tighter_rules(source: Schema, target: Schema) -> Iterator[tuple[str, Json]]:
         loose, tight = source.raw.get(keyword), target.raw.get(keyword)
         if tight is None or tight == loose or tight in _WIDEST_FORMATS:
             continue
-        if loose is not None and keyword in _LOWER_BOUNDS and tight < loose:
-            continue
-        if loose is None or keyword not in _UPPER_BOUNDS or tight < loose:
+        is_bound = keyword in _LOWER_BOUNDS + _UPPER_BOUNDS
+        if loose is None or not is_bound or (tight < loose) == (keyword in _UPPER_BOUNDS):
             yield keyword, tight
 
 

@@ -40,7 +40,12 @@ class Source(msgspec.Struct, frozen=True):
 
 def discover(paths: Iterable[Path | str], *, bundled: bool = False) -> list[Source]:
     """Return the sources at `paths`, the bundled ones if asked, and those of installed packages."""
-    return [*discover_files(paths, bundled=bundled), *_entry_points()]
+    # Imported late: it takes about 30 ms, and a worker does not need it.
+    from importlib.metadata import entry_points
+
+    points = sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda point: point.name)
+    installed = [Source(f"entry point {p.name}", "entry point", p.value, True) for p in points]
+    return discover_files(paths, bundled=bundled) + installed
 
 
 def discover_files(paths: Iterable[Path | str], *, bundled: bool = False) -> list[Source]:
@@ -117,19 +122,17 @@ def _walk(folder: str, links: bool = True, above: tuple[str, ...] = ()) -> Itera
 
 def _in_folder(folder: Path, shown: Path) -> Iterator[Source]:
     for path in walk(folder):
-        relative = path.parts[len(folder.parts) :]
-        folders = relative[:-1]
+        *folders, file = path.parts[len(folder.parts) :]
         if SAMPLES_FOLDER in folders or is_sample(path):
             continue
         in_helper_package = any(name.startswith("_") for name in folders)
         if (is_converter_module(path) and not in_helper_package) or _may_be_yaml_converter(path):
-            yield _source(path, shown.joinpath(*relative), False)
+            yield _source(path, shown.joinpath(*folders, file), False)
 
 
 def _source(path: Path, shown: Path, named: bool) -> Source:
-    return Source(
-        str(shown), "python" if path.suffix == ".py" else "yaml", str(path.absolute()), named
-    )
+    form: Literal["python", "yaml"] = "python" if path.suffix == ".py" else "yaml"
+    return Source(str(shown), form, str(path.absolute()), named)
 
 
 def _may_be_yaml_converter(path: Path) -> bool:
@@ -138,16 +141,6 @@ def _may_be_yaml_converter(path: Path) -> bool:
         return is_yaml and _CONVERTER_MARK.search(read_text(path)) is not None
     except DefinitionError:
         return True  # The file may be a converter, and loading it reports the error.
-
-
-def _entry_points() -> list[Source]:
-    # Imported late: it takes about 30 ms, and a worker does not need it.
-    from importlib.metadata import entry_points
-
-    return [
-        Source(f"entry point {point.name}", "entry point", point.value, named=True)
-        for point in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda point: point.name)
-    ]
 
 
 def _beside(file: Path) -> Iterator[str]:

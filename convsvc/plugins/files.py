@@ -36,7 +36,6 @@ def decode(data: bytes, name: str) -> str:
 
 
 def read_documents(path: Path) -> list[Json]:
-    """Return the documents of a YAML or JSON file that are not empty."""
     return parse_documents(read_text(path), str(path))
 
 
@@ -62,7 +61,6 @@ def in_file(error: yaml.YamlError, text: str, name: str) -> DefinitionError:
 
 
 def template_error(name: str, line: int) -> DefinitionError:
-    """Return the error for a file that is a Helm template."""
     problem, fix = "it is a template ({{ ... }}), not YAML", "render it first, with helm template"
     return DefinitionError(problem, fix=fix, file=name, line=line)
 

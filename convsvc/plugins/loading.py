@@ -2,21 +2,22 @@
 
 import importlib
 import traceback
-from collections.abc import Iterable
-from functools import reduce
+from collections.abc import Callable, Iterable
+from functools import cache, reduce
 from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
 
+from convsvc.engine.steps.base import Origin
 from convsvc.errors import ConvsvcError, DefinitionError
-from convsvc.kube.values import JsonObject
 from convsvc.plugins.converter import Converter
 from convsvc.plugins.discovery import Source, discover, is_converter_module
 from convsvc.plugins.modules import PACKAGE_PREFIX, helpers_of, run_file
-from convsvc.plugins.registry import Registry
-from convsvc.plugins.samples import Samples
+from convsvc.plugins.samples import SampleFolder, Samples
 from convsvc.plugins.yaml_form import load_converters
 
+# Converters by their name, "group/Kind".
+Registry = dict[str, Converter]
 _HOW_TO_DEFINE = {
     "python": 'assign one at the top level: converter = Converter("group/Kind", ...)',
     "yaml": "start one with `apiVersion: convsvc/v1` and `kind: Converter`",
@@ -29,42 +30,52 @@ class LoadedConverter(NamedTuple):
 
     converter: Converter
     source: Source
-    samples: list[JsonObject]
-    # The file of each sample, in the same order.
-    sample_files: list[Path]
+    samples: Samples
     # Samples that miss the converter's group or kind by their spelling. Only `check` tries them.
-    misspelt: list[tuple[Path, JsonObject]]
+    misspelt: Samples
 
 
 def load_all(paths: Iterable[Path | str], *, bundled: bool = False) -> list[LoadedConverter]:
     """Load all that `discover` finds. Raise for a mistake, for two of one kind, or for none."""
     paths = list(paths)
     sources = discover(paths, bundled=bundled)
-    samples = Samples()
-    loaded = [one for source in sources for one in load_source(source, samples)]
+    read_samples = cache(SampleFolder)
+    loaded = [one for source in sources for one in load_source(source, read_samples)]
     if not loaded:
         places = ", ".join([source.name for source in sources] or map(str, paths))
-        raise DefinitionError(
-            f"found no converter{f' in {places}' if places else ''}",
-            fix="name a converter's file or folder with --converters, or use --bundled",
-        )
-    Registry(one.converter for one in loaded)  # This refuses two converters for one kind.
+        fix = "name a converter's file or folder with --converters, or use --bundled"
+        raise DefinitionError(f"found no converter{f' in {places}' if places else ''}", fix=fix)
+    registry_of(one.converter for one in loaded)  # This refuses two converters for one kind.
     return loaded
 
 
-def load_source(source: Source, samples: Samples | None = None) -> list[LoadedConverter]:
-    """Load one source, or raise DefinitionError. Share `samples` between the sources of a run."""
-    samples = samples or Samples()
+def registry_of(converters: Iterable[Converter]) -> Registry:
+    found: Registry = {}
+    for converter in converters:
+        if (first := found.setdefault(converter.name, converter)) is not converter:
+            places = " and ".join(place(one.origin) for one in (first, converter))
+            problem = f"two converters for {converter.name}: {places}"
+            raise DefinitionError(problem, fix="remove one of them")
+    return found
+
+
+def place(origin: Origin | None) -> str:
+    """Return "file:line" for a converter's or a step's `origin`."""
+    return "{}:{}".format(*origin) if origin else "an unknown file"
+
+
+def load_source(
+    source: Source, read_samples: Callable[[Path], SampleFolder] = SampleFolder
+) -> list[LoadedConverter]:
+    """Load one source, or raise DefinitionError. Many sources can share a cached `read_samples`."""
     try:
         converters, file = _converters(source)
         if source.named and not converters:
             raise DefinitionError("it holds no converter", fix=_HOW_TO_DEFINE[source.form])
         loaded = []
-        for converter in converters:
-            found = samples.beside(file, converter.group, converter.kind) if file else []
-            objects, files = [obj for _, obj in found], [path for path, _ in found]
-            misspelt = samples.misspelt(file, converter.group, converter.kind) if file else []
-            loaded.append(LoadedConverter(converter, source, objects, files, misspelt))
+        for one in converters:
+            samples = read_samples(file.parent).of(one.group, one.kind) if file else ([], [])
+            loaded.append(LoadedConverter(one, source, *samples))
     except (Exception, SystemExit) as error:
         raise _located(error, source) from error
     return loaded
@@ -84,22 +95,16 @@ def _converters(source: Source) -> tuple[list[Converter], Path | None]:
 
     module = run_file(path)
     # Skip converters imported from another file of the folder, which loads them itself.
-    borrowed = {
-        id(converter)
-        for helper in helpers_of(module)
-        if not source.named and is_converter_module(Path(helper.__file__ or ""))
-        for converter in _held_by(helper)
-    }
-    return [converter for converter in _held_by(module) if id(converter) not in borrowed], path
+    others = [one for one in helpers_of(module) if is_converter_module(Path(one.__file__ or ""))]
+    borrowed = [] if source.named else [one for other in others for one in _held_by(other)]
+    return [converter for converter in _held_by(module) if converter not in borrowed], path
 
 
 def _held_by(target: object) -> list[Converter]:
-    found: dict[int, Converter] = {}
+    found: list[object] = []
     for value in vars(target).values() if isinstance(target, ModuleType) else [target]:
-        for item in value if isinstance(value, list | tuple) else [value]:
-            if isinstance(item, Converter):
-                found[id(item)] = item
-    return list(found.values())
+        found += value if isinstance(value, list | tuple) else [value]
+    return list(dict.fromkeys(one for one in found if isinstance(one, Converter)))
 
 
 def _located(error: BaseException, source: Source) -> DefinitionError:

@@ -5,12 +5,11 @@ converter called `json.py` hides nothing. `sys.path` is left alone.
 """
 
 import builtins
-import importlib
-import importlib.util
 import sys
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.util import find_spec, module_from_spec
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
@@ -34,7 +33,7 @@ def run_file(path: Path) -> ModuleType:
     loader = _ModuleLoader(name, str(path))
     spec = ModuleSpec(name, loader, origin=str(path))
     spec.has_location = True
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    module = sys.modules[name] = module_from_spec(spec)
     loader.exec_module(module)
     return module
 
@@ -42,20 +41,15 @@ def run_file(path: Path) -> ModuleType:
 def helpers_of(module: ModuleType) -> list[ModuleType]:
     """Return the modules beside `module` that it has imported."""
     package = sys.modules[module.__name__.partition(".")[0]]
-    return [
-        value
-        for value in vars(package).values()
-        if isinstance(value, ModuleType) and value is not module
-    ]
+    imported = [value for value in vars(package).values() if isinstance(value, ModuleType)]
+    return [helper for helper in imported if helper is not module]
 
 
 class _Finder:
     """Gives helper modules the same loader as their converter."""
 
     @staticmethod
-    def find_spec(
-        name: str, path: Sequence[str] | None, target: ModuleType | None = None, /
-    ) -> ModuleSpec | None:
+    def find_spec(name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
         spec = PathFinder.find_spec(name, path) if name.startswith(PACKAGE_PREFIX) else None
         if spec and isinstance(spec.loader, SourceFileLoader):
             spec.loader = _ModuleLoader(name, spec.loader.path)
@@ -73,21 +67,11 @@ class _ModuleLoader(SourceFileLoader):
         super().exec_module(module)
 
     def _import(
-        self,
-        name: str,
-        globals: Mapping[str, Any] | None = None,
-        locals: Mapping[str, Any] | None = None,
-        fromlist: Sequence[str] = (),
-        level: int = 0,
+        self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
     ) -> ModuleType:
         """Import as usual, and look beside the converter for what is not installed."""
-        first = name.partition(".")[0]
-        package = self.name.partition(".")[0]
-        if level or _is_installed(first) or not importlib.util.find_spec(f"{package}.{first}"):
+        first, package = name.partition(".")[0], self.name.partition(".")[0]
+        if level or first in sys.modules or find_spec(first) or not find_spec(f"{package}.{first}"):
             return builtins.__import__(name, globals, locals, fromlist, level)
         module = builtins.__import__(f"{package}.{name}", globals, locals, fromlist)
         return module if fromlist else sys.modules[f"{package}.{first}"]
-
-
-def _is_installed(name: str) -> bool:
-    return name in sys.modules or importlib.util.find_spec(name) is not None

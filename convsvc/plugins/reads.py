@@ -14,7 +14,6 @@ _noted: ContextVar[dict[str, Stamp] | None] = ContextVar("noted", default=None)
 
 
 def stamp(file: str) -> Stamp:
-    """Return the stamp that `file` has now."""
     try:
         status = os.stat(file)  # noqa: PTH116
     except OSError:

@@ -24,12 +24,11 @@ def find(node: yaml.Node, path: FieldPath) -> tuple[yaml.Node, int]:
     """Return the node at `path`, or the nearest above it, and the line that introduces it."""
     line = node.start_mark.line
     for part in path:
+        pairs = node.value if isinstance(node, yaml.MappingNode) else []
         if isinstance(node, yaml.SequenceNode) and isinstance(part, int):
             start = node = node.value[part]
-        elif isinstance(node, yaml.MappingNode) and (
-            pair := next((pair for pair in node.value if pair[0].value == part), None)
-        ):
-            start, node = pair
+        elif named := [(key, value) for key, value in pairs if key.value == part]:
+            start, node = named[0]
         else:
             break
         line = start.start_mark.line
@@ -53,11 +52,9 @@ def likely_mistakes(node: yaml.Node, is_data: bool = False) -> Iterator[Definiti
     elif is_data and not node.style:  # type: ignore[attr-defined]
         meaning = resolve_plain(node.value)
         if isinstance(meaning, bool) and node.value.lower() != spell(meaning):
-            yield DefinitionError(
-                f"YAML reads {node.value} as a boolean",
-                fix=f"write {spell(meaning)}, or quote it to make it text",
-                line=node.start_mark.line + 1,
-            )
+            problem = f"YAML reads {node.value} as a boolean"
+            fix = f"write {spell(meaning)}, or quote it to make it text"
+            yield DefinitionError(problem, fix=fix, line=node.start_mark.line + 1)
 
 
 def shape_mistakes(value: Json, rules: JsonObject, path: FieldPath = ()) -> _Mistakes:

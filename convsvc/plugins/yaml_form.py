@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import yaml
@@ -30,11 +30,8 @@ def load_converters(path: Path) -> list[Converter]:
         documents = load_with_nodes(text)
     except YamlError as error:
         raise in_file(error, text, str(path)) from error
-    return [
-        _ConverterBuilder(path, node).converter(document)
-        for document, node in documents
-        if _is_converter(document)
-    ]
+    ours = [(document, node) for document, node in documents if _is_converter(document)]
+    return [_ConverterBuilder(path, node).converter(document) for document, node in ours]
 
 
 def _is_converter(document: Json) -> bool:
@@ -50,9 +47,8 @@ class _ConverterBuilder:
     """Builds one document, and gives each part and each mistake its line."""
 
     def __init__(self, path: Path, root: yaml.Node) -> None:
-        self._path = path
-        self._root = root
-        self._modules: dict[Path, ModuleType] = {}
+        self._path, self._root = path, root
+        self._run_once = cache(run_file)
 
     def converter(self, document: JsonObject) -> Converter:
         for error in likely_mistakes(self._root):
@@ -79,13 +75,11 @@ class _ConverterBuilder:
         return version
 
     def _steps(self, entries: list[JsonObject], parent: FieldPath) -> list[Step]:
-        return [
-            self._step(name, given, (*parent, "steps", at, name))
-            for at, entry in enumerate(entries)
-            for name, given in entry.items()
-        ]
+        return [self._step(entry, (*parent, "steps", at)) for at, entry in enumerate(entries)]
 
-    def _step(self, name: str, given: Json, place: FieldPath) -> Step:
+    def _step(self, entry: JsonObject, parent: FieldPath) -> Step:
+        [(name, given)] = entry.items()
+        place = (*parent, name)
         leading: list[Any] = [given] if isinstance(given, str) else []
         arguments = {} if leading else dict(given)
         if "steps" in arguments:
@@ -113,9 +107,7 @@ class _ConverterBuilder:
         if not path.is_file():
             fix = "give its path relative to the converter's file"
             raise self._mistake(place, f"there is no file {path}", fix)
-        if path not in self._modules:
-            self._modules[path] = run_file(path)
-        functions = {k: v for k, v in vars(self._modules[path]).items() if callable(v)}
+        functions = {k: v for k, v in vars(self._run_once(path)).items() if callable(v)}
         if name not in functions:
             problem = f"{file} has no function {name}; {suggest(name, functions)}"
             raise self._mistake(place, problem)

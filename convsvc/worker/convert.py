@@ -15,7 +15,7 @@ from convsvc.errors import ConversionError, ObjectName
 from convsvc.kube import review
 from convsvc.kube.review import RawObject, read_object
 from convsvc.plugins.converter import Converter
-from convsvc.plugins.registry import Registry
+from convsvc.plugins.loading import Registry
 from convsvc.text import printable
 from convsvc.worker.messages import LENGTHS, describe_exception, sendable
 from convsvc.worker.outcome import FailedSteps, Incident, Notice, ReviewOutcome, ReviewResult
@@ -123,9 +123,9 @@ class Reviewer:
         self._named = True
 
     def _converter_for(self, obj: RawObject, group: str) -> Converter:
-        converter = self._registry.get(obj.group, obj.kind)
+        converter = self._registry.get(f"{obj.group}/{obj.kind}")
         if converter is None:
-            raise _UnknownKindError(f"{obj.group}/{obj.kind}", [c.name for c in self._registry])
+            raise _UnknownKindError(f"{obj.group}/{obj.kind}", list(self._registry))
         if group != converter.group:
             raise ConversionError(
                 f"the desired apiVersion is not in the object's group, {converter.group}; "

@@ -9,6 +9,7 @@ import resource
 import socket
 import sys
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import NoReturn
 
@@ -17,9 +18,9 @@ import msgspec
 from convsvc.engine.steps.base import mistake
 from convsvc.errors import ConvsvcError, render
 from convsvc.plugins import loading
+from convsvc.plugins.loading import Registry
 from convsvc.plugins.reads import noting_reads
-from convsvc.plugins.registry import Registry
-from convsvc.plugins.samples import Samples
+from convsvc.plugins.samples import SampleFolder
 from convsvc.worker import messages
 from convsvc.worker.children import ChildWaiter, adopt_orphans, kill, reap, set_limit
 from convsvc.worker.convert import Reviewer, serve_calls
@@ -81,12 +82,12 @@ def run_fork_server(control: socket.socket) -> None:
 def _load(plan: messages.LoadPlan, control: socket.socket) -> tuple[Registry, messages.LoadReport]:
     report = messages.LoadReport()
     by_name: dict[str, loading.LoadedConverter] = {}
-    samples = Samples()
+    read_samples = cache(SampleFolder)
     pid = os.getpid()
     for source in plan.sources:
         control.sendall(messages.as_line(messages.LoadingSource(source.name)))
         try:
-            found = loading.load_source(source, samples)
+            found = loading.load_source(source, read_samples)
             for step in (step for loaded in found for step in loaded.converter.undecided):
                 # If the converter were served, the API server would prune the undecided field.
                 raise mistake(f"a question is still open: {step.question}", step.origin)
@@ -106,13 +107,12 @@ def _load(plan: messages.LoadPlan, control: socket.socket) -> tuple[Registry, me
                 places = f"in {first.source.name} and in {source.name}"
                 problem = f"there are two converters for {loaded.converter.name}, {places}"
                 report.failures[source.name] = render(problem, "remove one")
-    return Registry(loaded.converter for loaded in by_name.values()), report
+    return {name: loaded.converter for name, loaded in by_name.items()}, report
 
 
 def _describe(loaded: loading.LoadedConverter, plan: messages.LoadPlan) -> messages.ConverterInfo:
     converter = loaded.converter
     group, kind = converter.group, converter.kind
-    samples = zip(loaded.sample_files, loaded.samples, strict=True)
     return messages.ConverterInfo(
         name=converter.name,
         group=group,
@@ -121,7 +121,7 @@ def _describe(loaded: loading.LoadedConverter, plan: messages.LoadPlan) -> messa
         storage=converter.crd.storage if converter.crd else None,
         quarantine=[v for v in converter.versions if f"{group}/{v}/{kind}" in plan.quarantine],
         source=loaded.source.name,
-        samples=[(file.name, msgspec.json.encode(sample)) for file, sample in samples],
+        samples=[(file.name, msgspec.json.encode(sample)) for file, sample in loaded.samples],
     )
 
 

@@ -34,8 +34,8 @@ def assert_round_trip(converter, crd, obj):
 @pytest.mark.parametrize("name", CORPUS_FOLDERS)
 def test_samples_cover_both_versions_and_make_the_round_trip(name):
     loaded = shipped(name)
-    assert {version_of(obj) for obj in loaded.samples} == set(loaded.converter.versions)
-    for obj in loaded.samples:
+    assert {version_of(obj) for _, obj in loaded.samples} == set(loaded.converter.versions)
+    for _, obj in loaded.samples:
         assert_round_trip(loaded.converter, loaded.converter.crd, obj)
 
 
@@ -48,7 +48,8 @@ def published(request, corpus, name):
 @pytest.mark.parametrize("name", CORPUS_FOLDERS)
 def test_published_examples_make_the_round_trip(corpus, name, published):
     edge_cases = map(read, (corpus / CORPUS_FOLDERS[name]).glob("edge/*.yaml"))
-    for obj in [*published_examples(corpus, name).values(), *shipped(name).samples, *edge_cases]:
+    samples = [obj for _, obj in shipped(name).samples]
+    for obj in [*published_examples(corpus, name).values(), *samples, *edge_cases]:
         assert_round_trip(*published, obj)
 
 

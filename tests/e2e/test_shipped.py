@@ -40,7 +40,7 @@ class TestOurCrds:
     def test_samples_survive_a_write_through_the_other_version(self, sandbox, our_crds, name):
         loaded = shipped(name)
         clients = {v: Client(sandbox, our_crds[name], v) for v in loaded.converter.versions}
-        for obj in loaded.samples:
+        for _, obj in loaded.samples:
             own = clients[version_of(obj)]
             [other] = set(clients.values()) - {own}
             created = own.send("create", obj)

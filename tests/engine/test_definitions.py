@@ -6,7 +6,7 @@ from convsvc.errors import DefinitionError
 from convsvc.kube.crd import Crd
 from convsvc.kube.paths import format_path, parse_path
 from convsvc.kube.schema import Schema
-from convsvc.plugins.registry import Registry
+from convsvc.plugins.loading import registry_of
 from tests.support.generated import Family, array, crd_document, obj, text
 from tests.support.widgets import converter
 
@@ -69,7 +69,7 @@ def test_a_mistake_is_reported_with_file_line_and_advice(define, message):
 def test_two_converters_for_one_kind_name_both_places():
     first = cs.Converter(NAME, cs.Version("v1"))
     with pytest.raises(DefinitionError, match=r"test_definitions.py:\d+ and .*generated.py:\d+"):
-        Registry([first, converter()])
+        registry_of([first, converter()])
 
 
 @pytest.mark.parametrize(

@@ -90,7 +90,7 @@ def test_a_mounted_config_map_with_its_crd_and_samples(tmp_path):
     mount_config_map(tmp_path, files)
     [loaded] = load_all([tmp_path])
     assert loaded.converter.crd.storage == "v1beta1"
-    assert loaded.sample_files == [tmp_path / "one.sample.yaml"]
+    assert [file for file, _ in loaded.samples] == [tmp_path / "one.sample.yaml"]
 
 
 def test_samples_go_to_the_converter_of_their_kind(tmp_path):
@@ -107,7 +107,7 @@ def test_samples_go_to_the_converter_of_their_kind(tmp_path):
             "unmarked.yaml": sample("A", "five"),
         },
     )
-    names = [[obj["metadata"]["name"] for obj in one.samples] for one in load_all([tmp_path])]
+    names = [[obj["metadata"]["name"] for _, obj in one.samples] for one in load_all([tmp_path])]
     assert names == [["one", "three"], ["two"]]
 
 

@@ -35,8 +35,6 @@ def run(job: CheckJob, tell: Tell) -> None:
 
 def _check(loaded: LoadedConverter, job: CheckJob, tell: Tell) -> None:
     converter = _with_given_crd(loaded.converter, job)
-    found = [*zip(loaded.sample_files, loaded.samples, strict=True), *loaded.misspelt]
-    samples = [(str(file), sample) for file, sample in found]
     if job.options.live:
         # Imported late: the cluster's client is slow to import.
         from convsvc.authoring.check import live
@@ -46,7 +44,7 @@ def _check(loaded: LoadedConverter, job: CheckJob, tell: Tell) -> None:
     if job.repeats:
         checker.repeat(job.repeats)
     else:
-        checker.run(samples)
+        checker.run([(str(file), sample) for file, sample in loaded.samples + loaded.misspelt])
         if job.options.live:
             live.check_objects(checker)
         checker.finish()

@@ -13,7 +13,7 @@ from convsvc.errors import ConversionError, UsageError, render
 from convsvc.kube.review import read_object
 from convsvc.kube.values import Json, JsonObject, same
 from convsvc.plugins.converter import Converter
-from convsvc.plugins.registry import Registry
+from convsvc.plugins.loading import Registry
 from convsvc.text import counted
 from convsvc.yaml.codec import dump
 
@@ -35,14 +35,14 @@ class TargetVersion:
         # The open questions of the converters that have been used.
         self.undecided: list[Undecided] = []
         self._group, _, self.version = to.rpartition("/")
-        chosen = [c for c in registry if self._group in ("", c.group)]
+        chosen = [c for c in registry.values() if self._group in ("", c.group)]
         if not any(self.version in converter.versions for converter in chosen):
-            known = "; ".join(f"{c.name} has {', '.join(c.versions)}" for c in chosen or registry)
-            raise UsageError(f"--to {to}: no converter has that version ({known})")
+            known = [f"{c.name} has {', '.join(c.versions)}" for c in chosen or registry.values()]
+            raise UsageError(f"--to {to}: no converter has that version ({'; '.join(known)})")
 
     def _converter(self, api_version: Json, kind: Json) -> Converter | None:
         group = str(api_version).rpartition("/")[0]
-        return self._registry.get(group, str(kind)) if self._group in ("", group) else None
+        return self._registry.get(f"{group}/{kind}") if self._group in ("", group) else None
 
     def list_version(self, document: JsonObject) -> Json:
         """Return the `apiVersion` for a list. A typed list has that of its items."""
@@ -62,10 +62,9 @@ class TargetVersion:
         if raw.version == self.version:
             return None
         if self.version not in converter.versions:
-            raise ConversionError(
-                f"{converter.name} has {', '.join(converter.versions)}, but no {self.version}",
-                fix="ask for one of those, or keep to another group with --to GROUP/VERSION",
-            )
+            problem = f"{converter.name} has {', '.join(converter.versions)}, but no {self.version}"
+            fix = "ask for one of those, or keep to another group with --to GROUP/VERSION"
+            raise ConversionError(problem, fix=fix)
         self.undecided += [step for step in converter.undecided if step not in self.undecided]
         # Whoever applies a manifest expects its version's defaults, and no annotation about them.
         options, stats = ConvertOptions(note_defaults=False), ConvertStats()

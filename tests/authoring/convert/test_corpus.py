@@ -4,8 +4,7 @@ import pytest
 
 from convsvc.authoring.convert.manifest import ConvertedFile
 from convsvc.authoring.convert.target import TargetVersion
-from convsvc.plugins.loading import load_all
-from convsvc.plugins.registry import Registry
+from convsvc.plugins.loading import load_all, registry_of
 from convsvc.yaml.codec import load
 
 
@@ -13,7 +12,7 @@ from convsvc.yaml.codec import load
     "folder", ["subnetwork", "cronjob", "authproxyworkload", "spo", "otelcollector"]
 )
 def test_published_examples_keep_their_layout_there_and_back(corpus, folder):
-    registry = Registry(one.converter for one in load_all([], bundled=True))
+    registry = registry_of(one.converter for one in load_all([], bundled=True))
     examples = corpus / folder / "examples"
     versions = {path.name for path in examples.iterdir()}
     for path in examples.glob("*/*.yaml"):
