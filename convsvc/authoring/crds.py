@@ -25,8 +25,6 @@ _TEMPLATE_NAME = re.compile(r"""\b(group|kind|name): *["']\{\{""")
 
 
 class FoundCrd(NamedTuple):
-    """A CRD, with its file and line."""
-
     crd: Crd
     file: str
     line: int | None

@@ -7,8 +7,8 @@ import os
 import shutil
 import sys
 import tempfile
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from convsvc.errors import ConvsvcError, UsageError
 from convsvc.plugins.discovery import DATA_SUFFIXES, walk
@@ -17,8 +17,7 @@ from convsvc.plugins.files import decode
 STDIN = Path("-")
 
 
-@dataclass(frozen=True)
-class InputFile:
+class InputFile(NamedTuple):
     """A file, or standard input, as it was read."""
 
     path: Path
@@ -26,7 +25,6 @@ class InputFile:
 
     @property
     def name(self) -> str:
-        """The name that messages use."""
         return "<stdin>" if self.path == STDIN else str(self.path)
 
     def text(self) -> str:

@@ -9,6 +9,7 @@ import marshal
 import math
 import re
 from collections.abc import Iterator
+from types import NoneType
 from typing import Any
 
 import yaml
@@ -25,12 +26,7 @@ MAX_ALIAS_BYTES = 3 * 1024 * 1024
 _MAX_INDENTED_DEPTH = 64
 
 _TAG = "tag:yaml.org,2002:"
-_TAGGED_TYPES: dict[str, tuple[type, ...]] = {
-    f"{_TAG}null": (type(None),),
-    f"{_TAG}bool": (bool,),
-    f"{_TAG}int": (int,),
-    f"{_TAG}float": (int, float),
-}
+_TAGGED_TYPES = {"null": (NoneType,), "bool": (bool,), "int": (int,), "float": (int, float)}
 _TOO_DEEP = f"it nests deeper than {MAX_DEPTH} levels"
 _NO_BREAK_SPACE = re.compile(r"^[- ]*\w+:\xa0", re.MULTILINE)
 _STRAY = {
@@ -76,18 +72,14 @@ def load_with_nodes(text: str) -> list[tuple[Json, yaml.Node]]:
 
 def dump(value: Json, *, sort_keys: bool = False) -> str:
     """Return `value` as one block-style document, with no aliases and no folded lines."""
+    events = _events(value, sort_keys)
     try:
-        text: str = yaml.emit(
-            _events(value, sort_keys), Dumper=yaml.CDumper, allow_unicode=True, width=-1
-        )
+        return str(yaml.emit(events, Dumper=yaml.CDumper, allow_unicode=True, width=-1))
     except UnicodeEncodeError:
         raise YamlError("a string is not valid Unicode") from None
-    return text
 
 
 class _DocumentReader:
-    """Builds the values of one text."""
-
     def __init__(self, text: str) -> None:
         self._text = text
         self._anchors: dict[str, Any] = {}
@@ -204,17 +196,17 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> YamlError:
 
 def _tagged(event: Any) -> Scalar:
     text: str = event.value
-    if event.tag == f"{_TAG}binary":
+    tag = event.tag.removeprefix(_TAG) if event.tag.startswith(_TAG) else None
+    if tag == "binary":
         try:
             packed = text.replace("\n", "").replace("\r", "")
             return base64.b64decode(packed, validate=True).decode(errors="replace")
         except ValueError:
             raise _error("a !!binary value is not base64", event) from None
-    if event.tag not in _TAGGED_TYPES:
+    if tag not in _TAGGED_TYPES:
         return text
-    value = resolve_plain(text)
-    if type(value) not in _TAGGED_TYPES[event.tag]:
-        raise _error(f"a value does not fit its tag !!{event.tag.removeprefix(_TAG)}", event)
+    if type(value := resolve_plain(text)) not in _TAGGED_TYPES[tag]:
+        raise _error(f"a value does not fit its tag !!{tag}", event)
     return value
 
 

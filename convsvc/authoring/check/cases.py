@@ -1,6 +1,7 @@
 """The objects that `check` generates for one version: edge cases in turn, then random ones."""
 
 from collections.abc import Iterator
+from functools import partial
 from random import Random
 
 from convsvc.authoring.check.step_index import StepIndex
@@ -21,7 +22,8 @@ class CaseGenerator:
     """Generates objects of one version, aimed at what the steps name and where versions differ."""
 
     def __init__(self, crd: Crd, version: str, index: StepIndex, rng: Random) -> None:
-        self._crd, self._version, self._index, self._rng = crd, version, index, rng
+        self._index, self._rng = index, rng
+        self._object = partial(with_envelope, crd=crd, version=version)
         self.generator = ObjectGenerator(crd.schemas[version], rng)
         self._paths = dict(crd.schemas[version].walk())
         others = [_kinds(one) for name, one in crd.schemas.items() if name != version]
@@ -57,11 +59,9 @@ class CaseGenerator:
 
     def random(self) -> JsonObject:
         """Return an object with several of the aims, and a few other fields."""
-        aims = [
-            path
-            for paths, most in ((self._aims, 6), (self._read, 3), (list(self._paths), 2))
-            for path in self._rng.sample(paths, min(len(paths), self._rng.randint(1, most)))
-        ]
+        aims = []
+        for paths, most in ((self._aims, 6), (self._read, 3), (list(self._paths), 2)):
+            aims += self._rng.sample(paths, min(len(paths), self._rng.randint(1, most)))
         awkward = self._rng.choice((0, 0.1, 0.4))
         obj = self._object(self.generator.body(aims, spare=25, awkward=awkward))
         if self._rng.random() < 0.5:  # Defaults are treated differently once an object is stored.
@@ -79,9 +79,6 @@ class CaseGenerator:
         steps = self._index.at(path)
         carried = steps and steps <= _CARRIERS and not self._index.is_read(path)
         return values[:_CARRIED_VALUES] if carried and schema.enum is None else values
-
-    def _object(self, body: JsonObject) -> JsonObject:
-        return with_envelope(body, self._crd, self._version)
 
 
 def emptied(obj: JsonObject, index: StepIndex) -> Iterator[JsonObject]:

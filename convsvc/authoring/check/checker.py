@@ -5,28 +5,25 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import permutations
 from random import Random
 
 from convsvc.authoring.check.cases import CaseGenerator, emptied
 from convsvc.authoring.check.collector import FindingCollector, StuckError
 from convsvc.authoring.check.coverage import Coverage
 from convsvc.authoring.check.edits import bare_fragments, pick_edit, pick_fragment
-from convsvc.authoring.check.findings import (
-    CheckFinding,
-    CheckOptions,
-    CheckOutcome,
-    Rule,
-    Severity,
-)
+from convsvc.authoring.check.findings import CheckFinding, CheckOptions, CheckOutcome, Rule
 from convsvc.authoring.check.laws import Laws
-from convsvc.authoring.check.messages import CheckProgress, Conversion, RepeatRequest, Tell
+from convsvc.authoring.check.messages import CheckProgress, Conversion, Tell
 from convsvc.authoring.check.simulator import ApiServerSimulator, TimedResult, bare, version_of
 from convsvc.authoring.check.step_index import StepIndex
 from convsvc.kube.generator import ObjectGenerator
 from convsvc.kube.paths import format_path
+from convsvc.kube.schema import ENVELOPE
 from convsvc.kube.validation import check_keywords, is_valid, violations
 from convsvc.kube.values import JsonObject
 from convsvc.plugins.converter import Converter
+from convsvc.plugins.loading import place
 
 # Milliseconds for one object. At this speed, a list of 1,000 objects takes 10 s.
 _SLOW_MILLISECONDS = 10
@@ -48,6 +45,7 @@ class Checker:
         self.converter, self.options, self.tell = converter, options, tell
         self.tried: Counter[str] = Counter(dict.fromkeys(("sample", "generated object"), 0))
         self.outcome = CheckOutcome(source, converter.name, list(converter.versions))
+        self._note = self.outcome.findings.append
         self.server = ApiServerSimulator(converter, options.timeout, tell)
         self._rng = Random(options.seed)
         self._index = StepIndex(converter)
@@ -55,39 +53,37 @@ class Checker:
             check_keywords(crd.schemas)
         self._coverage = Coverage(converter, self._index)
         self._laws = Laws(self.server, self._index, self._coverage)
-        unhandled = self._coverage.unhandled
-        self.collector = FindingCollector(self.server, self.outcome.findings, unhandled)
-        self._cases = {
-            v: CaseGenerator(crd, v, self._index, self._rng) for v in converter.versions if crd
-        }
+        self.collector = FindingCollector(self.server, self.outcome, self._coverage)
+        cases = partial(CaseGenerator, index=self._index, rng=self._rng)
+        self._cases = {version: cases(crd, version) for version in converter.versions if crd}
         self._seconds: list[float] = []
         self._converted: dict[tuple[str, str], list[Conversion]] = defaultdict(list)
-        self.stopped = False
+        # Stop at an open question, whose fields would be reported again as unhandled.
+        self.stopped = bool(converter.undecided)
 
     def run(self, samples: Sequence[tuple[str, JsonObject]]) -> None:
         """Check coverage, the samples (each with its file's name) and generated objects."""
         for step in self.converter.undecided:
-            place = ":".join(map(str, step.origin or ()))
-            fix = f"replace the `undecided` step at {place} with the steps that answer it"
-            self._note("failure", Rule.UNDECIDED, step.question, fix)
-        # Stop at an open question, whose fields would be reported again as unhandled.
-        self.stopped = bool(self.converter.undecided)
+            where = place(step.origin)
+            fix = f"replace the `undecided` step at {where} with the steps that answer it"
+            self._note(CheckFinding("failure", Rule.UNDECIDED, step.question, fix))
         if self.stopped:
             return
         if self.converter.crd:
             self.outcome.findings += self._coverage.findings
         elif samples:
             problem = "with no CRD, only the samples were tried, and coverage was not checked"
-            self._note("warning", Rule.UNPROVEN, problem, _GIVE_CRD)
+            self._note(CheckFinding("warning", Rule.UNPROVEN, problem, _GIVE_CRD))
         else:
             problem = "with no CRD and no sample, there is nothing to try"
             fix = f"{_GIVE_CRD}, or put objects in a folder `samples` beside it"
-            self._note("failure", Rule.UNPROVEN, problem, fix)
+            self._note(CheckFinding("failure", Rule.UNPROVEN, problem, fix))
         self.tell(self.outcome)
         try:
             for file, sample in samples:
                 self._sample(file, sample)
-            self._generated()
+            if self.options.examples:
+                self._generated(self.options.examples)
         except StuckError:
             self.stopped = True
 
@@ -111,51 +107,50 @@ class Checker:
                 if edit and edit.apply(there, generator.schema) is not None:
                     self.tried["edit"] += 1
                     apply(partial(self._laws.edit, to=to, edit=edit))
-            for fragment in (*bare_fragments(obj), pick_fragment(obj, schema, self._rng)):
+            for fragment in (*bare_fragments(obj), pick_fragment(obj, schema, self._rng, ENVELOPE)):
                 self.tried["fragment"] += 1
                 apply(partial(self._laws.fragment, to=to), obj=fragment)
 
     def finish(self) -> None:
         """Judge the speed, and hand over conversions for another process to repeat."""
         self.outcome.tried = dict(self.tried)
-        if self.server.idle and not self.outcome.failures:
+        if (idle := [repr(step) for step in self.server.idle]) and not self.outcome.failures:
             problem = "these steps changed no sample, so a misspelt path would not show"
             fix = "correct the path, or add a sample that has the field"
-            self._note("warning", Rule.UNPROVEN, problem, fix, map(repr, self.server.idle))
+            self._note(CheckFinding("warning", Rule.UNPROVEN, problem, fix, details=idle))
         if self._seconds:
             milliseconds = round(statistics.median(self._seconds) * 1000, 2)
             self.outcome.milliseconds_per_object = milliseconds
             if milliseconds > _SLOW_MILLISECONDS:
-                problem = (
-                    f"an object takes {milliseconds:.0f} ms, so a list of 1,000 takes "
-                    f"{milliseconds:.0f} s; the API server gives up on a list after 60 s"
-                )
+                takes = f"{milliseconds:.0f} ms, so a list of 1,000 takes {milliseconds:.0f} s"
+                problem = f"an object takes {takes}; the API server gives up on a list after 60 s"
                 fix = "move set-up out of the transform functions, and do no I/O in them"
-                self._note("warning", Rule.SLOW, problem, fix)
+                self._note(CheckFinding("warning", Rule.SLOW, problem, fix))
         conversions = [one for some in self._converted.values() for one in some]
         if self._index.runs_python and not self.outcome.failures:
             chosen = self._rng.sample(conversions, min(len(conversions), _REPEATED))
-            self.tell(RepeatRequest(self.converter.name, chosen))
+            self.tell({self.converter.name: chosen})
 
-    def repeat(self, repeats: Iterable[RepeatRequest]) -> None:
+    def repeat(self, conversions: Iterable[Conversion]) -> None:
         """Convert what another process has converted, and compare."""
-        for repeat in repeats:
-            for one in repeat.conversions if repeat.converter == self.converter.name else ():
-                with suppress(StuckError):
-                    self.collector.apply(partial(self._laws.repeated, earlier=one), one.obj)
-                if self.outcome.findings:
-                    return
+        for one in conversions:
+            with suppress(StuckError):
+                self.collector.apply(partial(self._laws.repeated, earlier=one), one.obj)
+            if self.outcome.findings:
+                return
 
     def _sample(self, file: str, sample: JsonObject) -> None:
         version = version_of(sample)
         if version not in self.converter.versions:
             problem = f"{file} is in version {version}, which the converter lacks"
-            self._note("failure", Rule.SAMPLE, problem, "correct the sample's apiVersion")
+            fix = "correct the sample's apiVersion"
+            self._note(CheckFinding("failure", Rule.SAMPLE, problem, fix))
             return
         broken = violations(self.server.stored(sample), self.server.schema(version))
         if details := [f"{format_path(one.path)}: {one.keyword}" for one in broken if one.refused]:
             problem = f"{file} is not valid in {version}, so it was not tried"
-            self._note("warning", Rule.SAMPLE, problem, "correct the sample", details)
+            fix = "correct the sample"
+            self._note(CheckFinding("warning", Rule.SAMPLE, problem, fix, details=details))
             return
         self.examine(sample, "sample", real=file)
         if not self._cases and self.options.examples:
@@ -167,10 +162,7 @@ class Checker:
             for obj in emptied(form, self._index):
                 self._round_trips(self.server.stored(obj))
 
-    def _generated(self) -> None:
-        examples = self.options.examples
-        if not examples:
-            return
+    def _generated(self, examples: int) -> None:
         # Convert a few objects first: their results supply strings, such as durations, that the
         # reverse steps can parse.
         for cases in self._cases.values():
@@ -186,19 +178,17 @@ class Checker:
                 obj = self.server.stored(cases.random())
                 if is_valid(obj, cases.generator.schema):
                     self.examine(obj, "generated object")
-        for version in self._cases if not self.outcome.failures else ():
-            for to in self.converter.versions:
-                if to != version and (version, to) not in self._converted:
-                    problem = f"no object that was tried converts from {version} to {to}"
-                    fix = f"add a {version} object that does to the converter's samples folder"
-                    self._note("failure", Rule.UNPROVEN, problem, fix)
+        for version, to in permutations(self._cases, 2) if not self.outcome.failures else ():
+            if (version, to) not in self._converted:
+                problem = f"no object that was tried converts from {version} to {to}"
+                fix = f"add a {version} object that does to the converter's samples folder"
+                self._note(CheckFinding("failure", Rule.UNPROVEN, problem, fix))
 
     def _round_trips(self, obj: JsonObject) -> None:
-        if not is_valid(obj, self.server.schema(version_of(obj))):
-            return
-        self.tried["generated object"] += 1
-        for to in self._others(obj):
-            self._round_trip(obj, to)
+        if is_valid(obj, self.server.schema(version_of(obj))):
+            self.tried["generated object"] += 1
+            for to in self._others(obj):
+                self._round_trip(obj, to)
 
     def _round_trip(self, obj: JsonObject, to: str, real: str = "") -> TimedResult | None:
         """Return the first conversion of a round trip, or None if the round trip fails."""
@@ -216,9 +206,3 @@ class Checker:
 
     def _others(self, obj: JsonObject) -> list[str]:
         return [version for version in self.converter.versions if version != version_of(obj)]
-
-    def _note(
-        self, severity: Severity, rule: Rule, problem: str, fix: str, details: Iterable[str] = ()
-    ) -> None:
-        finding = CheckFinding(severity, rule, problem, fix, details=list(details))
-        self.outcome.findings.append(finding)

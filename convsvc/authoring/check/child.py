@@ -5,6 +5,7 @@ import resource
 import signal
 import sys
 from multiprocessing.connection import Connection
+from pathlib import Path
 
 from convsvc.authoring.check.checker import Checker
 from convsvc.authoring.check.findings import CheckFinding, CheckOutcome, Rule
@@ -18,8 +19,7 @@ from convsvc.plugins.loading import LoadedConverter, load_source
 _MEMORY_BYTES = 2 << 30
 
 
-def run(job: CheckJob, tell: Tell) -> None:
-    """Do `job`, and send the findings to the parent process."""
+def _run(job: CheckJob, tell: Tell) -> None:
     try:
         all_loaded = load_source(job.source)
     except DefinitionError as error:
@@ -34,7 +34,8 @@ def run(job: CheckJob, tell: Tell) -> None:
 
 
 def _check(loaded: LoadedConverter, job: CheckJob, tell: Tell) -> None:
-    converter = _with_given_crd(loaded.converter, job)
+    given = job.options.crd
+    converter = _with_given_crd(loaded.converter, given) if given else loaded.converter
     if job.options.live:
         # Imported late: the cluster's client is slow to import.
         from convsvc.authoring.check import live
@@ -42,7 +43,7 @@ def _check(loaded: LoadedConverter, job: CheckJob, tell: Tell) -> None:
         converter = live.with_cluster_crd(converter, job.options)
     checker = Checker(converter, job.source.name, job.options, tell)
     if job.repeats:
-        checker.repeat(job.repeats)
+        checker.repeat(job.repeats.get(converter.name, []))
     else:
         checker.run([(str(file), sample) for file, sample in loaded.samples + loaded.misspelt])
         if job.options.live:
@@ -51,13 +52,11 @@ def _check(loaded: LoadedConverter, job: CheckJob, tell: Tell) -> None:
     tell(checker.outcome)
 
 
-def _with_given_crd(converter: Converter, job: CheckJob) -> Converter:
-    if job.options.crd is None:
-        return converter
-    for found in read_crds([job.options.crd]):
+def _with_given_crd(converter: Converter, path: Path) -> Converter:
+    for found in read_crds([path]):
         if (found.crd.group, found.crd.kind) == (converter.group, converter.kind):
             return converter.with_crd(found.crd)
-    raise DefinitionError(f"it has no CRD for {converter.name}", file=str(job.options.crd))
+    raise DefinitionError(f"it has no CRD for {converter.name}", file=str(path))
 
 
 def _unloadable(job: CheckJob, error: DefinitionError, converter: str = "") -> CheckOutcome:
@@ -72,7 +71,7 @@ def _main() -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY_BYTES, _MEMORY_BYTES))
     with Connection(int(sys.argv[1])) as parent:
         try:
-            run(parent.recv(), parent.send)
+            _run(parent.recv(), parent.send)
         except ConvsvcError as error:
             # Send a base class, since not every subclass survives pickling.
             parent.send((UsageError if isinstance(error, UsageError) else ConvsvcError)(str(error)))

@@ -2,13 +2,13 @@
 
 from functools import partial
 
-from convsvc.authoring.check.coverage import narrower_finding
+from convsvc.authoring.check.coverage import Coverage, narrower_finding
 from convsvc.authoring.check.edits import broken_rules
-from convsvc.authoring.check.faults import Law, ObjectFault, faults_of
-from convsvc.authoring.check.findings import CheckFinding, Rule
+from convsvc.authoring.check.faults import Law, ObjectFault, faults_of, unified_diff
+from convsvc.authoring.check.findings import CheckFinding, CheckOutcome, Rule
 from convsvc.authoring.check.shrink import shrink
 from convsvc.authoring.check.simulator import ApiServerSimulator, version_of
-from convsvc.kube.paths import FieldPath, field_names, format_path, overlap
+from convsvc.kube.paths import field_names, format_path, overlap
 from convsvc.kube.values import JsonObject
 
 # Examples to shrink. Each can take seconds, and the text report shows only ten in full.
@@ -24,15 +24,10 @@ class StuckError(Exception):
 
 
 class FindingCollector:
-    """Adds to `findings`. `unhandled` has the coverage's findings, by path."""
-
     def __init__(
-        self,
-        server: ApiServerSimulator,
-        findings: list[CheckFinding],
-        unhandled: dict[FieldPath, CheckFinding],
+        self, server: ApiServerSimulator, outcome: CheckOutcome, coverage: Coverage
     ) -> None:
-        self._server, self._findings, self._unhandled = server, findings, unhandled
+        self._server, self._findings, self._unhandled = server, outcome.findings, coverage.unhandled
         self._by_key: dict[tuple[object, ...], CheckFinding] = {}
         self._shrunk = 0
         # The objects are a cluster's, so their values must stay out of the findings.
@@ -63,8 +58,7 @@ class FindingCollector:
             finding = self._by_key[key] = fault.finding()
             self._findings.append(finding)
             if refused:
-                finding.severity = "failure"
-                finding.problem = fault.cause
+                finding.severity, finding.problem = "failure", fault.cause
                 finding.fix = "correct the object, or make the step convert its value"
         if real and real not in finding.seen_in[-1:]:
             finding.seen_in.append(real)
@@ -74,7 +68,8 @@ class FindingCollector:
             if self._shrunk < _SHRUNK:
                 self._shrunk += 1
                 fault, obj = self._smallest(fault, law, obj)
-            fault.illustrate(finding, obj)
+            finding.example, finding.diff = obj, unified_diff(fault.sides) if fault.sides else ""
+            finding.details += [fault.detail] if fault.detail else []
 
     def _converts(self, obj: JsonObject, to: str) -> list[ObjectFault]:
         """A law that asks only for a result, with which to shrink an object that gives none."""

@@ -48,11 +48,8 @@ class Coverage:
 
     def lists(self, version: str, path: FieldPath, keyword: str) -> bool:
         """Tell whether a `narrower` finding lists this rule, wherever the field has moved since."""
-        return any(
-            (one.edge, one.up, there, keyword) in self._narrower
-            for one in self._index.trace(version, path)
-            for there in one.paths
-        )
+        places = ((one, there) for one in self._index.trace(version, path) for there in one.paths)
+        return any((one.edge, one.up, there, keyword) in self._narrower for one, there in places)
 
     def _compare_rules(self, comparison: SchemaComparison, edge: Edge, *, up: bool) -> None:
         source, target = comparison.versions if up else comparison.versions[::-1]
@@ -73,17 +70,12 @@ def narrower_finding(versions: str, details: list[str]) -> CheckFinding:
 
 
 def _unhandled(difference: Difference, versions: tuple[str, str], as_yaml: bool) -> CheckFinding:
-    lines = []
+    lines = [f"add to the steps of {versions[1]}:"]
     for number, choice in enumerate(difference.choices):
         lines += ["or:"] * bool(number) + one_line(choice, as_yaml=as_yaml)
-    return CheckFinding(
-        "failure",
-        Rule.ENUM if difference.choices[0][0].name == "remap" else Rule.COVERAGE,
-        difference.problem,
-        "\n".join([f"add to the steps of {versions[1]}:", *lines]),
-        " -> ".join(versions),
-        format_path(difference.path),
-    )
+    rule = Rule.ENUM if difference.choices[0][0].name == "remap" else Rule.COVERAGE
+    fix, path = "\n".join(lines), format_path(difference.path)
+    return CheckFinding("failure", rule, difference.problem, fix, " -> ".join(versions), path)
 
 
 def _narrower(
@@ -94,12 +86,8 @@ def _narrower(
         yield path, "type", f"has to be of type {target.kind}"
     if source.open and not target.open and target.kind == "object":
         yield path, "properties", "has no place for fields that it does not list"
-    if (
-        source.open
-        and target.kind == "map"
-        and target.items.kind == "any"
-        and not target.items.open
-    ):
+    empties_objects = target.kind == "map" and target.items.kind == "any" and not target.items.open
+    if source.open and empties_objects:
         yield path, "properties", "has no place for the fields of nested objects"
     if source.embedded and not (target.embedded or target.known_at(("metadata",)).open):
         yield (*path, "metadata"), "properties", "has no place for fields that it does not list"

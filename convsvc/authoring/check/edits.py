@@ -1,9 +1,8 @@
 """What clients do to an object: edits, and the fragments that server-side apply cuts out."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from random import Random
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from convsvc.kube.generator import ObjectGenerator
 from convsvc.kube.paths import FieldPath, format_path
@@ -13,10 +12,7 @@ from convsvc.kube.validation import violations
 from convsvc.kube.values import ABSENT, Json, JsonObject, descendants, value_at, with_value
 
 
-@dataclass(frozen=True)
-class Edit:
-    """One change to an object."""
-
+class Edit(NamedTuple):
     action: Literal["sets", "deletes", "reverses", "inserts an item into"]
     path: FieldPath
     value: Json = None
@@ -27,9 +23,8 @@ class Edit:
     def apply(self, obj: JsonObject, schema: Schema) -> JsonObject | None:
         """Return the edited object, or None if the edit does not fit it or makes it invalid."""
         old = value_at(obj, self.path)
-        if self.action == "sets" and (
-            old is not ABSENT or isinstance(value_at(obj, self.path[:-1]), dict)
-        ):
+        has_place = old is not ABSENT or isinstance(value_at(obj, self.path[:-1]), dict)
+        if self.action == "sets" and has_place:
             new = self.value
         elif self.action == "deletes" and old is not ABSENT:
             new = ABSENT
@@ -37,9 +32,8 @@ class Edit:
             new = old[::-1] if self.action == "reverses" else [self.value, *old]
         else:
             return None
-        edited: JsonObject = with_value(obj, self.path, new)
         # The API server defaults first, which can give two items of a list the same key.
-        edited = prune_and_default(edited, schema)
+        edited: JsonObject = prune_and_default(with_value(obj, self.path, new), schema)
         return edited if broken_rules(edited, schema) <= broken_rules(obj, schema) else None
 
 
@@ -64,8 +58,7 @@ def pick_edit(obj: JsonObject, generator: ObjectGenerator, rng: Random) -> Edit 
     if isinstance(value, list):
         if len(value) > 1 and rng.random() < 0.5:
             return Edit("reverses", path)
-        item = made((*path, 0), value[0] if value else None)
-        return Edit("inserts an item into", path, item)
+        return Edit("inserts an item into", path, made((*path, 0), value[0] if value else None))
     if isinstance(value, dict) and schema.fields:
         name = rng.choice(list(schema.fields))
         path, value = (*path, name), value.get(name)
@@ -80,20 +73,14 @@ def bare_fragments(obj: JsonObject) -> Iterator[JsonObject]:
     yield {name: {} for name, part in obj.items() if isinstance(part, dict)} | head
 
 
-def pick_fragment(obj: JsonObject, schema: Schema, rng: Random) -> JsonObject:
-    """Return some of the fields of `obj`, as one field manager might own them."""
-    fragment: JsonObject = _some_of(obj, schema, rng, ENVELOPE)
-    return fragment
-
-
-def _some_of(value: Json, schema: Schema, rng: Random, kept: tuple[str, ...] = ()) -> Json:
+def pick_fragment(value: Json, schema: Schema, rng: Random, kept: Sequence[str] = ()) -> Json:
+    """Return `kept` and some other fields of `value`, as one field manager might own them."""
     # Server-side apply keeps an atomic list or map whole, and keeps the keys of each item.
     if isinstance(value, list) and schema.list_keys:
-        keys = tuple(schema.list_keys)
-        return [_some_of(item, schema.items, rng, keys) for item in value]
+        return [pick_fragment(item, schema.items, rng, schema.list_keys) for item in value]
     if isinstance(value, dict) and not schema.atomic:
         return {
-            name: child if name in kept else _some_of(child, schema.known_at((name,)), rng)
+            name: child if name in kept else pick_fragment(child, schema.known_at((name,)), rng)
             for name, child in value.items()
             if name in kept or rng.random() < 0.7
         }

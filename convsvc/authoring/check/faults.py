@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from convsvc import yaml
 from convsvc.authoring.check.findings import CheckFinding, Rule, Severity
@@ -11,8 +11,7 @@ from convsvc.kube.paths import FieldPath, format_path
 from convsvc.kube.values import JsonObject
 
 
-@dataclass(frozen=True)
-class ObjectFault:
+class ObjectFault(NamedTuple):
     """What went wrong with one object. Only `detail` and `sides` hold its values."""
 
     rule: Rule
@@ -45,18 +44,12 @@ class ObjectFault:
         path = format_path(self.path)
         return CheckFinding(self.severity, self.rule, self.problem, self.fix, self.versions, path)
 
-    def illustrate(self, finding: CheckFinding, example: JsonObject) -> None:
-        """Add the object's values to `finding`."""
-        finding.example = example
-        finding.details += [self.detail] * bool(self.detail)
-        finding.diff = unified_diff(self.sides) if self.sides else ""
 
-
-def unified_diff(sides: dict[str, JsonObject]) -> str:
+def unified_diff(sides: dict[str, JsonObject], context: int = 3) -> str:
     """Return how two objects, each under its title, differ as YAML."""
     one, other = (yaml.dump(obj, sort_keys=True).splitlines() for obj in sides.values())
     before, after = sides
-    return "\n".join(difflib.unified_diff(one, other, before, after, lineterm=""))
+    return "\n".join(difflib.unified_diff(one, other, before, after, n=context, lineterm=""))
 
 
 class ConversionFailedError(Exception):

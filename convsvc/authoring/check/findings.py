@@ -38,8 +38,6 @@ Severity = Literal["failure", "warning"]
 
 @dataclass(frozen=True)
 class CheckOptions:
-    """How to check."""
-
     examples: int = 100
     seed: int = 0
     # Seconds for one conversion. It is above serve's 2, so a busy machine raises no false alarm.
@@ -83,5 +81,4 @@ class CheckOutcome:
 
     @property
     def failures(self) -> list[CheckFinding]:
-        """The findings that are more than a warning."""
         return [finding for finding in self.findings if finding.severity == "failure"]

@@ -1,7 +1,6 @@
 """The five laws, each as a function from an object to the faults that it shows."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 
 from convsvc.authoring.check.coverage import Coverage
 from convsvc.authoring.check.edits import Edit, broken_rules
@@ -20,10 +19,11 @@ from convsvc.authoring.suggest.differences import letters
 from convsvc.engine.stash.format import STASH
 from convsvc.kube.paths import FieldPath, overlap
 from convsvc.kube.schema import ENVELOPE, type_of
-from convsvc.kube.validation import Violation, violations
+from convsvc.kube.validation import violations
 from convsvc.kube.values import ABSENT, JsonObject, descendants, differing_paths, value_at
 
 _UNDO = "make `up` and `down` of this field's transform undo each other"
+_RETYPE = "add a step that converts it, such as retype, or correct the one that writes it"
 _NOT_BACK = "the round trip does not give it back"
 _VARIES = "the same object gave two results"
 _SAME_RESULT = "make the result depend on the object alone: no clock, random number, set or counter"
@@ -103,12 +103,9 @@ class Laws:
         before, after = (bare(server.read(bare(one), source)) for one in (there, edited))
         meant = [_outermost_list(path) for path in (*differing_paths(before, after), edit.path)]
         unedited = bare(server.read(there, source))
-        disturbed = (
-            path
-            for path in differing_paths(unedited, bare(back))
-            if not (self._index.is_mixed(path) and self._index.is_mixed(edit.path))
-            and not any(overlap(path, one) for one in meant)
-        )
+        changed = differing_paths(unedited, bare(back))
+        unmeant = [path for path in changed if not any(overlap(path, one) for one in meant)]
+        disturbed = [path for path in unmeant if not self._index.are_mixed(path, edit.path)]
         sides = {"without the edit": unedited, "with the edit": bare(back)}
         problem = f"it changes when {edit} in {to}"
         yield from self._compare(Rule.EDIT, (source, to, source), sides, problem, _UNDO, disturbed)
@@ -120,7 +117,7 @@ class Laws:
         problem = "a field that no version has does not pass untouched"
         fix = "make the transform change the object that it is given, not build a new one"
         for fault in self._compare(Rule.UNTOUCHED, (version_of(obj), to), sides, problem, fix):
-            yield replace(fault, path=())  # The field's name is made up, and would only confuse.
+            yield fault._replace(path=())  # The field's name is made up, and would only confuse.
 
     def fragment(self, obj: JsonObject, to: str) -> Faults:
         """Law 4: a part of an object converts, though required fields are missing."""
@@ -137,7 +134,7 @@ class Laws:
                 return
             problem = f"server-side apply sends objects with fields missing, and {fault.cause}"
             fix = "convert what is there, and leave out what is not"
-            yield replace(fault, rule=Rule.FRAGMENT, severity="failure", problem=problem, fix=fix)
+            yield fault._replace(rule=Rule.FRAGMENT, severity="failure", problem=problem, fix=fix)
 
     def damaged_stash(self, obj: JsonObject, to: str) -> Faults:
         """Law 5: an entry reaches only what the client's version cannot show, or a `recover` path.
@@ -188,17 +185,23 @@ class Laws:
         """Yield the rules that `result` breaks, but for those that the coverage has reported."""
         source, to = version_of(obj), version_of(result)
         schema = self._server.schema(to)
-        for violation in violations(self._server.stored(result), schema):
-            path, keyword = schema.generalised(violation.path), violation.keyword
-            if self._coverage.lists(to, path, keyword):
+        versions, sides = f"{source} -> {to}", {source: obj, to: result}
+        for place, keyword, value, field in violations(self._server.stored(result), schema):
+            if self._coverage.lists(to, path := schema.generalised(place), keyword):
                 continue
-            if (wrong := _mistake(violation, to)) and not self._index.is_parsed(to, path):
-                rule, problem, fix = wrong
-                sides = {source: obj, to: result}
-                yield ObjectFault(rule, f"{source} -> {to}", path, problem, fix, sides=sides)
-            else:
+            options = field.enum if keyword == "enum" and isinstance(value, str) else None
+            meant = [option for option in options or () if letters(option) == letters(value)]
+            # A step is at fault for a wrong type or spelling, unless it only parsed a user's text.
+            if not (keyword == "type" or meant) or self._index.is_parsed(to, path):
                 problem = "is required" if keyword == "required" else f"can break its {keyword}"
-                yield ObjectFault(Rule.NARROWER, f"{source} -> {to}", path, problem, "", "warning")
+                yield ObjectFault(Rule.NARROWER, versions, path, problem, "", "warning")
+            elif meant:
+                problem = f"the result misspells the enum value {meant[0]}"
+                fix = "add the value to a remap step, or correct the step that writes it"
+                yield ObjectFault(Rule.ENUM, versions, path, problem, fix, sides=sides)
+            else:
+                problem = f"the result is of type {type_of(value)}, and {to} wants {field.kind}"
+                yield ObjectFault(Rule.TYPE, versions, path, problem, _RETYPE, sides=sides)
 
     def _converted_back(self, there: JsonObject, source: str, severity: Severity) -> JsonObject:
         """Return the reverse conversion of a result. A refusal is a fault of the round trip."""
@@ -230,20 +233,6 @@ class Laws:
             if rule is Rule.DETERMINISM or not self._index.is_waived(versions[-1], path):
                 yield ObjectFault(rule, " -> ".join(versions), path, problem, fix, sides=sides)
                 return
-
-
-def _mistake(violation: Violation, to: str) -> tuple[Rule, str, str] | None:
-    """Return the rule, problem and fix if a step is at fault, and not just a narrower schema."""
-    _, keyword, value, schema = violation
-    if keyword == "type":
-        problem = f"the result is of type {type_of(value)}, and {to} wants {schema.kind}"
-        fix = "add a step that converts it, such as retype, or correct the one that writes it"
-        return Rule.TYPE, problem, fix
-    for option in schema.enum or ():
-        if keyword == "enum" and isinstance(value, str) and letters(option) == letters(value):
-            fix = "add the value to a remap step, or correct the step that writes it"
-            return Rule.ENUM, f"the result misspells the enum value {option}", fix
-    return None
 
 
 def _outermost_list(path: FieldPath) -> FieldPath:

@@ -1,6 +1,7 @@
 """`check --live`: the laws on a cluster's objects, and our results against its webhook's."""
 
 import asyncio
+from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 
@@ -54,7 +55,6 @@ async def _find(cluster: Cluster, converter: Converter) -> Crd:
 
 
 def check_objects(checker: Checker) -> None:
-    """Examine every object of the converter's kind."""
     if not checker.stopped:
         with suppress(StuckError):
             asyncio.run(_LiveCheck(checker).read_all())
@@ -65,7 +65,7 @@ class _LiveCheck:
         self._checker = checker
         checker.collector.secret = not checker.options.show_values
         self._failures: dict[str, CheckFinding] = {}
-        self._in_a_row: dict[str, int] = {}
+        self._in_a_row: Counter[str] = Counter()
 
     async def read_all(self) -> None:
         checker, options = self._checker, self._checker.options
@@ -90,13 +90,12 @@ class _LiveCheck:
                     checker.tell(CheckProgress(stage, done, total))
 
     async def _compare(self, cluster: Cluster, crd: Crd, obj: JsonObject, to: str) -> None:
-        if self._in_a_row.get(to, 0) >= _FAILURES_IN_A_ROW:
+        if self._in_a_row[to] >= _FAILURES_IN_A_ROW:
             return
         # Read objects singly: one bad object fails a whole list, whose error does not name it.
         metadata = obj["metadata"]
-        path = crd.path_of(obj, to)
         try:
-            theirs = await cluster.find(path, timeout=_READ_SECONDS)
+            theirs = await cluster.find(crd.path_of(obj, to), timeout=_READ_SECONDS)
         except ApiError as error:
             if error.status < 500:
                 raise
@@ -114,8 +113,7 @@ class _LiveCheck:
         results = {"the cluster's webhook": theirs, "this converter": server.convert(obj, to).obj}
         sides = {title: _compared(server.stored(result)) for title, result in results.items()}
         one, other = sides.values()
-        paths = {server.schema(to).generalised(path): None for path in differing_paths(one, other)}
-        for path in paths:
+        for path in dict.fromkeys(map(server.schema(to).generalised, differing_paths(one, other))):
             problem = "the cluster's webhook gives another result"
             fix = "correct the step for this field, unless you mean clients to see the change"
             versions = f"{version_of(obj)} -> {to}"
@@ -125,18 +123,14 @@ class _LiveCheck:
 
     def _webhook_failed(self, obj: JsonObject, to: str, error: ApiError) -> None:
         if to not in self._failures:
-            self._failures[to] = CheckFinding(
-                "warning",
-                Rule.WEBHOOK,
-                "the cluster's webhook failed, so its result was not compared",
-                "run `convsvc doctor` for the cause",
-                f"{version_of(obj)} -> {to}",
-                # Another webhook's message may quote the object.
-                details=[error.message] * self._checker.options.show_values,
-            )
+            problem = "the cluster's webhook failed, so its result was not compared"
+            fix, versions = "run `convsvc doctor` for the cause", f"{version_of(obj)} -> {to}"
+            self._failures[to] = CheckFinding("warning", Rule.WEBHOOK, problem, fix, versions)
             self._checker.outcome.findings.append(self._failures[to])
+            if self._checker.options.show_values:  # Another webhook's message may quote the object.
+                self._failures[to].details.append(error.message)
         self._failures[to].seen_in.append(_label(obj))
-        self._in_a_row[to] = self._in_a_row.get(to, 0) + 1
+        self._in_a_row[to] += 1
         if self._in_a_row[to] == _FAILURES_IN_A_ROW:
             self._failures[to].details.append("It kept failing, so no further object was compared.")
 

@@ -25,11 +25,8 @@ class CheckProgress(NamedTuple):
     total: int | None
 
 
-class RepeatRequest(NamedTuple):
-    """Conversions for a second process to repeat, by the name of their converter."""
-
-    converter: str
-    conversions: list[Conversion]
+# Conversions for a second process to repeat, by the name of their converter.
+Repeats = dict[str, list[Conversion]]
 
 
 class CheckJob(NamedTuple):
@@ -37,9 +34,8 @@ class CheckJob(NamedTuple):
 
     source: Source
     options: CheckOptions
-    repeats: list[RepeatRequest]
+    repeats: Repeats
 
 
 # An outcome replaces its converter's earlier one. An error ends the whole command.
-Message = Conversion | CheckProgress | RepeatRequest | CheckOutcome | ConvsvcError
-Tell = Callable[[Message], None]
+Tell = Callable[[Conversion | CheckProgress | Repeats | CheckOutcome | ConvsvcError], None]

@@ -16,7 +16,6 @@ _LISTED = 8
 
 
 def as_json(outcomes: list[CheckOutcome]) -> str:
-    """Return the report that `-o json` prints."""
     converters = [{"ok": not one.failures, **dataclasses.asdict(one)} for one in outcomes]
     passed = not any(one.failures for one in outcomes)
     return json.dumps({"ok": passed, "converters": converters}, indent=2)

@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from convsvc.kube.paths import FieldPath
 from convsvc.kube.values import ABSENT, JsonObject, descendants, value_at, with_value
 
 # Seconds to shrink one object. Most need a tenth; a slow converter must not hold up the report.
@@ -18,7 +17,9 @@ def shrink(obj: JsonObject, shows_fault: Callable[[JsonObject], bool]) -> JsonOb
     shrinking = True
     while shrinking:
         shrinking = False
-        for path in _largest_first(obj):
+        paths = [path for path, _ in descendants(obj) if path not in _KEPT]
+        # Largest first, and backwards, so that deleting a list's item moves none that is to come.
+        for path in sorted(paths[::-1], key=len):
             for simpler in _simpler(value_at(obj, path)):
                 if time.monotonic() > deadline:
                     return obj
@@ -26,13 +27,6 @@ def shrink(obj: JsonObject, shows_fault: Callable[[JsonObject], bool]) -> JsonOb
                     obj, shrinking = candidate, True
                     break
     return obj
-
-
-def _largest_first(obj: JsonObject) -> list[FieldPath]:
-    # Backwards within a level, so that deleting a list's item moves none that is still to come.
-    paths = [path for path, _ in descendants(obj) if path not in _KEPT]
-    paths.reverse()
-    return sorted(paths, key=len)
 
 
 def _simpler(value: Any) -> Iterator[Any]:

@@ -3,7 +3,6 @@
 import sysconfig
 import time
 import traceback
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,8 +29,6 @@ _NOT_THE_AUTHORS = (Path(__file__).parents[2], Path(sysconfig.get_path("stdlib")
 
 
 class TimedResult(NamedTuple):
-    """One conversion's result."""
-
     obj: JsonObject
     seconds: float
     # A step with `keep=False` or `back=False` took something away.
@@ -42,7 +39,6 @@ class TimedResult(NamedTuple):
 
 
 def version_of(obj: JsonObject) -> str:
-    """Return the version in the object's apiVersion."""
     return str(obj.get("apiVersion")).rpartition("/")[2]
 
 
@@ -67,9 +63,7 @@ class ApiServerSimulator:
     """Converts objects under a time limit, and does to them what the API server does."""
 
     def __init__(self, converter: Converter, timeout: float, tell: Tell) -> None:
-        self.converter = converter
-        self.timeout = timeout
-        self._tell = tell
+        self.converter, self.timeout, self._tell = converter, timeout, tell
         steps = [step for edge in converter.edges for step in edge.steps]
         self._discarding = set(filter(discards, steps))
         # The steps that have changed nothing so far. Without a CRD, only that shows a wrong path.
@@ -104,9 +98,8 @@ class ApiServerSimulator:
                 changed = differing_paths(before, after)
                 discarded |= any(value_at(before, path) is not ABSENT for path in changed)
 
-        options = ConvertOptions(
-            explain=watch if watched or self._discarding or self.idle else None
-        )
+        watched = watched or bool(self._discarding or self.idle)
+        options = ConvertOptions(explain=watch if watched else None)
         versions = f"{version_of(obj)} -> {to}"
         self._tell(conversion := Conversion(obj, to))
         try:
@@ -126,13 +119,12 @@ class ApiServerSimulator:
             # The error may have either version's path. Take the schema that knows more of its maps.
             paths = [self.schema(one).generalised(error.keys) for one in (version_of(obj), to)]
             fault = _fault_for(error, versions, max(paths, key=lambda path: path.count(EACH)))
-        raise ConversionFailedError(replace(fault, failed=conversion))
+        raise ConversionFailedError(fault._replace(failed=conversion))
 
 
 def _as_sent(obj: JsonObject) -> JsonObject:
     """Return a copy as the API server sends it: with a `metadata`, and with its keys sorted."""
-    sent: JsonObject = msgspec.to_builtins({"metadata": {}, **obj}, order="sorted")
-    return sent
+    return dict(msgspec.to_builtins({"metadata": {}, **obj}, order="sorted"))
 
 
 def _fault_for(error: ConversionError, versions: str, path: FieldPath) -> ObjectFault:
@@ -150,9 +142,8 @@ def _fault_for(error: ConversionError, versions: str, path: FieldPath) -> Object
     )
     # An author's function may have named a path within the value.
     detail = f"At {error.path}" if error.path and error.path != format_path(error.keys) else ""
-    return ObjectFault(
-        Rule.REFUSED, versions, path, problem, fix, "warning", detail, refusal=error.problem
-    )
+    fault = ObjectFault(Rule.REFUSED, versions, path, problem, fix, "warning", detail)
+    return fault._replace(refusal=error.problem)
 
 
 def _where(error: BaseException) -> str:

@@ -27,8 +27,6 @@ class Crossing(NamedTuple):
 
 
 class StepIndex:
-    """A converter's steps, by the fields that they name."""
-
     def __init__(self, converter: Converter) -> None:
         self._steps = {edge: list(_flatten(edge.steps)) for edge in converter.edges}
         # By field names alone, since one version may have a list where another has an object.
@@ -44,30 +42,28 @@ class StepIndex:
 
     def is_read(self, path: FieldPath) -> bool:
         """Tell whether a step looks into this field, or into one that holds it."""
-        return any(self.at(path[:end]) & _READERS for end in range(len(path) + 1))
+        return self._is_under(path, _READERS)
 
-    def is_mixed(self, path: FieldPath) -> bool:
-        """Tell whether this field's value may depend on that of another."""
-        return any(self.at(path[:end]) & _MIXERS for end in range(len(path) + 1))
+    def are_mixed(self, one: FieldPath, other: FieldPath) -> bool:
+        """Tell whether the value of each field may depend on that of another."""
+        return self._is_under(one, _MIXERS) and self._is_under(other, _MIXERS)
+
+    def _is_under(self, path: FieldPath, kinds: set[str]) -> bool:
+        return any(self.at(path[:end]) & kinds for end in range(len(path) + 1))
 
     def is_parsed(self, version: str, path: FieldPath) -> bool:
         """Tell whether a field of a version holds what `parse` or `embed` has read from text."""
-        return any(
-            step.name == ("parse" if one.up else "embed")
-            for one in self.trace(version, path)
-            for step in one.steps
-        )
+        steps = ((step.name, one.up) for one in self.trace(version, path) for step in one.steps)
+        return any(step in (("parse", True), ("embed", False)) for step in steps)
 
     def is_waived(self, version: str, path: FieldPath) -> bool:
         """Tell whether a field of a version has `keep=False`, and so need not come back."""
         return any(not step.lossless for one in self.trace(version, path) for step in one.steps)
 
-    def trace(
-        self, version: str, path: FieldPath, crossed: Edge | None = None
-    ) -> Iterator[Crossing]:
+    def trace(self, version: str, path: FieldPath, via: Edge | None = None) -> Iterator[Crossing]:
         """Follow a field of a version back along every edge by which its value can have come."""
         for edge, steps in self._steps.items():
-            if edge is crossed or version not in (edge.older, edge.newer):
+            if edge is via or version not in (edge.older, edge.newer):
                 continue
             up, paths, named = version == edge.newer, [path], []
             for prefix, step in steps[::-1] if up else steps:

@@ -4,12 +4,12 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from multiprocessing import Pipe
 from pathlib import Path
 
 from convsvc.authoring.check.findings import CheckFinding, CheckOptions, CheckOutcome, Rule
-from convsvc.authoring.check.messages import CheckJob, CheckProgress, Conversion, RepeatRequest
+from convsvc.authoring.check.messages import CheckJob, CheckProgress, Conversion, Repeats
 from convsvc.authoring.check.simulator import version_of
 from convsvc.errors import ConvsvcError, DefinitionError
 from convsvc.plugins.discovery import discover_files
@@ -18,20 +18,17 @@ from convsvc.plugins.discovery import discover_files
 _START_SECONDS = 20.0
 # Seconds that the child may be silent between conversions: enough for a login in a browser.
 _QUIET_SECONDS = 300.0
+_Show = Callable[[CheckProgress], None]
 
 
 def check_paths(
-    paths: Iterable[Path | str],
-    options: CheckOptions,
-    on_progress: Callable[[CheckProgress], None] = lambda progress: None,
+    paths: Sequence[Path | str], options: CheckOptions, show: _Show = lambda progress: None
 ) -> Iterator[CheckOutcome]:
-    """Check each converter at `paths`."""
-    paths = list(paths)
     sources: dict[str, str] = {}
     for source in discover_files(paths):
-        outcomes, repeats = _run(CheckJob(source, options, []), on_progress)
+        outcomes, repeats = _run(CheckJob(source, options, {}), show)
         if repeats:
-            for name, second in _run(CheckJob(source, options, repeats), on_progress)[0].items():
+            for name, second in _run(CheckJob(source, options, repeats), show)[0].items():
                 outcomes.setdefault(name, CheckOutcome(source.name)).findings += second.findings
         for name, outcome in outcomes.items():
             first = sources.setdefault(name or source.name, source.name)
@@ -40,17 +37,13 @@ def check_paths(
                 outcome.findings.append(CheckFinding("failure", Rule.LOAD, problem, "remove one"))
             yield outcome
     if not sources:
-        raise DefinitionError(
-            f"found no converter in {', '.join(map(str, paths))}",
-            fix="write one with `convsvc new CRD.yaml --out DIR`",
-        )
+        fix = "write one with `convsvc new CRD.yaml --out DIR`"
+        raise DefinitionError(f"found no converter in {', '.join(map(str, paths))}", fix=fix)
 
 
-def _run(
-    job: CheckJob, on_progress: Callable[[CheckProgress], None]
-) -> tuple[dict[str, CheckOutcome], list[RepeatRequest]]:
+def _run(job: CheckJob, show: _Show) -> tuple[dict[str, CheckOutcome], Repeats]:
     outcomes: dict[str, CheckOutcome] = {}
-    repeats: list[RepeatRequest] = []
+    repeats: Repeats = {}
     ours, theirs = Pipe()
     with theirs:
         process = subprocess.Popen(
@@ -76,10 +69,10 @@ def _run(
                     raise message
                 case CheckOutcome():
                     outcomes[message.converter] = message
-                case RepeatRequest():
-                    repeats.append(message)
+                case dict():
+                    repeats |= message
                 case CheckProgress():
-                    on_progress(message)
+                    show(message)
         rule, problem = Rule.STUCK, f"was still running after {limit:g} s"
     except (EOFError, ConnectionError):
         status = process.wait()
@@ -100,4 +93,4 @@ def _run(
         finding.versions = f"{version_of(running.obj)} -> {running.to}"
         finding.example = running.obj if job.options.show_values or not job.options.live else None
     last.findings.append(finding)
-    return {**outcomes, last.converter: last}, []
+    return {**outcomes, last.converter: last}, {}

@@ -36,12 +36,12 @@ class ConvertedFile:
             raise ConvsvcError(f"{name}: it nests too deeply to be rewritten") from None
 
     @cached_property
-    def _roots(self) -> list[Node | None]:
+    def _roots(self) -> dict[int, Node]:
         """The syntax tree of each document, which is built only if something changes or fails."""
         if self.is_json:
-            return list(parse_json(self._text))
-        trees = iter(parse_yaml(self._text, [d for d in self._old if isinstance(d, dict | list)]))
-        return [next(trees) if isinstance(d, dict | list) else None for d in self._old]
+            return dict(enumerate(parse_json(self._text)))
+        values = {n: old for n, old in enumerate(self._old) if isinstance(old, dict | list)}
+        return dict(zip(values, parse_yaml(self._text, list(values.values())), strict=True))
 
     def _rewritten(self) -> str:
         changed = [n for n, old in enumerate(self._old) if not same(old, self.documents[n])]
@@ -60,9 +60,7 @@ class ConvertedFile:
     def _splice(self, indexes: list[int], afresh: list[int]) -> str:
         pieces, done = [], 0
         for index in indexes:
-            root = self._roots[index]
-            assert root is not None
-            value = self.documents[index]
+            root, value = self._roots[index], self.documents[index]
             start, end, written = splice(self._text, root, value, reuse=index not in afresh)
             pieces += [self._text[done:start], written]
             done = end
@@ -91,14 +89,14 @@ class ConvertedFile:
             raise ConvsvcError(f"{self._place(path)}: {error}") from error
         if converted is None:
             return document
-        subject = f"{self._place(path)}: {converted.label}"
+        result, label, notes = converted
+        subject = f"{self._place(path)}: {label}"
         self.changed.append(f"{subject} is in {document['apiVersion']}")
-        self.notes += [subject + note for note in converted.notes]
-        return converted.obj
+        self.notes += [subject + note for note in notes]
+        return result
 
     def _place(self, path: tuple[int, ...]) -> str:
         node = self._roots[path[0]]
-        assert node is not None
         for index in path[1:]:
             items = [entry.node for entry in node.entries if entry.key == "items"]
             node = items[-1].entries[index].node if items and items[-1].entries else node

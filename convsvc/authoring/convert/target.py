@@ -1,9 +1,8 @@
 """Converting one object to the version that was asked for, as the service would."""
 
-import difflib
 import json
-from typing import NamedTuple
 
+from convsvc.authoring.check.faults import unified_diff
 from convsvc.authoring.check.simulator import stash_of
 from convsvc.engine.options import ConvertOptions, ConvertStats
 from convsvc.engine.stash.contents import paths_held
@@ -15,15 +14,6 @@ from convsvc.kube.values import Json, JsonObject, same
 from convsvc.plugins.converter import Converter
 from convsvc.plugins.loading import Registry
 from convsvc.text import counted
-from convsvc.yaml.codec import dump
-
-
-class ConvertedObject(NamedTuple):
-    """A converted object, its kind and name, and the notes to print after that name."""
-
-    obj: JsonObject
-    label: str
-    notes: list[str]
 
 
 class TargetVersion:
@@ -52,8 +42,11 @@ class TargetVersion:
             return f"{converter.group}/{self.version}"
         return document["apiVersion"]
 
-    def convert(self, obj: JsonObject) -> ConvertedObject | None:
-        """Convert `obj`, or return None if it has no converter or is in the version already."""
+    def convert(self, obj: JsonObject) -> tuple[JsonObject, str, list[str]] | None:
+        """Return the result, its kind and name, and the notes to print after that name.
+
+        Return None if `obj` has no converter, or is in the version already.
+        """
         converter = self._converter(obj.get("apiVersion"), obj.get("kind"))
         if converter is None:
             return None
@@ -80,7 +73,7 @@ class TargetVersion:
         if stats.stash_dropped:
             dropped = counted(stats.stash_dropped, "stashed value")
             notes.append(f" dropped {dropped} that no longer fitted")
-        return ConvertedObject(result, str(raw.name), notes)
+        return result, str(raw.name), notes
 
 
 def _explanation(converter: Converter, obj: JsonObject, to: str) -> str:
@@ -92,8 +85,7 @@ def _explanation(converter: Converter, obj: JsonObject, to: str) -> str:
             idle += 1
             return
         lines.append(f"  {step!r}{'' if up else ', backwards'}")
-        old, new = (dump(side, sort_keys=True).splitlines() for side in (before, after))
-        changes = list(difflib.unified_diff(old, new, n=0, lineterm=""))[2:]
+        changes = unified_diff({"before": before, "after": after}, context=0).split("\n")[2:]
         lines.extend(f"    {line}" for line in changes if not line.startswith("@@"))
 
     converter.convert(obj, to, ConvertOptions(explain=record))

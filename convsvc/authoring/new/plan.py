@@ -40,9 +40,6 @@ def plan(crd: Crd) -> list[VersionPlan]:
 
 def _oldest_first(versions: list[str]) -> list[str]:
     # Sort by age. Kubernetes' own order, by preference, would put v2alpha1 before v1.
-    ages = {}
-    for version in versions:
-        if not (match := _VERSION.fullmatch(version)):
-            return versions
-        ages[version] = int(match[1]), _STAGES.index(match[2]), int(match[3] or 0)
-    return sorted(versions, key=ages.__getitem__)
+    matches = filter(None, map(_VERSION.fullmatch, versions))
+    ages = {m[0]: (int(m[1]), _STAGES.index(m[2]), int(m[3] or 0)) for m in matches}
+    return sorted(versions, key=ages.__getitem__) if len(ages) == len(versions) else versions

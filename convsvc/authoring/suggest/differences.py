@@ -40,7 +40,6 @@ class Difference(NamedTuple):
 
 
 def call(name: str, path: FieldPath, **arguments: object) -> StepSpec:
-    """Return the step `name` at `path`."""
     return StepSpec(name, path, tuple(arguments.items()))
 
 
@@ -65,7 +64,7 @@ class SchemaComparison:
 
     def _compare(self, old: Schema, new: Schema, path: FieldPath) -> Iterator[Difference]:
         kinds = old.kind, new.kind
-        if kinds[0] != kinds[1] and not _one_includes_the_other(old, new):
+        if old.kind != new.kind and not _one_includes_the_other(old, new):
             yield from self._reshaped(old, new, path)
             return
         self.shared[path] = old, new
@@ -107,7 +106,9 @@ class SchemaComparison:
             yield _certain(step, problem)
             yield from self._compare(old, new, path)
         else:
-            yield _doubtful(path, problem, *_possible_steps(old, new, path))
+            steps = (*_possible_steps(old, new, path), call("transform", path))
+            question = f"{format_path(path) or 'The object'} {problem}. How does it convert?"
+            yield Difference(path, problem, tuple((step,) for step in steps), question)
 
 
 def enum_changes(old: Schema, new: Schema) -> tuple[list[str], list[str]]:
@@ -120,12 +121,6 @@ def enum_changes(old: Schema, new: Schema) -> tuple[list[str], list[str]]:
 
 def _certain(step: StepSpec, problem: str) -> Difference:
     return Difference(step.path, problem, ((step,),))
-
-
-def _doubtful(path: FieldPath, problem: str, *steps: StepSpec) -> Difference:
-    choices = tuple((step,) for step in (*steps, call("transform", path)))
-    question = f"{format_path(path) or 'The object'} {problem}. How does it convert?"
-    return Difference(path, problem, choices, question)
 
 
 def _one_includes_the_other(old: Schema, new: Schema) -> bool:
@@ -216,8 +211,7 @@ def _entry(entries: Schema, mapping: Schema) -> tuple[dict[str, str], Schema] | 
 def _may_be_duration(old: Schema, new: Schema, path: FieldPath) -> bool:
     if {old.kind, new.kind} not in ({"string", "integer"}, {"string", "number"}):
         return False
-    formats = old.format, new.format
-    return "duration" in formats or bool(_SOUNDS_LIKE_TIME.search(str(path[-1])))
+    return "duration" in (old.format, new.format) or bool(_SOUNDS_LIKE_TIME.search(str(path[-1])))
 
 
 def _paired_values(old: Schema, new: Schema) -> tuple[tuple[object, object], ...]:
@@ -232,9 +226,8 @@ def _paired_values(old: Schema, new: Schema) -> tuple[tuple[object, object], ...
 def _possible_steps(old: Schema, new: Schema, path: FieldPath) -> Iterator[StepSpec]:
     kinds = old.kind, new.kind
     if _may_be_duration(old, new, path):
-        units = ("go", "seconds") if kinds[0] == "string" else ("seconds", "go")
-        yield call("duration", path, old=units[0], new=units[1])
-        yield _retype(old, new, path)
+        before, after = ("go" if kind == "string" else "seconds" for kind in kinds)
+        yield from (call("duration", path, old=before, new=after), _retype(old, new, path))
     elif _are_scalars(old, new) and (pairs := _paired_values(old, new)):
         yield call("remap", path, values=pairs)
     elif kinds == ("int-or-string", "integer"):

@@ -36,14 +36,10 @@ def share(calls: Sequence[StepSpec]) -> tuple[list[SharedSteps], list[StepSpec]]
     groups, rest = [], list(calls)
     while group := _best_group(rest):
         groups.append(group)
-        covered = {(parent, step) for parent in group.parents for step in group.calls}
-        rest = [
-            step
-            for step in rest
-            if covered.isdisjoint(
-                (step.path[: len(p)], _below(step, len(p))) for p in group.parents
-            )
-        ]
+        for parent in group.parents:
+            inside = [step for step in rest if starts_with(step.path, parent)]
+            covered = {step for step in inside if _below(step, len(parent)) in group.calls}
+            rest = [step for step in rest if step not in covered]
     return groups, rest
 
 
@@ -64,13 +60,11 @@ def _best_group(calls: list[StepSpec]) -> SharedSteps | None:
     for parents in dict.fromkeys(map(tuple, parents_of.values())):
         if len(parents) < 2 or any(a != b and starts_with(a, b) for a in parents for b in parents):
             continue
-        common = {step for step in under[parents[0]] if set(parents) <= set(parents_of[step])}
+        steps = under[parents[0]]
+        common = {step for step in steps if set(parents) <= set(parents_of[step])}
+        # A step that only some of the parents have must run before the steps below its path.
         own = {step.path for parent in parents for step in under[parent] if step not in common}
-        free = [
-            step
-            for step in under[parents[0]]
-            if step in common and not any(starts_with(step.path, path) for path in own)
-        ]
+        free = [step for step in steps if not any(starts_with(step.path, path) for path in own)]
         if len(free) * (len(parents) - 1) > saving:
             best, saving = SharedSteps(list(parents), free), len(free) * (len(parents) - 1)
     return best

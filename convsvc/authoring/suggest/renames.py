@@ -105,12 +105,9 @@ def _score(
     if likeness >= _ALIKE or names[0] in names[1]:
         return 1 + likeness + same_shape / 2
     # The weakest clue: one field went and one of its type came, as `size` and `replicas`.
-    rivals = [
-        path
-        for path, schema in (both.removed | both.added).items()
-        if path[:-1] == source[:-1] and schema.kind == old.kind
-    ]
-    return 0.5 if same_shape and len(rivals) == 2 else 0
+    changed = both.removed | both.added
+    kinds = [schema.kind for path, schema in changed.items() if path[:-1] == source[:-1]]
+    return 0.5 if same_shape and kinds.count(old.kind) == 2 else 0
 
 
 def _have_the_same_content(old: Schema, new: Schema) -> bool:

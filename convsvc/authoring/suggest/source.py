@@ -1,6 +1,6 @@
 """Steps as Python and as YAML. A CRD's text only ever appears inside a quoted literal."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from convsvc.authoring.suggest.differences import StepSpec
@@ -26,7 +26,6 @@ class Expression(NamedTuple):
     tall: bool = False
 
     def flat(self) -> str:
-        """Return the expression on one line."""
         return f"{self.text}{', '.join(part.flat() for part in self.parts)}{self.close}"
 
     def lines(self, indent: int, end: str = ",") -> list[str]:
@@ -106,9 +105,8 @@ def _yaml_argument(name: str, value: Any) -> str:
     return yaml_text(format_path(value) if name == "to" else value)
 
 
-def one_line(calls: Iterable[StepSpec], *, as_yaml: bool) -> list[str]:
+def one_line(calls: Sequence[StepSpec], *, as_yaml: bool) -> list[str]:
     """Return each step on a line of its own, ready to paste."""
-    calls = list(calls)
     if not as_yaml:
         return [f"{python_step(step).flat()}," for step in nest(calls)]
     if any(step.name == "transform" for step in calls):

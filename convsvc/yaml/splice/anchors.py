@@ -4,6 +4,9 @@ from convsvc.kube.values import ABSENT, Json, same
 from convsvc.yaml.splice.matching import NewPart
 from convsvc.yaml.splice.syntax import Node, SourceEntry, comments
 
+# The comments of removed entries, and the child that they stood before. None ends the collection.
+Member = tuple[list[str], NewPart | None]
+
 
 class Anchors:
     """The anchors written so far, with their new values. Parts must come in the text's order."""
@@ -11,8 +14,8 @@ class Anchors:
     def __init__(self) -> None:
         self._values: dict[str, Json] = {}
 
-    def members(self, part: NewPart) -> list[tuple[list[str], NewPart | None]]:
-        """The children to write, each after the comments of what is gone from before it."""
+    def members(self, part: NewPart) -> list[Member]:
+        """The children to write, which leaves out the fields that a `<<` still brings."""
         orphans, children = list(part.orphans), []
         merged: dict[str, Json] = {}
         for child in part.children:
@@ -24,7 +27,7 @@ class Anchors:
                 merged |= fields
             children.append(child)
         pending = _placed_comments(orphans)[::-1]
-        members: list[tuple[list[str], NewPart | None]] = []
+        members: list[Member] = []
         for child in children:
             if not child.entry and child.key in merged and same(merged[child.key], child.value):
                 continue
@@ -41,8 +44,7 @@ class Anchors:
             return value if isinstance(value, dict) else None
         fields: dict[str, Json] = {}
         for entry in node.entries:
-            more = self._merged(entry.node)
-            if more is None:
+            if (more := self._merged(entry.node)) is None:
                 return None
             fields = more | fields
         return fields
@@ -57,15 +59,16 @@ class Anchors:
         valid = anchored is not ABSENT and (merging or same(anchored, part.value))
         return f"*{node.anchor}" if valid else None
 
-    def prefix(self, part: NewPart) -> str:
-        """What to write before the value: its old anchor, if it had one."""
-        name = _anchor_name(part)
-        return f"&{name} " if name else ""
-
-    def define(self, part: NewPart) -> None:
-        """Note that `part` has been written."""
-        if name := _anchor_name(part):
-            self._values[name] = part.value
+    def define(self, part: NewPart) -> str:
+        """Note that `part` has been written, and return its old anchor, to put before it."""
+        nodes = [part.node]
+        if part.entry and not any(child.node is part.entry.node for child in part.children):
+            nodes.append(part.entry.node)
+        for node in nodes:
+            if node and node.anchor and node.kind != "alias":
+                self._values[node.anchor] = part.value
+                return f"&{node.anchor} "
+        return ""
 
     def copied(self, root: Node) -> None:
         """Note that the text of `root` has been copied as it is."""
@@ -74,17 +77,10 @@ class Anchors:
                 self._values[node.anchor] = node.value
 
     def hoisted(self, part: NewPart) -> list[str]:
-        """The comments from inside a value that is now written with no inside."""
+        """The comments from inside a collection that has become a scalar, an alias or empty."""
         if part.children and not self.alias(part):
             return []
         return [comment for _, comment in _placed_comments(part.orphans)]
-
-
-def _anchor_name(part: NewPart) -> str | None:
-    nodes = [part.node]
-    if part.entry and not any(child.node is part.entry.node for child in part.children):
-        nodes.append(part.entry.node)
-    return next((n.anchor for n in nodes if n and n.anchor and n.kind != "alias"), None)
 
 
 def _placed_comments(entries: list[SourceEntry]) -> list[tuple[int, str]]:

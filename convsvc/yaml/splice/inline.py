@@ -2,7 +2,7 @@
 
 import re
 
-from convsvc.yaml.splice.anchors import Anchors
+from convsvc.yaml.splice.anchors import Anchors, Member
 from convsvc.yaml.splice.layout import Layout, expanded, shift
 from convsvc.yaml.splice.matching import NewPart
 from convsvc.yaml.splice.scalars import spell
@@ -20,10 +20,8 @@ def flow_model(part: NewPart) -> Node | None:
 class InlineWriter:
     """Writes the values that start on the line of their key."""
 
-    def __init__(self, text: str, layout: Layout, anchors: Anchors) -> None:
-        self.text = text
-        self.layout = layout
-        self.anchors = anchors
+    def __init__(self, text: str, root: Node) -> None:
+        self.text, self.layout, self.anchors = text, Layout(text, root), Anchors()
 
     def value(self, part: NewPart, indent: str, *, flow: bool = False, spread: bool = False) -> str:
         """A scalar, an alias or a flow collection, on a line that is indented by `indent`."""
@@ -38,8 +36,7 @@ class InlineWriter:
         else:
             quote = node.style if node and node.style in ("'", '"') else ""
             written = spell(part.value, quote='"' if self.layout.quoted else quote, flow=flow)
-        self.anchors.define(part)
-        return self.anchors.prefix(part) + written
+        return self.anchors.define(part) + written
 
     def _copies_inline(self, node: Node, flow: bool) -> bool:
         if node.kind != "scalar":
@@ -71,11 +68,9 @@ class InlineWriter:
         entries = [self._flow_entry(child, indent, False) for child in children]
         return opening + pad + self.layout.comma.join(entries) + pad + closing
 
-    def _flow_lines(
-        self, members: list[tuple[list[str], NewPart | None]], indent: str, last_comma: bool
-    ) -> str:
+    def _flow_lines(self, members: list[Member], indent: str, last_comma: bool) -> str:
         """A line for each entry, with the comments around it."""
-        lines, last = [], members[-2][1]
+        lines, last, newline = [], members[-2][1], self.layout.newline
         for remarks, child in members:
             lines.append(self.layout.lines(remarks, indent))
             if child is None:
@@ -85,8 +80,7 @@ class InlineWriter:
             lines.append(self.layout.lines(above + self.anchors.hoisted(child), indent))
             comma = "," if last_comma or child is not last else ""
             beside = entry.beside.rstrip() if entry else ""
-            lines += [indent, self._flow_entry(child, indent, True), comma, beside]
-            lines.append(self.layout.newline)
+            lines += [indent, self._flow_entry(child, indent, True), comma, beside, newline]
             lines.append(self.layout.lines(comments(entry.below) if entry else [], indent))
         return "".join(lines)
 
@@ -99,8 +93,7 @@ class InlineWriter:
                 colon = shift(self.text[entry.key_end : entry.node.start], node.indent, indent)
                 pieces += [self.key(child, flow=True), colon if ":" in colon else ": "]
             inner = shift(f"{entry.node.indent}.", node.indent, indent, first=True)[:-1]
-            spread = expanded(self.text, node)
-            pieces.append(self.value(child, inner, flow=True, spread=spread))
+            pieces.append(self.value(child, inner, flow=True, spread=expanded(self.text, node)))
             done = entry.node.end
         return "".join(pieces) + shift(self.text[done : node.end], node.indent, indent)
 

@@ -1,53 +1,35 @@
 """How a document is laid out, so that new text can look like the old."""
 
 import re
-from dataclasses import dataclass
 
-from convsvc.yaml.splice.syntax import Node, line_start
+from convsvc.yaml.splice.syntax import Node, line_before
 
 
-@dataclass(frozen=True)
 class Layout:
-    """The habits of one document."""
+    """The habits of one document, each from its first example there, or else from kubectl."""
 
-    newline: str
-    step: str  # how much further in a nested map stands
-    dash: str  # how much further in than its key a list's dash stands
-    colon: str  # in flow style and JSON
-    comma: str
-    quoted: bool  # keys and strings all have double quotes, as in JSON
-
-    @classmethod
-    def of(cls, text: str, root: Node) -> "Layout":
-        """Take each habit from its first example in the document, or else from kubectl."""
+    def __init__(self, text: str, root: Node) -> None:
         steps: dict[str, str] = {}
         for node in [root, *(entry.node for entry in root.walk() if entry.key is not None)]:
-            if (
-                node.entries
-                and text[line_start(text, node.entries[0].start) : node.entries[0].start].isspace()
-            ):
+            kind = "dash" if node.kind == "list" and not node.flow else "step"
+            if node.entries and line_before(text, node.entries[0].start).isspace():
                 further = node.entries[0].node.indent[len(node.indent) :]
-                kind = "dash" if node.kind == "list" and not node.flow else "step"
                 if kind == "dash" or (further and (node.flow or node is not root)):
                     steps.setdefault(kind, further)
-            elif node.kind == "list" and not node.flow:
-                steps.setdefault("dash", "")
+            elif kind == "dash":
+                steps.setdefault(kind, "")
             if len(steps) == 2 or (root.flow and (steps or not expanded(text, root))):
                 break
+        self.step = steps.get("step", "  ")  # how much further in a nested map stands
+        self.dash = steps.get("dash", "")  # how much further in than its key a list's dash stands
+        self.newline = newline_at(text, root.body)
         first = root.entries[0]
-        quoted = root.flow and text[first.start] == '"'
-        tight = quoted and first.head_end == first.node.start
-        return cls(
-            newline=newline_at(text, root.body),
-            step=steps.get("step", "  "),
-            dash=steps.get("dash", ""),
-            colon=text[first.key_end : first.node.start] if quoted else ": ",
-            comma="," if tight else ", ",
-            quoted=quoted,
-        )
+        self.quoted = root.flow and text[first.start] == '"'  # all keys and strings, as in JSON
+        # These two are for flow style and JSON.
+        self.colon = text[first.key_end : first.node.start] if self.quoted else ": "
+        self.comma = "," if self.quoted and first.head_end == first.node.start else ", "
 
     def lines(self, comments: list[str], indent: str) -> str:
-        """Comments, each on a line of its own."""
         return "".join(f"{indent}{comment}{self.newline}" for comment in comments)
 
 

@@ -5,26 +5,27 @@ or a quote, but never changes a value.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from functools import cached_property
 
 from convsvc.kube.values import Json, same
 from convsvc.yaml.splice.syntax import Node, SourceEntry
 
 
-@dataclass(eq=False)
 class NewPart:
     """A value of the result, with the old text that lends it comments and spelling."""
 
-    key: str | None
-    value: Json
-    entry: SourceEntry | None = None  # lends the comments, and the place among its neighbours
-    node: Node | None = None  # lends the spelling
-    children: list["NewPart"] = field(default_factory=list)
-    orphans: list[SourceEntry] = field(
-        default_factory=list
-    )  # gone from inside, but for their comments
-    position: int | None = None
-    intact: bool = False  # the old text of `node` can be copied as it is
+    def __init__(self, key: str | None, value: Json) -> None:
+        self.key, self.value = key, value
+        self.children: list[NewPart] = []
+        if isinstance(value, dict):
+            self.children = [NewPart(name, child) for name, child in value.items()]
+        elif isinstance(value, list):
+            self.children = [NewPart(None, child) for child in value]
+        self.entry: SourceEntry | None = None  # lends the comments, and the place among siblings
+        self.node: Node | None = None  # lends the spelling
+        self.orphans: list[SourceEntry] = []  # removed from inside it; their comments stay
+        self.position: int | None = None  # where in the old text it, or its first part, stood
+        self.intact = False  # the old text of `node` can be copied as it is
 
     def borrows(self) -> bool:
         """Whether anything inside it has taken over an old entry that has comments."""
@@ -33,23 +34,14 @@ class NewPart:
 
 def match(root: Node, value: Json, *, reuse: bool = True) -> NewPart:
     """Pair `value` with the text at `root`. Without `reuse`, only the comments are kept."""
-    top = _parts(None, value)
-    matcher = _Matcher(root)
+    top, matcher = NewPart(None, value), _Matcher(root)
     if reuse:
         matcher.pair(top, root)
-        matcher.find_moved(top, root.start)
+        matcher.find_moved(top, root.start, exact=True)
+        matcher.find_moved(top, root.start, exact=False)
     matcher.adopt_orphans(root, top)
     _arrange(top)
     return top
-
-
-def _parts(key: str | None, value: Json) -> NewPart:
-    part = NewPart(key, value)
-    if isinstance(value, dict):
-        part.children = [_parts(name, child) for name, child in value.items()]
-    elif isinstance(value, list):
-        part.children = [_parts(None, child) for child in value]
-    return part
 
 
 def _fits(node: Node, value: Json) -> bool:
@@ -88,7 +80,6 @@ class _Matcher:
         self.taken: dict[SourceEntry, NewPart] = {}
         self.spelt: set[Node] = set()
         self.inherited: set[NewPart] = set()
-        self.free: list[SourceEntry] | None = None
 
     def take(self, part: NewPart, entry: SourceEntry) -> None:
         part.entry = entry
@@ -126,48 +117,45 @@ class _Matcher:
         for entry in entries:
             if entry.merge and part.value:
                 sources = [e.node.value for e in entry.node.entries]
-                merge = _parts("<<", sources if entry.node.kind == "list" else entry.node.value)
+                merge = NewPart("<<", sources if entry.node.kind == "list" else entry.node.value)
                 part.children.append(merge)
                 self.take(merge, entry)
 
     def _pair_items(self, items: list[NewPart], entries: list[SourceEntry]) -> None:
         if len(items) != len(entries):
             for item in items:
-                twin = next((e for e in entries if same(e.node.value, item.value)), None)
-                if twin:
+                if twin := next((e for e in entries if same(e.node.value, item.value)), None):
                     entries.remove(twin)
                     self.take(item, twin)
         for item, entry in zip([x for x in items if not x.entry], entries, strict=False):
             self.take(item, entry)
 
-    def find_moved(self, top: NewPart, start: int) -> None:
-        """Give each field that is new at its place the nearest old entry that is like it."""
-        self._find(top, start, surely=True)
-        self._find(top, start, surely=False)
+    def find_moved(self, part: NewPart, near: int, *, exact: bool) -> None:
+        """Give each field that is new at its place the nearest old entry that is like it.
 
-    def _find(self, part: NewPart, near: int, *, surely: bool) -> None:
+        With `exact`, only an entry that has the very same value will do.
+        """
         near = part.entry.start if part.entry else near
         for child in part.children:
             if child in self.inherited:
                 continue
-            if child.key is not None and not child.entry:
-                entry = self._source(child, part, near, surely=surely)
-                if entry:
-                    self.take(child, entry)
-            self._find(child, near, surely=surely)
+            is_new = child.key is not None and not child.entry
+            if is_new and (entry := self._source(child, part, near, exact)):
+                self.take(child, entry)
+            self.find_moved(child, near, exact=exact)
 
-    def _source(
-        self, part: NewPart, parent: NewPart, near: int, *, surely: bool
-    ) -> SourceEntry | None:
-        if self.free is None:
-            self.free = [e for e in self.root.walk() if e not in self.taken and not e.merge]
+    @cached_property
+    def free(self) -> list[SourceEntry]:
+        return [entry for entry in self.root.walk() if entry not in self.taken and not entry.merge]
+
+    def _source(self, part: NewPart, parent: NewPart, near: int, exact: bool) -> SourceEntry | None:
         siblings = parent.node.entries if parent.node else []
         ranked = []
-        for entry in self.free if surely or not siblings else siblings:
+        for entry in self.free if exact or not siblings else siblings:
             if entry in self.taken or entry.merge:
                 continue
             named, equal = entry.key == part.key, same(entry.node.value, part.value)
-            if equal or (not surely and (named or _alike(entry.node.value, part.value))):
+            if equal or (not exact and (named or _alike(entry.node.value, part.value))):
                 ranked.append((not named, entry not in siblings, abs(entry.start - near), entry))
         return min(ranked, key=lambda rank: rank[:3])[3] if ranked else None
 
@@ -190,25 +178,20 @@ def _arrange(part: NewPart) -> None:
     if isinstance(part.value, dict):
         home = node or (part.entry.node if part.entry else None)
         part.children = _in_order(part.children, home)
-    if node is None or node.kind == "alias":
-        return
-    if node.kind == "scalar":
+    if node and node.kind == "scalar":
         part.intact = same(node.value, part.value)
-    else:
-        part.intact = (
-            len(part.children) == len(node.entries)
-            and all(
-                child.intact and child.entry is e and child.node is e.node and child.key == e.key
-                for child, e in zip(part.children, node.entries, strict=True)
-            )
-            and not any(entry.merge for entry in node.entries)
-        )
+    elif node and node.kind != "alias" and len(part.children) == len(node.entries):
+        part.intact = all(map(_is_as_it_was, part.children, node.entries))
+
+
+def _is_as_it_was(part: NewPart, entry: SourceEntry) -> bool:
+    in_place = part.entry is entry and part.node is entry.node and part.key == entry.key
+    return in_place and part.intact and not entry.merge
 
 
 def _in_order(fields: list[NewPart], home: Node | None) -> list[NewPart]:
-    """Fields from inside `home` keep their order. Others go last, but for a value's pieces."""
-    last = float("inf")
-    places: dict[NewPart, float] = {}
+    """Keep the order of fields from `home`, and a split value's pieces together. Others go last."""
+    places = dict.fromkeys(fields, float("inf"))
     previous = None
     for part in fields:
         if part.position is not None and (not home or home.start <= part.position <= home.end):
@@ -216,7 +199,5 @@ def _in_order(fields: list[NewPart], home: Node | None) -> list[NewPart]:
             previous = part
         elif previous and previous.entry and previous.entry.key != previous.key:
             piece = _alike(previous.entry.node.value, part.value)
-            places[part] = places[previous] if piece else last
-        else:
-            places[part] = last
+            places[part] = places[previous if piece else part]
     return sorted(fields, key=places.__getitem__) if home else fields

@@ -18,17 +18,12 @@ def spell(value: Json, *, quote: str = "", flow: bool = False) -> str:
         return quoted
     if quote == '"' or not value.isprintable():
         return _UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", quoted)
-    if not quote and _can_be_plain(value, flow):
+    breaks_flow = flow and re.search(r"[,\[\]{}:?]", value)
+    if not (quote or breaks_flow) and dump([value]).strip() == f"- {value}":
         return value
     if quote == "'" or '"' in value:
         return "'" + value.replace("'", "''") + "'"
     return quoted
-
-
-def _can_be_plain(value: str, flow: bool) -> bool:
-    if flow and re.search(r"[,\[\]{}:?]", value):
-        return False
-    return dump([value]).strip() == f"- {value}"
 
 
 def literal(value: Json, indent: str, newline: str) -> tuple[str, str] | None:

@@ -4,9 +4,8 @@ import re
 
 from convsvc.kube.values import Json, same
 from convsvc.yaml.codec import YamlError, load
-from convsvc.yaml.splice.anchors import Anchors
 from convsvc.yaml.splice.inline import InlineWriter, flow_model
-from convsvc.yaml.splice.layout import Layout, expanded, newline_at, shift
+from convsvc.yaml.splice.layout import expanded, newline_at, shift
 from convsvc.yaml.splice.matching import NewPart, match
 from convsvc.yaml.splice.scalars import literal
 from convsvc.yaml.splice.syntax import Node, comments, line_start
@@ -17,12 +16,10 @@ def splice(text: str, root: Node, value: Json, *, reuse: bool = True) -> tuple[i
 
     Without `reuse` the object is written afresh, with its comments.
     """
-    writer = _BlockWriter(text, Layout.of(text, root))
-    top = match(root, value, reuse=reuse)
+    writer, top = _BlockWriter(text, root), match(root, value, reuse=reuse)
     if root.flow:
-        return root.body, root.end, writer.inline.flow(top, root.indent, expanded(text, root))
-    indent = root.entries[0].node.indent
-    return line_start(text, root.body), root.end, writer.block(top, indent)
+        return root.body, root.end, writer.flow(top, root.indent, expanded(text, root))
+    return line_start(text, root.body), root.end, writer.block(top, root.entries[0].node.indent)
 
 
 def _was_embedded(part: NewPart, old: Node) -> bool:
@@ -36,13 +33,7 @@ def _was_embedded(part: NewPart, old: Node) -> bool:
         return False
 
 
-class _BlockWriter:
-    def __init__(self, text: str, layout: Layout) -> None:
-        self.text = text
-        self.layout = layout
-        self.anchors = Anchors()
-        self.inline = InlineWriter(text, layout, self.anchors)
-
+class _BlockWriter(InlineWriter):
     def block(self, part: NewPart, indent: str) -> str:
         """The lines of a map's fields or a list's items."""
         lines = []
@@ -55,7 +46,7 @@ class _BlockWriter:
     def _block_entry(self, part: NewPart, parent: NewPart, indent: str) -> str:
         entry, node, newline = part.entry, part.node, self.layout.newline
         above = below = beside = ""
-        head = "-" if part.key is None else f"{self.inline.key(part, flow=False)}:"
+        head = "-" if part.key is None else f"{self.key(part, flow=False)}:"
         # Text from inside a flow collection has no lines of its own to copy.
         if entry and not entry.stop:
             above = self.layout.lines(entry.comments(), indent)
@@ -80,16 +71,15 @@ class _BlockWriter:
             return f"{above}{indent}{head}{beside}{newline}{body}{below}"
         if self.anchors.alias(part) or not part.children or flow_model(part):
             above += self.layout.lines(self.anchors.hoisted(part), indent)
-            first, body = self._block_scalar(part, indent) or (self.inline.value(part, indent), "")
+            first, body = self._header_and_lines(part, indent)
             gap = self.text[entry.head_end : entry.node.start] if entry else ""
             gap = gap if gap and not gap.strip(" \t") else " " if first else ""
             if body:  # comments indented under a block scalar would become part of it
                 below = self.layout.lines(comments(below), indent)
             return f"{above}{indent}{head}{gap}{first}{beside}{newline}{body}{below}"
-        anchor = self.anchors.prefix(part).rstrip()
         inner = self._inner_indent(part, indent)
         body = self.block(part, inner)
-        self.anchors.define(part)
+        anchor = self.anchors.define(part).rstrip()
         was_split = entry and node is entry.node and "\n" in self.text[entry.start : node.body]
         if part.key is None and not (anchor or beside.strip() or was_split):
             remarks = re.findall(r"\A(?:[ \t]*(?:#[^\n]*|\r)?\n)*", body)[0]
@@ -106,21 +96,15 @@ class _BlockWriter:
             return f"{indent}  "
         return indent + (self.layout.dash if isinstance(part.value, list) else self.layout.step)
 
-    def _block_scalar(self, part: NewPart, indent: str) -> tuple[str, str] | None:
+    def _header_and_lines(self, part: NewPart, indent: str) -> tuple[str, str]:
+        """What stands on the key's line and, for a block scalar, the lines below it."""
         node = part.node
-        if self.anchors.alias(part):
-            return None
         if node and part.intact and node.style in ("|", ">"):
             header, _, body = self.text[node.start : node.end].partition("\n")
             self.anchors.copied(node)
             header = re.sub(r"\s+#.*", "", header).rstrip()
             return header, shift(body, node.indent, indent, first=True)
-        block = (
-            None
-            if part.intact
-            else literal(part.value, indent + self.layout.step, self.layout.newline)
-        )
-        if block:
-            self.anchors.define(part)
-            return self.anchors.prefix(part) + block[0], block[1]
-        return None
+        block = literal(part.value, indent + self.layout.step, self.layout.newline)
+        if block and not (part.intact or self.anchors.alias(part)):
+            return self.anchors.define(part) + block[0], block[1]
+        return self.value(part, indent), ""

@@ -69,8 +69,11 @@ def comments(space: str) -> list[str]:
 
 
 def line_start(text: str, index: int) -> int:
-    """Where the line that holds `index` starts."""
     return text.rfind("\n", 0, index) + 1
+
+
+def line_before(text: str, index: int) -> str:
+    return text[line_start(text, index) : index]
 
 
 def _next_line(text: str, index: int) -> int:
@@ -78,7 +81,7 @@ def _next_line(text: str, index: int) -> int:
 
 
 def _line_indent(text: str, index: int) -> str:
-    line = text[line_start(text, index) : index]
+    line = line_before(text, index)
     return line[: len(line) - len(line.lstrip(" \t"))]
 
 
@@ -90,9 +93,8 @@ def _after(pattern: re.Pattern[str], text: str, index: int) -> int:
 def parse_yaml(text: str, values: list[Json]) -> list[Node]:
     """The tree of each document that is not empty, given what each of those loads as."""
     parser = _YamlParser(text)
-    return [
-        parser.node(event, value, "") for event, value in zip(parser.roots(), values, strict=True)
-    ]
+    roots = (event for event in parser.events if isinstance(event, yaml.CollectionStartEvent))
+    return [parser.node(event, value, "") for event, value in zip(roots, values, strict=True)]
 
 
 class _YamlParser:
@@ -100,18 +102,14 @@ class _YamlParser:
         self.text = text
         self.events: Iterator[Any] = yaml.parse(text, Loader=yaml.CSafeLoader)
 
-    def roots(self) -> Iterator[Any]:
-        return (event for event in self.events if isinstance(event, yaml.CollectionStartEvent))
-
     def node(self, event: Any, value: Json, indent: str, *, merged: bool = False) -> Node:
         start, end = event.start_mark.index, event.end_mark.index
         if isinstance(event, yaml.AliasEvent):
             return Node("alias", value, start, start, end, indent, event.anchor)
         body = _after(_SPACE_AND_PROPERTIES, self.text, start)
         if isinstance(event, yaml.ScalarEvent):
-            node = Node("scalar", value, start, min(body, end), end, indent, event.anchor)
-            node.style = event.style or ""
-            return node
+            body, style = min(body, end), event.style or ""
+            return Node("scalar", value, start, body, end, indent, event.anchor, style=style)
         is_map = isinstance(event, yaml.MappingStartEvent)
         node = Node("map" if is_map else "list", value, start, body, end, indent, event.anchor)
         node.flow = bool(event.flow_style)
@@ -131,14 +129,12 @@ class _YamlParser:
         return node
 
     def _indent(self, parent: Node, start: int) -> str:
-        if parent.flow:
-            return _line_indent(self.text, start)
-        return " " * (start - line_start(self.text, start))
+        column = start - line_start(self.text, start)
+        return _line_indent(self.text, start) if parent.flow else " " * column
 
     def _pair(self, parent: Node, event: Any) -> SourceEntry:
         start, key_end = event.start_mark.index, event.end_mark.index
-        before = self.text[line_start(self.text, start) : start].rstrip()
-        if before.endswith("?"):
+        if (before := line_before(self.text, start).rstrip()).endswith("?"):
             start = line_start(self.text, start) + len(before) - 1
         fields = parent.value if isinstance(parent.value, dict) else {}
         key: str = getattr(event, "value", "")
@@ -156,20 +152,14 @@ class _YamlParser:
         return SourceEntry(key, node, start, key_end, head_end, merge)
 
     def _item(self, parent: Node, event: Any, merged: bool) -> SourceEntry:
-        if parent.flow:
-            start = head_end = event.start_mark.index
-        else:
-            start = (
-                _after(_SPACE, self.text, parent.entries[-1].stop)
-                if parent.entries
-                else parent.body
-            )
-            head_end = start + 1
+        start = event.start_mark.index if parent.flow else parent.body
+        if parent.entries and not parent.flow:
+            start = _after(_SPACE, self.text, parent.entries[-1].stop)
         items = parent.value if isinstance(parent.value, list) else []
         index = len(parent.entries)
         value = parent.value if merged else items[index] if index < len(items) else None
         node = self.node(event, value, self._indent(parent, start), merged=merged)
-        return SourceEntry(None, node, start, start, head_end)
+        return SourceEntry(None, node, start, start, head_end=start if parent.flow else start + 1)
 
     def _block_comments(self, parent: Node, entry: SourceEntry) -> None:
         text, node = self.text, entry.node
@@ -190,9 +180,8 @@ class _YamlParser:
                 beside = _after(_BLOCK_HEADER, text, node.body)
                 if "+" not in text[node.body : beside]:
                     # The blank lines that follow are not part of the value.
-                    node.end = _next_line(
-                        text, node.body + len(text[node.body : node.end].rstrip())
-                    )
+                    written = text[node.body : node.end].rstrip()
+                    node.end = _next_line(text, node.body + len(written))
                 last = node.end = line_start(text, node.end)
             else:
                 last = _next_line(text, node.end)
@@ -242,11 +231,10 @@ def parse_json(text: str) -> list[Node]:
                 entries.append(SourceEntry(json.loads(token[0]), child, at, token.end(), colon + 1))
             else:
                 entries.append(SourceEntry(None, read(token, indent_at(at)), at, at, at))
-        node = Node("list", None, start, start, token.end(), indent, flow=True, entries=entries)
+        items = [entry.node.value for entry in entries]
+        node = Node("list", items, start, start, token.end(), indent, flow=True, entries=entries)
         if is_map:
-            node.kind, node.value = "map", {e.key or "": e.node.value for e in entries}
-        else:
-            node.value = [entry.node.value for entry in entries]
+            node.kind, node.value = "map", {entry.key: entry.node.value for entry in entries}
         return node
 
     return [read(token, indent_at(token.start())) for token in tokens]
