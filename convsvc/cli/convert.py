@@ -44,8 +44,7 @@ def command(
     explain: Annotated[bool, typer.Option("--explain", help="Show what each step did.")] = False,
 ) -> None:
     """Convert manifests offline. Comments, layout and other kinds stay as they are."""
-    from convsvc.authoring.convert import output as printing
-    from convsvc.authoring.convert.manifest import ConvertedFile
+    from convsvc.authoring.convert.manifest import ConvertedFile, as_diff, as_stream
     from convsvc.authoring.convert.target import TargetVersion
     from convsvc.authoring.files import STDIN, read_inputs, replace_all
     from convsvc.plugins.loading import load_all, place, registry_of
@@ -74,9 +73,9 @@ def command(
     if in_place:
         replace_all([(file, result.after) for file, result in changed])
     if diff:
-        _print("".join(printing.diff(result) for _, result in changed))
+        _print("".join(as_diff(result) for _, result in changed))
     elif not (in_place or check):
-        _print(printing.joined(results, output))
+        _print(as_stream(results, output))
     for _, result in changed:
         for line in [*(result.changed if check else []), *result.notes]:
             _say(line)

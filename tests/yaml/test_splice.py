@@ -7,7 +7,7 @@ import pytest
 
 from convsvc.kube.values import copy, same
 from convsvc.yaml.codec import load
-from convsvc.yaml.splice.splice import splice
+from convsvc.yaml.splice.document import splice
 from convsvc.yaml.splice.syntax import parse_json, parse_yaml
 
 

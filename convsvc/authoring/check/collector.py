@@ -1,15 +1,17 @@
-"""Applying laws to objects, and gathering what they find into one finding for each cause."""
+"""Gathering what the laws find into one finding for each cause, with its smallest example."""
 
+import time
+from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 from convsvc.authoring.check.coverage import Coverage, narrower_finding
 from convsvc.authoring.check.edits import broken_rules
 from convsvc.authoring.check.faults import Law, ObjectFault, faults_of, unified_diff
 from convsvc.authoring.check.findings import CheckFinding, CheckOutcome, Rule
-from convsvc.authoring.check.shrink import shrink
 from convsvc.authoring.check.simulator import ApiServerSimulator, version_of
 from convsvc.kube.paths import field_names, format_path, overlap
-from convsvc.kube.values import JsonObject
+from convsvc.kube.values import ABSENT, JsonObject, descendants, value_at, with_value
 
 # Examples to shrink. Each can take seconds, and the text report shows only ten in full.
 _SHRUNK = 12
@@ -17,6 +19,9 @@ _SHRUNK = 12
 _CONSEQUENCES = (Rule.PRUNED, Rule.TYPE, Rule.ENUM)
 # The share of the timeout after which a conversion counts as stuck again, while shrinking.
 _STUCK_AGAIN = 0.05
+# Seconds to shrink one object. Most need a tenth; a slow converter must not hold up the report.
+_SHRINK_SECONDS = 4.0
+_NEVER_SHRUNK = {("apiVersion",), ("kind",), ("metadata",), ("metadata", "name")}
 
 
 class StuckError(Exception):
@@ -122,7 +127,36 @@ class FindingCollector:
         timeout = self._server.timeout
         self._server.timeout *= _STUCK_AGAIN if fault.rule is Rule.STUCK else 1
         try:
-            obj = shrink(obj, shows_fault)
+            obj = _shrink(obj, shows_fault)
         finally:
             self._server.timeout = timeout
         return latest, obj
+
+
+def _shrink(obj: JsonObject, shows_fault: Callable[[JsonObject], bool]) -> JsonObject:
+    """Delete and simplify one part after another, until no such change keeps the fault."""
+    deadline = time.monotonic() + _SHRINK_SECONDS
+    shrinking = True
+    while shrinking:
+        shrinking = False
+        paths = [path for path, _ in descendants(obj) if path not in _NEVER_SHRUNK]
+        # Largest first, and backwards, so that deleting a list's item moves none that is to come.
+        paths.reverse()
+        for path in sorted(paths, key=len):
+            for simpler in _simpler(value_at(obj, path)):
+                if time.monotonic() > deadline:
+                    return obj
+                if shows_fault(candidate := with_value(obj, path, simpler)):
+                    obj, shrinking = candidate, True
+                    break
+    return obj
+
+
+def _simpler(value: Any) -> Iterator[Any]:
+    if value is ABSENT:
+        return
+    yield ABSENT
+    if isinstance(value, str) and len(value) > 1:
+        yield from ("a", value[: len(value) // 2], value[len(value) // 2 :])
+    elif type(value) in (int, float) and value not in (0, 1):
+        yield 1

@@ -1,14 +1,17 @@
 """A stand-in for the API server: it calls the converter, and prunes and defaults between calls."""
 
+import signal
 import sysconfig
+import threading
 import time
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 
-from convsvc.authoring.check.alarm import OverdueError, alarm
 from convsvc.authoring.check.faults import ConversionFailedError, ObjectFault
 from convsvc.authoring.check.findings import Rule
 from convsvc.authoring.check.messages import Conversion, Tell
@@ -26,6 +29,8 @@ from convsvc.plugins.converter import Converter
 
 # The folders of convsvc and of Python's own library. A finding never points into them.
 _NOT_THE_AUTHORS = (Path(__file__).parents[2], Path(sysconfig.get_path("stdlib")))
+# Seconds after which the alarm rings again, in case a bare `except` caught it.
+_REPEAT_SECONDS = 0.1
 
 
 class TimedResult(NamedTuple):
@@ -103,7 +108,7 @@ class ApiServerSimulator:
         versions = f"{version_of(obj)} -> {to}"
         self._tell(conversion := Conversion(obj, to))
         try:
-            with alarm(self.timeout):
+            with _alarm(self.timeout):
                 started = time.perf_counter()
                 result = self.converter.convert(obj, to, options, stats := ConvertStats())
                 seconds = time.perf_counter() - started
@@ -154,3 +159,34 @@ def _where(error: BaseException) -> str:
         if file.is_file() and not library:
             return f" at {file.name}:{frame.lineno}"
     return ""
+
+
+class OverdueError(BaseException):
+    """The time is up. Not an Exception, so that a converter's `except` lets it through."""
+
+
+@contextmanager
+def _alarm(seconds: float) -> Iterator[None]:
+    """Raise OverdueError in the block after `seconds`, keeping any timer of pytest's."""
+    if threading.current_thread() is not threading.main_thread():
+        yield  # Only the main thread gets signals.
+        return
+    rung: list[OverdueError] = []
+
+    def ring(number: int, frame: object) -> None:
+        rung.append(OverdueError())
+        raise rung[-1]
+
+    started = time.monotonic()
+    handler = signal.signal(signal.SIGALRM, ring)
+    left, interval = signal.setitimer(signal.ITIMER_REAL, seconds, _REPEAT_SECONDS)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, handler)
+        if left:
+            left = max(left - (time.monotonic() - started), _REPEAT_SECONDS)
+            signal.setitimer(signal.ITIMER_REAL, left, interval)
+        if rung:  # The block may have swallowed the error, or turned it into another.
+            raise rung[0]

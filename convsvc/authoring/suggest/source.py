@@ -7,7 +7,7 @@ from convsvc.authoring.suggest.differences import StepSpec
 from convsvc.authoring.suggest.grouping import nest
 from convsvc.kube.paths import FieldPath, format_path
 from convsvc.kube.values import Json
-from convsvc.yaml.splice.scalars import spell
+from convsvc.yaml.splice.inline import spell
 
 # In characters; ruff's default. We split longer lines with a trailing comma, so that ruff leaves
 # them alone at any wider setting too.
