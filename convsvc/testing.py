@@ -16,7 +16,7 @@ from convsvc.authoring.check.checker import Checker
 from convsvc.authoring.check.faults import unified_diff
 from convsvc.authoring.check.findings import CheckOptions, Rule
 from convsvc.authoring.check.report import as_text
-from convsvc.authoring.check.simulator import ApiServerSimulator, bare, stash_of, version_of
+from convsvc.authoring.check.simulator import FakeApiServer, bare, stash_of, version_of
 from convsvc.authoring.check.supervisor import check_paths
 from convsvc.errors import DefinitionError
 from convsvc.kube.values import JsonObject, same
@@ -50,7 +50,7 @@ def assert_converts(converter: Converter | Path | str, given: _Object, expected:
     if not isinstance(converter, Converter):
         converter = load_converter(converter)
     original, wanted = _object(given), _object(expected)
-    server = ApiServerSimulator(converter, CheckOptions.timeout, lambda message: None)
+    server = FakeApiServer(converter, CheckOptions.timeout, lambda message: None)
     result = converter.convert(original, version_of(wanted))
     _assert_same({"expected": bare(wanted), "converted": bare(result)})
     if not server.convert(original, version_of(wanted)).discarded:

@@ -31,7 +31,6 @@ class FoundCrd(NamedTuple):
 
 
 def read_crds(paths: Iterable[Path]) -> list[FoundCrd]:
-    """Return the CRDs in files, folders or standard input (`-`), each once."""
     found: dict[str, FoundCrd] = {}
     for path in paths:
         if path == STDIN and sys.stdin.isatty():

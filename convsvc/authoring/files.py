@@ -18,8 +18,6 @@ STDIN = Path("-")
 
 
 class InputFile(NamedTuple):
-    """A file, or standard input, as it was read."""
-
     path: Path
     data: bytes
 
@@ -28,7 +26,6 @@ class InputFile(NamedTuple):
         return "<stdin>" if self.path == STDIN else str(self.path)
 
     def text(self) -> str:
-        """Return the text, with the line ends that it has."""
         return decode(self.data, self.name)
 
     def encode(self, text: str) -> bytes:

@@ -146,8 +146,7 @@ def _smallest(schema: Schema, tests_per_rule: int | None, wanted: list[Keys]) ->
     if schema.kind in ("object", "map", "any"):
         return _smallest_object(schema, tests_per_rule, wanted)
     texts = _formatted(schema) or [text.ljust(schema.min_size, text[-1]) for text in _SHORT_TEXTS]
-    candidates = (False, *_near_bounds(schema), *texts, *_plain(schema, Random(0)))
-    return _first_valid(candidates, schema)
+    return _first_valid((False, *_near_bounds(schema), *texts, *_plain(schema, Random(0))), schema)
 
 
 def _smallest_object(schema: Schema, tests_per_rule: int | None, wanted: list[Keys]) -> JsonObject:

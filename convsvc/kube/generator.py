@@ -25,8 +25,6 @@ _TRIES = 10
 
 @dataclass
 class _Wishes:
-    """What the value that is being built should hold."""
-
     # The paths that it should have, with all their parents.
     wanted: set[FieldPath]
     # Exact values for some paths. In a list, only the first item gets them.
@@ -143,6 +141,5 @@ class ObjectGenerator:
 
 
 def with_envelope(body: JsonObject, crd: Crd, version: str) -> JsonObject:
-    """Return `body` as an object of the CRD's kind."""
     metadata = {"name": "example"}
     return {"apiVersion": f"{crd.group}/{version}", "kind": crd.kind, "metadata": metadata, **body}

@@ -2,6 +2,7 @@
 
 import re
 import string
+from collections.abc import Iterator
 from functools import cache
 from random import Random
 from typing import Any
@@ -46,8 +47,7 @@ def matches(pattern: str, text: str) -> bool:
 
 
 def text_for(pattern: str, rng: Random) -> str:
-    """Return text that is likely to match `pattern`."""
-    return _text(_parsed(pattern), rng)
+    return "".join(_characters(_parsed(pattern), rng))
 
 
 @cache
@@ -68,24 +68,20 @@ def _in_python(part: re.Match[str]) -> str:
     return "()"  # An anchor such as `\z`.
 
 
-def _text(nodes: Any, rng: Random) -> str:
-    return "".join(_node_text(str(operator), argument, rng) for operator, argument in nodes)
-
-
-def _node_text(operator: str, argument: Any, rng: Random) -> str:
-    match operator:
-        case "LITERAL":
-            return chr(argument)
-        case "ANY":
-            return rng.choice(string.ascii_lowercase)
-        case "IN":
-            return _text([rng.choice(argument)], rng)
-        case "BRANCH":
-            return _text(rng.choice(argument[1]), rng)
-        case "SUBPATTERN":
-            return _text(argument[-1], rng)
-        case "MAX_REPEAT" | "MIN_REPEAT":
-            least, most, inner = argument
-            count = rng.randint(least, min(most, least + _EXTRA_REPEATS))
-            return "".join(_text(inner, rng) for _ in range(count))
-    return ""
+def _characters(nodes: Any, rng: Random) -> Iterator[str]:
+    for operator, argument in nodes:
+        match str(operator):
+            case "LITERAL":
+                yield chr(argument)
+            case "ANY":
+                yield rng.choice(string.ascii_lowercase)
+            case "IN":
+                yield from _characters([rng.choice(argument)], rng)
+            case "BRANCH":
+                yield from _characters(rng.choice(argument[1]), rng)
+            case "SUBPATTERN":
+                yield from _characters(argument[-1], rng)
+            case "MAX_REPEAT" | "MIN_REPEAT":
+                least, most, inner = argument
+                for _ in range(rng.randint(least, min(most, least + _EXTRA_REPEATS))):
+                    yield from _characters(inner, rng)

@@ -85,7 +85,6 @@ def default_of(schema: Schema) -> Json:
 
 
 def is_default(value: Json, schema: Schema) -> bool:
-    """Tell whether a value is the one that the API server would put in its place."""
     return schema.default is not ABSENT and same(value, default_of(schema))
 
 

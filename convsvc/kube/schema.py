@@ -55,6 +55,9 @@ class Schema:
         self.description = str(raw.get("description") or "")
         # How server-side apply merges a list: "atomic", "set" or "map".
         self.list_type: str = raw.get("x-kubernetes-list-type") or "atomic"
+        # The fields that tell the items of a list apart.
+        names = raw.get(_LIST_KEYS)
+        self.list_keys = [str(name) for name in names] if isinstance(names, list) else []
         # Server-side apply owns the object as a whole, and not field by field.
         self.atomic = raw.get("x-kubernetes-map-type") == "atomic"
         # The value is a Kubernetes object within another.
@@ -82,15 +85,8 @@ class Schema:
         """The most items, fields or characters that a value may have."""
         return int(self.raw.get(f"max{_SIZE_KEYWORDS.get(self.type or '', 'Length')}", sys.maxsize))
 
-    @property
-    def list_keys(self) -> list[str]:
-        """The fields that tell the items of a list apart."""
-        names = self.raw.get(_LIST_KEYS)
-        return [str(name) for name in names] if isinstance(names, list) else []
-
     @cached_property
     def fields(self) -> "dict[str, Schema]":
-        """The fields that the schema lists."""
         return {name: _wrap(raw) for name, raw in self.raw.get("properties", {}).items()}
 
     @cached_property
@@ -180,7 +176,6 @@ class Schema:
 
     @cached_property
     def has_defaults(self) -> bool:
-        """Whether this schema, or one below it, has a default."""
         if b'"default":' not in msgspec.json.encode(self.raw):  # Far quicker than the walk.
             return False
         if self.default is not ABSENT or self.defaulted:
@@ -225,7 +220,6 @@ class Schema:
         return result
 
     def with_items(self, items: "Schema") -> Self:
-        """Return this list or map with other items or values."""
         keyword = "items" if self.type == "array" else "additionalProperties"
         result = self.with_keywords(**{keyword: items.raw})
         if keyword == "items" and not self.open:
@@ -236,11 +230,10 @@ class Schema:
         return self.with_keywords(**{_LIST_KEYS: names})
 
     def without_descriptions(self) -> Self:
-        inner = {
-            keyword: Schema(self.raw[keyword]).without_descriptions().raw
-            for keyword in ("items", "additionalProperties")
-            if isinstance(self.raw.get(keyword), dict)
-        }
+        inner = {}
+        for keyword in ("items", "additionalProperties"):
+            if isinstance(self.raw.get(keyword), dict):
+                inner[keyword] = Schema(self.raw[keyword]).without_descriptions().raw
         if self.fields:
             inner["properties"] = {n: f.without_descriptions().raw for n, f in self.fields.items()}
         return self.with_keywords(description=ABSENT, **inner)
@@ -295,10 +288,8 @@ def _overlaid(part: JsonObject, listed: JsonObject) -> JsonObject:
     if "items" in part:
         raw["items"] = _overlaid(part["items"], listed.get("items", {}))
     elif "properties" in part:
-        raw["properties"] = {
-            name: _overlaid(field, fields.get(name, {}))
-            for name, field in part["properties"].items()
-        }
+        own = part["properties"]
+        raw["properties"] = {name: _overlaid(own[name], fields.get(name, {})) for name in own}
     elif text := part.get("additionalProperties"):
         raw["additionalProperties"] = _overlaid(text, values)
         raw["properties"] = {name: _overlaid(text, field) for name, field in fields.items()}

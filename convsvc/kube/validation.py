@@ -29,8 +29,6 @@ _WIDEST_FORMATS = ("int64", "double")
 
 
 class Violation(NamedTuple):
-    """A rule that the value at `path` breaks, named by its keyword in the schema."""
-
     path: FieldPath
     keyword: str
     value: Json

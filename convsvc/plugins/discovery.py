@@ -28,8 +28,6 @@ _CONVERTER_MARK = re.compile(
 
 
 class Source(msgspec.Struct, frozen=True):
-    """A file or an entry point that may hold converters."""
-
     name: str
     form: Literal["python", "yaml", "entry point"]
     # An absolute path, or an entry point's "module:attribute".
@@ -39,7 +37,6 @@ class Source(msgspec.Struct, frozen=True):
 
 
 def discover(paths: Iterable[Path | str], *, bundled: bool = False) -> list[Source]:
-    """Return the sources at `paths`, the bundled ones if asked, and those of installed packages."""
     # Imported late: it takes about 30 ms, and a worker does not need it.
     from importlib.metadata import entry_points
 
@@ -67,7 +64,6 @@ def discover_files(paths: Iterable[Path | str], *, bundled: bool = False) -> lis
 
 
 def bundled_folder() -> Path:
-    """Return the folder of the shipped converters, in an installed wheel or in a checkout."""
     package = Path(__file__).parent.parent
     installed = package / "_bundled"
     return installed if installed.is_dir() else package.parent / "converters"
@@ -93,7 +89,6 @@ def is_converter_module(path: Path) -> bool:
 
 
 def is_sample(path: Path) -> bool:
-    """Tell whether a file beside a converter holds samples."""
     return path.name.lower().endswith(_SAMPLE_ENDINGS) and not path.name.startswith(".")
 
 

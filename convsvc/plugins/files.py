@@ -85,7 +85,6 @@ def objects_in(documents: list[Json]) -> Iterator[Json]:
 
 
 def is_json(text: str) -> bool:
-    """Tell whether `text` is one or more JSON documents."""
     return bool(_json_documents(text))
 
 

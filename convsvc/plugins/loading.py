@@ -26,8 +26,6 @@ _HOW_TO_DEFINE = {
 
 
 class LoadedConverter(NamedTuple):
-    """A converter, where it came from, and the samples of its kind that lie beside it."""
-
     converter: Converter
     source: Source
     samples: Samples
@@ -60,7 +58,6 @@ def registry_of(converters: Iterable[Converter]) -> Registry:
 
 
 def place(origin: Origin | None) -> str:
-    """Return "file:line" for a converter's or a step's `origin`."""
     return "{}:{}".format(*origin) if origin else "an unknown file"
 
 
@@ -128,16 +125,10 @@ def _located(error: BaseException, source: Source) -> DefinitionError:
     else:
         problem = f"{type(error).__name__}: {' '.join(str(error).split())}".removesuffix(": ")
 
-    places = [
-        (frame.f_code.co_filename, line)
-        for frame, line in traceback.walk_tb(error.__traceback__)
-        if _is_authors(str(frame.f_globals.get("__name__")), source)
-    ]
-    file, line = places[-1] if places else (source.name, None)
+    package = source.location.partition(":")[0].partition(".")[0]
+    authors = f"{package}." if source.form == "entry point" else PACKAGE_PREFIX
+    file, line = source.name, None
+    for frame, number in traceback.walk_tb(error.__traceback__):
+        if f"{frame.f_globals.get('__name__')}.".startswith(authors):
+            file, line = frame.f_code.co_filename, number
     return DefinitionError(problem, fix=fix, file=file, line=line)
-
-
-def _is_authors(module: str, source: Source) -> bool:
-    if source.form == "entry point":
-        return module.partition(".")[0] == source.location.partition(":")[0].partition(".")[0]
-    return module.startswith(PACKAGE_PREFIX)

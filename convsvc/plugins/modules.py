@@ -39,7 +39,6 @@ def run_file(path: Path) -> ModuleType:
 
 
 def helpers_of(module: ModuleType) -> list[ModuleType]:
-    """Return the modules beside `module` that it has imported."""
     package = sys.modules[module.__name__.partition(".")[0]]
     imported = [value for value in vars(package).values() if isinstance(value, ModuleType)]
     return [helper for helper in imported if helper is not module]

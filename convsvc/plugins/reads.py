@@ -33,7 +33,6 @@ def noting_reads() -> Iterator[dict[str, Stamp]]:
 
 
 def note_read(path: Path) -> None:
-    """Record the stamp of a file that is about to be read."""
     if (noted := _noted.get()) is not None:
         file = str(path.absolute())
         noted.setdefault(file, stamp(file))

@@ -17,8 +17,6 @@ Samples = list[tuple[Path, JsonObject]]
 
 
 class SampleFolder:
-    """The samples that lie in a converter's folder, whatever their kinds."""
-
     def __init__(self, folder: Path) -> None:
         self._by_kind: dict[tuple[str, str], Samples] = defaultdict(list)
         self._broken: list[tuple[set[str], DefinitionError]] = []

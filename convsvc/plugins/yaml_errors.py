@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 import yaml
 
-from convsvc.engine.steps import STEPS
 from convsvc.engine.steps.base import suggest
 from convsvc.errors import DefinitionError
 from convsvc.kube.paths import FieldPath, format_path
@@ -35,30 +34,29 @@ def find(node: yaml.Node, path: FieldPath) -> tuple[yaml.Node, int]:
     return node, line + 1
 
 
-def likely_mistakes(node: yaml.Node, is_data: bool = False) -> Iterator[DefinitionError]:
-    """Yield an error, with its line, for what YAML allows but an author hardly means."""
+def refuse_likely_mistakes(node: yaml.Node, file: str, is_data: bool = False) -> None:
+    """Raise DefinitionError for what YAML allows but an author hardly means."""
     if isinstance(node, yaml.SequenceNode):
         for item in node.value:
-            yield from likely_mistakes(item, is_data)
+            refuse_likely_mistakes(item, file, is_data)
     elif isinstance(node, yaml.MappingNode):
         seen = set()
         for key, value in node.value:
             if key.value in seen and key.value != "<<":
-                problem = f"{key.value!r} is given twice"
-                yield DefinitionError(problem, fix="remove one", line=key.start_mark.line + 1)
+                problem, line = f"{key.value!r} is given twice", key.start_mark.line + 1
+                raise DefinitionError(problem, fix="remove one", file=file, line=line)
             seen.add(key.value)
-            yield from likely_mistakes(key, is_data)
-            yield from likely_mistakes(value, is_data or key.value in ("values", "default"))
+            refuse_likely_mistakes(key, file, is_data)
+            refuse_likely_mistakes(value, file, is_data or key.value in ("values", "default"))
     elif is_data and not node.style:  # type: ignore[attr-defined]
         meaning = resolve_plain(node.value)
         if isinstance(meaning, bool) and node.value.lower() != spell(meaning):
             problem = f"YAML reads {node.value} as a boolean"
             fix = f"write {spell(meaning)}, or quote it to make it text"
-            yield DefinitionError(problem, fix=fix, line=node.start_mark.line + 1)
+            raise DefinitionError(problem, fix=fix, file=file, line=node.start_mark.line + 1)
 
 
 def shape_mistakes(value: Json, rules: JsonObject, path: FieldPath = ()) -> _Mistakes:
-    """Yield each way in which `value` breaks `rules`, which are a part of the format's schema."""
     rules = STEP if "$ref" in rules else rules
     subject, types = _subject(path), rules.get("type", [None])
     if "enum" in rules and value not in rules["enum"]:
@@ -103,10 +101,9 @@ def _mistakes_in_mapping(value: JsonObject, rules: JsonObject, path: FieldPath) 
         here = (*path, name)
         if (inner := known.get(name, rules["additionalProperties"])) is not False:
             yield from shape_mistakes(value[name], inner, here)
-        elif rules is not STEP:
-            yield here, f"{_subject(path)} has no {name!r}; {suggest(name, known)}", None
         else:
-            yield here, f"there is no step {name!r}; {suggest(name, STEPS)}", None
+            lacks = "there is no step" if rules is STEP else f"{_subject(path)} has no"
+            yield here, f"{lacks} {name!r}; {suggest(name, known)}", None
     for name in rules.get("required", ()):
         if name not in value:
             yield path, f"{_subject(path)} needs {name!r}", None

@@ -17,14 +17,13 @@ from convsvc.kube.values import Json, JsonObject
 from convsvc.plugins.converter import Converter, read_crd
 from convsvc.plugins.files import in_file, read_text
 from convsvc.plugins.modules import run_file
-from convsvc.plugins.yaml_errors import find, likely_mistakes, shape_mistakes
+from convsvc.plugins.yaml_errors import find, refuse_likely_mistakes, shape_mistakes
 from convsvc.plugins.yaml_model import CONVERTER
 from convsvc.yaml.codec import YamlError, load_with_nodes
 from convsvc.yaml.scalars import resolve_plain, spell
 
 
 def load_converters(path: Path) -> list[Converter]:
-    """Return a converter for each document of kind Converter in the file."""
     text = read_text(path)
     try:
         documents = load_with_nodes(text)
@@ -44,16 +43,12 @@ def _is_converter(document: Json) -> bool:
 
 
 class _ConverterBuilder:
-    """Builds one document, and gives each part and each mistake its line."""
-
     def __init__(self, path: Path, root: yaml.Node) -> None:
         self._path, self._root = path, root
         self._run_once = cache(run_file)
 
     def converter(self, document: JsonObject) -> Converter:
-        for error in likely_mistakes(self._root):
-            error.file = str(self._path)
-            raise error
+        refuse_likely_mistakes(self._root, str(self._path))
         for mistake in shape_mistakes(document, CONVERTER):
             raise self._mistake(*mistake)
         versions = [self._version(v, ("versions", at)) for at, v in enumerate(document["versions"])]
@@ -109,8 +104,7 @@ class _ConverterBuilder:
             raise self._mistake(place, f"there is no file {path}", fix)
         functions = {k: v for k, v in vars(self._run_once(path)).items() if callable(v)}
         if name not in functions:
-            problem = f"{file} has no function {name}; {suggest(name, functions)}"
-            raise self._mistake(place, problem)
+            raise self._mistake(place, f"{file} has no function {name}; {suggest(name, functions)}")
         return functions[name]
 
     def _origin(self, place: FieldPath) -> Origin:

@@ -17,7 +17,6 @@ _STEP_LIST = {"type": ["array"], "items": {"$ref": "#/$defs/Step"}}
 
 
 def _argument(annotation: Any) -> JsonObject:
-    """Return the schema of an argument with this Python type."""
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin in (Union, UnionType):
         members = [_argument(member) for member in arguments if member not in (type, NoneType)]

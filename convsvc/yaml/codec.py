@@ -56,7 +56,6 @@ def load(text: str) -> Json:
 
 
 def load_all(text: str) -> list[Json]:
-    """Return every document but the empty ones."""
     return [document for document in _DocumentReader(text).documents() if document is not None]
 
 

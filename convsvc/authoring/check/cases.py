@@ -19,8 +19,6 @@ _CARRIED_VALUES = 3
 
 
 class CaseGenerator:
-    """Generates objects of one version, aimed at what the steps name and where versions differ."""
-
     def __init__(self, crd: Crd, version: str, index: StepIndex, rng: Random) -> None:
         self._index, self._rng = index, rng
         self._object = partial(with_envelope, crd=crd, version=version)
@@ -58,7 +56,6 @@ class CaseGenerator:
             yield self._object(self.generator.body(pinned={path: value}))
 
     def random(self) -> JsonObject:
-        """Return an object with several of the aims, and a few other fields."""
         aims = []
         for paths, most in ((self._aims, 6), (self._read, 3), (list(self._paths), 2)):
             aims += self._rng.sample(paths, min(len(paths), self._rng.randint(1, most)))

@@ -15,7 +15,7 @@ from convsvc.authoring.check.edits import bare_fragments, pick_edit, pick_fragme
 from convsvc.authoring.check.findings import CheckFinding, CheckOptions, CheckOutcome, Rule
 from convsvc.authoring.check.laws import Laws
 from convsvc.authoring.check.messages import CheckProgress, Conversion, Tell
-from convsvc.authoring.check.simulator import ApiServerSimulator, TimedResult, bare, version_of
+from convsvc.authoring.check.simulator import FakeApiServer, TimedResult, bare, version_of
 from convsvc.authoring.check.step_index import StepIndex
 from convsvc.kube.generator import ObjectGenerator
 from convsvc.kube.paths import format_path
@@ -46,7 +46,7 @@ class Checker:
         self.tried: Counter[str] = Counter(dict.fromkeys(("sample", "generated object"), 0))
         self.outcome = CheckOutcome(source, converter.name, list(converter.versions))
         self._note = self.outcome.findings.append
-        self.server = ApiServerSimulator(converter, options.timeout, tell)
+        self.server = FakeApiServer(converter, options.timeout, tell)
         self._rng = Random(options.seed)
         self._index = StepIndex(converter)
         if crd := converter.crd:
@@ -132,7 +132,6 @@ class Checker:
             self.tell({self.converter.name: chosen})
 
     def repeat(self, conversions: Iterable[Conversion]) -> None:
-        """Convert what another process has converted, and compare."""
         for one in conversions:
             with suppress(StuckError):
                 self.collector.apply(partial(self._laws.repeated, earlier=one), one.obj)
@@ -146,21 +145,19 @@ class Checker:
             fix = "correct the sample's apiVersion"
             self._note(CheckFinding("failure", Rule.SAMPLE, problem, fix))
             return
-        broken = violations(self.server.stored(sample), self.server.schema(version))
+        stored = self.server.stored(sample)
+        broken = violations(stored, self.server.schema(version))
         if details := [f"{format_path(one.path)}: {one.keyword}" for one in broken if one.refused]:
             problem = f"{file} is not valid in {version}, so it was not tried"
             fix = "correct the sample"
             self._note(CheckFinding("warning", Rule.SAMPLE, problem, fix, details=details))
             return
         self.examine(sample, "sample", real=file)
-        if not self._cases and self.options.examples:
-            self._edge_cases_of(self.server.stored(sample))
-
-    def _edge_cases_of(self, sample: JsonObject) -> None:
-        results = (self._round_trip(sample, to) for to in self._others(sample))
-        for form in (sample, *(bare(result.obj) for result in results if result)):
-            for obj in emptied(form, self._index):
-                self._round_trips(self.server.stored(obj))
+        if not self._cases and self.options.examples:  # With no CRD, the sample gives edge cases.
+            results = (self._round_trip(stored, to) for to in self._others(stored))
+            for form in (stored, *(bare(result.obj) for result in results if result)):
+                for obj in emptied(form, self._index):
+                    self._round_trips(self.server.stored(obj))
 
     def _generated(self, examples: int) -> None:
         # Convert a few objects first: their results supply strings, such as durations, that the

@@ -3,15 +3,14 @@
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
 
 from convsvc.authoring.check.coverage import Coverage, narrower_finding
 from convsvc.authoring.check.edits import broken_rules
 from convsvc.authoring.check.faults import Law, ObjectFault, faults_of, unified_diff
 from convsvc.authoring.check.findings import CheckFinding, CheckOutcome, Rule
-from convsvc.authoring.check.simulator import ApiServerSimulator, version_of
+from convsvc.authoring.check.simulator import FakeApiServer, version_of
 from convsvc.kube.paths import field_names, format_path, overlap
-from convsvc.kube.values import ABSENT, JsonObject, descendants, value_at, with_value
+from convsvc.kube.values import ABSENT, Json, JsonObject, descendants, value_at, with_value
 
 # Examples to shrink. Each can take seconds, and the text report shows only ten in full.
 _SHRUNK = 12
@@ -22,6 +21,7 @@ _STUCK_AGAIN = 0.05
 # Seconds to shrink one object. Most need a tenth; a slow converter must not hold up the report.
 _SHRINK_SECONDS = 4.0
 _NEVER_SHRUNK = {("apiVersion",), ("kind",), ("metadata",), ("metadata", "name")}
+_Example = tuple[ObjectFault, JsonObject]
 
 
 class StuckError(Exception):
@@ -29,9 +29,7 @@ class StuckError(Exception):
 
 
 class FindingCollector:
-    def __init__(
-        self, server: ApiServerSimulator, outcome: CheckOutcome, coverage: Coverage
-    ) -> None:
+    def __init__(self, server: FakeApiServer, outcome: CheckOutcome, coverage: Coverage) -> None:
         self._server, self._findings, self._unhandled = server, outcome.findings, coverage.unhandled
         self._by_key: dict[tuple[object, ...], CheckFinding] = {}
         self._shrunk = 0
@@ -60,7 +58,9 @@ class FindingCollector:
         key = (*self._key(fault), refused)
         finding = self._cause_of(fault) or self._by_key.get(key)
         if finding is None:
-            finding = self._by_key[key] = fault.finding()
+            where = fault.versions, format_path(fault.path)
+            finding = CheckFinding(fault.severity, fault.rule, fault.problem, fault.fix, *where)
+            self._by_key[key] = finding
             self._findings.append(finding)
             if refused:
                 finding.severity, finding.problem = "failure", fault.cause
@@ -104,37 +104,32 @@ class FindingCollector:
         nearest = min(causes, key=lambda one: abs(len(field_names(one)) - len(names)), default=None)
         return None if nearest is None else self._unhandled[nearest]
 
-    def _smallest(
-        self, fault: ObjectFault, law: Law, obj: JsonObject
-    ) -> tuple[ObjectFault, JsonObject]:
+    def _smallest(self, fault: ObjectFault, law: Law, obj: JsonObject) -> _Example:
         schema = self._server.schema(version_of(obj))
         allowed = broken_rules(obj, schema)
-        latest = fault
 
-        def shows_fault(candidate: JsonObject) -> bool:
-            nonlocal latest
+        def fault_in(candidate: JsonObject) -> ObjectFault | None:
             broken = broken_rules(candidate, schema) - allowed
             if any(fault.rule is not Rule.FRAGMENT or rule != "required" for _, rule in broken):
-                return False
+                return None
             if fault.rule is not Rule.FRAGMENT and self._server.stored(candidate) != candidate:
-                return False  # The API server would default the field again.
-            again = [one for one in faults_of(law, candidate) if one.key == fault.key]
+                return None  # The API server would default the field again.
+            again = next((one for one in faults_of(law, candidate) if one.key == fault.key), None)
             if again and fault.rule is Rule.STUCK and not faults_of(law, candidate):
-                return False  # It converts on a second try, so the machine had only paused.
-            latest = again[0] if again else latest
-            return bool(again)
+                return None  # It converts on a second try, so the machine had only paused.
+            return again
 
         timeout = self._server.timeout
         self._server.timeout *= _STUCK_AGAIN if fault.rule is Rule.STUCK else 1
         try:
-            obj = _shrink(obj, shows_fault)
+            return _shrink((fault, obj), fault_in)
         finally:
             self._server.timeout = timeout
-        return latest, obj
 
 
-def _shrink(obj: JsonObject, shows_fault: Callable[[JsonObject], bool]) -> JsonObject:
+def _shrink(example: _Example, fault_in: Callable[[JsonObject], ObjectFault | None]) -> _Example:
     """Delete and simplify one part after another, until no such change keeps the fault."""
+    fault, obj = example
     deadline = time.monotonic() + _SHRINK_SECONDS
     shrinking = True
     while shrinking:
@@ -145,17 +140,16 @@ def _shrink(obj: JsonObject, shows_fault: Callable[[JsonObject], bool]) -> JsonO
         for path in sorted(paths, key=len):
             for simpler in _simpler(value_at(obj, path)):
                 if time.monotonic() > deadline:
-                    return obj
-                if shows_fault(candidate := with_value(obj, path, simpler)):
-                    obj, shrinking = candidate, True
+                    return fault, obj
+                if again := fault_in(candidate := with_value(obj, path, simpler)):
+                    fault, obj, shrinking = again, candidate, True
                     break
-    return obj
+    return fault, obj
 
 
-def _simpler(value: Any) -> Iterator[Any]:
-    if value is ABSENT:
-        return
-    yield ABSENT
+def _simpler(value: Json) -> Iterator[Json]:
+    if value is not ABSENT:
+        yield ABSENT
     if isinstance(value, str) and len(value) > 1:
         yield from ("a", value[: len(value) // 2], value[len(value) // 2 :])
     elif type(value) in (int, float) and value not in (0, 1):

@@ -17,8 +17,6 @@ from convsvc.plugins.converter import Converter
 
 
 class Coverage:
-    """Compares a converter's steps with each pair of neighbouring schemas, if it has a CRD."""
-
     def __init__(self, converter: Converter, index: StepIndex) -> None:
         self.findings: list[CheckFinding] = []
         # The finding for each path that no step handles.

@@ -38,12 +38,10 @@ class Edit(NamedTuple):
 
 
 def broken_rules(obj: JsonObject, schema: Schema) -> set[tuple[object, str]]:
-    """Return the rules that `obj` breaks, each as its path and keyword."""
     return {(schema.generalised(one.path), one.keyword) for one in violations(obj, schema)}
 
 
 def pick_edit(obj: JsonObject, generator: ObjectGenerator, rng: Random) -> Edit | None:
-    """Return an edit of some part of `obj`, whose schema is the generator's."""
     parts = [(path, value) for path, value in descendants(obj) if path[0] not in ENVELOPE]
     if not parts:
         return None

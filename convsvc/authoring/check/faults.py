@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from convsvc import yaml
-from convsvc.authoring.check.findings import CheckFinding, Rule, Severity
+from convsvc.authoring.check.findings import Rule, Severity
 from convsvc.authoring.check.messages import Conversion
-from convsvc.kube.paths import FieldPath, format_path
+from convsvc.kube.paths import FieldPath
 from convsvc.kube.values import JsonObject
 
 
@@ -38,11 +38,6 @@ class ObjectFault(NamedTuple):
         """What the faults that make one finding have in common."""
         stashed = self.problem if self.rule is Rule.STASH else ""  # It names the stashed field.
         return self.rule, self.versions, self.path, self.severity, stashed
-
-    def finding(self) -> CheckFinding:
-        """Return the finding, without the object's values."""
-        path = format_path(self.path)
-        return CheckFinding(self.severity, self.rule, self.problem, self.fix, self.versions, path)
 
 
 def unified_diff(sides: dict[str, JsonObject], context: int = 3) -> str:

@@ -7,13 +7,7 @@ from convsvc.authoring.check.edits import Edit, broken_rules
 from convsvc.authoring.check.faults import ConversionFailedError, ObjectFault
 from convsvc.authoring.check.findings import Rule, Severity
 from convsvc.authoring.check.messages import Conversion
-from convsvc.authoring.check.simulator import (
-    ApiServerSimulator,
-    TimedResult,
-    bare,
-    stash_of,
-    version_of,
-)
+from convsvc.authoring.check.simulator import FakeApiServer, TimedResult, bare, stash_of, version_of
 from convsvc.authoring.check.step_index import StepIndex
 from convsvc.authoring.suggest.differences import letters
 from convsvc.engine.stash.format import STASH
@@ -37,7 +31,7 @@ Faults = Iterator[ObjectFault]
 class Laws:
     """Each law takes a stored object, and the version `to` in which a client reads it."""
 
-    def __init__(self, server: ApiServerSimulator, index: StepIndex, coverage: Coverage) -> None:
+    def __init__(self, server: FakeApiServer, index: StepIndex, coverage: Coverage) -> None:
         self._server, self._index, self._coverage = server, index, coverage
 
     def round_trip(self, obj: JsonObject, to: str, results: list[TimedResult]) -> Faults:

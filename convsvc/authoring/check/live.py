@@ -30,8 +30,6 @@ _COMPARED_METADATA = ("name", "namespace", "labels", "annotations")
 
 
 def with_cluster_crd(converter: Converter, options: CheckOptions) -> Converter:
-    """Return the converter with the cluster's CRD in the place of its own."""
-
     async def find() -> Crd:
         async with connect(options.kubeconfig, options.context) as cluster:
             return await _find(cluster, converter)

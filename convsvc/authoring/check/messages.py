@@ -18,8 +18,6 @@ class Conversion(NamedTuple):
 
 
 class CheckProgress(NamedTuple):
-    """How far a stage is. `total` is None while it is not known."""
-
     stage: str
     done: int
     total: int | None

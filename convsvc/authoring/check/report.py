@@ -22,7 +22,6 @@ def as_json(outcomes: list[CheckOutcome]) -> str:
 
 
 def as_text(outcome: CheckOutcome) -> str:
-    """Return one converter's report: what was tried, the failures, the warnings, a verdict."""
     name = outcome.converter or outcome.source
     heading = f"{name} ({', '.join(outcome.versions)}) in {outcome.source}"
     lines = [heading] if outcome.converter else []

@@ -48,7 +48,6 @@ def version_of(obj: JsonObject) -> str:
 
 
 def stash_of(obj: JsonObject) -> dict[str, str]:
-    """Return the annotations that make up the object's stash."""
     annotations = value_at(obj, ("metadata", "annotations"))
     keys = annotations if isinstance(annotations, dict) else ()
     return {key: annotations[key] for key in keys if is_stash_key(key)}
@@ -64,9 +63,7 @@ def bare(obj: JsonObject) -> JsonObject:
     return obj
 
 
-class ApiServerSimulator:
-    """Converts objects under a time limit, and does to them what the API server does."""
-
+class FakeApiServer:
     def __init__(self, converter: Converter, timeout: float, tell: Tell) -> None:
         self.converter, self.timeout, self._tell = converter, timeout, tell
         steps = [step for edge in converter.edges for step in edge.steps]
@@ -75,7 +72,6 @@ class ApiServerSimulator:
         self.idle = [] if converter.crd else steps
 
     def schema(self, version: str) -> Schema:
-        """Return the version's schema. Without a CRD, it allows anything."""
         return self.converter.crd.schemas[version] if self.converter.crd else UNKNOWN_OBJECT
 
     def pruned(self, obj: JsonObject) -> JsonObject:
@@ -87,7 +83,6 @@ class ApiServerSimulator:
         return _as_sent(prune_and_default(obj, self.schema(version_of(obj))))
 
     def read(self, obj: JsonObject, version: str) -> JsonObject:
-        """Return `obj` converted to `version`, and stored in it."""
         return self.stored(self.convert(obj, version).obj)
 
     def convert(self, obj: JsonObject, to: str, *, watched: bool = False) -> TimedResult:

@@ -16,8 +16,6 @@ _MIXERS = _READERS | {"move", "split", "join"}
 
 
 class Crossing(NamedTuple):
-    """How a field's value crosses an edge in one direction."""
-
     edge: Edge
     up: bool
     # Where the value is in the edge's newer version.
@@ -76,7 +74,6 @@ class StepIndex:
 
 
 def discards(step: Step) -> bool:
-    """Tell whether the step, or one inside it, has `keep=False` or `back=False`."""
     return any(not one.lossless or one.options.get("back") is False for one in all_steps([step]))
 
 

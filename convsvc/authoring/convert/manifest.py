@@ -18,8 +18,6 @@ _DIRECTIVE = re.compile(r"(?:\s*#[^\n]*\n)*\s*%")
 
 
 class ConvertedFile:
-    """Converts the objects in one file, and splices the results into its text."""
-
     def __init__(self, text: str, name: str, target: TargetVersion) -> None:
         self.name, self._target = name, target
         self.before = self.after = text
@@ -137,7 +135,6 @@ def as_stream(results: list[ConvertedFile], output: str | None) -> str:
 def as_diff(result: ConvertedFile) -> str:
     """Return a unified diff that `patch -p0` can apply."""
     before, after = (re.findall(r"[^\n]*\n|[^\n]+", text) for text in (result.before, result.after))
-    return "".join(
-        line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
-        for line in difflib.unified_diff(before, after, result.name, result.name)
-    )
+    lines = difflib.unified_diff(before, after, result.name, result.name)
+    no_line_end = "\n\\ No newline at end of file\n"
+    return "".join(line if line.endswith("\n") else line + no_line_end for line in lines)

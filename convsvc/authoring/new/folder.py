@@ -30,16 +30,12 @@ def test_nothing_is_lost() -> None:
     """Do what `convsvc check` does."""
     assert_laws(Path(__file__).parent)
 '''
-_SAMPLE_HEADING = (
-    "# This object is made up. Put real ones here, for `check` and `serve` to test with."
-)
+_MADE_UP = "# This object is made up. Put real ones here, for `check` and `serve` to test with."
 # Changed fields in the sample: enough to show what happens, and few enough to fit on a screen.
 _SAMPLE_FIELDS = 5
 
 
 class ConverterDraft(NamedTuple):
-    """One converter's folder, not yet written."""
-
     crd: Crd
     plans: list[VersionPlan]
     converter_file: Path
@@ -111,13 +107,10 @@ def _crd_text(crd: Crd) -> str:
 
 def _sample_text(crd: Crd, plans: list[VersionPlan]) -> str:
     """Return an object of the oldest version, with some of the fields that the next one changes."""
-    version = plans[0].version
-    generator = ObjectGenerator(crd.schemas[version], Random(0))
-    leaves = {
-        path: field_names(path)
-        for path, field in generator.schema.walk()
-        if path[0] != "status" and field.kind not in ("object", "array", "map")
-    }
+    version, schema = plans[0].version, crd.schemas[plans[0].version]
+    generator = ObjectGenerator(schema, Random(0))
+    scalars = [path for path, one in schema.walk() if one.kind not in ("object", "array", "map")]
+    leaves = {path: field_names(path) for path in scalars if path[0] != "status"}
 
     def leaves_of(step: StepSpec) -> list[FieldPath]:
         names = field_names(step.path)
@@ -128,17 +121,11 @@ def _sample_text(crd: Crd, plans: list[VersionPlan]) -> str:
         if (value := _readable_value(step)) is not None:
             for leaf in leaves_of(step):
                 generator.learn(leaf, value)
-    aims: dict[FieldPath, None] = {}
-    for step in _likely_steps(plans[1]):
-        # No value can be made up for a function that is yet to be written.
-        if (
-            len(aims) < _SAMPLE_FIELDS
-            and step.name not in ("transform", "parse")
-            and leaves_of(step)
-        ):
-            aims[min(leaves_of(step), key=len)] = None
-    body = generator.body(aims or [path[:1] for path in list(leaves)[:1]])
-    return f"{_SAMPLE_HEADING}\n{yaml.dump(with_envelope(body, crd, version))}"
+    # No value can be made up for a function that is yet to be written.
+    shown = [step for step in _likely_steps(plans[1]) if step.name not in ("transform", "parse")]
+    aims = dict.fromkeys(min(paths, key=len) for paths in map(leaves_of, shown) if paths)
+    body = generator.body(list(aims)[:_SAMPLE_FIELDS] or [path[:1] for path in list(leaves)[:1]])
+    return f"{_MADE_UP}\n{yaml.dump(with_envelope(body, crd, version))}"
 
 
 def _likely_steps(plan: VersionPlan) -> list[StepSpec]:

@@ -13,8 +13,6 @@ _STAGES = ("alpha", "beta", None)
 
 
 class VersionPlan(NamedTuple):
-    """One version: the steps that lead to it, and what the author has to decide."""
-
     version: str
     calls: list[StepSpec]
     questions: list[Difference]

@@ -23,7 +23,6 @@ _HEADING = "Each version lists how it differs from the one before; the reverse i
 
 
 def python_converter(name: str, plans: list[VersionPlan]) -> str:
-    """Return a module that defines the converter for `name`, a "group/Kind"."""
     functions: list[str] = []
     body = [f"    {python_text(name)},"]
     for one in plans:
@@ -32,10 +31,8 @@ def python_converter(name: str, plans: list[VersionPlan]) -> str:
         for group in groups:
             function = "shared" + (f"_{len(functions) + 1}" if functions else "")
             functions.append(_function(function, group))
-            parts += [
-                Expression(f"*{function}(", [Expression(python_text(format_path(parent)))], ")")
-                for parent in group.parents
-            ]
+            parents = [Expression(python_text(format_path(parent))) for parent in group.parents]
+            parts += [Expression(f"*{function}(", [parent], ")") for parent in parents]
         parts += map(python_step, nest(rest))
         lines = Expression("Version(", parts, ")", tall=bool(one.calls or one.questions)).lines(4)
         questions = [line for question in one.questions for line in _python_question(question)]
@@ -85,7 +82,6 @@ def _choices(difference: Difference, *, as_yaml: bool) -> Iterator[str]:
 
 
 def yaml_converter(name: str, plans: list[VersionPlan]) -> str:
-    """Return a YAML document that defines the converter for `name`, a "group/Kind"."""
     lines = [f"# {_HEADING}", "apiVersion: convsvc/v1", "kind: Converter"]
     lines += [f"for: {yaml_text(name)}", "crd: crd.yaml", "versions:"]
     for one in plans:

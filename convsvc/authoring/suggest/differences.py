@@ -49,8 +49,6 @@ def letters(text: object) -> str:
 
 
 class SchemaComparison:
-    """The differences between two versions' schemas, parents before their children."""
-
     def __init__(
         self, older: Schema, newer: Schema, versions: tuple[str, str], path: FieldPath = ()
     ) -> None:
@@ -102,7 +100,7 @@ class SchemaComparison:
         older, newer = self.versions
         problem = f"is {_describe(old)} in {older} and {_describe(new)} in {newer}"
         if certain := _certain_step(old, new, path):
-            step, old, new = certain
+            step, old = certain
             yield _certain(step, problem)
             yield from self._compare(old, new, path)
         else:
@@ -124,7 +122,6 @@ def _certain(step: StepSpec, problem: str) -> Difference:
 
 
 def _one_includes_the_other(old: Schema, new: Schema) -> bool:
-    """Tell whether the two types differ only in that one is narrower."""
     kinds = {old.kind, new.kind}
     if kinds == {"object", "map"}:
         return any(one.open and not one.fields for one in (old, new))
@@ -140,27 +137,25 @@ def _describe(schema: Schema) -> str:
     return f"an {kind}" if kind[0] in "aio" else f"a {kind}"
 
 
-def _certain_step(
-    old: Schema, new: Schema, path: FieldPath
-) -> tuple[StepSpec, Schema, Schema] | None:
-    """Return the one step that fits, with the two schemas that are left to compare after it."""
+def _certain_step(old: Schema, new: Schema, path: FieldPath) -> tuple[StepSpec, Schema] | None:
+    """Return the one step that fits, and what it makes of `old`."""
     kinds = old.kind, new.kind
     if kinds == ("array", "map") and (entry := _entry(old, new)):
         arguments, values = entry
-        return call("to_map", path, **arguments), new.with_items(values), new
+        return call("to_map", path, **arguments), new.with_items(values)
     if kinds == ("map", "array") and (entry := _entry(new, old)):
         # The steps that follow see the list, so the map's values take the place of the entry's.
         arguments, _ = entry
         key, value = arguments["key"], arguments.get("value")
         fields = {key: new.items.fields[key], **({value: old.items} if value else old.items.fields)}
         listed = new.with_items(new.items.with_fields(dict.fromkeys(new.items.fields) | fields))
-        return call("to_list", path, **arguments), listed, new
-    if kinds[0] == "array" and _is_singleton(old, new):
-        return call("unwrap", path), old.items, new
-    if kinds[1] == "array" and _is_singleton(new, old):
-        return call("wrap", path), new.with_items(old), new
+        return call("to_list", path, **arguments), listed
+    if old.kind == "array" and _is_singleton(old, new):
+        return call("unwrap", path), old.items
+    if new.kind == "array" and _is_singleton(new, old):
+        return call("wrap", path), new.with_items(old)
     if _are_scalars(old, new) and not (_may_be_duration(old, new, path) or _has_words(old, new)):
-        return _retype(old, new, path), new, new
+        return _retype(old, new, path), new
     return None
 
 
@@ -179,7 +174,6 @@ def _retype(old: Schema, new: Schema, path: FieldPath) -> StepSpec:
 
 
 def _is_singleton(many: Schema, one: Schema) -> bool:
-    """Tell whether `one` looks like an item of the list `many`."""
     item = many.items
     if item.kind != one.kind:
         return False
@@ -236,10 +230,8 @@ def _possible_steps(old: Schema, new: Schema, path: FieldPath) -> Iterator[StepS
         yield from (call("explode", path, separator=","), call("wrap", path))
     elif kinds == ("array", "string"):
         yield from (call("implode", path, separator=","), call("unwrap", path))
-    elif kinds[0] == "string" and kinds[1] in ("object", "map"):
-        yield call("parse", path, format="yaml")
-    elif kinds[1] == "string" and kinds[0] in ("object", "map"):
-        yield call("embed", path, format="yaml")
+    elif set(kinds) in ({"string", "object"}, {"string", "map"}):
+        yield call("parse" if old.kind == "string" else "embed", path, format="yaml")
     children = [name for name, field in new.fields.items() if field.kind == kinds[0]]
     if len(children) == 1:
         yield call("move", path, to=(*path, children[0]))

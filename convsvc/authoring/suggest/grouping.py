@@ -44,7 +44,6 @@ def share(calls: Sequence[StepSpec]) -> tuple[list[SharedSteps], list[StepSpec]]
 
 
 def _best_group(calls: list[StepSpec]) -> SharedSteps | None:
-    """Return the group that saves the most lines, if any is worth a function."""
     changed = {step.path for step in calls}
     parents_of: dict[StepSpec, list[FieldPath]] = defaultdict(list)
     under: dict[FieldPath, list[StepSpec]] = defaultdict(list)
@@ -71,6 +70,5 @@ def _best_group(calls: list[StepSpec]) -> SharedSteps | None:
 
 
 def _below(step: StepSpec, depth: int) -> StepSpec:
-    """Return the step without the first `depth` keys of its paths."""
     arguments = tuple((name, v[depth:] if name == "to" else v) for name, v in step.arguments)
     return StepSpec(step.name, step.path[depth:], arguments)

@@ -93,8 +93,7 @@ def _score(
 ) -> float:
     """Rank a possible rename: the higher, the likelier. 0 rules it out."""
     likeness = _likeness(source[-1], target[-1])
-    siblings = source[:-1] == target[:-1]
-    same_shape = old.kind == new.kind
+    siblings, same_shape = source[:-1] == target[:-1], old.kind == new.kind
     if likeness == 1 and same_shape:
         return 3 + siblings + _likeness(format_path(source), format_path(target)) / 2
     if not siblings:
@@ -111,7 +110,6 @@ def _score(
 
 
 def _have_the_same_content(old: Schema, new: Schema) -> bool:
-    """Tell whether two fields have the same description, the same enum or the same fields."""
     before, after = old.fields, new.fields
     if before and before.keys() == after.keys() and all(before[n].same_as(after[n]) for n in after):
         return True
@@ -128,10 +126,9 @@ def _successors(comparison: SchemaComparison) -> Iterator[Difference]:
             if path[-1] in sibling.fields:
                 target = (*path[:-1], name, path[-1])
                 choices = (call("move", path, to=target, back=False),), (call("removed", path),)
-                older = comparison.versions[0]
-                problem = f"is only in {older}, and may fold into {format_path(target)}"
-                question = f"Does {format_path(path)} fold into {format_path(target)}?"
-                yield Difference(path, problem, choices, question)
+                fold = f"fold into {format_path(target)}"
+                problem = f"is only in {comparison.versions[0]}, and may {fold}"
+                yield Difference(path, problem, choices, f"Does {format_path(path)} {fold}?")
                 break
 
 

@@ -40,8 +40,10 @@ class Expression(NamedTuple):
         return self.tall or "\n" in self.text or any(part._is_tall() for part in self.parts)
 
 
-def python_text(text: str) -> str:
-    """Return `text` as an ASCII string literal, with the quotes that need fewer escapes."""
+def python_text(text: Json) -> str:
+    """Return a scalar as an ASCII literal. A string gets the quotes that need fewer escapes."""
+    if not isinstance(text, str):
+        return repr(text)
     quote = "'" if text.count('"') > text.count("'") else '"'
     body = text.encode("unicode_escape").decode("ascii").replace(quote, f"\\{quote}")
     return f"{quote}{body}{quote}"
@@ -66,14 +68,10 @@ def python_step(step: StepSpec, *, under_parent: bool = False) -> Expression:
 
 def _python_argument(name: str, value: Any) -> Expression:
     if name == "values":
-        return Expression("{", [Expression(": ".join(map(_python_scalar, v))) for v in value], "}")
+        return Expression("{", [Expression(": ".join(map(python_text, v))) for v in value], "}")
     is_type = name in ("old", "new") and value in ("str", "int", "float", "bool")
-    text = value if is_type else _python_scalar(format_path(value) if name == "to" else value)
+    text = value if is_type else python_text(format_path(value) if name == "to" else value)
     return Expression(f"{name}={text}" if name in _KEYWORDS else text)
-
-
-def _python_scalar(value: object) -> str:
-    return python_text(value) if isinstance(value, str) else repr(value)
 
 
 def yaml_text(value: Json) -> str:
@@ -82,7 +80,6 @@ def yaml_text(value: Json) -> str:
 
 
 def yaml_lines(step: StepSpec) -> list[str]:
-    """Return `step` as an item of a YAML list."""
     if not step.steps:
         return [f"- {_yaml_flow(step)}"]
     inner = [f"      {line}" for one in step.steps for line in yaml_lines(one)]
@@ -94,9 +91,8 @@ def _yaml_flow(step: StepSpec) -> str:
     arguments = [f"{name}: {_yaml_argument(name, value)}" for name, value in step.arguments]
     if step.steps:
         arguments.append(f"steps: [{', '.join(map(_yaml_flow, step.steps))}]")
-    if not arguments:
-        return f"{step.name}: {path}"
-    return f"{step.name}: {{path: {path}, {', '.join(arguments)}}}"
+    body = f"{{path: {path}, {', '.join(arguments)}}}" if arguments else path
+    return f"{step.name}: {body}"
 
 
 def _yaml_argument(name: str, value: Any) -> str:
@@ -106,7 +102,6 @@ def _yaml_argument(name: str, value: Any) -> str:
 
 
 def one_line(calls: Sequence[StepSpec], *, as_yaml: bool) -> list[str]:
-    """Return each step on a line of its own, ready to paste."""
     if not as_yaml:
         return [f"{python_step(step).flat()}," for step in nest(calls)]
     if any(step.name == "transform" for step in calls):

@@ -71,7 +71,6 @@ class Anchors:
         return ""
 
     def copied(self, root: Node) -> None:
-        """Note that the text of `root` has been copied as it is."""
         for node in [root, *(entry.node for entry in root.walk())]:
             if node.anchor:
                 self._values[node.anchor] = node.value

@@ -59,7 +59,6 @@ def _was_embedded(part: NewPart, old: Node) -> bool:
 
 class _BlockWriter(InlineWriter):
     def block(self, part: NewPart, indent: str) -> str:
-        """The lines of a map's fields or a list's items."""
         lines = []
         for remarks, child in self.anchors.members(part):
             lines.append(self.layout.lines(remarks, indent))

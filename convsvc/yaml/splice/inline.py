@@ -75,7 +75,6 @@ class InlineWriter:
         return opening + pad + self.layout.comma.join(entries) + pad + closing
 
     def _flow_lines(self, members: list[Member], indent: str, last_comma: bool) -> str:
-        """A line for each entry, with the comments around it."""
         lines, last, newline = [], members[-2][1], self.layout.newline
         for remarks, child in members:
             lines.append(self.layout.lines(remarks, indent))
@@ -108,7 +107,6 @@ class InlineWriter:
         return key + self.value(part, indent, flow=True, spread=spread)
 
     def key(self, part: NewPart, *, flow: bool) -> str:
-        """A key, as it was spelt if it is the same."""
         entry = part.entry
         old = self.text[entry.start : entry.key_end] if entry else ""
         if entry and entry.key == part.key:

@@ -34,7 +34,6 @@ class Layout:
 
 
 def newline_at(text: str, index: int) -> str:
-    """How the line that holds `index` ends."""
     return "\r\n" if text[text.find("\n", index) - 1] == "\r" else "\n"
 
 

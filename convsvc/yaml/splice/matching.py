@@ -15,12 +15,12 @@ class NewPart:
     """A value of the result, with the old text that lends it comments and spelling."""
 
     def __init__(self, key: str | None, value: Json) -> None:
-        self.key, self.value = key, value
+        self.key, self.value, self.kind = key, value, "scalar"
         self.children: list[NewPart] = []
         if isinstance(value, dict):
-            self.children = [NewPart(name, child) for name, child in value.items()]
+            self.kind, self.children = "map", [NewPart(*field) for field in value.items()]
         elif isinstance(value, list):
-            self.children = [NewPart(None, child) for child in value]
+            self.kind, self.children = "list", [NewPart(None, item) for item in value]
         self.entry: SourceEntry | None = None  # lends the comments, and the place among siblings
         self.node: Node | None = None  # lends the spelling
         self.orphans: list[SourceEntry] = []  # removed from inside it; their comments stay
@@ -42,11 +42,6 @@ def match(root: Node, value: Json, *, reuse: bool = True) -> NewPart:
     matcher.adopt_orphans(root, top)
     _arrange(top)
     return top
-
-
-def _fits(node: Node, value: Json) -> bool:
-    kind = "map" if isinstance(value, dict) else "list" if isinstance(value, list) else "scalar"
-    return node.kind in (kind, "alias")
 
 
 def _scalars(value: Json) -> Iterator[str]:
@@ -90,7 +85,7 @@ class _Matcher:
         """Pair what stands at the same place under `part` and `node`."""
         if node in self.spelt:
             return
-        if not _fits(node, part.value):
+        if node.kind not in (part.kind, "alias"):
             first = node.entries[0].node if node.kind == "list" and node.entries else None
             if first and _same_item(first.value, part.value):
                 self.pair(part, first)
@@ -168,16 +163,13 @@ class _Matcher:
 
 
 def _arrange(part: NewPart) -> None:
-    """Put fields in their old order, and work out `position` and `intact`."""
     for child in part.children:
         _arrange(child)
     known = [child.position for child in part.children if child.position is not None]
-    own = part.entry or part.node
+    node, own = part.node, part.entry or part.node
     part.position = own.start if own else min(known, default=None)
-    node = part.node
     if isinstance(part.value, dict):
-        home = node or (part.entry.node if part.entry else None)
-        part.children = _in_order(part.children, home)
+        part.children = _in_order(part.children, node or (part.entry.node if part.entry else None))
     if node and node.kind == "scalar":
         part.intact = same(node.value, part.value)
     elif node and node.kind != "alias" and len(part.children) == len(node.entries):

@@ -22,8 +22,6 @@ _JSON_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*"|[\[\]{}]|[^\s,:\[\]{}"]+')
 
 @dataclass(eq=False)
 class Node:
-    """One value in the text."""
-
     kind: Literal["scalar", "alias", "map", "list"]
     value: Json
     start: int  # at its anchor or tag, if it has one
@@ -36,7 +34,6 @@ class Node:
     entries: list["SourceEntry"] = field(default_factory=list)
 
     def walk(self) -> Iterator["SourceEntry"]:
-        """Every entry at any depth, in the order of the text."""
         for entry in self.entries:
             yield entry
             yield from entry.node.walk()
