@@ -5,7 +5,6 @@ aims at, and a few more.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from random import Random
 
@@ -14,7 +13,7 @@ from convsvc.kube.examples import awkward_values, plain_value
 from convsvc.kube.paths import EACH, FieldPath
 from convsvc.kube.schema import Schema, type_of
 from convsvc.kube.validation import is_valid, item_identity
-from convsvc.kube.values import Json, JsonObject, copy
+from convsvc.kube.values import ABSENT, Json, JsonObject, copy
 
 _MAP_KEYS = ("first", "example.com/second", "third")
 # Values remembered for each field: enough to tell items apart, and few enough to stay quick.
@@ -28,7 +27,7 @@ class _Wishes:
     # The paths that it should have, with all their parents.
     wanted: set[FieldPath]
     # Exact values for some paths. In a list, only the first item gets them.
-    pinned: Mapping[FieldPath, Json]
+    pinned: dict[FieldPath, Json]
     # How many more optional fields and items it may get.
     spare: int
     # The chance that a scalar is an edge case.
@@ -50,17 +49,12 @@ class ObjectGenerator:
             known.append(value)
 
     def body(
-        self,
-        aims: Iterable[FieldPath] = (),
-        *,
-        pinned: Mapping[FieldPath, Json] | None = None,
-        spare: int = 0,
-        awkward: float = 0,
+        self, aims: list[FieldPath], *, pinned: Json = ABSENT, spare: int = 0, awkward: float = 0
     ) -> JsonObject:
-        """Return an object without its envelope, with values at `aims` and the `pinned` values."""
-        pinned = pinned or {}
-        wanted = {aim[:end] for aim in (*aims, *pinned) for end in range(len(aim) + 1)}
-        return self._object(self.schema, (), _Wishes(wanted, pinned, spare, awkward), True)
+        """Return an object without its envelope. At `aims` it has `pinned`, or else any value."""
+        wanted = {aim[:end] for aim in aims for end in range(len(aim) + 1)}
+        pins = {} if pinned is ABSENT else dict.fromkeys(aims, pinned)
+        return self._object(self.schema, (), _Wishes(wanted, pins, spare, awkward), True)
 
     def value(self, path: FieldPath, *, spare: int, awkward: float = 0, like: Json = None) -> Json:
         """Return a value for `path`. If the schema allows any type, it has the type of `like`."""

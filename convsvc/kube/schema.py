@@ -82,7 +82,6 @@ class Schema:
 
     @property
     def max_size(self) -> int:
-        """The most items, fields or characters that a value may have."""
         return int(self.raw.get(f"max{_SIZE_KEYWORDS.get(self.type or '', 'Length')}", sys.maxsize))
 
     @cached_property

@@ -42,7 +42,7 @@ def read_documents(path: Path) -> list[Json]:
 def parse_documents(text: str, name: str) -> list[Json]:
     """Return the documents of YAML or JSON text that are not empty; errors cite `name`."""
     # JSON is not quite YAML: it has surrogate pairs, and documents with no `---` between them.
-    if documents := _json_documents(text):
+    if documents := json_documents(text):
         return documents
     try:
         return yaml.load_all(text)
@@ -74,7 +74,6 @@ def list_items(document: Json) -> list[Json] | None:
 
 
 def objects_in(documents: list[Json]) -> Iterator[Json]:
-    """Yield the documents, with each list replaced by its items."""
     for document in documents:
         items = document if isinstance(document, list) else list_items(document)
         if items and isinstance(document, dict) and (kind := document["kind"][: -len("List")]):
@@ -84,11 +83,8 @@ def objects_in(documents: list[Json]) -> Iterator[Json]:
         yield from [document] if items is None else objects_in(items)
 
 
-def is_json(text: str) -> bool:
-    return bool(_json_documents(text))
-
-
-def _json_documents(text: str) -> list[Json]:
+def json_documents(text: str) -> list[Json]:
+    """Return the documents of `text` if all of it is JSON, and else none."""
     if not text.lstrip().startswith(("{", "[")):
         return []
     decoder = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)

@@ -45,8 +45,6 @@ def helpers_of(module: ModuleType) -> list[ModuleType]:
 
 
 class _Finder:
-    """Gives helper modules the same loader as their converter."""
-
     @staticmethod
     def find_spec(name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
         spec = PathFinder.find_spec(name, path) if name.startswith(PACKAGE_PREFIX) else None

@@ -58,15 +58,13 @@ def _optional(schema: JsonObject, description: str) -> JsonObject:
 
 STEP = _mapping([], {name: _step(one) for name, one in STEPS.items()})
 STEP |= {"title": "Step", "minProperties": 1, "maxProperties": 1}
+_RECOVER = "Paths whose stashed values are restored although the steps have changed."
 _VERSION = _mapping(
     ["name"],
     {
         "name": _argument(str),
         "after": _optional(_argument(str), "The version before this one, if not the one above."),
-        "recover": _optional(
-            _argument(Sequence[str]),
-            "Paths whose stashed values are restored although the steps have changed.",
-        ),
+        "recover": _optional(_argument(Sequence[str]), _RECOVER),
         "steps": _optional(_STEP_LIST, "They run in order, and in reverse to convert back."),
     },
     title="Version",

@@ -51,9 +51,9 @@ class CaseGenerator:
         for path in self._read:
             if len(pins) < limit:
                 pins += [(path, value) for value in self._edges(path)]
-        yield self._object(self.generator.body())
+        yield self._object(self.generator.body([]))
         for path, value in pins:
-            yield self._object(self.generator.body(pinned={path: value}))
+            yield self._object(self.generator.body([path], pinned=value))
 
     def random(self) -> JsonObject:
         aims = []

@@ -65,7 +65,7 @@ def _unloadable(job: CheckJob, error: DefinitionError, converter: str = "") -> C
     return CheckOutcome(job.source.name, converter, findings=[finding])
 
 
-def _main() -> None:
+if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # End quietly: the parent reports Ctrl-C.
     with contextlib.suppress(ValueError, OSError):  # The limit is lower already.
         resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY_BYTES, _MEMORY_BYTES))
@@ -76,7 +76,3 @@ def _main() -> None:
             # Send a base class, since not every subclass survives pickling.
             parent.send((UsageError if isinstance(error, UsageError) else ConvsvcError)(str(error)))
         parent.send(None)
-
-
-if __name__ == "__main__":
-    _main()

@@ -63,7 +63,7 @@ class FindingCollector:
             self._by_key[key] = finding
             self._findings.append(finding)
             if refused:
-                finding.severity, finding.problem = "failure", fault.cause
+                finding.severity, finding.problem = "failure", fault.refusal
                 finding.fix = "correct the object, or make the step convert its value"
         if real and real not in finding.seen_in[-1:]:
             finding.seen_in.append(real)

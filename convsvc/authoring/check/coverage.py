@@ -61,7 +61,6 @@ class Coverage:
 
 
 def narrower_finding(versions: str, details: list[str]) -> CheckFinding:
-    """Return the one warning about all the rules that results can break in one direction."""
     problem = "the target is narrower, so a result can be invalid in it, or arrive only in part"
     fix = "nothing is lost, but a client may have to fix such a value; a step can map or default it"
     return CheckFinding("warning", Rule.NARROWER, problem, fix, versions, details=details)

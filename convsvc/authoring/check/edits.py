@@ -64,7 +64,6 @@ def pick_edit(obj: JsonObject, generator: ObjectGenerator, rng: Random) -> Edit 
 
 
 def bare_fragments(obj: JsonObject) -> Iterator[JsonObject]:
-    """Yield `obj` with no body, with no name either, and with an empty body."""
     head = {name: obj[name] for name in ENVELOPE if name in obj}
     yield head
     yield {**head, "metadata": {}}

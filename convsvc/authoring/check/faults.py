@@ -10,6 +10,9 @@ from convsvc.authoring.check.messages import Conversion
 from convsvc.kube.paths import FieldPath
 from convsvc.kube.values import JsonObject
 
+# Two objects to show the difference between, each under its title.
+Sides = dict[str, JsonObject]
+
 
 class ObjectFault(NamedTuple):
     """What went wrong with one object. Only `detail` and `sides` hold its values."""
@@ -21,17 +24,11 @@ class ObjectFault(NamedTuple):
     fix: str
     severity: Severity = "failure"
     detail: str = ""
-    # Two objects to show the difference between, each under its title.
-    sides: dict[str, JsonObject] | None = None
+    sides: Sides | None = None
     # The conversion that gave no result, which may be of an edited or a converted object.
     failed: Conversion | None = None
-    # The converter's own words, if it refused the object.
+    # If the converter refused the object: "it is refused: ", and its own words.
     refusal: str = ""
-
-    @property
-    def cause(self) -> str:
-        """The problem, as the end of a sentence about one particular object."""
-        return f"it is refused: {self.refusal}" if self.refusal else self.problem
 
     @property
     def key(self) -> tuple[object, ...]:
@@ -40,8 +37,7 @@ class ObjectFault(NamedTuple):
         return self.rule, self.versions, self.path, self.severity, stashed
 
 
-def unified_diff(sides: dict[str, JsonObject], context: int = 3) -> str:
-    """Return how two objects, each under its title, differ as YAML."""
+def unified_diff(sides: Sides, context: int = 3) -> str:
     one, other = (yaml.dump(obj, sort_keys=True).splitlines() for obj in sides.values())
     before, after = sides
     return "\n".join(difflib.unified_diff(one, other, before, after, n=context, lineterm=""))

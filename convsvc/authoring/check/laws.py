@@ -1,10 +1,10 @@
 """The five laws, each as a function from an object to the faults that it shows."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 
 from convsvc.authoring.check.coverage import Coverage
 from convsvc.authoring.check.edits import Edit, broken_rules
-from convsvc.authoring.check.faults import ConversionFailedError, ObjectFault
+from convsvc.authoring.check.faults import ConversionFailedError, ObjectFault, Sides
 from convsvc.authoring.check.findings import Rule, Severity
 from convsvc.authoring.check.messages import Conversion
 from convsvc.authoring.check.simulator import FakeApiServer, TimedResult, bare, stash_of, version_of
@@ -99,10 +99,10 @@ class Laws:
         unedited = bare(server.read(there, source))
         changed = differing_paths(unedited, bare(back))
         unmeant = [path for path in changed if not any(overlap(path, one) for one in meant)]
-        disturbed = [path for path in unmeant if not self._index.are_mixed(path, edit.path)]
-        sides = {"without the edit": unedited, "with the edit": bare(back)}
-        problem = f"it changes when {edit} in {to}"
-        yield from self._compare(Rule.EDIT, (source, to, source), sides, problem, _UNDO, disturbed)
+        if paths := [path for path in unmeant if not self._index.are_mixed(path, edit.path)]:
+            sides = {"without the edit": unedited, "with the edit": bare(back)}
+            problem = f"it changes when {edit} in {to}"
+            yield from self._compare(Rule.EDIT, (source, to, source), sides, problem, _UNDO, *paths)
 
     def untouched(self, obj: JsonObject, to: str) -> Faults:
         """Law 4: a field that no version has passes through unchanged."""
@@ -126,7 +126,8 @@ class Laws:
                 # This fragment is a valid object too, which a converter is allowed to refuse.
                 yield from [fault] * (fault.rule is not Rule.REFUSED)
                 return
-            problem = f"server-side apply sends objects with fields missing, and {fault.cause}"
+            cause = fault.refusal or fault.problem
+            problem = f"server-side apply sends objects with fields missing, and {cause}"
             fix = "convert what is there, and leave out what is not"
             yield fault._replace(rule=Rule.FRAGMENT, severity="failure", problem=problem, fix=fix)
 
@@ -164,7 +165,7 @@ class Laws:
                 problem = f"the steps write this field, and {to} has no place for it"
                 fix = f"make the step that writes it use the names of {to}'s schema"
                 sides = {"what the steps give": given, f"what arrives in {to}": kept}
-                yield from self._compare(Rule.PRUNED, (source, to), sides, problem, fix, [path])
+                yield from self._compare(Rule.PRUNED, (source, to), sides, problem, fix, path)
 
     def _came_with(self, obj: JsonObject, name: str, parsed: bool) -> bool:
         """Tell whether a field's name is from an open object, metadata or text, and not a step."""
@@ -205,27 +206,21 @@ class Laws:
             if error.fault.rule is not Rule.REFUSED:
                 raise
             versions = f"{source} -> {error.fault.versions}"
-            problem = f"in the reverse conversion, {error.fault.cause}"
+            problem = f"in the reverse conversion, {error.fault.refusal}"
             fix = "make each function accept every value that the other returns"
             fault = ObjectFault(Rule.ROUND_TRIP, versions, error.fault.path, problem, fix, severity)
             raise ConversionFailedError(fault) from None
 
     def _compare(
-        self,
-        rule: Rule,
-        versions: tuple[str, ...],
-        sides: dict[str, JsonObject],
-        problem: str,
-        fix: str,
-        paths: Iterable[FieldPath] | None = None,
+        self, rule: Rule, route: Sequence[str], sides: Sides, problem: str, fix: str, *at: FieldPath
     ) -> Faults:
-        """Yield a fault at the first of `paths`, or else where the two titled `sides` differ."""
+        """Yield a fault at the first path in `at`, or else where the two `sides` differ."""
         one, other = sides.values()
-        if paths is None:  # Look at the stashes last, since a field is clearer to report.
-            paths = [*differing_paths(bare(one), bare(other))] or differing_paths(one, other)
-        for path in map(self._server.schema(versions[-1]).generalised, paths):
-            if rule is Rule.DETERMINISM or not self._index.is_waived(versions[-1], path):
-                yield ObjectFault(rule, " -> ".join(versions), path, problem, fix, sides=sides)
+        # Look at the stashes last, since a field is clearer to report.
+        paths = at or [*differing_paths(bare(one), bare(other))] or differing_paths(one, other)
+        for path in map(self._server.schema(route[-1]).generalised, paths):
+            if rule is Rule.DETERMINISM or not self._index.is_waived(route[-1], path):
+                yield ObjectFault(rule, " -> ".join(route), path, problem, fix, sides=sides)
                 return
 
 

@@ -143,7 +143,7 @@ def _fault_for(error: ConversionError, versions: str, path: FieldPath) -> Object
     # An author's function may have named a path within the value.
     detail = f"At {error.path}" if error.path and error.path != format_path(error.keys) else ""
     fault = ObjectFault(Rule.REFUSED, versions, path, problem, fix, "warning", detail)
-    return fault._replace(refusal=error.problem)
+    return fault._replace(refusal=f"it is refused: {error.problem}")
 
 
 def _where(error: BaseException) -> str:

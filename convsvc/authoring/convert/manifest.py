@@ -8,7 +8,7 @@ from functools import cached_property
 from convsvc.authoring.convert.target import TargetVersion
 from convsvc.errors import ConversionError, ConvsvcError
 from convsvc.kube.values import Json, same
-from convsvc.plugins.files import is_json, list_items, objects_in, parse_documents
+from convsvc.plugins.files import json_documents, list_items, objects_in, parse_documents
 from convsvc.yaml.codec import dump
 from convsvc.yaml.splice.document import splice
 from convsvc.yaml.splice.syntax import Node, parse_json, parse_yaml
@@ -21,7 +21,7 @@ class ConvertedFile:
     def __init__(self, text: str, name: str, target: TargetVersion) -> None:
         self.name, self._target = name, target
         self.before = self.after = text
-        self.is_json = is_json(text)
+        self.is_json = bool(json_documents(text))
         # A line for each object that was converted: "file:line: Kind name is in VERSION".
         self.changed: list[str] = []
         self.notes: list[str] = []

@@ -21,7 +21,6 @@ class VersionPlan(NamedTuple):
 
 
 def plan(crd: Crd) -> list[VersionPlan]:
-    """Return the CRD's versions, oldest first, each compared with the one before it."""
     versions = _oldest_first(list(crd.schemas))
     plans = [VersionPlan(versions[0], [], [], [])]
     for older, newer in pairwise(versions):

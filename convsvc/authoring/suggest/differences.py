@@ -110,7 +110,6 @@ class SchemaComparison:
 
 
 def enum_changes(old: Schema, new: Schema) -> tuple[list[str], list[str]]:
-    """Return the text values that only the older enum has, and those that only the newer has."""
     before, after = ([v for v in one.enum or () if isinstance(v, str)] for one in (old, new))
     if not before or not after:
         return [], []

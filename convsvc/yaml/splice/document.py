@@ -62,8 +62,7 @@ class _BlockWriter(InlineWriter):
         lines = []
         for remarks, child in self.anchors.members(part):
             lines.append(self.layout.lines(remarks, indent))
-            if child:
-                lines.append(self._block_entry(child, part, indent))
+            lines.append(self._block_entry(child, part, indent) if child else "")
         return "".join(lines)
 
     def _block_entry(self, part: NewPart, parent: NewPart, indent: str) -> str:
