@@ -2,7 +2,7 @@
 
 import importlib
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, reduce
 from pathlib import Path
 from types import ModuleType
@@ -33,9 +33,8 @@ class LoadedConverter(NamedTuple):
     misspelt: Samples
 
 
-def load_all(paths: Iterable[Path | str], *, bundled: bool = False) -> list[LoadedConverter]:
+def load_all(paths: Sequence[Path | str], *, bundled: bool = False) -> list[LoadedConverter]:
     """Load all that `discover` finds. Raise for a mistake, for two of one kind, or for none."""
-    paths = list(paths)
     sources = discover(paths, bundled=bundled)
     read_samples = cache(SampleFolder)
     loaded = [one for source in sources for one in load_source(source, read_samples)]

@@ -97,9 +97,9 @@ class Laws:
         before, after = (bare(server.read(bare(one), source)) for one in (there, edited))
         meant = [_outermost_list(path) for path in (*differing_paths(before, after), edit.path)]
         unedited = bare(server.read(there, source))
-        changed = differing_paths(unedited, bare(back))
+        changed, is_mixed = differing_paths(unedited, bare(back)), self._index.is_mixed
         unmeant = [path for path in changed if not any(overlap(path, one) for one in meant)]
-        if paths := [path for path in unmeant if not self._index.are_mixed(path, edit.path)]:
+        if paths := [path for path in unmeant if not (is_mixed(path) and is_mixed(edit.path))]:
             sides = {"without the edit": unedited, "with the edit": bare(back)}
             problem = f"it changes when {edit} in {to}"
             yield from self._compare(Rule.EDIT, (source, to, source), sides, problem, _UNDO, *paths)

@@ -40,14 +40,11 @@ class StepIndex:
 
     def is_read(self, path: FieldPath) -> bool:
         """Tell whether a step looks into this field, or into one that holds it."""
-        return self._is_under(path, _READERS)
+        return any(self.at(path[:end]) & _READERS for end in range(len(path) + 1))
 
-    def are_mixed(self, one: FieldPath, other: FieldPath) -> bool:
-        """Tell whether the value of each field may depend on that of another."""
-        return self._is_under(one, _MIXERS) and self._is_under(other, _MIXERS)
-
-    def _is_under(self, path: FieldPath, kinds: set[str]) -> bool:
-        return any(self.at(path[:end]) & kinds for end in range(len(path) + 1))
+    def is_mixed(self, path: FieldPath) -> bool:
+        """Tell whether this field's value may depend on that of another."""
+        return any(self.at(path[:end]) & _MIXERS for end in range(len(path) + 1))
 
     def is_parsed(self, version: str, path: FieldPath) -> bool:
         """Tell whether a field of a version holds what `parse` or `embed` has read from text."""

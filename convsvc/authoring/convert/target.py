@@ -43,10 +43,7 @@ class TargetVersion:
         return document["apiVersion"]
 
     def convert(self, obj: JsonObject) -> tuple[JsonObject, str, list[str]] | None:
-        """Return the result, its kind and name, and the notes to print after that name.
-
-        Return None if `obj` has no converter, or is in the version already.
-        """
+        """Return the result, its name and the notes that follow it, or None to leave `obj` be."""
         converter = self._converter(obj.get("apiVersion"), obj.get("kind"))
         if converter is None:
             return None

@@ -36,10 +36,7 @@ def rewrite_first_document(text: str, value: Json, write: Callable[[Json], str])
 
 
 def splice(text: str, root: Node, value: Json, *, reuse: bool = True) -> tuple[int, int, str]:
-    """The span of `text` that holds the object at `root`, and what to put there for `value`.
-
-    Without `reuse` the object is written afresh, with its comments.
-    """
+    """The span of the object at `root`, and its new text. Without `reuse`, only comments stay."""
     writer, top = _BlockWriter(text, root), match(root, value, reuse=reuse)
     if root.flow:
         return root.body, root.end, writer.flow(top, root.indent, expanded(text, root))

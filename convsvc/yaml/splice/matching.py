@@ -126,10 +126,7 @@ class _Matcher:
             self.take(item, entry)
 
     def find_moved(self, part: NewPart, near: int, *, exact: bool) -> None:
-        """Give each field that is new at its place the nearest old entry that is like it.
-
-        With `exact`, only an entry that has the very same value will do.
-        """
+        """Give each new field the nearest old entry that is like it or, with `exact`, equal."""
         near = part.entry.start if part.entry else near
         for child in part.children:
             if child in self.inherited:

@@ -86,7 +86,7 @@ def test_a_sample_with_a_misspelt_kind_is_not_passed_over(tmp_path, kind, status
     (tmp_path / "a.sample.yaml").write_text(text.format("Widget"))
     (tmp_path / "b.sample.yaml").write_text(text.format(kind))
     run = convsvc("check", ".", cwd=tmp_path)
-    assert (run.returncode, "it is not a example.com/Widget" in run.stdout) == (status, status)
+    assert (run.returncode, "its kind is not example.com/Widget" in run.stdout) == (status, status)
 
 
 def test_two_converters_for_one_kind_fail(tmp_path):
