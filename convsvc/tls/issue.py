@@ -13,11 +13,7 @@ from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.serialization import (
-    Encoding,
-    PrivateFormat,
-    load_pem_private_key,
-)
+from cryptography.hazmat.primitives.serialization import Encoding, load_pem_private_key
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from convsvc.errors import ConvsvcError
@@ -152,7 +148,8 @@ def _issue(ca: Pair | None, names: Sequence[str], lifetime: float, now: datetime
     )
     for extension in extras:
         builder = builder.add_extension(extension, critical=False)
-    key_pem = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, serialization.NoEncryption())
+    key_format = serialization.PrivateFormat.PKCS8
+    key_pem = key.private_bytes(Encoding.PEM, key_format, serialization.NoEncryption())
     return Pair(write_certificates([builder.sign(signer, hashes.SHA256())]), key_pem)
 
 
