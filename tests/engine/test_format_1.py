@@ -6,6 +6,7 @@ import pytest
 
 from tests.support import laws
 from tests.support.first_release import first_release, is_in_history
+from tests.support.generated import LIVE
 from tests.support.widgets import stash_of, without_stash
 
 pytestmark = pytest.mark.skipif(not is_in_history(), reason="Git's history lacks release 0.1.0")
@@ -16,6 +17,10 @@ class OldCase(laws.Case):
 
     def __init__(self, seed, old):
         super().__init__(seed, covered=True)  # That release needs a step for each difference.
+        # Today's engine also writes the defaults of a version on the way, so get them all first.
+        self.original["metadata"].update(LIVE)
+        for version in 2 * (*self.abroad, self.home):
+            self.original = self.written(old(seed, self.original, version))
         self.damaged = []
         for version in list(self.abroad):
             del self.abroad[version]

@@ -68,10 +68,10 @@ class View:
             return True
         if same(shown, sent) or same(shown, baseline):
             return True
-        if hints.vacated and shown is ABSENT and baseline == {} != sent:
+        if hints.vacated and shown is ABSENT and baseline == {}:
             return True
         if schema is not UNKNOWN:
-            return shown is ABSENT and sent is None and not schema.nullable
+            return shown in (None, ABSENT) and sent in (None, ABSENT) and not schema.nullable
         # Without a schema, the API server may have pruned any null, also one that a text holds.
         if hints.text and type(shown) is type(sent) is str:
             with contextlib.suppress(ConversionError):
@@ -157,7 +157,7 @@ class Restorer:
         if not (exact or view.agrees(shown, self._sent, self._baseline, view.schema, view.hints)):
             return self._suspects(group, view.backward(shown))
         # For a part that covers what a client has written, a default or the baseline is no excuse.
-        edited = [part for part in group if part.edited or (part.data == {} and part.hints.vacated)]
+        edited = [part for part in group if part.edited or _only_empties(part, view.sent)]
         if edited and not (exact and shown is plain_shown and self._sent is view.sent):
             echo, sent = view.backward(plain_shown), view.backward(view.sent)
             hiding = [p for p in edited if not same(value_at(echo, p.path), value_at(sent, p.path))]
@@ -205,6 +205,12 @@ class Restorer:
         for depth in range(1, max(len(part.path) for part in group) + 1):
             yield lambda part: part.path[:depth]  # noqa: B023
         yield id
+
+
+def _only_empties(part: Part, sent: Json) -> bool:
+    """Tell whether a part would only make a parent empty that a client left out, or the reverse."""
+    opposites = ({}, ABSENT), (ABSENT, {})
+    return part.hints.vacated and (part.data, value_at(sent, part.path)) in opposites
 
 
 def _merge_text(part: Part, before: Json, nulls_may_go: bool) -> None:

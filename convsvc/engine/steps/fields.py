@@ -73,7 +73,9 @@ class FieldStep(Step):
         default = default_of(schema) if self.default is ABSENT else self.default
 
         def fill(node: JsonObject, running: StepContext) -> None:
-            if key not in node and (self.default is not ABSENT or running.fills()):
+            if key not in node and (
+                self.default is not ABSENT or schema.altered or running.fills()
+            ):
                 node[key] = copy(default)
 
         def drop(node: JsonObject, running: StepContext) -> None:
