@@ -89,6 +89,13 @@ class ConversionError(ConvsvcError):
         self.from_version: str | None = None
         self.to_version: str | None = None
 
+    @property
+    def cause(self) -> str:
+        return self.problem
+
+    @property
+    def subject(self) -> str | None:
+        return format_subject(self.object, self.from_version, self.to_version) or None
+
     def __str__(self) -> str:
-        subject = format_subject(self.object, self.from_version, self.to_version)
-        return render(self.problem, self.fix, subject, self.path)
+        return render(self.problem, self.fix, self.subject, self.path)

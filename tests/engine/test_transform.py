@@ -123,7 +123,9 @@ def test_an_exception_is_named_by_type_and_line_and_a_refusal_in_its_own_words()
     def refuse(value):
         raise cs.ConversionError("gold is sold out")
 
-    assert str(failure(refuse)) == "Widget prod/w, v1 -> v2: spec.a: gold is sold out"
+    error = failure(refuse)
+    assert str(error) == "Widget prod/w, v1 -> v2: spec.a: gold is sold out"
+    assert str(error) == f"{error.subject}: {error.path}: {error.cause}"
 
 
 def test_with_the_crd_a_value_of_the_targets_type_is_not_given_to_the_function():

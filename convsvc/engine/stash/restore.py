@@ -209,8 +209,8 @@ class Restorer:
 
 def _only_empties(part: Part, sent: Json) -> bool:
     """Tell whether a part would only make a parent empty that a client left out, or the reverse."""
-    opposites = ({}, ABSENT), (ABSENT, {})
-    return part.hints.vacated and (part.data, value_at(sent, part.path)) in opposites
+    pair = part.data, value_at(sent, part.path)
+    return part.hints.vacated and pair in (({}, ABSENT), (ABSENT, {}))
 
 
 def _merge_text(part: Part, before: Json, nulls_may_go: bool) -> None:
