@@ -21,19 +21,12 @@ from convsvc.kube.values import ABSENT, JsonObject, same
 
 
 class Arrival:
-    """`way` leads here from the client's version. Its last hop has made `plain` of `sent`.
+    """`way` leads here from the client's version. Its last hop has made `plain` of `sent`."""
 
-    `filled` is `plain` with its hidden defaults, which a manifest does not get.
-    """
-
-    def __init__(
-        self, way: Way, sent: JsonObject, plain: JsonObject, filled: JsonObject, state: ConvertState
-    ) -> None:
-        self._way, self._plain, self._filled, self._state = way, plain, filled, state
+    def __init__(self, way: Way, sent: JsonObject, plain: JsonObject, state: ConvertState) -> None:
+        self._way, self._plain, self._state = way, plain, state
         # The mapping that leaves this version again, whose paths the entries use.
         self._home = way[-1].opposite
-        # Parts that are restored although the client's version would show them.
-        self._forced: list[Part] = []
         self._restorer = Restorer(plain, self._view(way[-1:], sent))
 
     def _view(self, way: Way, sent: JsonObject) -> View:
@@ -42,14 +35,14 @@ class Arrival:
         forward, backward = partial(along, _reversed(way)), lambda obj: along(way, obj)[0]
         return View(forward, backward, way[0].source, sent, way[0].hints, steps_at)
 
-    def restore(self, entries: list[Entry]) -> None:
-        """Decide which parts of the entries still hold, and carry on those that have no place."""
+    def restore(self, entries: list[Entry]) -> JsonObject:
+        """Return the object with what still holds, and carry on what has no place."""
         state, home, restorer = self._state, self._home, self._restorer
         entries, carried = self._due(entries)
         finder, owners = PartFinder(), {}
         for entry in entries:
             found = len(finder.parts)
-            finder.add(entry.change, self._filled, home.source, home.hints)
+            finder.add(entry.change, self._plain, home.source, home.hints)
             owners.update(dict.fromkeys(finder.parts[found:], entry))
         parts = [part for part in finder.parts if _may_reach(part)]
         state.stats.stash_dropped += len(finder.mistyped) + len(finder.parts) - len(parts)
@@ -58,22 +51,17 @@ class Arrival:
         restorer.may_fail = frozenset().union(*(home.revisions.steps_at(p.path) for p in held))
         # Their step may hang, so they are not tried.
         untried = set(held) if state.options.source_in_quarantine else set()
-        self._forced = [part for part in untried if not part.edited]
+        forced = [part for part in untried if not part.edited]
         rejected = restorer.restore([part for part in parts if part not in untried])
         if rejected or finder.doubtful or finder.homeless:
             recovered, stranded = self._of_other_revisions(entries, rejected, finder)
-            self._forced += recovered
+            forced += recovered
             carried += stranded
         state.note_stranded(home.version, carried)
         state.open_stash().add(carried, home.source)
-        state.stats.stash_restored += len(restorer.accepted) + len(self._forced)
-
-    def applied_to(self, obj: JsonObject) -> JsonObject:
-        """Return an object of this version with all that `restore` has put back."""
-        result: JsonObject = self._restorer.result
-        if self._forced or obj is not self._plain:
-            result = with_parts(obj, [*self._restorer.accepted, *self._forced])
-        return result
+        state.stats.stash_restored += len(restorer.accepted) + len(forced)
+        result: JsonObject = restorer.result
+        return with_parts(self._plain, [*restorer.accepted, *forced]) if forced else result
 
     def _due(self, entries: list[Entry]) -> tuple[list[Entry], list[Entry]]:
         """Separate the entries to restore now from those that must wait."""
@@ -148,12 +136,8 @@ class Arrival:
         Parts that were restored although they do not hold are left out, so the next write of the
         object makes them its own.
         """
-        shown: JsonObject = self._restorer.shown
-        if self._restorer.shown is ABSENT or self._filled is not self._plain:
-            return self._home(
-                with_parts(self._filled, self._restorer.accepted), self._state.trial()
-            )
-        return shown
+        result, shown = self._restorer.result, self._restorer.shown
+        return self._home(result, self._state.trial()) if shown is ABSENT else shown
 
 
 def _may_reach(part: Part) -> bool:

@@ -8,7 +8,7 @@ import msgspec
 
 from convsvc.engine import quarantine
 from convsvc.engine.compile import CompiledSteps
-from convsvc.engine.defaults import undo_defaults
+from convsvc.engine.defaults import notes_of_defaults, undo_defaults
 from convsvc.engine.hop import hop
 from convsvc.engine.mapping import VersionMapping, Way
 from convsvc.engine.options import ConvertOptions, ConvertStats
@@ -50,8 +50,6 @@ class VersionRoute:
         # The top-level fields that the hops read besides metadata, or None for all of the object.
         self.roots = None if None in read else sorted(roots)
         self.edits_metadata = any(mapping.edits_metadata for mapping in mappings)
-        # A version on the way has defaults that the one before it cannot show.
-        self.fills_on_the_way = any(mapping.hidden_defaults for mapping in mappings[:-1])
 
 
 class VersionGraph:
@@ -112,8 +110,9 @@ class VersionGraph:
         obj = load()
         if not route.ways:
             return obj
+        last = route.ways[-1][-1]
+        target = last.target
         state = ConvertState(self._name, options, stats, obj, route.ways[0][0].source)
-        target = route.ways[-1][-1].target
         try:
             result = self._convert(obj, route, state)
             # A field that the version on the way lacks has had no check of its type.
@@ -125,10 +124,17 @@ class VersionGraph:
             if not retried:
                 raise
             result, state = retried
-        if route.fills_on_the_way and not state.is_live():
+        if (
+            not state.exact
+            and target.has_defaults
+            and options.note_defaults
+            and state.is_complete()
+        ):
+            state.open_stash().unkeyed += notes_of_defaults(result, last, self._name)
+        if state.filled and not state.is_live():
             # A manifest gets no default that the API server will give it anyway.
             again = self._again(obj := load(), route, state)
-            again.fills_on_the_way = False
+            again.fills = False
             with contextlib.suppress(ConversionError):
                 bare = self._convert(obj, route, again)
                 if same(with_defaults(bare, target), with_defaults(result, target)):
@@ -178,7 +184,7 @@ class VersionGraph:
             obj = with_sections(obj)
             before = obj["metadata"]
         for way in route.ways:
-            obj = hop(obj, way, state, last=way is route.ways[-1])
+            obj = hop(obj, way, state)
         if route.edits_metadata:
             check_sections(obj, before)
             _check_size(obj)

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from convsvc.engine.arrival import Arrival
-from convsvc.engine.defaults import notes_of_defaults
 from convsvc.engine.discarding import as_if_discarded
 from convsvc.engine.mapping import VersionMapping, Way
 from convsvc.engine.stash.diff import diff
@@ -23,30 +22,28 @@ from convsvc.kube.paths import format_path
 from convsvc.kube.values import JsonObject
 
 
-def hop(obj: JsonObject, way: Way, state: ConvertState, last: bool) -> JsonObject:
+def hop(obj: JsonObject, way: Way, state: ConvertState) -> JsonObject:
     """Convert `obj` by the last mapping of `way`, which starts at the client's version."""
     mapping, stash, quarantine = way[-1], state.stash, state.options.quarantine
     arriving = stash.take(state.converter, mapping.opposite.version) if stash else []
-    context = state.context(tolerant=quarantine or bool(arriving), last=last)
+    context = state.context(tolerant=quarantine or bool(arriving))
     result = mapping(obj, context)
+    state.filled |= context.filled
     if context.exact and state.exact and not stash:
         return result
     state.exact = False
     failures = context.failures or []
     state.placeholders |= quarantine and bool(failures)
-    unfilled = mapping.target.has_defaults and not context.fills()
-    lost, filled = None, mapping(obj, state.trial()) if unfilled else result
+    lost = None
     if arriving:
-        arrival = Arrival(way, obj, result, filled, state)
-        arrival.restore(arriving)
-        result, filled = arrival.applied_to(result), arrival.applied_to(filled)
-        returned = arrival.returned()
+        arrival = Arrival(way, obj, result, state)
+        result, returned = arrival.restore(arriving), arrival.returned()
         # A step may fail on a value that the stash has given back whole. Any other failure counts.
         if failures and not quarantine and len(state.along([mapping], returned)[1]) < len(failures):
-            mapping(obj, state.context(tolerant=False, last=last))
+            mapping(obj, state.context(tolerant=False))
         lost = what_is_lost(obj, returned, mapping, state)
     elif not context.exact:
-        lost = what_is_lost(obj, mapping.opposite(filled, state.trial()), mapping, state)
+        lost = what_is_lost(obj, mapping.opposite(result, state.trial()), mapping, state)
     entries = entries_for(lost, mapping, state, failures if quarantine else [], context.pruned)
     if stash and (unrestored := stash.take(state.converter, mapping.version)):
         carried = [e for entry in unrestored if (e := _not_overruled(entry, obj, mapping))]
@@ -54,8 +51,6 @@ def hop(obj: JsonObject, way: Way, state: ConvertState, last: bool) -> JsonObjec
         entries += carried
     if entries:
         state.open_stash().add(entries, mapping.source)
-    if last and mapping.target.has_defaults and state.options.note_defaults and state.is_complete():
-        state.open_stash().unkeyed += notes_of_defaults(filled, mapping, state.converter)
     return result
 
 

@@ -64,10 +64,10 @@ class VersionMapping:
         """Fit what the steps have made of `obj` to the target version."""
         if self._gap:
             result = self._gap.close(result, context, (obj, self.source))
-        if self.hidden_defaults and context.fills():
+        if self.hidden_defaults and context.fills:
             filled = self.with_hidden_defaults(result)
-            context.exact &= filled is result
-            result = filled
+            if filled is not result:
+                result, context.exact, context.filled = filled, False, True
         if self.edits_metadata:
             result = with_sections(result)
         return {**result, "apiVersion": self.api_version}

@@ -34,8 +34,8 @@ class ConvertState:
     # Some field is in quarantine, so an empty object may stand in for it.
     placeholders = False
     withheld: Withheld = ()
-    # Write hidden defaults into the versions on the way, as if the object were stored in each.
-    fills_on_the_way = True
+    # As in StepContext, for all hops.
+    fills, filled = True, False
     # The paths of the stranded values, by version.
     stranded: dict[str, list[str]] | None = None
 
@@ -71,18 +71,17 @@ class ConvertState:
         paths = [path for entry in entries if not entry.waiting for path in value_paths(entry)]
         self.stranded = {**(self.stranded or {}), version: paths}
 
-    def context(self, *, tolerant: bool, last: bool) -> StepContext:
+    def context(self, *, tolerant: bool) -> StepContext:
         """Return the context for the real conversion of a hop."""
-        # A manifest gets the target's defaults from the API server, when it is applied.
-        fills = self.is_live if last or not self.fills_on_the_way else _always
-        context = StepContext(self.options, fills, tolerant)
+        context = StepContext(self.options, tolerant)
+        context.fills = self.fills
         context.exact, context.placeholders = self.options.trust_exact, self.placeholders
         return context
 
     def trial(self) -> StepContext:
         """Return the context for a conversion whose result is only compared."""
         options = replace(self.options, explain=None) if self.options.explain else self.options
-        context = StepContext(options, _always, tolerant=True)
+        context = StepContext(options, tolerant=True)
         context.exact, context.placeholders = False, self.placeholders
         return context
 
@@ -93,7 +92,3 @@ class ConvertState:
             obj = mapping(obj, context := self.trial())
             failed += [failure.step for failure in context.failures or ()]
         return obj, failed
-
-
-def _always() -> bool:
-    return True

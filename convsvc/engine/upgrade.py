@@ -58,7 +58,7 @@ def upgrade(
             stored = with_sections(prune(sent, mapping.source)) if came_from else sent
             # The first release wrote no default into a value that it restored.
             context = state.trial()
-            context.fills = lambda: False
+            context.fills = False
             unpruned = replay.run(mapping.compiled, sent, ours)
             restored = mapping.finish(unpruned, sent, context)
             if ours or came_from:

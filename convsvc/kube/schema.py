@@ -46,8 +46,6 @@ class Schema:
         self.int_or_string = bool(raw.get("x-kubernetes-int-or-string"))
         # As the schema writes it, or ABSENT. `pruning.default_of` adds the defaults within it.
         self.default: Json = ABSENT if raw.get("default") is None else raw["default"]
-        # Our own keyword: a step has moved or converted the field, so no API server defaults it so.
-        self.altered = "altered" in raw
         # The API server passes a `metadata` through Go's ObjectMeta, which cannot tell null from
         # empty. Such a field is "omitted" if it is either, or "kept" with null made empty.
         self.when_empty: Literal["omitted", "kept"] | None = raw.get(_WHEN_EMPTY)

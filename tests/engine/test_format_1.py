@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from convsvc.kube.values import ABSENT, differing_paths, value_at
 from tests.support import laws
 from tests.support.first_release import first_release, is_in_history
 from tests.support.generated import LIVE
@@ -21,13 +22,13 @@ class OldCase(laws.Case):
         self.original["metadata"].update(LIVE)
         for version in 2 * (*self.abroad, self.home):
             self.original = self.written(old(seed, self.original, version))
-        self.damaged = []
+        self.damaged, self.read = [], {}
         for version in list(self.abroad):
             del self.abroad[version]
             there = (there := old(seed, self.original, version)) and self.written(there)
             if back := there and old(seed, there, self.home):
                 if laws.canonical(self.written(back)) == laws.canonical(self.original):
-                    self.abroad[version] = there
+                    self.abroad[version], self.read[version] = there, back
                 else:
                     self.damaged.append((there, back))
 
@@ -37,8 +38,11 @@ class OldCase(laws.Case):
 
 
 def it_opens_to_the_same_values(case):
-    for there in case.abroad.values():
-        case.assert_equal(case.convert(there, case.home), case.original)
+    for version, there in case.abroad.items():
+        case.assert_equal(read := case.convert(there, case.home), case.original)
+        # The API server adds no default to what it reads, so none may be missing either.
+        missing = differing_paths(read["spec"], before := case.read[version]["spec"])
+        assert [p for p in missing if value_at(before, p) not in (ABSENT, None, {})] == []
     for there, back in case.damaged:
         assert laws.tokens(case.converter.convert(there, case.home)) >= laws.tokens(back)
 

@@ -8,7 +8,7 @@ import pytest
 from pydantic import AliasChoices, BaseModel, Field, SecretStr, field_serializer, field_validator
 
 import convsvc as cs
-from tests.support.generated import obj, text
+from tests.support.generated import LIVE, obj, text
 from tests.support.widgets import converter, stash_of, widget
 
 
@@ -264,3 +264,15 @@ def test_a_value_that_does_not_fit_the_model_is_named_by_path():
         failure(unchanged, {"ports": [{"number": "SECRET"}]})
     )
     assert "spec.a.imageRef: " in str(failure(unchanged, {"imageRef": "SECRET:latest"}))
+
+
+def test_a_stored_object_gets_the_defaults_of_fields_that_the_source_cannot_show():
+    def renamed(old, new):
+        return lambda spec: {new if key == old else key: value for key, value in spec.items()}
+
+    number = {"type": "integer", "default": 3}
+    step = cs.transform("spec", up=renamed("a", "b"), down=renamed("b", "a"))
+    widgets = converter(step, v1=obj(a={"type": "integer"}), v2=obj(b=number, c=number))
+    assert widgets.convert(widget("v1", {}, **LIVE), "v2")["spec"] == {"c": 3}
+    assert widgets.convert(widget("v1", {}), "v2")["spec"] == {}
+    assert widgets.convert(widget("v2", {"b": 1, "c": 3}), "v1") == widget("v1", {"a": 1})

@@ -45,16 +45,16 @@ class StepContext:
     pruned: frozenset[str] = frozenset()
     # An empty object may stand in for a value in quarantine, so no function is called on one.
     placeholders = False
+    # Write the default of each field that the source version cannot show; and one was written.
+    fills, filled = True, False
     # False makes `keep=False` steps do nothing, which shows what they discard.
     discards = True
     # The box that holds the whole object, and a read-only copy of that object for `obj`.
     root: JsonObject
     snapshot: JsonObject | None = None
 
-    def __init__(self, options: ConvertOptions, fills: Callable[[], bool], tolerant: bool) -> None:
+    def __init__(self, options: ConvertOptions, tolerant: bool) -> None:
         self.options = options
-        # Tells whether to write the default of each field that the source version cannot show.
-        self.fills = fills
         # With a list here, a step that fails loses its field and does not fail the object.
         self.failures: list[StepFailure] | None = [] if tolerant else None
 

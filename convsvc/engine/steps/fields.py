@@ -73,10 +73,9 @@ class FieldStep(Step):
         default = default_of(schema) if self.default is ABSENT else self.default
 
         def fill(node: JsonObject, running: StepContext) -> None:
-            if key not in node and (
-                self.default is not ABSENT or schema.altered or running.fills()
-            ):
+            if key not in node and (running.fills or self.default is not ABSENT):
                 node[key] = copy(default)
+                running.filled |= self.default is ABSENT
 
         def drop(node: JsonObject, running: StepContext) -> None:
             if not self.lossless:

@@ -1,8 +1,11 @@
 """`transform`: an author's own Python, made as lossless as any other step."""
 
+import contextlib
 import inspect
 import traceback
+from collections import defaultdict
 from collections.abc import Callable
+from functools import reduce
 from typing import Any, NoReturn, TypeAlias
 
 from convsvc.engine.hints import HintWriter
@@ -17,12 +20,24 @@ from convsvc.engine.steps.base import (
     placeholder,
 )
 from convsvc.engine.steps.models import typed
-from convsvc.engine.steps.value import ANY_TYPE, ValueStep
+from convsvc.engine.steps.value import ANY_TYPE, Function, ValueStep
 from convsvc.errors import ConversionError, Reason
 from convsvc.kube.metadata import EDITABLE, check_sections, read_metadata, without_empty_sections
 from convsvc.kube.paths import locate
+from convsvc.kube.pruning import prune, with_defaults
 from convsvc.kube.schema import ENVELOPE, UNKNOWN, Schema
-from convsvc.kube.values import ABSENT, Json, JsonObject, copy, plain, type_name
+from convsvc.kube.values import (
+    ABSENT,
+    Json,
+    JsonObject,
+    copy,
+    differing_paths,
+    plain,
+    same,
+    type_name,
+    value_at,
+    with_value,
+)
 
 AnyFunction: TypeAlias = Callable[..., Any]
 
@@ -147,29 +162,56 @@ class Transform(ValueStep):
 
     def converter(self, source: Schema, target: Schema, context: CompileContext) -> Convert:
         """Call the function for this direction on each value that is not yet converted."""
-        call = self.calls.get("up" if context.up else "down")
+        call, undo = (self.calls.get(name) for name in ("up", "down")[:: 1 if context.up else -1])
         takes = _unconverted_types(source, target)
         on_object = not self.segments and not context.prefix
 
         def stand_in(value: Json) -> Json:
             return _envelope(value) if on_object else placeholder(self.segments, value)
 
-        def convert(value: Json, running: StepContext) -> Json:
-            if call is None or type(value) not in takes:
+        def run(call: StepCall | None, value: Json, running: StepContext) -> Json:
+            if call is None:
                 return value
-            if running.placeholders and value == stand_in(value):
+            if on_object:
+                return _call_on_object(call, value)
+            return call(value, lambda: _whole_object(running, cached=bool(context.prefix)))
+
+        def convert(value: Json, running: StepContext) -> Json:
+            if type(value) not in takes or (running.placeholders and value == stand_in(value)):
                 return value
             try:
-                if on_object:
-                    return _call_on_object(call, value)
-                return call(value, lambda: _whole_object(running, cached=bool(context.prefix)))
+                result = run(call, value, running)
             except ConversionError:
                 # Server-side apply sends parts of objects, which no author should have to expect.
                 if not _lacks_required(value, source):
                     raise
                 return stand_in(value)
+            if not (running.fills and target.has_defaults):
+                return result
+            filled = _with_hidden_defaults(
+                result, target, lambda v: prune(run(undo, v, running), source)
+            )
+            running.filled |= filled is not result
+            return filled
 
         return self.watched(convert, context)
+
+
+def _with_hidden_defaults(value: Json, schema: Schema, undo: Function) -> Json:
+    """Return a function's result with the defaults that make no difference to its reverse."""
+    filled = with_defaults(value, schema)
+    missing = defaultdict(list)
+    for path in differing_paths(value, filled):
+        if value_at(filled, path) != {}:  # It holds nothing, so no reverse could show it.
+            missing[path[-1:]].append(path)
+    with contextlib.suppress(ConversionError):
+        shown = undo(value) if missing else ABSENT
+        for paths in missing.values():
+            trial = reduce(
+                lambda v, path: with_value(v, path, value_at(filled, path)), paths, value
+            )
+            value = trial if same(undo(trial), shown) else value
+    return value
 
 
 def _unconverted_types(source: Schema, target: Schema) -> frozenset[type]:
