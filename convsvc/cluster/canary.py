@@ -7,7 +7,7 @@ import msgspec
 
 from convsvc.errors import ConvsvcError
 from convsvc.kube import review
-from convsvc.kube.crd import Crd, ServiceRef
+from convsvc.kube.crd import CRD_HEADER, Crd, ServiceRef
 from convsvc.kube.values import JsonObject
 
 # `.internal` is reserved for private use, so no real API group ends like this.
@@ -51,25 +51,13 @@ def canary_crd(group: str, labels: Mapping[str, str] | None = None) -> JsonObjec
     """
     about = "Shows, in dry runs, that the API server reaches convsvc. None is stored."
     root = {"description": about, "type": "object", "x-kubernetes-preserve-unknown-fields": True}
-    return {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{PLURAL}.{group}", "labels": {LABEL: "true", **(labels or {})}},
-        "spec": {
-            "group": group,
-            "scope": "Cluster",
-            "names": {"kind": KIND, "plural": PLURAL},
-            "versions": [
-                {
-                    "name": v,
-                    "served": True,
-                    "storage": v == STORED,
-                    "schema": {"openAPIV3Schema": {**root}},
-                }
-                for v in (STORED, OTHER)
-            ],
-        },
-    }
+    spec = {"group": group, "scope": "Cluster", "names": {"kind": KIND, "plural": PLURAL}}
+    versions = [
+        {"name": v, "served": True, "storage": v == STORED, "schema": {"openAPIV3Schema": {**root}}}
+        for v in (STORED, OTHER)
+    ]
+    metadata = {"name": f"{PLURAL}.{group}", "labels": {LABEL: "true", **(labels or {})}}
+    return {**CRD_HEADER, "metadata": metadata, "spec": {**spec, "versions": versions}}
 
 
 def proof(nonce: str) -> str:
@@ -97,10 +85,7 @@ def answer(desired_api_version: str, body: bytes, reply: Reply) -> bytes | None:
         return None
     # A dry run converts there and back, and each call may reach another replica.
     leg = "there" if desired_api_version.endswith(f"/{STORED}") else "back"
-    added = {
-        "apiVersion": desired_api_version,
-        leg: reply,
-        "proof": proof(str(canary.get("nonce"))),
-    }
+    canary |= {"apiVersion": desired_api_version, leg: reply}
+    canary["proof"] = proof(str(canary.get("nonce")))
     opening, closing = review.success(head)
-    return opening + msgspec.json.encode(canary | added) + closing
+    return opening + msgspec.json.encode(canary) + closing

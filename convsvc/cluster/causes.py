@@ -2,86 +2,75 @@
 
 import json
 import re
-from enum import StrEnum
+from enum import Enum
 
 from convsvc.cluster.errors import ApiError, ClusterError
 from convsvc.kube.values import JsonObject
 
 
-class Cause(StrEnum):
-    """What went wrong between the API server and a webhook."""
+class Cause(Enum):
+    """What went wrong between the API server and a webhook, and the fix. `str` gives its id."""
 
-    SILENT = "silent"
-    REFUSED = "refused"
-    NO_SERVICE = "no_service"
-    NO_ENDPOINTS = "no_endpoints"
-    DNS = "dns"
-    UNTRUSTED = "untrusted"
-    WRONG_NAME = "wrong_name"
-    EXPIRED = "expired"
-    CLIENT_CERTIFICATE = "client_certificate"
-    NOT_TLS = "not_tls"
-    DROPPED = "dropped"
-    # The call arrived, and the webhook reported a failure or sent a malformed answer.
-    FAILED = "failed"
-    # The call succeeded, but it was not convsvc that converted the canary.
-    WRONG_ANSWER = "wrong_answer"
-
-
-# The problem and the fix for each cause.
-EXPLANATIONS = {
-    Cause.SILENT: (
+    SILENT = (
         "the API server's call got no answer",
         "let the control plane reach the pods' webhook port: check the firewall, any "
         "NetworkPolicy and any mesh sidecar",
-    ),
-    Cause.REFUSED: (
+    )
+    REFUSED = (
         "the API server's connection was refused",
         "check that a replica is ready, and listens on the Service's targetPort",
-    ),
-    Cause.NO_SERVICE: (
+    )
+    NO_SERVICE = (
         "the Service, or that port of it, does not exist",
         "create it, or name the right one",
-    ),
-    Cause.NO_ENDPOINTS: (
+    )
+    NO_ENDPOINTS = (
         "the Service has no ready endpoint",
         "check its selector, and the pods' /readyz?verbose",
-    ),
-    Cause.DNS: (
+    )
+    DNS = (
         "the API server cannot resolve the host name",
         "use a Service reference; the API server does not use the cluster's DNS",
-    ),
-    Cause.UNTRUSTED: (
+    )
+    UNTRUSTED = (
         "the API server does not trust the certificate",
         "put the CA that signed it in the caBundle",
-    ),
-    Cause.WRONG_NAME: (
+    )
+    WRONG_NAME = (
         "the certificate is for another name",
         "issue it for NAME.NAMESPACE.svc, or for the URL's host",
-    ),
-    Cause.EXPIRED: (
+    )
+    EXPIRED = (
         "the certificate or its CA has expired, or is not valid yet",
         "renew it, and check the clocks",
-    ),
-    Cause.CLIENT_CERTIFICATE: (
+    )
+    CLIENT_CERTIFICATE = (
         "the webhook wants a client certificate that the API server does not send",
         "turn mutual TLS off, in the webhook and in any mesh sidecar",
-    ),
-    Cause.NOT_TLS: ("the port does not speak TLS", "point the Service at the webhook port"),
-    Cause.DROPPED: (
+    )
+    NOT_TLS = ("the port does not speak TLS", "point the Service at the webhook port")
+    DROPPED = (
         "the connection was closed before an answer",
         "check for restarting pods, a mesh sidecar, and a client CA that the API server has no "
         "certificate from",
-    ),
-    Cause.FAILED: (
+    )
+    # The webhook reported a failure, or its answer was malformed.
+    FAILED = (
         "the call arrived, but the answer was an error",
         "check that this is the right Service, port and path",
-    ),
-    Cause.WRONG_ANSWER: (
+    )
+    WRONG_ANSWER = (
         "something answered, but it is not convsvc",
         "check the Service's selector and port",
-    ),
-}
+    )
+
+    def __init__(self, problem: str, fix: str) -> None:
+        self.problem, self.fix = problem, fix
+
+    def __str__(self) -> str:
+        return self.name.lower()
+
+
 # Go's transport errors. The first match wins: a lookup that times out is a DNS fault, and an
 # expired certificate is one kind of x509 error.
 _TRANSPORT_ERRORS = {

@@ -33,6 +33,7 @@ PATCH_TYPES = {
     "apply": "application/apply-patch+yaml",
 }
 VERBS = {"POST": "create", "PUT": "update", "PATCH": "patch", "DELETE": "delete"}
+_DRY_RUN = {"dryRun": "All"}
 
 Params = Mapping[str, str | int]
 # Called with each call's verb, resource, object name and HTTP status (None if there was no answer).
@@ -108,15 +109,12 @@ class Cluster:
         self._check(call, response)
         return self._decode(response.content)
 
-    async def get(
-        self, path: str, *, params: Params | None = None, timeout: float = TIMEOUT
-    ) -> JsonObject:
-        """Read an object, or one page of a list."""
-        return await self.request("GET", path, params=params, timeout=timeout)
+    async def get(self, path: str, params: Params | None = None) -> JsonObject:
+        return await self.request("GET", path, params=params)
 
     async def find(self, path: str, *, timeout: float = TIMEOUT) -> JsonObject | None:
         with ignoring(404):
-            return await self.get(path, timeout=timeout)
+            return await self.request("GET", path, timeout=timeout)
         return None
 
     async def first(self, path: str, params: Params | None = None) -> JsonObject | None:
@@ -147,17 +145,12 @@ class Cluster:
         headers = {"Content-Type": PATCH_TYPES[kind]}
         return await self.request("PATCH", path, body, params=params, headers=headers)
 
-    async def delete(
-        self, path: str, *, dry_run: bool = False, timeout: float = TIMEOUT
-    ) -> JsonObject:
-        params = {"dryRun": "All"} if dry_run else {}
-        return await self.request("DELETE", path, params=params, timeout=timeout)
+    async def delete(self, path: str, *, dry_run: bool = False, timeout: float = TIMEOUT) -> None:
+        await self.request("DELETE", path, params=_DRY_RUN if dry_run else {}, timeout=timeout)
 
-    async def pages(
-        self, path: str, *, limit: int = PAGE_SIZE, params: Params | None = None
-    ) -> AsyncIterator[JsonObject]:
+    async def pages(self, path: str, params: Params | None = None) -> AsyncIterator[JsonObject]:
         """Yield each page of a list, with its `items` and `metadata`."""
-        query = {"limit": limit, **(params or {})}
+        query = {"limit": PAGE_SIZE, **(params or {})}
         while True:
             page = await self.get(path, params=query)
             page["items"] = page.get("items") or []
@@ -166,11 +159,8 @@ class Cluster:
                 return
             query["continue"] = token
 
-    async def items(
-        self, path: str, *, limit: int = PAGE_SIZE, params: Params | None = None
-    ) -> list[JsonObject]:
-        pages = self.pages(path, limit=limit, params=params)
-        return [item async for page in pages for item in page["items"]]
+    async def items(self, path: str, params: Params | None = None) -> list[JsonObject]:
+        return [item async for page in self.pages(path, params) for item in page["items"]]
 
     async def watch(self, path: str, *, params: Params | None = None) -> AsyncIterator[JsonObject]:
         """Yield events, with their `type` and `object`, until the API server ends the watch."""
@@ -205,9 +195,8 @@ class Cluster:
                 cause = f"no answer within {waited:g} s"
             else:
                 cause = one_line(str(error)) or "the connection was lost"
-            raise Unreachable(
-                f"cannot reach the API server at {self.server} to {call[0]} {call[1]}: {cause}"
-            ) from error
+            problem = f"cannot reach the API server at {self.server} to {call[0]} {call[1]}"
+            raise Unreachable(f"{problem}: {cause}") from error
         except (ConfigError, httpx2.InvalidURL) as error:
             raise ClusterError(f"cannot {call[0]} {call[1]}: {one_line(str(error))}") from error
 
@@ -235,7 +224,7 @@ def _server_timeout(params: Params) -> float:
 
 
 def _writing(dry_run: bool, manager: str = FIELD_MANAGER) -> Params:
-    return {"fieldManager": manager, **({"dryRun": "All"} if dry_run else {})}
+    return {"fieldManager": manager, **(_DRY_RUN if dry_run else {})}
 
 
 def _describe(method: str, path: str, params: Params) -> tuple[str, str, str]:

@@ -13,12 +13,12 @@ _CRDS_PER_PAGE = 50
 
 
 async def list_crds(cluster: Cluster) -> list[Crd]:
-    return [Crd.from_cluster(each) for each in await cluster.items(CRDS, limit=_CRDS_PER_PAGE)]
+    return [Crd(each) for each in await cluster.items(CRDS, {"limit": _CRDS_PER_PAGE})]
 
 
 async def read_crd(cluster: Cluster, name: str) -> Crd | None:
     document = await cluster.find(crd_path(name))
-    return Crd.from_cluster(document) if document else None
+    return Crd(document) if document else None
 
 
 async def find_crd(cluster: Cluster, name: str) -> Crd:
@@ -54,4 +54,4 @@ def select_crd(crds: list[Crd], name: str) -> Crd:
 
 
 def _names(crd: Crd) -> set[str]:
-    return {crd.plural, crd.kind.lower(), *crd.aliases} - {""}
+    return {crd.plural, crd.kind.lower(), crd.singular, *crd.short_names} - {""}

@@ -6,7 +6,6 @@ import os
 import re
 import ssl
 from collections.abc import AsyncGenerator
-from dataclasses import dataclass
 from pathlib import Path
 
 import httpx2
@@ -28,17 +27,21 @@ FILE_FIELDS = ("certificate-authority", "client-certificate", "client-key", "tok
 PLUGIN_TIMEOUT = 120.0
 
 
-@dataclass(frozen=True)
 class Access:
-    """How to reach and log in to one API server."""
+    """How to reach and log in to one API server, from a kubeconfig's `cluster` and `user`."""
 
-    server: str
-    namespace: str
-    tls: ssl.SSLContext
-    auth: httpx2.Auth | None
-    headers: list[tuple[str, str]]
-    proxy: str | None
-    server_name: str | None
+    def __init__(self, cluster: JsonObject, user: JsonObject, namespace: str) -> None:
+        self.server: str = cluster["server"]
+        self.server_name: str | None = cluster.get("tls-server-name")
+        self.proxy: str | None = cluster.get("proxy-url")
+        self.namespace = namespace
+        login, plugin = msgspec.convert(user, models.User), user.get("exec")
+        self.tls = verify_cluster(msgspec.convert(cluster, models.Cluster), login, Path)
+        # Python 3.13 asks for extensions that many clusters' CAs lack, and kubectl does not need.
+        self.tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        self.auth = PluginAuth(plugin, cluster, self.tls) if plugin else user_auth(login)
+        self.headers = [("Impersonate-User", user["as"])] if user.get("as") else []
+        self.headers += [("Impersonate-Group", group) for group in user.get("as-groups") or []]
 
 
 def find_access(kubeconfig: Path | None, context: str | None) -> Access:
@@ -55,7 +58,7 @@ def find_access(kubeconfig: Path | None, context: str | None) -> Access:
             pod = KubeConfig.from_service_account().get()
             assert pod is not None
             cluster, user = msgspec.to_builtins([pod.cluster, pod.user])
-            return _access(cluster, user, pod.namespace)
+            return Access(cluster, user, pod.namespace)
     except (ConfigError, OSError, ValueError, msgspec.ValidationError) as error:
         raise ClusterError(f"cannot use {source}: {one_line(str(error))}") from error
     except (KeyError, TypeError, AttributeError) as error:
@@ -92,7 +95,7 @@ def _from_files(files: list[Path], context: str | None) -> Access:
             raise ConfigError(f"its {key} is not base64")
     if not str(cluster["server"]).startswith(("https://", "http://")):
         cluster["server"] = f"https://{cluster['server']}"
-    return _access(cluster, user, chosen.get("namespace") or "default")
+    return Access(cluster, user, chosen.get("namespace") or "default")
 
 
 def _with_absolute_paths(entry: JsonObject, file: Path) -> JsonObject:
@@ -101,24 +104,6 @@ def _with_absolute_paths(entry: JsonObject, file: Path) -> JsonObject:
     if os.sep in (command := (entry.get("exec") or {}).get("command", "")):
         anchored["exec"] = {**entry["exec"], "command": str(folder / command)}
     return anchored
-
-
-def _access(cluster: JsonObject, user: JsonObject, namespace: str) -> Access:
-    login = msgspec.convert(user, models.User)
-    tls = verify_cluster(msgspec.convert(cluster, models.Cluster), login, Path)
-    # Python 3.13 asks for extensions that many clusters' CAs lack, and that kubectl does not need.
-    tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
-    headers = [("Impersonate-User", user["as"])] if user.get("as") else []
-    headers += [("Impersonate-Group", group) for group in user.get("as-groups") or []]
-    return Access(
-        server=cluster["server"],
-        namespace=namespace,
-        tls=tls,
-        auth=PluginAuth(user["exec"], cluster, tls) if user.get("exec") else user_auth(login),
-        headers=headers,
-        proxy=cluster.get("proxy-url"),
-        server_name=cluster.get("tls-server-name"),
-    )
 
 
 class PluginAuth(httpx2.Auth):

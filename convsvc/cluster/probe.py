@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 import msgspec
 
 from convsvc.cluster import canary
-from convsvc.cluster.causes import EXPLANATIONS, Cause
+from convsvc.cluster.causes import Cause
 from convsvc.cluster.client import Cluster
 from convsvc.cluster.crds import read_crd
 from convsvc.cluster.dry_run import try_request
@@ -43,9 +43,8 @@ class CanaryFailed(Unproven):
     """The API server tried to reach the service, and did not."""
 
     def __init__(self, cause: Cause, evidence: str = "") -> None:
-        problem, fix = EXPLANATIONS[cause]
         said = f" (the API server said: {evidence[:400]})" if evidence else ""
-        super().__init__(problem + said, fix=fix)
+        super().__init__(cause.problem + said, fix=cause.fix)
         self.cause = cause
 
 
@@ -81,13 +80,11 @@ async def scan_replicas(cluster: Cluster, group: str, target: WebhookTarget) -> 
 
 
 async def _ready_endpoints(cluster: Cluster, service: ServiceRef) -> int:
-    slices = await cluster.items(
-        f"/apis/discovery.k8s.io/v1/namespaces/{service.namespace}/endpointslices",
-        params={"labelSelector": f"kubernetes.io/service-name={service.name}"},
-    )
+    path = f"/apis/discovery.k8s.io/v1/namespaces/{service.namespace}/endpointslices"
+    selector = {"labelSelector": f"kubernetes.io/service-name={service.name}"}
     # A dual-stack Service lists each pod once for each address family.
     families: dict[str, set[str]] = defaultdict(set)
-    for each in slices:
+    for each in await cluster.items(path, selector):
         for endpoint in each.get("endpoints") or []:
             if (endpoint.get("conditions") or {}).get("ready") is not False:
                 families[each["addressType"]].add(endpoint["addresses"][0])
@@ -100,16 +97,12 @@ def missing_converter(crd: Crd, replies: list[canary.Reply]) -> ConvsvcError | N
     for reply in replies:
         replica = one_line(reply.replica.partition("/")[0])
         if kind not in reply.kinds:
-            return ConvsvcError(
-                f"the replica {replica} has no ready converter for {kind}",
-                fix="give it one, or see its /converters for why it did not load",
-            )
+            fix = "give it one, or see its /converters for why it did not load"
+            return ConvsvcError(f"the replica {replica} has no ready converter for {kind}", fix=fix)
         # Versions that are not served count too: objects may still be stored in them.
         if lacking := ", ".join(name for name in crd.schemas if name not in reply.kinds[kind]):
-            return ConvsvcError(
-                f"the converter for {kind} in the replica {replica} does not know {lacking}",
-                fix="add a Version for each",
-            )
+            problem = f"the converter for {kind} in the replica {replica} does not know {lacking}"
+            return ConvsvcError(problem, fix="add a Version for each")
     return None
 
 
@@ -157,8 +150,8 @@ async def _remove(cluster: Cluster, name: str) -> None:
 
 async def _remove_abandoned(cluster: Cluster) -> None:
     with suppress(ApiError):  # The command itself needs no right to list CRDs.
-        found = await cluster.items(CRDS, params={"labelSelector": f"{canary.LABEL}={TEMPORARY}"})
-        for crd in map(Crd.from_cluster, found):
+        found = await cluster.items(CRDS, {"labelSelector": f"{canary.LABEL}={TEMPORARY}"})
+        for crd in map(Crd, found):
             age = datetime.now(UTC) - datetime.fromisoformat(crd.created)
             if canary.is_canary(crd) and age > ABANDONED:
                 await cluster.delete(crd_path(crd.name))

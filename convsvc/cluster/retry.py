@@ -61,22 +61,19 @@ async def update(
     A caller that watches the CRD passes it as `seen`, and then handles a conflict itself.
     """
 
-    async def write(crd: Crd) -> Crd:
+    async def write() -> Crd:
+        crd = seen or Crd(await cluster.get(crd_path(name)))
         if not (patch := change(crd)):
             return crd
         version = crd.resource_version
         patch = [*patch, {"op": "replace", "path": "/metadata/resourceVersion", "value": version}]
         path = crd_path(name) + subresource
-        written = await cluster.patch(path, patch, kind="json", manager=manager, dry_run=dry_run)
-        return Crd.from_cluster(written)
-
-    async def read_and_write() -> Crd:
-        return await write(Crd.from_cluster(await cluster.get(crd_path(name))))
+        return Crd(await cluster.patch(path, patch, kind="json", manager=manager, dry_run=dry_run))
 
     if seen:
-        return await write(seen)
+        return await write()
     try:
-        return await retry(read_and_write, is_conflict, _CONFLICT_PAUSES)
+        return await retry(write, is_conflict, _CONFLICT_PAUSES)
     except ApiError as error:
         if not is_conflict(error):
             raise

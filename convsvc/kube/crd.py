@@ -3,7 +3,7 @@
 import base64
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Self, TypeAlias
 from urllib.parse import quote
@@ -13,7 +13,7 @@ from convsvc.kube.schema import ANY, Schema
 from convsvc.kube.values import Json, JsonObject, value_at
 
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
-_HEADER: JsonObject = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
+CRD_HEADER = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
 DNS_LABEL = r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?"
 
 
@@ -28,7 +28,6 @@ class ServiceRef:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """Read `NS/NAME[:PORT]`."""
         match = re.fullmatch(rf"({DNS_LABEL})/({DNS_LABEL})(?::([0-9]{{1,5}}))?", text)
         if not match or not 0 < int(match[3] or 443) < 65536:
             raise UsageError(f"--service is NS/NAME[:PORT], such as convsvc/convsvc, not {text!r}")
@@ -52,39 +51,49 @@ class ServiceRef:
 WebhookTarget: TypeAlias = ServiceRef | str
 
 
-@dataclass(frozen=True)
 class Crd:
     """A CRD from a file or a cluster. What a hand-written one leaves out is empty here."""
 
-    name: str
-    group: str
-    kind: str
-    storage: str
-    served: tuple[str, ...]
-    # By version, for served and unserved versions alike.
-    schemas: dict[str, Schema] = field(repr=False)
-    document: JsonObject = field(repr=False)
-    plural: str
-    # The singular and the short names.
-    aliases: tuple[str, ...]
-    namespaced: bool
-    # False for a CRD from before structural schemas, which has `spec.preserveUnknownFields`.
-    prunes: bool
-    # The versions that have a status subresource.
-    with_status: tuple[str, ...]
-    # The versions in which objects may be stored.
-    stored: tuple[str, ...]
-    conversion: JsonObject = field(repr=False)
-    annotations: dict[str, str] = field(repr=False)
-    # The API server sets the rest.
-    uid: str
-    generation: int
-    resource_version: str
-    created: str
-    managed_fields: list[JsonObject] = field(repr=False)
-    # Whether the API server has accepted the CRD and serves it, and if not, its reasons.
-    established: bool
-    objections: tuple[str, ...]
+    def __init__(self, document: JsonObject) -> None:
+        """Read a CRD that an API server has accepted, without walking its schemas to check them."""
+        versions = {version["name"]: version for version in document["spec"]["versions"]}
+        storage = [name for name, version in versions.items() if version.get("storage") is True]
+        if len(storage) != 1:
+            raise DefinitionError("exactly one version of the CRD must have storage: true")
+        self.document: JsonObject = CRD_HEADER | document  # The items of a list lack the header.
+        self.name: str = _need(document, "metadata.name", str)
+        self.group: str = _need(document, "spec.group", str)
+        self.kind: str = _need(document, "spec.names.kind", str)
+        self.plural: str = _get(document, "spec.names.plural", "")
+        self.singular: str = _get(document, "spec.names.singular", "")
+        self.short_names: list[str] = _get(document, "spec.names.shortNames", [])
+        self.namespaced: bool = _get(document, "spec.scope", "") == "Namespaced"
+        # False for a CRD from before structural schemas.
+        self.prunes = not _get(document, "spec.preserveUnknownFields", False)
+        self.conversion: JsonObject = _get(document, "spec.conversion", {})
+        self.annotations: dict[str, str] = _get(document, "metadata.annotations", {})
+
+        self.storage: str = storage[0]
+        self.served: tuple[str, ...] = tuple(v for v in versions if versions[v].get("served"))
+        # The versions in which objects may be stored.
+        self.stored: tuple[str, ...] = tuple(_get(document, "status.storedVersions", []) or storage)
+        self.subresources = {v: list(_get(versions[v], "subresources", {})) for v in versions}
+        # By version, for served and unserved versions alike.
+        self.schemas: dict[str, Schema] = {
+            name: Schema(_get(version, "schema.openAPIV3Schema", {**ANY.raw}), root=True)
+            for name, version in versions.items()
+        }
+
+        self.uid: str = _get(document, "metadata.uid", "")
+        self.generation: int = _get(document, "metadata.generation", 0)
+        self.resource_version: str = _get(document, "metadata.resourceVersion", "")
+        self.created: str = _get(document, "metadata.creationTimestamp", "")
+        self.managed_fields: list[JsonObject] = _get(document, "metadata.managedFields", [])
+        # Whether the API server has accepted the CRD and serves it, and if not, its reasons.
+        conditions = [c for c in _get(document, "status.conditions", []) if isinstance(c, dict)]
+        holding = [c.get("type") for c in conditions if c.get("status") == "True"]
+        self.established = "Established" in holding
+        self.objections = [c.get("message", "") for c in conditions if c.get("status") == "False"]
 
     @classmethod
     def parse(cls, document: Json) -> Self:
@@ -96,51 +105,7 @@ class Crd:
         for version in _need(document, "spec.versions", list):
             where = f"version {_need(version, 'name', str, 'each of spec.versions')}"
             _check_shape(_need(version, "schema.openAPIV3Schema", dict, where), where)
-        return cls.from_cluster(document)
-
-    @classmethod
-    def from_cluster(cls, document: JsonObject) -> Self:
-        """Read a CRD that an API server has accepted, without walking its schemas to check them."""
-        versions = {version["name"]: version for version in document["spec"]["versions"]}
-        storage = [name for name, version in versions.items() if version.get("storage") is True]
-        if len(storage) != 1:
-            raise DefinitionError("exactly one version of the CRD must have storage: true")
-        conditions = [c for c in _get(document, "status.conditions", []) if isinstance(c, dict)]
-        return cls(
-            name=_need(document, "metadata.name", str),
-            group=_need(document, "spec.group", str),
-            kind=_need(document, "spec.names.kind", str),
-            storage=storage[0],
-            served=tuple(name for name, version in versions.items() if version.get("served")),
-            schemas={
-                name: Schema(_get(version, "schema.openAPIV3Schema", {**ANY.raw}), root=True)
-                for name, version in versions.items()
-            },
-            document=_HEADER | document,  # The items of a list come without the header.
-            plural=_get(document, "spec.names.plural", ""),
-            aliases=(
-                _get(document, "spec.names.singular", ""),
-                *_get(document, "spec.names.shortNames", []),
-            ),
-            namespaced=_get(document, "spec.scope", "") == "Namespaced",
-            prunes=not _get(document, "spec.preserveUnknownFields", False),
-            with_status=tuple(
-                name for name in versions if "status" in _get(versions[name], "subresources", {})
-            ),
-            stored=tuple(_get(document, "status.storedVersions", []) or storage),
-            conversion=_get(document, "spec.conversion", {}),
-            annotations=_get(document, "metadata.annotations", {}),
-            uid=_get(document, "metadata.uid", ""),
-            generation=_get(document, "metadata.generation", 0),
-            resource_version=_get(document, "metadata.resourceVersion", ""),
-            created=_get(document, "metadata.creationTimestamp", ""),
-            managed_fields=_get(document, "metadata.managedFields", []),
-            established=("Established", "True")
-            in [(c.get("type"), c.get("status")) for c in conditions],
-            objections=tuple(
-                c.get("message", "") for c in conditions if c.get("status") == "False"
-            ),
-        )
+        return cls(document)
 
     # These two are read on first use, since a CRD in a file may hold placeholders there.
     @cached_property
@@ -166,7 +131,6 @@ class Crd:
         return "/apis/" + "/".join(quote(part, safe="") for part in parts)
 
     def path_of(self, obj: JsonObject, version: str) -> str:
-        """Return the URL path at which `obj` is read and written in `version`."""
         return self.objects_path(version, obj["metadata"].get("namespace"), obj["metadata"]["name"])
 
     def patch(
@@ -210,11 +174,10 @@ class Crd:
         key = "api-approved.kubernetes.io"
         if approval := self.annotations.get(key):
             metadata["annotations"] = {key: approval}
-        return {**_HEADER, "metadata": metadata, "spec": spec}
+        return {**CRD_HEADER, "metadata": metadata, "spec": spec}
 
 
 def crd_path(name: str) -> str:
-    """Return the URL path of the CRD with this full name."""
     return f"{CRDS}/{quote(name, safe='')}"
 
 
@@ -236,9 +199,7 @@ def webhook_conversion(target: WebhookTarget, bundle: bytes, old: Json = None) -
 
     The review versions of the `old` one stay if convsvc speaks one, so that they keep their owner.
     """
-    config: JsonObject = (
-        {"service": vars(target).copy()} if isinstance(target, ServiceRef) else {"url": target}
-    )
+    config: JsonObject = {"url": target} if isinstance(target, str) else {"service": asdict(target)}
     if bundle:
         config["caBundle"] = base64.b64encode(bundle).decode()
     offered = _get(old, "webhook.conversionReviewVersions", [])
@@ -248,7 +209,6 @@ def webhook_conversion(target: WebhookTarget, bundle: bytes, old: Json = None) -
 
 
 def with_conversion(document: Mapping[str, Json], conversion: JsonObject) -> JsonObject:
-    """Return a CRD's document with another `spec.conversion`."""
     return {**document, "spec": {**document["spec"], "conversion": conversion}}
 
 

@@ -96,7 +96,7 @@ class Sandbox:
         crds = [each for each in documents if each["kind"] == "CustomResourceDefinition"]
         self._apply(crds)
         for crd in crds:
-            self._wait_until_served(Crd.from_cluster(dict(crd)))
+            self._wait_until_served(Crd(dict(crd)))
         self._apply([each for each in documents if each["kind"] != "CustomResourceDefinition"])
 
     def add_service(self, namespace: str, name: str, port: int) -> str:

@@ -1,6 +1,6 @@
 import pytest
 
-from convsvc.cluster.causes import EXPLANATIONS, Cause, classify
+from convsvc.cluster.causes import Cause, classify
 from convsvc.cluster.errors import ApiError
 
 FAILED = "conversion webhook for example.com/v1, Kind=W failed: "
@@ -32,12 +32,12 @@ VERIFY = POST + "tls: failed to verify certificate: x509: "
     ],
 )
 def test_classify(message, cause):
-    assert classify(ApiError(500, {"message": message}, "get", "w")) == cause
+    assert str(classify(ApiError(500, {"message": message}, "get", "w"))) == str(cause)
 
 
 def test_a_timeout_of_the_request_itself_is_silence():
-    assert classify(ApiError(504, {"message": "Timeout"}, "get", "w")) == "silent"
+    assert classify(ApiError(504, {"message": "Timeout"}, "get", "w")) is Cause.SILENT
 
 
 def test_every_cause_has_a_fix():
-    assert [cause for cause in Cause if not EXPLANATIONS[cause][1]] == []
+    assert [cause for cause in Cause if not cause.fix] == []

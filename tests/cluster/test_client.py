@@ -47,7 +47,7 @@ async def test_paging_and_watching(sandbox):
         for name in "abc":
             metadata = {"name": f"client-{name}", "labels": {"test": "client"}}
             await cluster.create(path, {"metadata": metadata, "data": data})
-        pages = [page["items"] async for page in cluster.pages(path, limit=2, params=mine)]
+        pages = [page["items"] async for page in cluster.pages(path, mine | {"limit": 2})]
         # From any version: with etcd 3.4 the cache cannot catch up with writes of other kinds.
         briefly = {"timeoutSeconds": 2, "resourceVersion": "0"}
         events = [e async for e in cluster.watch(path, params=mine | briefly)]
@@ -172,7 +172,7 @@ async def test_a_silent_api_server_is_given_up_on(config, tmp_path):
         config["clusters"][0]["cluster"]["server"] = f"https://{host}:{port}"
         async with connect(saved(tmp_path / "config", config)) as cluster:
             with pytest.raises(Unreachable, match=r"to get namespaces: no answer within 0\.2 s"):
-                await cluster.get(NAMESPACE, timeout=0.2)
+                await cluster.find(NAMESPACE, timeout=0.2)
 
 
 async def test_a_dry_run_that_calls_no_webhook_proves_nothing(sandbox):
@@ -224,7 +224,7 @@ async def test_hanging_up_at_the_requested_deadline_is_a_timeout(config, tmp_pat
 def crd_in(group):
     names = {"plural": "widgets", "kind": "Widget", "shortNames": ["wd"]}
     spec = {"group": group, "names": names, "versions": [{"name": "v1", "storage": True}]}
-    return Crd.from_cluster({"metadata": {"name": f"widgets.{group}"}, "spec": spec})
+    return Crd({"metadata": {"name": f"widgets.{group}"}, "spec": spec})
 
 
 @pytest.mark.parametrize("name", ["Widget.a.io", "wd.a.io", "widgets.v1.a.io", "widget.a.i"])

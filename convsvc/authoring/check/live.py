@@ -3,7 +3,6 @@
 import asyncio
 from collections import Counter
 from contextlib import suppress
-from dataclasses import replace
 
 from convsvc.authoring.check.checker import Checker
 from convsvc.authoring.check.collector import StuckError
@@ -36,10 +35,8 @@ def with_cluster_crd(converter: Converter, options: CheckOptions) -> Converter:
 
     crd = asyncio.run(find())
     # A cluster may not have the new version yet, which is the best time to check its objects.
-    schemas = (converter.crd.schemas if converter.crd else {}) | crd.schemas
-    if not schemas.keys() >= set(converter.versions):
-        return converter
-    return converter.with_crd(replace(crd, schemas=schemas))
+    crd.schemas = (converter.crd.schemas if converter.crd else {}) | crd.schemas
+    return converter.with_crd(crd) if crd.schemas.keys() >= set(converter.versions) else converter
 
 
 async def _find(cluster: Cluster, converter: Converter) -> Crd:
@@ -76,7 +73,7 @@ class _LiveCheck:
                 raise DefinitionError(f"{crd.name} serves none of the converter's versions")
             version = crd.storage if crd.storage in served else served[0]
             others = [v for v in served if v != version and crd.webhook]
-            async for page in cluster.pages(crd.objects_path(version), limit=_PAGE):
+            async for page in cluster.pages(crd.objects_path(version), {"limit": _PAGE}):
                 total = done + len(page["items"]) + page["metadata"].get("remainingItemCount", 0)
                 for obj in page["items"]:
                     obj["metadata"].pop("managedFields", None)

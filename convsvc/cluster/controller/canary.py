@@ -3,7 +3,6 @@
 import logging
 import socket
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -27,7 +26,6 @@ class CanaryReconciler:
     """Makes the canary CRD if the installation came without one, and calls it."""
 
     context: ControllerContext
-    on_change: Callable[[], None]
     # The uid and generation of the canary CRD, and when they last changed.
     _seen: tuple[str, int] | None = None
     _changed_at: float = 0.0
@@ -67,7 +65,7 @@ class CanaryReconciler:
             await probe(self.context.cluster, crd.group)
         except CanaryFailed as failure:
             if not self._settling():
-                self._set(CanaryResult(False, failure.cause, str(failure)))
+                self._set(CanaryResult(False, str(failure.cause), str(failure)))
         else:
             self._set(CanaryResult(True))
 
@@ -98,11 +96,10 @@ class CanaryReconciler:
         if result.success:
             log.info("the API server reaches this service")
         elif result.cause:
-            fields = {"cause": str(result.cause), "detail": result.detail}
-            log.error("the canary fails", extra=fields)
+            log.error("the canary fails", extra={"cause": result.cause, "detail": result.detail})
         else:
             log.info("the canary cannot be called", extra={"detail": result.detail})
-        self.on_change()
+        self.context.wake_wiring.set()
 
     async def _announce(self) -> None:
         """Record a change as an Event on the Service."""

@@ -36,31 +36,24 @@ async def run_controller(
 
     async def run(cluster: Cluster) -> None:
         wake_secret, wake_canary, wake_wiring = asyncio.Event(), asyncio.Event(), asyncio.Event()
-
-        def canary_changed() -> None:
-            wake_canary.set()
-            wake_wiring.set()
-
-        canary = Watched(cluster, CRDS, canary_name(service), Crd.from_cluster, canary_changed)
-        crds = [
-            Watched(cluster, CRDS, name, Crd.from_cluster, wake_wiring.set)
-            for name in installation.crds
-        ]
-        context = ControllerContext(cluster, service, serving, status, own_reply, canary, crds)
+        canary = Watched(cluster, CRDS, canary_name(service), Crd, [wake_canary, wake_wiring])
+        crds = [Watched(cluster, CRDS, name, Crd, [wake_wiring]) for name in installation.crds]
+        context = ControllerContext(
+            cluster, service, serving, status, own_reply, canary, crds, wake_wiring
+        )
         watches = [each.follow for each in (canary, *crds)]
         secret = None
         async with asyncio.TaskGroup() as tasks:
             if name := installation.secret:
-                secret = SecretReconciler(context, name, policy, wake_wiring.set)
-                watches += [Watched(cluster, secret.collection, name, dict, wake_secret.set).follow]
+                secret = SecretReconciler(context, name, policy)
+                watches += [Watched(cluster, secret.collection, name, dict, [wake_secret]).follow]
                 # Often enough that no renewal, and no step of a rotation, is much later than due.
                 interval = min(period, policy.overlap / 4, policy.leaf_lifetime / 8)
                 tasks.create_task(repeat(secret.step, interval, wake_secret))
             for follow in watches:
                 # When the API server ends a watch, start the next without waiting a period.
                 tasks.create_task(repeat(follow, period, after_success=FIRST_RETRY))
-            prober = CanaryReconciler(context, wake_wiring.set)
-            tasks.create_task(repeat(prober.step, period, wake_canary))
+            tasks.create_task(repeat(CanaryReconciler(context).step, period, wake_canary))
             tasks.create_task(repeat(WiringReconciler(context, secret).step, period, wake_wiring))
 
     async def attempt() -> bool:
@@ -88,14 +81,13 @@ async def repeat(
     while True:
         wake.clear()
         started = clock()
+        settled = False
         try:
             settled = await step()
         except ClusterError as error:
-            settled = False
             log.warning("a call to the API server failed", extra={"cause": str(error)})
         except Exception:
             # A bug, or an answer of a shape that we did not expect, must not end the loop.
-            settled = False
             log.exception("work in the cluster failed")
         if settled:
             due, retry = started + (after_success or period), FIRST_RETRY

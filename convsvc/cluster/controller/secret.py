@@ -3,7 +3,6 @@
 import asyncio
 import base64
 import logging
-from collections.abc import Callable
 from datetime import UTC, datetime
 
 from cryptography import x509
@@ -26,13 +25,7 @@ RESTORE_SECONDS = 5.0
 class SecretReconciler:
     """Serves what the Secret holds. Every write has a `resourceVersion`, so one replica wins."""
 
-    def __init__(
-        self,
-        context: ControllerContext,
-        name: str,
-        policy: Policy,
-        on_new_trust: Callable[[], None],
-    ) -> None:
+    def __init__(self, context: ControllerContext, name: str, policy: Policy) -> None:
         self.collection = f"/api/v1/namespaces/{context.service.namespace}/secrets"
         self._context = context
         self._cluster = context.cluster
@@ -41,7 +34,6 @@ class SecretReconciler:
         self._name = name
         self._path = f"{self.collection}/{name}"
         self._policy = policy
-        self._on_new_trust = on_new_trust
         # The certificates in memory, which are being served.
         self._held: Certificates | None = None
         # Labels and annotations, so that a Secret which we bring back still belongs to its chart.
@@ -109,21 +101,16 @@ class SecretReconciler:
             self._waited_for_restore = True
             await asyncio.sleep(RESTORE_SECONDS)
             return None
-        return await asyncio.to_thread(
-            Certificates.issue, self._host, self._policy, _now(), earlier
-        )
+        host, policy = self._host, self._policy
+        return await asyncio.to_thread(Certificates.issue, host, policy, _now(), earlier)
 
     async def _advance(self, present: Certificates, asked: bool) -> Certificates:
         all_trust = await rotation.all_trust(self._context, present.next_ca)
         may_drop = bool(present.retired) and present.has_waited(self._policy, _now())
         all_switched = may_drop and await rotation.all_switched(self._context, present.ca)
-
-        def advance() -> Certificates:
-            return present.rotated(
-                self._policy, _now(), asked=asked, all_trust=all_trust, all_switched=all_switched
-            ).renewed(self._policy, _now())
-
-        return await asyncio.to_thread(advance)
+        seen = {"asked": asked, "all_trust": all_trust, "all_switched": all_switched}
+        rotated = await asyncio.to_thread(present.rotated, self._policy, _now(), **seen)
+        return await asyncio.to_thread(rotated.renewed, self._policy, _now())
 
     async def _leave_alone(self, data: dict[str, bytes], problem: str) -> None:
         """Report a Secret that is not ours to write, and keep a certificate served if we can."""
@@ -154,7 +141,7 @@ class SecretReconciler:
         except CertificateError as error:
             self._serving.reject(f"Secret {self._name}: {error}")
         if self._serving.authorities != before:
-            self._on_new_trust()
+            self._context.wake_wiring.set()
 
     async def _decode(self, data: dict[str, bytes]) -> Certificates | None:
         return await asyncio.to_thread(Certificates.decode, data, self._host, self._policy, _now())

@@ -24,7 +24,8 @@ class Watched(Generic[_T]):
     collection: str
     name: str
     parse: Callable[[JsonObject], _T]
-    on_change: Callable[[], None]
+    # Each is set at a change, to wake a reconciler.
+    wakes: list[asyncio.Event]
     object: _T | None = None
     # The failure of the last read, after which `object` may be out of date.
     error: ClusterError | None = None
@@ -35,7 +36,7 @@ class Watched(Generic[_T]):
         """Read the object, and follow it until the watch ends. Return False after a failure."""
         selector = {"fieldSelector": f"metadata.name={self.name}"}
         try:
-            page = await self.cluster.get(self.collection, params=selector)
+            page = await self.cluster.get(self.collection, selector)
         except ClusterError as error:
             self._set(self.object, error)
             return False
@@ -50,8 +51,8 @@ class Watched(Generic[_T]):
 
     def _set(self, obj: _T | None, error: ClusterError | None = None) -> None:
         self.object, self.error = obj, error
-        self.tried.set()
-        self.on_change()
+        for event in (self.tried, *self.wakes):
+            event.set()
 
 
 @dataclass(frozen=True)
@@ -66,3 +67,4 @@ class ControllerContext:
     canary: Watched[Crd]
     # The CRDs in `--wire`.
     crds: list[Watched[Crd]]
+    wake_wiring: asyncio.Event

@@ -107,9 +107,8 @@ class WiringReconciler:
             return WiringStatus(State.UNWIRED, "convsvc unwire was run; convsvc wire undoes that")
         if crd.webhook and not crd.points_at(service):
             fix = f"run `convsvc wire {crd.name} --service {service} --take-over`"
-            return WiringStatus(
-                State.FOREIGN, render(f"it uses another webhook, {crd.webhook}", fix)
-            )
+            detail = render(f"it uses another webhook, {crd.webhook}", fix)
+            return WiringStatus(State.FOREIGN, detail)
         if self._secret and (injected := ", ".join(injectors(crd))):
             detail = render("another controller writes its caBundle", f"remove {injected} from it")
             return WiringStatus(State.CONTESTED, detail)
@@ -122,11 +121,8 @@ class WiringReconciler:
         return await self._write(crd, write_certificates(serving.authorities))
 
     async def _reconcile_bundle(self, crd: Crd) -> WiringStatus:
-        managed = self._secret is not None
-        bundle = (
-            None if injectors(crd) else next_bundle(crd.ca_bundle, self._cas(), managed=managed)
-        )
-        if bundle is None:
+        bundle = next_bundle(crd.ca_bundle, self._cas(), managed=self._secret is not None)
+        if bundle is None or injectors(crd):
             self._repairs[crd.name].reached(self._goal(crd))
             self._context.status.forget_denial("patch", crd.name)
             return WiringStatus(State.WIRED)
@@ -154,19 +150,14 @@ class WiringReconciler:
         return await self._write(crd, canary.ca_bundle)
 
     async def _write(self, crd: Crd, bundle: bytes) -> WiringStatus:
-        goal = self._goal(crd)
+        cluster, service, goal = self._context.cluster, self._context.service, self._goal(crd)
         if not self._repairs[crd.name].allowed(goal):
-            detail = render(
-                f"{_last_other_writer(crd)} keeps undoing spec.conversion, so convsvc has stopped "
-                "writing it",
-                "make that owner ignore the field, then run convsvc wire",
-            )
-            return WiringStatus(State.CONTESTED, detail)
+            problem = "keeps undoing spec.conversion, so convsvc has stopped writing it"
+            fix = "make that owner ignore the field, then run convsvc wire"
+            return WiringStatus(State.CONTESTED, render(f"{_rival(crd)} {problem}", fix))
         # With no CA of our own to give, an injector's caBundle stays.
-        wanted = webhook_conversion(self._context.service, bundle or crd.ca_bundle, crd.conversion)
-        await update(
-            self._context.cluster, crd.name, lambda c: c.patch(conversion=wanted), seen=crd
-        )
+        wanted = webhook_conversion(service, bundle or crd.ca_bundle, crd.conversion)
+        await update(cluster, crd.name, lambda now: now.patch(conversion=wanted), seen=crd)
         self._repairs[crd.name].wrote(goal)
         log.info("wrote spec.conversion", extra={"crd": crd.name})
         return WiringStatus(State.WIRED)
@@ -183,7 +174,7 @@ class WiringReconciler:
         return crd.uid, frozenset(self._cas())
 
 
-def _last_other_writer(crd: Crd) -> str:
+def _rival(crd: Crd) -> str:
     others = [
         (entry.get("time", ""), entry.get("manager", ""))
         for entry in crd.managed_fields

@@ -112,7 +112,7 @@ class OwnershipMigrator:
         if self._timeout:
             return self._timeout
         path = self.crd.path_of(obj, self.version)
-        if "status" in body and self.version in self.crd.with_status:
+        if "status" in body and "status" in self.crd.subresources[self.version]:
             path += "/status"
         metadata = body.get("metadata", {}) | {"name": obj["metadata"]["name"]}
         api_version = f"{self.crd.group}/{self.version}"

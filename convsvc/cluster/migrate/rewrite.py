@@ -116,7 +116,7 @@ class Rewriter:
     async def _rewrite_unseen(self) -> None:
         path, listed = self.crd.objects_path(self.options.version), 0
         async for page in self.cluster.pages(
-            path, limit=self.limits.page_size, params=_LIST_TIMEOUT
+            path, {"limit": self.limits.page_size, **_LIST_TIMEOUT}
         ):
             listed += len(page["items"])
             total = listed + page["metadata"].get("remainingItemCount", 0)

@@ -2,11 +2,7 @@
 
 import asyncio
 
-from convsvc.cluster.annotations import (
-    REPLACED,
-    Replaced,
-    Unwired,
-)
+from convsvc.cluster.annotations import REPLACED, Replaced, Unwired
 from convsvc.cluster.causes import Cause, classify, is_denial
 from convsvc.cluster.client import Cluster
 from convsvc.cluster.errors import ApiError, ClusterError
@@ -36,7 +32,7 @@ async def why_unreachable(cluster: Cluster, conversion: JsonObject) -> str | Non
         except CanaryFailed as failure:
             # Another program cannot convert a canary, but any answer shows that the call arrived.
             if failure.cause not in (Cause.FAILED, Cause.WRONG_ANSWER):
-                return failure.cause.replace("_", " ")
+                return str(failure.cause).replace("_", " ")
     return None
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from convsvc.cluster.causes import EXPLANATIONS, Cause
+from convsvc.cluster.causes import Cause
 from convsvc.cluster.doctor.checks import bundle, platforms, policies
 from convsvc.cluster.doctor.observe.route import NetworkRoute, find_route
 from convsvc.cluster.doctor.observe.state import CrdState, FailedRequest
@@ -36,7 +36,7 @@ async def check(state: CrdState) -> list[Finding]:
 
 async def _unreachable(state: CrdState, failures: list[FailedRequest]) -> Finding:
     cause = failures[0].cause
-    summary, fix = map(_sentence, EXPLANATIONS[cause])
+    summary, fix = _sentence(cause.problem), _sentence(cause.fix)
     commands: tuple[str, ...] = ()
     if cause is Cause.SILENT:
         summary = "The webhook is silent: the API server's calls get no answer."
@@ -46,7 +46,7 @@ async def _unreachable(state: CrdState, failures: list[FailedRequest]) -> Findin
     if state.conversions:
         evidence += f" Yet {counted(state.conversions, 'object')} converted: is one replica bad?"
     return Finding(
-        id=cause.replace("_", "-"),
+        id=str(cause).replace("_", "-"),
         severity=Severity.ERROR,
         summary=summary,
         evidence=evidence,
