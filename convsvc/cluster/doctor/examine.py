@@ -5,20 +5,12 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from convsvc.cluster import crds
 from convsvc.cluster.client import Cluster
-from convsvc.cluster.doctor.checks import bundle, calls, leftovers, olm, service, versions
-from convsvc.cluster.doctor.observe import admission
+from convsvc.cluster.doctor.checks import admission, bundle, calls, olm, service, versions
 from convsvc.cluster.doctor.observe.cache import ClusterCache, checking
 from convsvc.cluster.doctor.observe.probe import WebhookProbe
 from convsvc.cluster.doctor.observe.requests import Requests
 from convsvc.cluster.doctor.observe.state import CrdState
-from convsvc.cluster.doctor.report import (
-    Diagnosis,
-    DoctorReport,
-    Finding,
-    Severity,
-    SkippedCheck,
-    Verdict,
-)
+from convsvc.cluster.doctor.report import Diagnosis, DoctorReport, Finding, Severity, Verdict
 from convsvc.kube.crd import Crd
 from convsvc.text import counted
 
@@ -29,10 +21,6 @@ _CRD_CHECKS: dict[str, Callable[[CrdState], Awaitable[list[Finding]]]] = {
     "the webhook": calls.check,
     "the versions": versions.check,
     "the OperatorGroup": olm.check,
-}
-_ADMISSION_CHECKS = {
-    "the Service": leftovers.check,
-    "the OperatorGroup": olm.check_admission,
 }
 # A failed call's finding is left out beside any of these findings, which name its cause.
 _EXPLAINED_BY = {
@@ -65,8 +53,7 @@ async def examine(
 
     diagnoses = await asyncio.gather(*map(_diagnose, states))
     diagnoses.sort(key=lambda each: (list(Verdict).index(each.verdict), each.name))
-    skipped: list[SkippedCheck] = []
-    findings = await _check_admission(cache, states if names else None, skipped)
+    findings, skipped = await admission.check(cache, list(unique.values()) if names else [])
     return DoctorReport(diagnoses, _worst_first(findings), skipped)
 
 
@@ -102,10 +89,8 @@ async def _diagnose(state: CrdState) -> Diagnosis:
 
 def _summary(state: CrdState) -> str:
     if len(state.crd.schemas) == 1:
-        return (
-            f"It has one version, {state.crd.storage}, so there is nothing to convert "
-            "and the API server calls no webhook for it."
-        )
+        consequence = "there is nothing to convert and the API server calls no webhook for it"
+        return f"It has one version, {state.crd.storage}, so {consequence}."
     if len(state.in_use) == 1:
         return f"Only {state.crd.storage} is served and stored, so reading it needs no webhook."
     if state.crd.webhook is None:
@@ -114,20 +99,6 @@ def _summary(state: CrdState) -> str:
         return "The webhook could not be tested."
     what = counted(state.conversions, "object") if state.objects else "a dry run"
     return f"The API server converted {what} through the webhook."
-
-
-async def _check_admission(
-    cache: ClusterCache, only: list[CrdState] | None, skipped: list[SkippedCheck]
-) -> list[Finding]:
-    configurations, findings = [], []
-    for kind in admission.KINDS:
-        with checking(f"{kind}s", skipped):
-            configurations += await admission.configurations(cache, kind, only)
-    for configuration in configurations:
-        for what, check in _ADMISSION_CHECKS.items():
-            with checking(f"{what} of {configuration.name}", skipped):
-                findings += await check(cache, configuration)
-    return findings
 
 
 def _worst_first(findings: list[Finding]) -> list[Finding]:

@@ -33,7 +33,7 @@ class LikelyCause(msgspec.Struct, frozen=True):
     commands: tuple[str, ...] = ()
 
 
-class Finding(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+class Finding(msgspec.Struct, frozen=True, rename="camel"):
     """One thing that is wrong. Scripts match on `id`, so it never changes."""
 
     id: str

@@ -6,15 +6,7 @@ from collections import Counter
 from rich.console import Console
 from rich.text import Text
 
-from convsvc.cluster.doctor.report import (
-    Diagnosis,
-    DoctorReport,
-    Finding,
-    LikelyCause,
-    Severity,
-    SkippedCheck,
-    Verdict,
-)
+from convsvc.cluster.doctor.report import Diagnosis, DoctorReport, LikelyCause, Severity, Verdict
 from convsvc.text import counted, one_line
 
 _STYLES = {
@@ -40,10 +32,15 @@ def print_report(report: DoctorReport, *, named: bool) -> None:
     brief = not named and verdicts[Verdict.NO_WEBHOOK] > _MOST_UNINVOLVED
     for crd in report.crds:
         if not (brief and crd.verdict is Verdict.NO_WEBHOOK):
-            page.crd(crd)
+            page.heading(crd.name, crd.verdict)
+            if crd.webhook:
+                page.field("webhook", crd.webhook)
+            if not crd.findings:
+                page.field("why", crd.summary)
+            page.details(crd.name, crd)
     if report.findings or report.not_checked:
         page.heading("Admission webhooks")
-        page.details("", report.findings, report.not_checked)
+        page.details("", report)
     counts = ", ".join(f"{number} {verdict}" for verdict, number in verdicts.items())
     crds = counted(len(report.crds), "CRD") + (f": {counts}" if counts else "")
     findings = counted(len(report.all_findings()), "finding")
@@ -64,47 +61,36 @@ class _Page:
             line.append(": ").append(verdict.upper(), _STYLES[verdict])
         self._console.print(line)
 
-    def crd(self, crd: Diagnosis) -> None:
-        self.heading(crd.name, crd.verdict)
-        if crd.webhook:
-            self._field("webhook", crd.webhook)
-        if not crd.findings:
-            self._field("why", crd.summary)
-        self.details(crd.name, crd.findings, crd.not_checked)
-
-    def details(self, owner: str, findings: list[Finding], skipped: list[SkippedCheck]) -> None:
-        for finding in findings:
-            self._field(finding.severity, finding.summary, _STYLES[finding.severity])
-            self._field("evidence", finding.evidence)
-            self._field("affected", finding.affected)
+    def details(self, owner: str, part: Diagnosis | DoctorReport) -> None:
+        for finding in part.findings:
+            self.field(finding.severity, finding.summary, _STYLES[finding.severity])
+            self.field("evidence", finding.evidence)
+            self.field("affected", finding.affected)
             causes = finding.likely_causes
             if not causes:
                 self._fix(finding.fix, finding.commands)
             elif causes in self._explained:
-                self._field("likely cause", f"As for {self._explained[causes]}, above.")
+                self.field("likely cause", f"As for {self._explained[causes]}, above.")
             else:
                 self._explained[causes] = owner
                 for cause in causes:
-                    self._field("likely cause", cause.evidence, "bold")
+                    self.field("likely cause", cause.evidence, "bold")
                     self._fix(cause.fix, cause.commands)
                 self._fix(finding.fix, finding.commands, "otherwise")
-        for each in skipped:
-            self._field("not checked", f"{each.what}: {each.why}", "magenta")
+        for each in part.not_checked:
+            self.field("not checked", f"{each.what}: {each.why}", "magenta")
         self._console.print()
 
     def _fix(self, words: str, commands: tuple[str, ...], label: str = "fix") -> None:
-        self._field(label, words)
+        self.field(label, words)
         for command in commands:  # Never wrapped, so that it can be copied.
             self._console.print(Text(f"{'':{_INDENT}}$ {one_line(command)}", "cyan"))
 
-    def _field(self, label: str, words: str, style: str = "") -> None:
+    def field(self, label: str, words: str, style: str = "") -> None:
         width = max(min(self._console.width, _WIDTH) - _INDENT, 20)
         if not self._console.is_terminal:  # One line each, for grep.
             width = len(words) + 1
-        lines = textwrap.wrap(
-            one_line(words), width, break_long_words=False, break_on_hyphens=False
-        )
-        body = f"\n{'':{_INDENT}}".join(lines)
-        self._console.print(
-            Text.assemble((f"  {label:{_INDENT - 2}}", style or "dim"), (body, style))
-        )
+        wrapper = textwrap.TextWrapper(width, break_long_words=False, break_on_hyphens=False)
+        body = f"\n{'':{_INDENT}}".join(wrapper.wrap(one_line(words)))
+        margin = f"  {label:{_INDENT - 2}}"
+        self._console.print(Text.assemble((margin, style or "dim"), (body, style)))

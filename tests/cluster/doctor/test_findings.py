@@ -156,7 +156,9 @@ def test_objects_beyond_the_limit_are_not_checked(examined):
 async def test_an_open_connection_does_not_hide_a_missing_service(examined):
     async with connect(examined.box.kubeconfig) as cluster:
         crd = await crds.find_crd(cluster, f"no-service.{GROUP}")
-        findings = await service.check(CrdState(crd, ClusterCache(cluster), conversions=1))
+        state = CrdState(crd, ClusterCache(cluster))
+        state.conversions = 1
+        findings = await service.check(state)
     assert [finding.id for finding in findings] == ["service-missing"]
 
 

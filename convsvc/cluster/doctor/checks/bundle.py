@@ -2,6 +2,8 @@
 
 from datetime import UTC, datetime, timedelta
 
+from msgspec.structs import replace
+
 from convsvc.cluster.annotations import INJECT_FROM
 from convsvc.cluster.causes import Cause
 from convsvc.cluster.doctor.observe.state import CrdState
@@ -26,12 +28,12 @@ async def check(state: CrdState) -> list[Finding]:
         if state.conversions or (isinstance(state.crd.webhook, str) and not untrusted):
             return []
         evidence = "With none, the API server trusts only public authorities."
-        return [_finding(state, "ca-bundle-empty", "The caBundle is empty.", evidence)]
+        return [state.outage("ca-bundle-empty", "The caBundle is empty.", evidence, *repair(state))]
     certificates = read_certificates(pem)
     if not certificates:
         evidence = f"It has {counted(len(pem), 'byte')}, and no PEM certificate."
         summary = "The caBundle is a placeholder."
-        return [_finding(state, "ca-bundle-placeholder", summary, evidence)]
+        return [state.outage("ca-bundle-placeholder", summary, evidence, *repair(state))]
 
     # During a rotation the bundle also holds the outgoing CA, whose expiry does not matter.
     last = max(certificates, key=lambda certificate: certificate.not_valid_after_utc)
@@ -39,44 +41,28 @@ async def check(state: CrdState) -> list[Finding]:
     left = end - datetime.now(UTC)
     evidence = f"Its last certificate, {last.subject.rfc4514_string()}, ends {end:%F %R} UTC."
     if left <= timedelta(0):
-        return [_finding(state, "ca-bundle-expired", "The caBundle has expired.", evidence)]
+        summary = "The caBundle has expired."
+        return [state.outage("ca-bundle-expired", summary, evidence, *repair(state))]
     if left < min(_SOON, (end - last.not_valid_before_utc) * _SOON_SHARE):
         when = f"in {counted(left.days, 'day')}" if left.days else "within a day"
         summary = f"The caBundle expires {when}."
-        return [_finding(state, "ca-bundle-expiring", summary, evidence, Severity.WARNING)]
+        finding = state.outage("ca-bundle-expiring", summary, evidence, *repair(state))
+        return [replace(finding, severity=Severity.WARNING)]
     return []
 
 
-def repair(state: CrdState) -> tuple[str, tuple[str, ...]]:
-    """Return how to put the right CA in the bundle, and the commands for it."""
+def repair(state: CrdState) -> tuple[str, str]:
+    """Return how to put the right CA in the bundle, and the command for it."""
     if source := state.crd.annotations.get(INJECT_FROM):
         namespace, _, name = source.partition("/")
-        certificate = "certificates.cert-manager.io", name, "-n", namespace
         return (
             f"cert-manager fills the bundle from the Certificate {source}: see that it is ready, "
             "and that cert-manager's cainjector runs.",
-            (command("kubectl", "describe", *certificate),),
+            command("kubectl", "describe", "certificates.cert-manager.io", name, "-n", namespace),
         )
     patch = (
         '\'{"spec":{"conversion":{"webhook":{"clientConfig":{"caBundle":"\''
         "\"$(base64 < ca.crt | tr -d '\\n')\"'\"}}}}}'"
     )
-    return (
-        "Put a current CA that signed the webhook's certificate in ca.crt, and run:",
-        (f"{command('kubectl', 'patch', 'crd', state.crd.name, '--type=merge', '-p')} {patch}",),
-    )
-
-
-def _finding(
-    state: CrdState, id: str, summary: str, evidence: str, severity: Severity = Severity.ERROR
-) -> Finding:
-    fix, commands = repair(state)
-    return Finding(
-        id=id,
-        severity=severity,
-        summary=summary,
-        evidence=evidence,
-        affected=state.affected_by_outage(),
-        fix=fix,
-        commands=commands,
-    )
+    fix = "Put a current CA that signed the webhook's certificate in ca.crt, and run:"
+    return fix, f"{command('kubectl', 'patch', 'crd', state.crd.name)} --type=merge -p {patch}"

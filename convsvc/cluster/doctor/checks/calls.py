@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from convsvc.cluster.causes import Cause
 from convsvc.cluster.doctor.checks import bundle, platforms, policies
 from convsvc.cluster.doctor.observe.route import NetworkRoute, find_route
@@ -37,24 +39,14 @@ async def check(state: CrdState) -> list[Finding]:
 async def _unreachable(state: CrdState, failures: list[FailedRequest]) -> Finding:
     cause = failures[0].cause
     summary, fix = _sentence(cause.problem), _sentence(cause.fix)
-    commands: tuple[str, ...] = ()
     if cause is Cause.SILENT:
         summary = "The webhook is silent: the API server's calls get no answer."
-    elif cause is Cause.UNTRUSTED:
-        fix, commands = bundle.repair(state)
-    evidence = _evidence(failures[0])
+    remedy = bundle.repair(state) if cause is Cause.UNTRUSTED else [fix]
+    evidence = str(failures[0])
     if state.conversions:
         evidence += f" Yet {counted(state.conversions, 'object')} converted: is one replica bad?"
-    return Finding(
-        id=str(cause).replace("_", "-"),
-        severity=Severity.ERROR,
-        summary=summary,
-        evidence=evidence,
-        affected=state.affected_by_outage(),
-        fix=fix,
-        commands=commands,
-        likely_causes=await _likely_causes(state, cause),
-    )
+    finding = state.outage(str(cause).replace("_", "-"), summary, evidence, *remedy)
+    return replace(finding, likely_causes=await _likely_causes(state, cause))
 
 
 async def _bad_answers(state: CrdState, failures: list[FailedRequest]) -> Finding:
@@ -62,25 +54,22 @@ async def _bad_answers(state: CrdState, failures: list[FailedRequest]) -> Findin
     names = [str(failure.object) for failure in failures if failure.object]
     first = failures[0].object
     if not (state.conversions and first):
-        return Finding(
-            id="failing",
-            severity=Severity.ERROR,
-            summary="The webhook answers, but failed on everything that was tried"
-            + (f": {some(names)}." if names else "."),
-            evidence=_evidence(failures[0]),
-            affected=state.affected_by_outage(),
-            fix="Act on its message. Read its log, and see that the CRD has the right Service, "
-            "port and path.",
-            objects=tuple(names),
-            likely_causes=await _likely_causes(state, Cause.FAILED),
+        summary = "The webhook answers, but failed on everything that was tried"
+        summary += f": {some(names)}." if names else "."
+        fix = (
+            "Act on its message. Read its log, and see that the CRD has the right Service, "
+            "port and path."
         )
+        finding = state.outage("failing", summary, str(failures[0]), fix)
+        causes = await _likely_causes(state, Cause.FAILED)
+        return replace(finding, objects=tuple(names), likely_causes=causes)
     resource = f"{state.crd.plural}.{state.crd.stored[0]}.{state.crd.group}"
     where = ["-n", first.namespace] if first.namespace else []
     return Finding(
         id="failing-objects",
         severity=Severity.ERROR,
         summary=f"The webhook fails on {counted(len(names), 'object')}: {some(names)}.",
-        evidence=f"{_evidence(failures[0])} {counted(state.conversions, 'other')} converted.",
+        evidence=f"{failures[0]} {counted(state.conversions, 'other')} converted.",
         affected="Readers of these objects and, once the API server refills its cache, every "
         "watch and full list in that version, in all namespaces.",
         fix="Fix the converter, or correct or delete each object through the version that it is "
@@ -115,10 +104,6 @@ async def _likely_causes(state: CrdState, cause: Cause) -> tuple[LikelyCause, ..
         return ()
     found = (suspect(route) for suspect, causes in _SUSPECTS.items() if cause in causes)
     return tuple(filter(None, found))
-
-
-def _evidence(failure: FailedRequest) -> str:
-    return f"{failure.request}: {failure.message.rstrip('.')}."
 
 
 def _sentence(words: str) -> str:

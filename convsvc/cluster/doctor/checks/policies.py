@@ -2,8 +2,7 @@
 
 import json
 
-from convsvc.cluster.doctor.observe.backend import containers, named_port
-from convsvc.cluster.doctor.observe.route import NetworkRoute
+from convsvc.cluster.doctor.observe.route import NetworkRoute, containers, named_port
 from convsvc.cluster.doctor.report import LikelyCause, command, patch_command, some
 from convsvc.kube.values import JsonObject
 
@@ -72,9 +71,8 @@ def _selects(selector: JsonObject, labels: dict[str, str]) -> bool:
             return bool((labels.get(term["key"]) in term["values"]) == (term["operator"] == "In"))
         return bool((term["key"] in labels) == (term["operator"] == "Exists"))
 
-    return selector.get("matchLabels", {}).items() <= labels.items() and all(
-        map(holds, selector.get("matchExpressions", []))
-    )
+    matches = selector.get("matchLabels", {}).items() <= labels.items()
+    return matches and all(map(holds, selector.get("matchExpressions", [])))
 
 
 def _covers_port(rule: JsonObject, route: NetworkRoute) -> bool:
@@ -82,8 +80,7 @@ def _covers_port(rule: JsonObject, route: NetworkRoute) -> bool:
         port = entry.get("port", route.port)
         if isinstance(port, str):
             return named_port(route.pods, port) == route.port
-        last = entry.get("endPort") or port
-        return bool(port <= route.port <= last)
+        return bool(port <= route.port <= (entry.get("endPort") or port))
 
     entries = rule.get("ports") or [{}]
     return any(covers(each) for each in entries if each.get("protocol", "TCP") == "TCP")
@@ -91,17 +88,12 @@ def _covers_port(rule: JsonObject, route: NetworkRoute) -> bool:
 
 def _allow(route: NetworkRoute, isolated: JsonObject) -> str:
     # Selecting a pod that no policy selected before would isolate it, so stay within `isolated`.
+    selector = isolated | {"matchLabels": isolated.get("matchLabels", {}) | route.selector}
     policy = {
         "apiVersion": "networking.k8s.io/v1",
         "kind": "NetworkPolicy",
         "metadata": {"name": f"allow-{route.service.name}", "namespace": route.service.namespace},
-        "spec": {
-            "podSelector": {
-                **isolated,
-                "matchLabels": {**isolated.get("matchLabels", {}), **route.selector},
-            },
-            "ingress": [{"ports": [{"port": route.port}]}],
-        },
+        "spec": {"podSelector": selector, "ingress": [{"ports": [{"port": route.port}]}]},
     }
     return f"{command('echo', json.dumps(policy, separators=(',', ':')))} | kubectl apply -f -"
 

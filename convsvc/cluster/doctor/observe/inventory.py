@@ -5,11 +5,7 @@ import asyncio
 from convsvc.cluster.client import Params
 from convsvc.cluster.doctor.observe.requests import Requests
 from convsvc.cluster.doctor.observe.state import CrdState, FailedRequest, StoredObject
-from convsvc.cluster.doctor.report import SkippedCheck
 from convsvc.cluster.dry_run import RequestOutcome
-from convsvc.engine.stash.format import QUARANTINE_LABEL
-from convsvc.kube.managed_fields import version_of
-from convsvc.kube.values import JsonObject
 from convsvc.text import counted
 
 # Tried in turn. A page that mixes stored versions needs the webhook; a single object does not.
@@ -26,9 +22,9 @@ async def take_inventory(state: CrdState, requests: Requests) -> None:
     sizes, token, small_pages = list(_PAGE_SIZES), "", 0
     why = "they are stored in several versions, and the webhook does not convert them all"
     while small_pages < _SMALL_PAGES:
-        outcome = await _first_to_succeed(requests, paths, sizes[0], token)
+        outcome = await _first_success(requests, paths, {"limit": sizes[0], "continue": token})
         if outcome.body is not None:
-            state.objects += map(_stored, outcome.body.get("items") or [])
+            state.objects += [StoredObject(o["metadata"]) for o in outcome.body.get("items") or []]
             token = outcome.body["metadata"].get("continue", "")
             if not token:
                 return
@@ -41,15 +37,11 @@ async def take_inventory(state: CrdState, requests: Requests) -> None:
             why = str(outcome.error)
             break
     found = len(state.objects)
-    what = f"beyond {counted(found, 'object')}" if found else "the objects"
-    state.skipped.append(SkippedCheck(what, why))
+    state.skip(f"beyond {counted(found, 'object')}" if found else "the objects", why)
 
 
-async def _first_to_succeed(
-    requests: Requests, paths: list[str], size: int, token: str
-) -> RequestOutcome:
+async def _first_success(requests: Requests, paths: list[str], page: Params) -> RequestOutcome:
     """Ask for the same page in each version: a continue token holds in all of them."""
-    page: Params = {"limit": size, "continue": token}
     tasks = [asyncio.create_task(requests.send(path, page=page)) for path in paths]
     try:
         for finished in asyncio.as_completed(tasks):
@@ -59,14 +51,3 @@ async def _first_to_succeed(
         for task in tasks:
             task.cancel()
     return outcome
-
-
-def _stored(item: JsonObject) -> StoredObject:
-    metadata = item["metadata"]
-    managers = metadata.get("managedFields") or []
-    return StoredObject(
-        metadata.get("namespace"),
-        metadata["name"],
-        frozenset(version_of(entry) for entry in managers if entry),
-        QUARANTINE_LABEL in metadata.get("labels", {}),
-    )

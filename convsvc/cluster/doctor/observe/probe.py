@@ -57,8 +57,7 @@ class WebhookProbe:
         if not (state.crd.established and state.served):
             why = "serves no version" if state.crd.established else "is not established"
             why = "; ".join([f"the CRD {why}", *state.crd.objections])
-            state.skipped.append(SkippedCheck("the objects and the webhook", why))
-            return
+            return state.skip("the objects and the webhook", why)
         await take_inventory(state, self._requests)
         if not state.calls_webhook or state.failures:
             return
@@ -94,12 +93,11 @@ class WebhookProbe:
         if read < len(objects):
             stopped = "the search stops at a slow webhook, or after many failures"
             why = f"--max-objects is {most}" if read == most else stopped
-            state.skipped.append(SkippedCheck(counted(len(objects) - read, "more object"), why))
+            state.skip(counted(len(objects) - read, "more object"), why)
 
     async def _read(self, stored: StoredObject) -> SkippedCheck | None:
         """Read an object in each version that it may not be stored in."""
-        state = self._state
-        versions = state.converted
+        state, versions = self._state, self._state.converted
         paths = [state.crd.objects_path(v, stored.namespace, stored.name) for v in versions]
         reads = [functools.partial(self._requests.send, path) for path in paths]
         outcomes = await asyncio.gather(*(read() for read in reads))
@@ -140,7 +138,7 @@ class WebhookProbe:
                     return
                 else:
                     why = f"there is no object to read, and a dry run failed: {outcome.error}"
-        state.skipped.append(SkippedCheck("the webhook", why))
+        state.skip("the webhook", why)
 
     def _creations(self, version: str) -> list[Callable[..., Awaitable[RequestOutcome]]]:
         """Return a dry-run create for each example object. The API server validates them first."""

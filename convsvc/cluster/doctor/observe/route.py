@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field
 
-from convsvc.cluster.doctor.observe.backend import find_backend
 from convsvc.cluster.doctor.observe.cache import ClusterCache, checking
 from convsvc.cluster.doctor.observe.state import CrdState
 from convsvc.kube.crd import ServiceRef
@@ -14,7 +13,7 @@ class NetworkRoute:
     """What a call passes on its way to the pods. A part that may not be read is left empty."""
 
     service: ServiceRef
-    # The port on the pods, not on the Service.
+    # The port on the pods, not on the Service, since that is the one that firewalls see.
     port: int
     selector: dict[str, str]
     pods: list[JsonObject]
@@ -26,29 +25,49 @@ class NetworkRoute:
 async def find_route(state: CrdState, ref: ServiceRef) -> NetworkRoute | None:
     """Read the route, or return None if it ends at the Service, which other checks report."""
     cache, skipped = state.cache, state.skipped
-    backend = None
+    service = None
     with checking("what blocks the webhook", skipped):
-        backend = await find_backend(cache, ref)
-    if backend is None or backend.port is None:
+        service = await cache.find(ref.api_path)
+    if service is None or ref.port not in tcp_ports(service):
         return None
     pods = []
-    with checking("the webhook's pods", skipped):
-        pods = await backend.pods()
-    port = backend.target_port(pods)
+    if selector := pod_selector(service):
+        with checking("the webhook's pods", skipped):
+            pods = await cache.items(f"/api/v1/namespaces/{ref.namespace}/pods", selector)
+    target = tcp_ports(service)[ref.port].get("targetPort")
+    port = target if isinstance(target, int) else named_port(pods, target)
     if port is None:
         return None
-    route = NetworkRoute(ref, port, backend.spec.get("selector", {}), pods)
+    route = NetworkRoute(ref, port, service["spec"].get("selector", {}), pods)
 
     with checking("the platform", skipped):
         route.platform = await _platform(cache)
     with checking("NetworkPolicies", skipped):
-        route.policies = await cache.items(
-            f"/apis/networking.k8s.io/v1/namespaces/{ref.namespace}/networkpolicies"
-        )
+        path = f"/apis/networking.k8s.io/v1/namespaces/{ref.namespace}/networkpolicies"
+        route.policies = await cache.items(path)
     if route.platform == "eks":
         with checking("the network plugin", skipped):
             route.daemon_sets = await cache.items("/apis/apps/v1/daemonsets")
     return route
+
+
+def tcp_ports(service: JsonObject) -> dict[int, JsonObject]:
+    return {p["port"]: p for p in service["spec"].get("ports", []) if p["protocol"] == "TCP"}
+
+
+def pod_selector(service: JsonObject) -> str:
+    """Return a Service's label selector; empty if something else writes its EndpointSlices."""
+    return ",".join(f"{key}={value}" for key, value in service["spec"].get("selector", {}).items())
+
+
+def containers(pod: JsonObject) -> list[JsonObject]:
+    """Return a pod's containers, sidecars that are declared as init containers included."""
+    return [*pod["spec"].get("containers", []), *pod["spec"].get("initContainers", [])]
+
+
+def named_port(pods: list[JsonObject], name: str | None) -> int | None:
+    ports = (port for pod in pods for each in containers(pod) for port in each.get("ports", []))
+    return next((port["containerPort"] for port in ports if port.get("name", "") == name), None)
 
 
 async def _platform(cache: ClusterCache) -> str | None:

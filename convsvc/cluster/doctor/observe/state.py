@@ -1,11 +1,14 @@
 """One CRD under examination: what it declares, and what has been seen of it so far."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from convsvc.cluster.causes import Cause
 from convsvc.cluster.doctor.observe.cache import ClusterCache
-from convsvc.cluster.doctor.report import SkippedCheck
+from convsvc.cluster.doctor.report import Finding, Severity, SkippedCheck
+from convsvc.engine.stash.format import QUARANTINE_LABEL
 from convsvc.kube.crd import Crd
+from convsvc.kube.managed_fields import version_of
+from convsvc.kube.values import JsonObject
 
 # A webhook is slow if one call takes this long,
 _SLOW_CALL_SECONDS = 0.5
@@ -15,15 +18,14 @@ _SLOW_LIST_SECONDS = 30.0
 NOISE_SECONDS = 0.1
 
 
-@dataclass(frozen=True)
 class StoredObject:
     """What the checks need of an object's metadata. Its content is never read."""
 
-    namespace: str | None
-    name: str
-    # The versions that its managedFields name.
-    manager_versions: frozenset[str]
-    quarantined: bool
+    def __init__(self, metadata: JsonObject) -> None:
+        self.namespace: str | None = metadata.get("namespace")
+        self.name: str = metadata["name"]
+        self.manager_versions = {version_of(e) for e in metadata.get("managedFields") or [] if e}
+        self.quarantined = QUARANTINE_LABEL in metadata.get("labels", {})
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}" if self.namespace else self.name
@@ -38,40 +40,33 @@ class FailedRequest:
     message: str
     object: StoredObject | None = None
 
+    def __str__(self) -> str:
+        return f"{self.request}: {self.message.rstrip('.')}."
 
-@dataclass
+
 class CrdState:
     """What each check is given: the CRD, what `WebhookProbe` saw, and a cache for further reads."""
 
-    crd: Crd
-    cache: ClusterCache
-    objects: list[StoredObject] = field(default_factory=list)
-    failures: list[FailedRequest] = field(default_factory=list)
-    # How many objects and dry runs are known to have gone through the webhook and back.
-    conversions: int = 0
-    # Seconds that the webhook adds to a call.
-    latency: float = 0.0
-    skipped: list[SkippedCheck] = field(default_factory=list)
+    def __init__(self, crd: Crd, cache: ClusterCache) -> None:
+        self.crd, self.cache = crd, cache
+        # The versions that clients may use, the storage version first.
+        self.served = sorted(crd.served, key=lambda name: name != crd.storage)
+        # The served versions in which reading an object may need a conversion.
+        self.converted = [name for name in self.served if crd.stored != (name,)]
+        # The versions that are served or stored. With only one, nothing is ever converted.
+        self.in_use = [name for name in crd.schemas if name in crd.served + crd.stored]
+        self.calls_webhook = crd.webhook is not None and len(self.in_use) > 1
 
-    @property
-    def served(self) -> list[str]:
-        """The versions that clients may use, the storage version first."""
-        return sorted(self.crd.served, key=lambda name: name != self.crd.storage)
+        self.objects: list[StoredObject] = []
+        self.failures: list[FailedRequest] = []
+        self.skipped: list[SkippedCheck] = []
+        # How many objects and dry runs are known to have gone through the webhook and back.
+        self.conversions = 0
+        # Seconds that the webhook adds to a call.
+        self.latency = 0.0
 
-    @property
-    def converted(self) -> list[str]:
-        """The served versions in which reading an object may need a conversion."""
-        return [name for name in self.served if self.crd.stored != (name,)]
-
-    @property
-    def in_use(self) -> list[str]:
-        """The versions that are served or stored. With only one, nothing is ever converted."""
-        return [name for name in self.crd.schemas if name in self.crd.served + self.crd.stored]
-
-    @property
-    def calls_webhook(self) -> bool:
-        """Whether some read or write needs the webhook."""
-        return self.crd.webhook is not None and len(self.in_use) > 1
+    def skip(self, what: str, why: str) -> None:
+        self.skipped.append(SkippedCheck(what, why))
 
     @property
     def is_slow(self) -> bool:
@@ -79,7 +74,11 @@ class CrdState:
         limit = min(_SLOW_CALL_SECONDS, _SLOW_LIST_SECONDS / (len(self.objects) or 1))
         return self.latency >= max(NOISE_SECONDS, limit)
 
-    def affected_by_outage(self) -> str:
+    def outage(self, id: str, summary: str, evidence: str, fix: str, *commands: str) -> Finding:
+        """Return an error that affects everyone who needs the webhook."""
+        return Finding(id, Severity.ERROR, summary, evidence, self._affected(), fix, commands)
+
+    def _affected(self) -> str:
         if not self.calls_webhook:
             return "Server-side apply on objects last managed in another version, if there are any."
         who = f"Every client that reads or writes {self.crd.kind} in {' or '.join(self.converted)}"
