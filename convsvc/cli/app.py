@@ -22,10 +22,7 @@ COMMANDS = {
     "unwire": "Operate a cluster",
 }
 # An optional dependency's top-level module, and the extra that brings it.
-EXTRAS = {
-    "opentelemetry": "otel",
-    "rattler": "sandbox",
-}
+EXTRAS = {"opentelemetry": "otel", "rattler": "sandbox"}
 
 
 def _print_version(asked: bool) -> None:

@@ -1,5 +1,6 @@
 """`convsvc doctor`."""
 
+import functools
 from typing import Annotated
 
 import typer
@@ -52,11 +53,8 @@ def command(
     if not 0.1 <= limit <= 60:  # The API server ends any request after a minute.
         raise UsageError("--timeout must be between 0.1 and 60 seconds")
 
-    found = run_connected(
-        kubeconfig,
-        context,
-        lambda cluster: examine(cluster, crds or [], timeout=limit, max_objects=max_objects),
-    )
+    work = functools.partial(examine, names=crds or [], timeout=limit, max_objects=max_objects)
+    found = run_connected(kubeconfig, context, work)
     if output is OutputFormat.JSON:
         typer.echo(msgspec.json.format(msgspec.json.encode(found)))
     else:

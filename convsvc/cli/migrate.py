@@ -13,7 +13,7 @@ from convsvc.errors import UsageError
 from convsvc.text import escaped
 
 if TYPE_CHECKING:
-    from convsvc.cluster.migrate.limits import ShowProgress
+    from convsvc.cluster.migrate.options import ShowProgress
     from convsvc.cluster.migrate.report import MigrationReport
 
 EXAMPLES = [
@@ -60,15 +60,14 @@ def command(
 ) -> None:
     """Rewrite every object in the storage version. Safe to stop and to run again."""
     from convsvc.cli.connect import run_connected
-    from convsvc.cluster.migrate.command import MigrationOptions, migrate
-    from convsvc.cluster.migrate.limits import RateLimits
+    from convsvc.cluster.migrate.command import migrate
+    from convsvc.cluster.migrate.options import MigrationOptions
 
     if drop_stash and not retire:
         raise UsageError("--drop-stash needs --retire, to say whose data to delete")
 
     with progress_bar() as progress:
-        limits = RateLimits(rate, page_size, settle, progress)
-        flags = MigrationOptions(limits, drop_stash, force, dry_run)
+        flags = MigrationOptions(rate, page_size, settle, drop_stash, force, dry_run, progress)
         report = run_connected(kubeconfig, context, lambda c: migrate(c, crd, retire or [], flags))
     show([report], output, as_list=False)
 
@@ -91,12 +90,12 @@ def progress_bar() -> Iterator["ShowProgress"]:
     tasks: dict[str, progress.TaskID] = {}
     last_line = time.monotonic()
 
-    def draw(stage: str, done: int, total: int | None) -> None:
+    def draw(stage: str, done: int, total: int) -> None:
         if stage not in tasks:
             tasks[stage] = bars.add_task(stage, total=total)
         bars.update(tasks[stage], completed=done, total=total, visible=done != total)
 
-    def log(stage: str, done: int, total: int | None) -> None:
+    def log(stage: str, done: int, total: int) -> None:
         nonlocal last_line
         if time.monotonic() - last_line > _LOG_INTERVAL:
             last_line = time.monotonic()

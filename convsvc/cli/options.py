@@ -16,10 +16,8 @@ class OutputFormat(StrEnum):
     JSON = "json"
 
 
-Kubeconfig = Annotated[
-    Path | None, typer.Option("--kubeconfig", help="The kubeconfig. Default: kubectl's.")
-]
-Context = Annotated[str | None, typer.Option("--context", help="The kubeconfig context to use.")]
+Kubeconfig = Annotated[Path | None, typer.Option(help="The kubeconfig. Default: kubectl's.")]
+Context = Annotated[str | None, typer.Option(help="The kubeconfig context to use.")]
 CrdName = Annotated[str, typer.Argument(metavar="CRD", help="The CRD, named as for kubectl.")]
 Service = Annotated[str | None, typer.Option(metavar="NS/NAME[:PORT]", help="convsvc's Service.")]
 Url = Annotated[str | None, typer.Option(help="convsvc's URL, in place of a Service.")]

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import json
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -55,8 +54,7 @@ def command(
 ) -> None:
     """Take the webhook off a CRD safely: put back the one it replaced, or keep one version."""
     from convsvc.cli.connect import run_connected
-    from convsvc.cluster.migrate.command import MigrationOptions
-    from convsvc.cluster.migrate.limits import RateLimits
+    from convsvc.cluster.migrate.options import MigrationOptions
     from convsvc.cluster.wiring.uninstall import pointing_at, still_wired, unwire_all, unwire_named
 
     run = functools.partial(run_connected, kubeconfig, context)
@@ -65,12 +63,17 @@ def command(
     if bool(target) != (everything or check):
         raise UsageError("use --all or --check together with --service NS/NAME or --url URL")
     if check and target:
-        with _copying_errors_to(message_file):
+        try:
             wired = run(lambda cluster: pointing_at(cluster, target, crds))
             if as_json:
                 typer.echo(json.dumps({"wired": [crd.name for crd in wired]}))
             if wired:
                 raise still_wired(wired, target)
+        except ConvsvcError as error:
+            if message_file:
+                with contextlib.suppress(OSError):  # The same message goes to standard error.
+                    message_file.write_text(f"{error}\n", encoding="utf-8")
+            raise
         if not as_json:
             typer.echo("No CRD uses it.")
         return
@@ -78,8 +81,7 @@ def command(
         raise UsageError("name one CRD, or use --all --service NS/NAME")
 
     with migrate.progress_bar() as progress:
-        limits = RateLimits(rate, page_size, settle, progress)
-        flags = MigrationOptions(limits, drop_stash, force, dry_run)
+        flags = MigrationOptions(rate, page_size, settle, drop_stash, force, dry_run, progress)
         if target:
             reports = run(lambda cluster: unwire_all(cluster, target, kept, flags))
         else:
@@ -87,14 +89,3 @@ def command(
     if not reports and not as_json:
         typer.echo(f"No CRD uses {service or target}.")
     migrate.show(reports, output, as_list=everything)
-
-
-@contextlib.contextmanager
-def _copying_errors_to(file: Path | None) -> Iterator[None]:
-    try:
-        yield
-    except ConvsvcError as error:
-        if file:
-            with contextlib.suppress(OSError):  # The same message goes to standard error.
-                file.write_text(f"{error}\n", encoding="utf-8")
-        raise

@@ -51,11 +51,9 @@ def command(
         authorities = read_authorities(ca_file) if ca_file else []
     except CertificateError as error:
         raise UsageError(f"--ca-file: {error}") from error
-    bundle = write_certificates(authorities)
+    ca = write_certificates(authorities)
     result = run_connected(
-        kubeconfig,
-        context,
-        lambda cluster: wire(cluster, crd, target, bundle, take_over=take_over, dry_run=dry_run),
+        kubeconfig, context, lambda cluster: wire(cluster, crd, target, ca, take_over, dry_run)
     )
     if output is options.OutputFormat.JSON:
         typer.echo(json.dumps({**vars(result), "target": str(target), "dryRun": dry_run}))

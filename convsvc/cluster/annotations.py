@@ -10,14 +10,6 @@ from convsvc.kube.values import JsonObject
 REPLACED = "convsvc/replaced-conversion"
 # Whatever its value, this keeps `serve --wire` off a CRD. On a Service it keeps the canary away.
 UNWIRED = "convsvc/unwired"
-INJECT_FROM = "cert-manager.io/inject-ca-from"
-# Each asks cert-manager or OpenShift to write the CRD's caBundle.
-_INJECTORS = (
-    INJECT_FROM,
-    "cert-manager.io/inject-ca-from-secret",
-    "cert-manager.io/inject-apiserver-ca",
-    "service.beta.openshift.io/inject-cabundle",
-)
 
 
 class _CrdRecord(msgspec.Struct, frozen=True, kw_only=True):
@@ -58,8 +50,3 @@ class Unwired(_CrdRecord, frozen=True, kw_only=True):
 
 def annotations_of(obj: JsonObject) -> dict[str, str]:
     return obj["metadata"].get("annotations") or {}
-
-
-def injectors(crd: Crd) -> dict[str, str]:
-    """Return the annotations that ask another controller to write the CRD's caBundle."""
-    return {k: v for k, v in crd.annotations.items() if k in _INJECTORS and v != "false"}

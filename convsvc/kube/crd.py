@@ -15,6 +15,14 @@ from convsvc.kube.values import Json, JsonObject, value_at
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 CRD_HEADER = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
 DNS_LABEL = r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?"
+INJECT_FROM = "cert-manager.io/inject-ca-from"
+# Each asks cert-manager or OpenShift to write the CRD's caBundle.
+_INJECTORS = (
+    INJECT_FROM,
+    "cert-manager.io/inject-ca-from-secret",
+    "cert-manager.io/inject-apiserver-ca",
+    "service.beta.openshift.io/inject-cabundle",
+)
 
 
 @dataclass(frozen=True)
@@ -72,6 +80,9 @@ class Crd:
         self.prunes = not _get(document, "spec.preserveUnknownFields", False)
         self.conversion: JsonObject = _get(document, "spec.conversion", {})
         self.annotations: dict[str, str] = _get(document, "metadata.annotations", {})
+        # The annotations that ask another controller to write the caBundle.
+        notes = self.annotations.items()
+        self.injectors = {k: v for k, v in notes if k in _INJECTORS and v != "false"}
 
         self.storage: str = storage[0]
         self.served: tuple[str, ...] = tuple(v for v in versions if versions[v].get("served"))

@@ -43,10 +43,6 @@ class Sandbox:
     It has its own `kubeconfig`, and never reads or writes the user's.
     """
 
-    folder: Path
-    kubeconfig: Path
-    url: str
-
     def __init__(self, *, api_server_args: Sequence[str] = ()) -> None:
         self._api_server_args = api_server_args
         self._token = secrets.token_urlsafe()
@@ -58,15 +54,15 @@ class Sandbox:
         with contextlib.ExitStack() as stack:
             self._group = stack.enter_context(contextlib.closing(ProcessGroup()))
             self._port = stack.enter_context(_reserve_port()).getsockname()[1]
-            self.folder = self._group.folder
-            self.url = f"https://127.0.0.1:{self._port}"
+            self.folder: Path = self._group.folder
+            self.url: str = f"https://127.0.0.1:{self._port}"
             (self.folder / flags.TOKENS).write_text(f"{self._token},admin,admin,system:masters\n")
             new_ca("service accounts", lifetime=1).write(self.folder)  # Only its key counts.
             self._start("etcd", flags.ETCD)
             # An API server that finds no etcd yet waits a whole second before it tries again.
             self._wait("etcd", lambda: any(self.folder.glob("etcd/member/wal")))
             self.start_api_server()
-            self.kubeconfig = self._write_kubeconfig("admin", self._token, "default")
+            self.kubeconfig: Path = self._write_kubeconfig("admin", self._token, "default")
             self._cleanup = stack.pop_all()
         return self
 
@@ -106,13 +102,10 @@ class Sandbox:
         """
         if not self._get(f"/api/v1/namespaces/{namespace}"):
             self.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}})
+        metadata = {"namespace": namespace, "name": name}
         # The API server picks one of a million addresses at random, so sandboxes do not collide.
-        service = {
-            "apiVersion": "v1",
-            "kind": "Service",
-            "metadata": {"namespace": namespace, "name": name},
-            "spec": {"ports": [{"name": "https", "port": port}]},
-        }
+        spec = {"ports": [{"name": "https", "port": port}]}
+        service = {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec}
         address = "--output=jsonpath={.spec.clusterIP}"
         return self.kubectl(*_APPLY, address, input=json.dumps(service)).stdout
 
@@ -120,19 +113,16 @@ class Sandbox:
         """Return a kubeconfig with the rights of a ServiceAccount, which is made if need be."""
         if not self._get(f"/api/v1/namespaces/{namespace}/serviceaccounts/{service_account}"):
             self.kubectl("create", "serviceaccount", service_account, "--namespace", namespace)
-        token = self.kubectl(
-            "create", "token", service_account, "--namespace", namespace, "--duration=24h"
-        ).stdout.strip()
+        create = "create", "token", service_account, "--namespace", namespace, "--duration=24h"
+        token = self.kubectl(*create).stdout.strip()
         return self._write_kubeconfig(f"{namespace}.{service_account}", token, namespace)
 
     def start_api_server(self) -> None:
         """Start the API server, at the same address and with the same data as before."""
         arguments = [*flags.API_SERVER, f"--secure-port={self._port}", *self._api_server_args]
         self._start("kube-apiserver", arguments)
-        self._wait(
-            "kube-apiserver",
-            lambda: self._get("/readyz") and self._get("/api/v1/namespaces/default"),
-        )
+        probes = "/readyz", "/api/v1/namespaces/default"
+        self._wait("kube-apiserver", lambda: all(map(self._get, probes)))
 
     def stop_api_server(self) -> None:
         """Kill the API server, as an outage would."""
@@ -144,12 +134,9 @@ class Sandbox:
         Name any others that you need, such as "deployment". A second call replaces the first.
         """
         self._stop("kube-controller-manager")
-        arguments = [
-            *flags.CONTROLLER_MANAGER,
-            f"--kubeconfig={self.kubeconfig}",
-            f"--controllers={','.join([*flags.CONTROLLERS, *controllers])}",
-        ]
-        self._start("kube-controller-manager", arguments)
+        names = ",".join([*flags.CONTROLLERS, *controllers])
+        arguments = [f"--kubeconfig={self.kubeconfig}", f"--controllers={names}"]
+        self._start("kube-controller-manager", [*flags.CONTROLLER_MANAGER, *arguments])
         view = "/apis/rbac.authorization.k8s.io/v1/clusterroles/view"
         self._wait("kube-controller-manager", lambda: b'"verbs"' in self._get(view))
 
@@ -198,13 +185,8 @@ class Sandbox:
         try:
             trust = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
             trust.load_verify_locations(self.folder / flags.CERTIFICATE)
-            response = httpx2.get(
-                self.url + path,
-                headers=headers,
-                verify=trust,
-                trust_env=False,
-                timeout=_START_SECONDS,
-            )
+            with httpx2.Client(verify=trust, trust_env=False, timeout=_START_SECONDS) as client:
+                response = client.get(self.url + path, headers=headers)
         except (OSError, httpx2.HTTPError):
             return b""
         return response.content if response.is_success else b""

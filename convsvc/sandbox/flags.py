@@ -1,11 +1,5 @@
 """How each program of the sandbox is started: quickly, idling cheaply, and on loopback alone."""
 
-import ipaddress
-
-# Services get loopback addresses, so the API server reaches a local process through a Service
-# with no kube-proxy, and never dials another machine. A /12 is the largest range it accepts.
-SERVICE_RANGE = ipaddress.IPv4Network("127.64.0.0/12")
-
 TOKENS = "tokens.csv"
 CERTIFICATE = "apiserver.crt"  # The API server writes it, with its CA, at its first start.
 
@@ -30,7 +24,9 @@ API_SERVER = (
     "--advertise-address=127.0.0.1",
     "--endpoint-reconciler-type=none",  # An endpoint may not be a loopback address.
     "--permit-port-sharing",  # The sandbox holds the port, so that it survives a restart.
-    f"--service-cluster-ip-range={SERVICE_RANGE}",
+    # Services get loopback addresses, so the API server reaches a local process through a Service
+    # with no kube-proxy, and never dials another machine. A /12 is the largest range it accepts.
+    "--service-cluster-ip-range=127.64.0.0/12",
     "--cert-dir=.",
     f"--token-auth-file={TOKENS}",
     "--authorization-mode=RBAC",

@@ -3,7 +3,6 @@
 import json
 import os
 import ssl
-import subprocess
 import sys
 import uuid
 from collections.abc import Mapping, Sequence
@@ -26,15 +25,10 @@ _CERTIFICATE_SECONDS = 30 * 24 * 3600
 class LocalService:
     """Runs `convsvc serve` with `arguments`, on free ports and with a certificate of its own.
 
+    Its addresses are `url` and `ops_url`, and its CA is in `ca_pem` and in `ca_file`.
     It is ready on entry, or with `ready=False` only listening. It cannot outlive its owner.
     The ports are read from the log, so leave its format and level alone.
     """
-
-    url: str
-    ops_url: str
-    ca_pem: bytes
-    ca_file: Path
-    process: subprocess.Popen[bytes]
 
     def __init__(
         self, *arguments: str | Path, env: Mapping[str, str] | None = None, ready: bool = True
@@ -110,7 +104,8 @@ class LocalService:
         if self.process.poll() is not None:
             raise ConvsvcError(f"convsvc serve exited before it was ready:\n{self.log()}")
         for event in self.events("listening"):
-            self.url, self.ops_url = event["url"], event["ops_url"]
+            self.url: str = event["url"]
+            self.ops_url: str = event["ops_url"]
             try:
                 return not self._ready or self.get("/readyz")[0] == 200
             except httpx2.TransportError:

@@ -15,8 +15,6 @@ from convsvc.text import one_line
 
 KUBERNETES_VERSION = "1.34.3"
 CHANNEL = "conda-forge"
-
-
 # For each program, the name and the version of the package that has it.
 _PACKAGES = {
     "etcd": ("etcd", "3.4.16"),
@@ -40,8 +38,12 @@ def tool(name: str) -> Path:
     """
     if name not in _PACKAGES:
         raise ConvsvcError(f"the sandbox has no {name!r}; it has {', '.join(_PACKAGES)}")
-    if own := _from_assets(name):
-        return own
+    if assets := os.environ.get("KUBEBUILDER_ASSETS"):
+        if not Path(assets).is_dir():
+            problem = f"KUBEBUILDER_ASSETS is {assets}, which is not a folder"
+            raise ConvsvcError(problem, fix="correct it, or unset it")
+        if Path(assets, name).is_file():
+            return Path(assets, name).absolute()
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "convsvc"
     prefix = cache / "-".join([*_PACKAGES[name], platform.machine()])
     program, complete = prefix / "bin" / name, prefix / ".complete"
@@ -56,23 +58,9 @@ def tool(name: str) -> Path:
                 _fetch(name, prefix)
                 complete.touch()
     except OSError as error:
-        raise ConvsvcError(
-            f"cannot keep {name} in {cache}: {error.strerror}",
-            fix="set XDG_CACHE_HOME to a writable folder with 1 GB free",
-        ) from error
+        fix = "set XDG_CACHE_HOME to a writable folder with 1 GB free"
+        raise ConvsvcError(f"cannot keep {name} in {cache}: {error.strerror}", fix=fix) from error
     return program
-
-
-def _from_assets(name: str) -> Path | None:
-    folder = os.environ.get("KUBEBUILDER_ASSETS")
-    if not folder:
-        return None
-    if not Path(folder).is_dir():
-        raise ConvsvcError(
-            f"KUBEBUILDER_ASSETS is {folder}, which is not a folder", fix="correct it, or unset it"
-        )
-    program = Path(folder).absolute() / name
-    return program if program.is_file() else None
 
 
 def _fetch(name: str, prefix: Path) -> None:
@@ -110,12 +98,9 @@ async def _install(name: str, prefix: Path, downloads: Path) -> None:
             show_progress=sys.stderr.isatty(),
         )
     except SolverError as error:
-        raise ConvsvcError(
-            f"{CHANNEL} has no {wanted} for {platform.system()} on {platform.machine()}",
-            fix=_INSTEAD.format(name),
-        ) from error
+        problem = f"{CHANNEL} has no {wanted} for {platform.system()} on {platform.machine()}"
+        raise ConvsvcError(problem, fix=_INSTEAD.format(name)) from error
     except Exception as error:  # rattler's many errors share no base class.
-        raise ConvsvcError(
-            f"cannot fetch {wanted} from {CHANNEL}: {one_line(str(error))}",
-            fix=f"check the network and run this again, or {_INSTEAD.format(name)}",
-        ) from error
+        fix = f"check the network and run this again, or {_INSTEAD.format(name)}"
+        problem = f"cannot fetch {wanted} from {CHANNEL}: {one_line(str(error))}"
+        raise ConvsvcError(problem, fix=fix) from error

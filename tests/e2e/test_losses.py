@@ -6,8 +6,8 @@ import pytest
 
 from convsvc.cluster.client import connect
 from convsvc.cluster.doctor.examine import examine
-from convsvc.cluster.migrate.command import MigrationOptions, migrate
-from convsvc.cluster.migrate.limits import RateLimits
+from convsvc.cluster.migrate.command import migrate
+from convsvc.cluster.migrate.options import MigrationOptions
 from convsvc.errors import ConvsvcError
 from tests.support.dry_runs import admin_client, create, objects_url
 from tests.support.schemas import TEXT, crd_of, fields, list_of, map_of
@@ -72,7 +72,7 @@ async def test_a_loss_is_reported_and_refused(sandbox, written, case):
     async with connect(sandbox.kubeconfig) as cluster:
         [diagnosis] = (await examine(cluster, [name], timeout=30, max_objects=1)).crds
         assert ("schemas-differ" in {finding.id for finding in diagnosis.findings}) == lost
-        run = migrate(cluster, name, [], MigrationOptions(RateLimits(50, 500, 0), dry_run=True))
+        run = migrate(cluster, name, [], MigrationOptions(50, 500, 0, dry_run=True))
         if lost:
             with pytest.raises(ConvsvcError, match="a rewrite would destroy it"):
                 await run

@@ -16,8 +16,7 @@ import pytest
 from convsvc.cluster.canary import canary_crd, canary_group, canary_name
 from convsvc.cluster.client import connect
 from convsvc.cluster.errors import ApiError
-from convsvc.cluster.migrate.command import MigrationOptions
-from convsvc.cluster.migrate.limits import RateLimits
+from convsvc.cluster.migrate.options import MigrationOptions
 from convsvc.cluster.migrate.rewrite import Rewriter
 from convsvc.cluster.retry import update
 from convsvc.cluster.wiring.hand_back import why_unreachable
@@ -422,9 +421,9 @@ def test_force_does_not_cover_what_goes_wrong_after_the_dry_run(gadgets, service
 async def unwire_beside(gadgets, writer):
     """Unwire, and let another writer change the CRD once the scan of the objects has begun."""
     pending = [writer]
-    limits = RateLimits(2000, 500, 0.3, lambda *progress: pending and pending.pop()())
+    flags = MigrationOptions(2000, 500, 0.3, progress=lambda *_: pending and pending.pop()())
     async with connect(gadgets.sandbox.kubeconfig) as cluster:
-        return await unwire_named(cluster, gadgets.name, ["v2"], MigrationOptions(limits))
+        return await unwire_named(cluster, gadgets.name, ["v2"], flags)
 
 
 async def test_an_annotation_that_is_set_while_unwire_runs_stays(gadgets, service, sandbox):
@@ -582,7 +581,7 @@ async def test_a_service_that_had_no_canary_is_not_marked(sandbox):
     plain = ServiceRef("default", "no-canary")
     sandbox.add_service(plain.namespace, plain.name, 443)
     async with connect(sandbox.kubeconfig) as cluster:
-        options = MigrationOptions(RateLimits(50, 500, 0))
+        options = MigrationOptions(50, 500, 0)
         assert await unwire_all(cluster, plain, [], options) == []
         assert "annotations" not in (await cluster.get(plain.api_path))["metadata"]
         await cluster.delete(plain.api_path)

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from cryptography import x509
 
-from convsvc.cluster.annotations import UNWIRED, injectors
+from convsvc.cluster.annotations import UNWIRED
 from convsvc.cluster.canary import Reply
 from convsvc.cluster.client import FIELD_MANAGER
 from convsvc.cluster.controller.secret import SecretReconciler
@@ -109,7 +109,7 @@ class WiringReconciler:
             fix = f"run `convsvc wire {crd.name} --service {service} --take-over`"
             detail = render(f"it uses another webhook, {crd.webhook}", fix)
             return WiringStatus(State.FOREIGN, detail)
-        if self._secret and (injected := ", ".join(injectors(crd))):
+        if self._secret and (injected := ", ".join(crd.injectors)):
             detail = render("another controller writes its caBundle", f"remove {injected} from it")
             return WiringStatus(State.CONTESTED, detail)
         if crd.webhook == service:
@@ -122,7 +122,7 @@ class WiringReconciler:
 
     async def _reconcile_bundle(self, crd: Crd) -> WiringStatus:
         bundle = next_bundle(crd.ca_bundle, self._cas(), managed=self._secret is not None)
-        if bundle is None or injectors(crd):
+        if bundle is None or crd.injectors:
             self._repairs[crd.name].reached(self._goal(crd))
             self._context.status.forget_denial("patch", crd.name)
             return WiringStatus(State.WIRED)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from convsvc.cluster.client import Cluster
 from convsvc.cluster.crds import find_crd
 from convsvc.cluster.migrate import versions
-from convsvc.cluster.migrate.limits import RateLimits
+from convsvc.cluster.migrate.options import MigrationOptions
 from convsvc.cluster.migrate.ownership import OwnershipMigrator
 from convsvc.cluster.migrate.report import MigrationReport, why_incomplete
 from convsvc.cluster.migrate.rewrite import RewriteCounts, RewriteOptions, Rewriter
@@ -23,16 +23,6 @@ _STASH_HARMLESS = (
 _STASH_KEPT = "Those stashes stay: a served version shows their data, or they cannot be read."
 
 
-@dataclass(frozen=True)
-class MigrationOptions:
-    """The flags that `migrate` and `unwire` share. They hold for every CRD."""
-
-    limits: RateLimits
-    drop_stash: bool = False
-    force: bool = False
-    dry_run: bool = False
-
-
 async def migrate(
     cluster: Cluster, name: str, retire: list[str], flags: MigrationOptions
 ) -> MigrationReport:
@@ -45,14 +35,7 @@ async def migrate(
     _check_storage(crd, retire)
     if not flags.force:
         _refuse_pruning(crd)
-    options = RewriteOptions(
-        crd.storage,
-        rewrite=True,
-        retiring=frozenset(retire),
-        drop_stash=flags.drop_stash,
-        guess_owners=flags.force,
-        dry_run=flags.dry_run,
-    )
+    options = RewriteOptions(crd.storage, frozenset(retire), rewrite=True, guess_owners=flags.force)
     report = MigrationReport(crd.name, flags.dry_run, crd.storage)
     report.warnings += [f"The CRD has no version {v}, so only stashes are changed." for v in gone]
     if (await Migration(cluster, crd, flags, report).run(options)).stashed:
@@ -74,42 +57,44 @@ class Migration:
 
     async def run(self, options: RewriteOptions) -> RewriteCounts:
         """Go through every stage, and return the counts of all passes."""
-        if self.crd.stored != (options.version,) and not options.dry_run:
+        if self.crd.stored != (options.version,) and not self.flags.dry_run:
             await versions.wait_for_storage(self.cluster, self.crd)
-            await asyncio.sleep(self.flags.limits.settle)
+            await asyncio.sleep(self.flags.settle)
         return await self.finish(options, await self.rewrite(options, "rewriting"))
 
-    async def rewrite(self, options: RewriteOptions, stage: str) -> RewriteCounts:
-        """Make one pass over the objects."""
-        limits = self.flags.limits
-        new = OwnershipMigrator(self.cluster, self.crd, options.version, limits)
+    async def rewrite(
+        self, options: RewriteOptions, stage: str, earlier: RewriteCounts | None = None
+    ) -> RewriteCounts:
+        """Make one pass over the objects. What it does is added to what an `earlier` pass did."""
+        cluster, crd, flags = self.cluster, self.crd, self.flags
+        options = replace(options, dry_run=options.dry_run or flags.dry_run)
+        new = OwnershipMigrator(cluster, crd, options.version, flags)
         migrator = self._migrators.setdefault(options.version, new)
-        return await Rewriter(self.cluster, self.crd, options, migrator, limits, stage).run()
+        counts = replace(earlier or RewriteCounts(), objects=0, stashed={})
+        return await Rewriter(cluster, crd, options, migrator, flags, stage, counts).run()
 
     async def finish(self, options: RewriteOptions, counts: RewriteCounts) -> RewriteCounts:
         """If a pass left no object behind, trim `storedVersions` and stop serving old versions."""
-        report = self.report
+        cluster, report = self.cluster, self.report
         report.counts = counts
         if error := why_incomplete(counts, "storedVersions and the served versions are unchanged"):
             report.error = error
             return counts
         if self.crd.stored != (options.version,):
-            if not options.dry_run:
-                self.crd = await versions.trim_stored_versions(self.cluster, self.crd)
+            if not self.flags.dry_run:
+                self.crd = await versions.trim_stored_versions(cluster, self.crd)
             report.changes.append(f"set storedVersions to {options.version} alone")
         unserve = {version: False for version in self.crd.served if version in options.retiring}
         if unserve:
             report.changes.append(f"stop serving {', '.join(unserve)}")
-        if unserve and not options.dry_run:
-            self.crd = await versions.change(
-                self.cluster, self.crd, lambda now: now.patch(served=unserve)
-            )
+        if unserve and not self.flags.dry_run:
+            self.crd = await versions.change(cluster, self.crd, lambda c: c.patch(served=unserve))
             for version in unserve:
-                await versions.wait_until_unserved(self.cluster, self.crd, version)
-            await asyncio.sleep(self.flags.limits.settle)
+                await versions.wait_until_unserved(cluster, self.crd, version)
+            await asyncio.sleep(self.flags.settle)
             # Until now, a client could write through an old version and so add managedFields in it.
-            last = await self.rewrite(replace(options, rewrite=False), "checking")
-            report.counts, report.error = counts.then(last), why_incomplete(last)
+            report.counts = await self.rewrite(replace(options, rewrite=False), "checking", counts)
+            report.error = why_incomplete(report.counts)
         return report.counts
 
 

@@ -66,12 +66,9 @@ class FieldMapper:
         paths = {path for entry in entries for path in members(entry)}
         parents = {path[:length] for path in paths for length in range(len(path))}
         owned = frozenset(p for p in paths - parents if convertible(p) and p != _STASH_HEADER)
-        leaves = [
-            each
-            for each in fields.values()
-            # A manager owns a stash annotation only if it sent that annotation itself.
-            if each.leaf and (each.path in owned or not is_stash_key(each.path[-1][2:]))
-        ]
+        leaves = [each for each in fields.values() if each.leaf]
+        # A manager owns a stash annotation only if it sent that annotation itself.
+        leaves = [e for e in leaves if e.path in owned or not is_stash_key(e.path[-1][2:])]
         found = FieldMap()
         for leaf in (leaf for leaf in leaves if leaf.path in owned):
             # A path that both versions have may still be another field, as when two were swapped.

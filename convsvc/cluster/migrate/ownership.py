@@ -8,7 +8,7 @@ from convsvc.cluster.causes import conflicts_in, is_denial
 from convsvc.cluster.client import Cluster
 from convsvc.cluster.errors import ApiError
 from convsvc.cluster.migrate.field_map import Conflicts, FieldMap, FieldMapper
-from convsvc.cluster.migrate.limits import OBJECT_TIMEOUT, RateLimits
+from convsvc.cluster.migrate.options import OBJECT_TIMEOUT, MigrationOptions
 from convsvc.kube.crd import Crd
 from convsvc.kube.managed_fields import (
     Member,
@@ -29,6 +29,7 @@ from convsvc.kube.values import Json, JsonObject, same
 _MANAGER = "convsvc-migrate-probe"
 
 _Fields = dict[Member, OwnableField]
+_Values = list[tuple[Member, Json]]
 
 
 class _ApplyFailsError(Exception):
@@ -41,7 +42,7 @@ class MovedOwners:
 
     entries: list[JsonObject]
     # Owned fields that the target version lacks, each such as "v1 .spec.a".
-    without_counterpart: set[str] = field(default_factory=set)
+    lost: set[str] = field(default_factory=set)
     # The webhook's error, if it made us match moved fields by place and name alone.
     guessed: str | None = None
 
@@ -53,7 +54,7 @@ class OwnershipMigrator:
     cluster: Cluster
     crd: Crd
     version: str
-    limits: RateLimits
+    flags: MigrationOptions
     # By old version.
     _mappers: dict[str, FieldMapper] = field(default_factory=lambda: defaultdict(FieldMapper))
     # Objects share most fields, so we ask about one object at a time and reuse the answers.
@@ -80,14 +81,13 @@ class OwnershipMigrator:
                 moved.guessed = moved.guessed or (failure if found.moved else None)
             api_version = f"{self.crd.group}/{self.version}"
             moved.entries += [restate(entry, found, fields, api_version) for entry in old]
-            lost = map(format_member, found.without_counterpart)
-            moved.without_counterpart |= {f"{version} {path}" for path in lost}
+            moved.lost |= {f"{version} {format_member(path)}" for path in found.without_counterpart}
         # To the API server, an empty list means "leave managedFields as they are".
         moved.entries = combined(moved.entries) or [{}]
         return moved
 
     async def _ask(self, obj: JsonObject, version: str, fields: _Fields) -> FieldMap:
-        tried: list[tuple[Member, Json]] = []
+        tried: _Values = []
 
         async def ask(leaf: OwnableField, value: Json) -> Conflicts | None:
             tried.append((leaf.path, value))
@@ -117,7 +117,7 @@ class OwnershipMigrator:
         metadata = body.get("metadata", {}) | {"name": obj["metadata"]["name"]}
         api_version = f"{self.crd.group}/{self.version}"
         body = body | {"apiVersion": api_version, "kind": self.crd.kind, "metadata": metadata}
-        await self.limits.turn()
+        await self.flags.turn()
         try:
             await self.cluster.patch(
                 path, body, kind="apply", dry_run=True, manager=_MANAGER, params=OBJECT_TIMEOUT
@@ -134,11 +134,9 @@ class OwnershipMigrator:
         # Validation and admission come after the search for conflicts, so their refusal means none.
         return []
 
-    async def _unchanged(
-        self, obj: JsonObject, version: str, tried: list[tuple[Member, Json]]
-    ) -> bool:
+    async def _unchanged(self, obj: JsonObject, version: str, tried: _Values) -> bool:
         """Tell whether the object still has the same owners, and none of the `tried` values."""
-        await self.limits.turn()
+        await self.flags.turn()
         now = await self.cluster.find(self.crd.path_of(obj, self.version))
         if now is None or _owned(now, version) != _owned(obj, version):
             return False

@@ -94,7 +94,5 @@ def why_incomplete(counts: RewriteCounts, consequence: str = "") -> str | None:
     if not problems:
         return None
     problem = " and ".join(problems) + (f", so {consequence}" if consequence else "")
-    fix = (
-        "resolve each error listed above (convsvc doctor examines the webhook), then run this again"
-    )
-    return render(problem, fix)
+    fix = "resolve each error listed above (convsvc doctor examines the webhook)"
+    return render(problem, f"{fix}, then run this again")

@@ -4,14 +4,13 @@ import asyncio
 import contextlib
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from typing import Self
+from dataclasses import dataclass, field
 
 from convsvc.cluster.annotations import annotations_of
 from convsvc.cluster.causes import classify, is_denial
-from convsvc.cluster.client import Cluster
+from convsvc.cluster.client import Cluster, Params
 from convsvc.cluster.errors import ApiError
-from convsvc.cluster.migrate.limits import OBJECT_TIMEOUT, RateLimits
+from convsvc.cluster.migrate.options import OBJECT_TIMEOUT, MigrationOptions
 from convsvc.cluster.migrate.ownership import OwnershipMigrator
 from convsvc.cluster.migrate.versions import MANAGER
 from convsvc.cluster.retry import is_conflict, poll, retry
@@ -31,7 +30,7 @@ _OUTAGE_PAUSES = (1.0, 1.0)
 # How long to try putting back wiped managedFields: long enough for a pod to be replaced.
 _RESTORE_SECONDS = 60
 # The API server's timeout for a page: enough at 50 ms a conversion, and under the client's own.
-_LIST_TIMEOUT = {"timeout": "30s"}
+_LIST_TIMEOUT = "30s"
 # This many failures in a row have one cause, and the remaining objects would only repeat it.
 _GIVE_UP_AFTER = 16
 
@@ -41,12 +40,11 @@ class RewriteOptions:
     """What a pass does to each object."""
 
     version: str
-    # Write the object even if nothing in it changes.
-    rewrite: bool
     retiring: frozenset[str] = frozenset()
+    # Write the object even if nothing in it changes.
+    rewrite: bool = False
     # No convsvc will convert the object afterwards, so none of its stash will be of use.
     unwiring: bool = False
-    drop_stash: bool = False
     # If the webhook does not answer, match owned fields by their place and name.
     guess_owners: bool = False
     dry_run: bool = False
@@ -68,17 +66,6 @@ class RewriteCounts:
     without_counterpart: Counter[str] = field(default_factory=Counter)
     gave_up: bool = False
 
-    def then(self, later: Self) -> Self:
-        """Return what a later pass found, with what both passes did."""
-        return replace(
-            later,
-            rewritten=self.rewritten + later.rewritten,
-            owners_moved=self.owners_moved + later.owners_moved,
-            stash_stripped=self.stash_stripped + later.stash_stripped,
-            owners_guessed=self.owners_guessed + later.owners_guessed,
-            without_counterpart=self.without_counterpart + later.without_counterpart,
-        )
-
 
 class _ObjectFailedError(Exception):
     """One object cannot be rewritten, and trying again would not help."""
@@ -92,10 +79,10 @@ class Rewriter:
     crd: Crd
     options: RewriteOptions
     migrator: OwnershipMigrator
-    limits: RateLimits
+    flags: MigrationOptions
     # The name of this pass in the progress display.
     stage: str
-    _counts: RewriteCounts = field(default_factory=RewriteCounts)
+    counts: RewriteCounts
     _seen_uids: set[str] = field(default_factory=set)
     _failures_in_a_row: int = 0
 
@@ -110,14 +97,13 @@ class Rewriter:
 
         # A list that outlasts etcd's history, 5 minutes, ends in 410 and must start again.
         await retry(self._rewrite_unseen, lambda e: e.status == 410 or _is_outage(e), pauses())
-        self._show_progress(self._counts.objects)
-        return self._counts
+        self._show_progress(self.counts.objects)
+        return self.counts
 
     async def _rewrite_unseen(self) -> None:
         path, listed = self.crd.objects_path(self.options.version), 0
-        async for page in self.cluster.pages(
-            path, {"limit": self.limits.page_size, **_LIST_TIMEOUT}
-        ):
+        query: Params = {"limit": self.flags.page_size, "timeout": _LIST_TIMEOUT}
+        async for page in self.cluster.pages(path, query):
             listed += len(page["items"])
             total = listed + page["metadata"].get("remainingItemCount", 0)
             queue = (obj for obj in page["items"] if obj["metadata"]["uid"] not in self._seen_uids)
@@ -128,11 +114,11 @@ class Rewriter:
                 for worker in workers:
                     worker.cancel()
                 await asyncio.wait(workers)
-            if self._counts.gave_up:
+            if self.counts.gave_up:
                 return
 
     async def _work(self, queue: Iterator[JsonObject], total: int) -> None:
-        counts = self._counts
+        counts = self.counts
         while not counts.gave_up and (obj := next(queue, None)):
             self._seen_uids.add(obj["metadata"]["uid"])
             try:
@@ -146,7 +132,7 @@ class Rewriter:
             self._show_progress(total)
 
     def _show_progress(self, total: int) -> None:
-        self.limits.progress(f"{self.crd.name}: {self.stage}", self._counts.objects, total)
+        self.flags.progress(f"{self.crd.name}: {self.stage}", self.counts.objects, total)
 
     async def _rewrite_with_retries(self, obj: JsonObject) -> None:
         path, as_listed = self.crd.path_of(obj, self.options.version), [obj]
@@ -177,11 +163,11 @@ class Rewriter:
         return False
 
     async def _read(self, path: str) -> JsonObject:
-        await self.limits.turn()
+        await self.flags.turn()
         return await self.cluster.get(path, params=OBJECT_TIMEOUT)
 
     async def _rewrite(self, obj: JsonObject, path: str) -> None:
-        options, counts, metadata, name = self.options, self._counts, obj["metadata"], _name_of(obj)
+        options, counts, metadata, name = self.options, self.counts, obj["metadata"], _name_of(obj)
         if QUARANTINE_LABEL in metadata.get("labels", {}):
             # Written now, it would be stored without the fields that could not be converted.
             counts.quarantined.append(name)
@@ -195,15 +181,15 @@ class Rewriter:
             if moved.guessed and not options.guess_owners:
                 raise _ObjectFailedError(f"cannot tell who owns its moved fields: {moved.guessed}")
             change["managedFields"] = moved.entries
-        held, stripped = _stash(annotations_of(obj), options)
-        if stripped and options.drop_stash and not await self._is_in_use(obj, held):
+        held, stripped = _stash(obj, options)
+        if stripped and self.flags.drop_stash and not await self._is_in_use(obj, held):
             change["annotations"] = stripped
         if change or options.rewrite:
             stored_again = await self._write(path, change, metadata)
             counts.rewritten += stored_again
         if moved:
             counts.owners_moved += 1
-            counts.without_counterpart.update(moved.without_counterpart)
+            counts.without_counterpart.update(moved.lost)
             counts.owners_guessed += [name] if moved.guessed else []
         if "annotations" in change:
             counts.stash_stripped += 1
@@ -220,7 +206,7 @@ class Rewriter:
         staying = set(self.crd.served) - options.retiring - {options.version}
         for version in () if options.unwiring else staying:
             converted = await self._read(self.crd.path_of(obj, version))
-            if not set(held) <= set(_stash(annotations_of(converted), options)[0]):
+            if not set(held) <= set(_stash(converted, options)[0]):
                 return True
         return False
 
@@ -228,7 +214,14 @@ class Rewriter:
         """Change an object's metadata, and tell whether the API server stored the object again."""
         version, dry_run = self.options.version, self.options.dry_run
         if dry_run and version != self.crd.storage:
-            await self._try_before_storage_changes(path, change, before)
+            # A list can come from a cache. Only a read by name shows that the object converts.
+            await self._read(path)
+            try:
+                await self._patch(path, change, before, dry_run=True)
+            except ApiError as error:
+                # This write is converted to the present storage version; the real one will not be.
+                if classify(error) is None:
+                    raise
             return True
         owners = (before | change).get("managedFields", [])
         # Entries of other versions need the webhook. If it fails, the API server does not refuse
@@ -237,28 +230,14 @@ class Rewriter:
         if at_risk or dry_run:
             tried = await self._patch(path, change, before, dry_run=True)
             if at_risk and not tried.get("managedFields"):
-                raise _ObjectFailedError(
-                    "the webhook fails on it, so a write would wipe its managedFields"
-                )
+                why = "the webhook fails on it, so a write would wipe its managedFields"
+                raise _ObjectFailedError(why)
         if dry_run:
             return True
         after = await self._patch(path, change, before)
         if at_risk and not after.get("managedFields"):
             await self._restore_owners(path, owners, after)
         return bool(after["resourceVersion"] != before["resourceVersion"])
-
-    async def _try_before_storage_changes(
-        self, path: str, change: JsonObject, before: JsonObject
-    ) -> None:
-        """Try a write that will be made once the target version is the storage version."""
-        # A list can come from a cache. Only a read by name shows that the object converts.
-        await self._read(path)
-        try:
-            await self._patch(path, change, before, dry_run=True)
-        except ApiError as error:
-            # This write is converted to the present storage version; the real one will not be.
-            if classify(error) is None:
-                raise
 
     async def _restore_owners(self, path: str, owners: list[JsonObject], now: JsonObject) -> None:
         """Put back managedFields, wiped because the webhook failed just after the dry run."""
@@ -275,7 +254,7 @@ class Rewriter:
         self, path: str, change: JsonObject, seen: JsonObject, *, dry_run: bool = False
     ) -> JsonObject:
         """Change the metadata if it is still as `seen`, and return the new metadata."""
-        await self.limits.turn()
+        await self.flags.turn()
         body = {"metadata": change | {"resourceVersion": seen["resourceVersion"]}}
         patched = await self.cluster.patch(
             path, body, manager=MANAGER, dry_run=dry_run, params=OBJECT_TIMEOUT
@@ -291,12 +270,11 @@ def _name_of(obj: JsonObject) -> str:
     return "/".join(filter(None, (obj["metadata"].get("namespace"), obj["metadata"]["name"])))
 
 
-def _stash(
-    annotations: dict[str, str], options: RewriteOptions
-) -> tuple[list[str], dict[str, str | None]]:
+def _stash(obj: JsonObject, options: RewriteOptions) -> tuple[list[str], dict[str, str | None]]:
     """Return the paths that the stash holds for the versions that go, and a patch to drop them."""
     if not (options.retiring or options.unwiring):
         return [], {}
+    annotations = annotations_of(obj)
     if (paths := paths_held(annotations)) is None:
         held = ["whatever is in a stash that this release cannot read"]
     else:

@@ -72,7 +72,5 @@ async def _wait(
         return holds({r["name"]: r for r in discovery.get("resources", [])}.get(crd.plural))
 
     if not await poll(discovered, seconds=_DISCOVERY_SECONDS, interval=0.2):
-        raise ConvsvcError(
-            f"{crd.name}: after {_DISCOVERY_SECONDS} s the API server still does not {what}",
-            fix="pause whatever applies this CRD, and run this again",
-        )
+        problem = f"{crd.name}: after {_DISCOVERY_SECONDS} s the API server still does not {what}"
+        raise ConvsvcError(problem, fix="pause whatever applies this CRD, and run this again")

@@ -7,7 +7,7 @@ from convsvc.cluster.causes import Cause, classify, is_denial
 from convsvc.cluster.client import Cluster
 from convsvc.cluster.errors import ApiError, ClusterError
 from convsvc.cluster.migrate import versions
-from convsvc.cluster.migrate.limits import OBJECT_TIMEOUT
+from convsvc.cluster.migrate.options import OBJECT_TIMEOUT
 from convsvc.cluster.probe import CanaryFailed, probe, temporary_canary
 from convsvc.cluster.retry import retry, update
 from convsvc.kube.crd import Crd, ca_bundle_of, target_of
@@ -40,10 +40,8 @@ async def hand_back(cluster: Cluster, crd: Crd, former: Replaced, settle: float)
     """Put the former webhook back. If it cannot convert an object, undo that and say why."""
     sample, target = await _any_object(cluster, crd), target_of(former.conversion)
     # `served` is what a later `wire` serves again. Only an unfinished `unwire` has unserved any.
-    earlier = Unwired.read(crd)
-    record = Unwired(
-        served=earlier.served if earlier else [], storage=crd.storage, restored=str(target)
-    )
+    served = earlier.served if (earlier := Unwired.read(crd)) else []
+    record = Unwired(served=served, storage=crd.storage, restored=str(target))
     notes = former.annotations | {REPLACED: None} | record.as_annotation()
 
     def switch(now: Crd) -> list[JsonObject]:

@@ -4,15 +4,11 @@ import asyncio
 import shlex
 
 from convsvc.cluster import canary
-from convsvc.cluster.annotations import (
-    UNWIRED,
-    Replaced,
-    Unwired,
-)
+from convsvc.cluster.annotations import UNWIRED, Replaced, Unwired
 from convsvc.cluster.client import Cluster
 from convsvc.cluster.crds import find_crd, list_crds, select_crd
 from convsvc.cluster.errors import NoSuchCrd, ignoring
-from convsvc.cluster.migrate.command import MigrationOptions
+from convsvc.cluster.migrate.options import MigrationOptions
 from convsvc.cluster.migrate.report import MigrationReport
 from convsvc.cluster.wiring.unwire import kept_version, unwire
 from convsvc.errors import ConvsvcError, UsageError
@@ -47,12 +43,10 @@ def still_wired(wired: list[Crd], target: WebhookTarget) -> ConvsvcError:
         for crd in wired
         if len(crd.served) > 1
     )
-    advice = "; only the version after --keep stays served, so check that it is the one in use"
-    return ConvsvcError(
-        f"{address} still converts {names}, which would break without it",
-        fix=f"while the service is up, run `convsvc unwire --all {flag} {address}{keep}`"
-        + (advice if keep else ""),
-    )
+    fix = f"while the service is up, run `convsvc unwire --all {flag} {address}{keep}`"
+    if keep:
+        fix += "; only the version after --keep stays served, so check that it is the one in use"
+    return ConvsvcError(f"{address} still converts {names}, which would break without it", fix=fix)
 
 
 async def unwire_named(

@@ -4,22 +4,19 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from convsvc.cluster.annotations import (
-    REPLACED,
-    Replaced,
-    Unwired,
-)
+from convsvc.cluster.annotations import REPLACED, Replaced, Unwired
 from convsvc.cluster.causes import is_denial
 from convsvc.cluster.client import Cluster
 from convsvc.cluster.errors import ApiError
 from convsvc.cluster.migrate import versions
-from convsvc.cluster.migrate.command import Migration, MigrationOptions
-from convsvc.cluster.migrate.limits import OBJECT_TIMEOUT
+from convsvc.cluster.migrate.command import Migration
+from convsvc.cluster.migrate.options import OBJECT_TIMEOUT, MigrationOptions
 from convsvc.cluster.migrate.report import MigrationReport, why_incomplete
 from convsvc.cluster.migrate.rewrite import RewriteCounts, RewriteOptions
 from convsvc.cluster.wiring.hand_back import hand_back, why_unreachable
 from convsvc.errors import UsageError, render
 from convsvc.kube.crd import Crd, target_of
+from convsvc.kube.values import JsonObject
 from convsvc.text import counted
 
 
@@ -79,19 +76,16 @@ class _Unwiring(Migration):
         # The former webhook knows nothing of a stash, so no client would see its data.
         # An object has the stash of the version that it is stored in, and that may be any of these.
         for version in [v for v in self.crd.served if v in self.crd.stored] or self.crd.served[:1]:
-            options = RewriteOptions(
-                version, rewrite=False, unwiring=True, drop_stash=flags.drop_stash
-            )
+            options = RewriteOptions(version, unwiring=True)
             found = await self._scan(options)
             if isinstance(found, str):
                 report.warnings.append(f"Its objects' stashes could not be searched: {found}")
             elif found.stashed and not self._allowed([_stranded(found)]):
                 return True
         if not flags.dry_run:
-            if failure := await hand_back(self.cluster, self.crd, former, flags.limits.settle):
-                report.warnings.append(
-                    f"The webhook that wire replaced does not convert: {failure}."
-                )
+            if failure := await hand_back(self.cluster, self.crd, former, flags.settle):
+                warning = f"The webhook that wire replaced does not convert: {failure}."
+                report.warnings.append(warning)
                 return False
             if flags.drop_stash:
                 report.counts = await self.rewrite(options, "deleting stashes")
@@ -103,19 +97,12 @@ class _Unwiring(Migration):
         """Retire every version but `keep`, and only then remove the webhook."""
         crd, report, flags = self.crd, self.report, self.flags
         report.version = keep
-        options = RewriteOptions(
-            keep,
-            rewrite=crd.stored != (keep,),
-            retiring=frozenset(crd.schemas) - {keep},
-            unwiring=True,
-            drop_stash=flags.drop_stash,
-            guess_owners=flags.force,
-            dry_run=flags.dry_run,
-        )
+        others, rewrite = frozenset(crd.schemas) - {keep}, crd.stored != (keep,)
+        options = RewriteOptions(keep, others, rewrite, unwiring=True, guess_owners=flags.force)
         # Change nothing until a dry run has passed. With the webhook dead, a new storage version
         # would make the objects impossible even to delete.
         found = await self._scan(options)
-        known = list(_obstacles(found, crd.stored, keep))
+        known = list(_obstacles(found, crd, keep))
         if not self._allowed(known):
             return
         forced = {obstacle.kind for obstacle in known}
@@ -132,19 +119,11 @@ class _Unwiring(Migration):
             else:
                 counts, report.error = await self.run(options), None
                 # Clients have written since the dry run, and the webhook may have died.
-                now_known = _obstacles(counts, self.crd.stored, keep)
+                now_known = _obstacles(counts, self.crd, keep)
                 if late := [obstacle for obstacle in now_known if obstacle.kind not in forced]:
                     return self._refuse(late)
         if not flags.dry_run:
-            await versions.change(
-                self.cluster,
-                self.crd,
-                lambda now: now.patch(
-                    served=dict.fromkeys(options.retiring, False),
-                    conversion={"strategy": "None"},
-                    annotations={REPLACED: None},
-                ),
-            )
+            await versions.change(self.cluster, self.crd, lambda now: _without_webhook(now, others))
         stop = f"stop serving {', '.join(v for v in crd.served if v != keep)}"
         if len(crd.served) > 1 and stop not in report.changes:
             report.changes.append(stop)
@@ -182,6 +161,11 @@ class _Unwiring(Migration):
         )
 
 
+def _without_webhook(crd: Crd, retired: frozenset[str]) -> list[JsonObject]:
+    served = dict.fromkeys(retired, False)
+    return crd.patch(served=served, conversion={"strategy": "None"}, annotations={REPLACED: None})
+
+
 def _unwired(crd: Crd) -> dict[str, str]:
     """Return the annotation that keeps `serve --wire` off, unless an unfinished run has set it."""
     record = Unwired(served=list(crd.served), storage=crd.storage)
@@ -189,13 +173,11 @@ def _unwired(crd: Crd) -> dict[str, str]:
     return {} if earlier and not earlier.restored else record.as_annotation()
 
 
-def _obstacles(
-    found: RewriteCounts | str, stored: tuple[str, ...], keep: str
-) -> Iterator[Obstacle]:
+def _obstacles(found: RewriteCounts | str, crd: Crd, keep: str) -> Iterator[Obstacle]:
     """Yield the reasons not to keep `keep` alone, from a pass's counts or its error."""
-    others = [version for version in stored if version != keep]
+    others = [version for version in crd.stored if version != keep]
     fix = "get the webhook to answer (convsvc doctor names the cause)"
-    if len(stored) == 1 and others:
+    if len(crd.stored) == 1 and others:
         fix += f", or use --keep {others[0]}, which objects are stored in"
     pruned = (
         f"an object that is stored as {' or '.join(others)} reads without the fields that "
@@ -215,13 +197,11 @@ def _obstacles(
     if found.owners_guessed:
         yield Obstacle("guessed", "the webhook does not answer", fix, guessed)
     if found.quarantined:
-        cost = "a quarantined object lacks the fields that did not convert"
-        yield Obstacle(
-            "quarantined",
-            f"quarantine holds {counted(len(found.quarantined), 'object')}",
-            "correct or delete each quarantined object",
-            f"a quarantined object is not rewritten, and {pruned}" if others else cost,
+        problem = f"quarantine holds {counted(len(found.quarantined), 'object')}"
+        cost = "a quarantined object " + (
+            f"is not rewritten, and {pruned}" if others else "lacks the fields that did not convert"
         )
+        yield Obstacle("quarantined", problem, "correct or delete each quarantined object", cost)
     if found.stashed:
         yield _stranded(found)
 

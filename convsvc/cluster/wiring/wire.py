@@ -5,14 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from convsvc.cluster import canary
-from convsvc.cluster.annotations import (
-    REPLACED,
-    UNWIRED,
-    Replaced,
-    Unwired,
-    annotations_of,
-    injectors,
-)
+from convsvc.cluster.annotations import REPLACED, UNWIRED, Replaced, Unwired, annotations_of
 from convsvc.cluster.client import Cluster
 from convsvc.cluster.crds import find_crd, read_crd
 from convsvc.cluster.errors import ApiError, ClusterError
@@ -39,33 +32,24 @@ class WireResult:
 
 
 async def wire(
-    cluster: Cluster,
-    name: str,
-    target: WebhookTarget,
-    bundle: bytes,
-    *,
-    take_over: bool,
-    dry_run: bool,
+    cluster: Cluster, name: str, target: WebhookTarget, ca: bytes, take_over: bool, dry_run: bool
 ) -> WireResult:
-    """Wire a CRD, or raise and leave it as it is. With an empty `bundle`, use the canary's."""
+    """Wire a CRD, or raise and leave it as it is. With no `ca`, use the canary's caBundle."""
 
     def check_owner(crd: Crd) -> None:
         if crd.webhook and not crd.points_at(target) and not take_over:
-            raise ConvsvcError(
-                f"{crd.name} is unchanged: it uses another webhook, {crd.webhook}",
-                fix="pass --take-over; unwire can put that webhook back",
-            )
+            problem = f"{crd.name} is unchanged: it uses another webhook, {crd.webhook}"
+            raise ConvsvcError(problem, fix="pass --take-over; unwire can put that webhook back")
 
     try:
         async with asyncio.timeout(PROOF_SECONDS):
             crd = await find_crd(cluster, name)
             name = crd.name
             check_owner(crd)
-            bundle, replies = await _prove(cluster, target, bundle)
+            bundle, replies = await _prove(cluster, target, ca)
     except TimeoutError:
-        raise ClusterError(
-            f"{name} is unchanged: the API server did not finish the proof in {PROOF_SECONDS} s"
-        ) from None
+        problem = f"the API server did not finish the proof in {PROOF_SECONDS} s"
+        raise ClusterError(f"{name} is unchanged: {problem}") from None
     except Unproven as error:
         problem = f"{name} is unchanged: {target}: {error.problem}"
         raise ConvsvcError(problem, fix=error.fix) from error
@@ -99,11 +83,10 @@ def _plan(crd: Crd, target: WebhookTarget, bundle: bytes) -> tuple[list[JsonObje
     if crd.webhook is None:
         notes[REPLACED] = None
     elif not crd.points_at(target):
-        injected = injectors(crd)
-        record = Replaced(conversion=crd.conversion, annotations=injected)
-        notes |= dict.fromkeys(injected) | record.as_annotation()
+        record = Replaced(conversion=crd.conversion, annotations=crd.injectors)
+        notes |= dict.fromkeys(crd.injectors) | record.as_annotation()
         changes.append(f"record the webhook {crd.webhook} in {REPLACED}, for unwire")
-        changes += [f"remove {key}, which would bring the old caBundle back" for key in injected]
+        changes += [f"remove {k}, which would bring the old caBundle back" for k in crd.injectors]
 
     if UNWIRED in crd.annotations:
         changes.append(f"remove {UNWIRED}")
@@ -125,10 +108,9 @@ async def _prove(
             own = await read_crd(cluster, canary.canary_name(target))
     bundle = bundle or (own.ca_bundle if own else b"")
     if not bundle:
-        raise UsageError(
-            f"--ca-file is needed: no canary of a convsvc at {target} has a caBundle to copy",
-            fix="pass the CA of its certificate; with --cert-secret, that is the Secret's ca.crt",
-        )
+        problem = f"--ca-file is needed: no canary of a convsvc at {target} has a caBundle to copy"
+        fix = "pass the CA of its certificate; with --cert-secret, that is the Secret's ca.crt"
+        raise UsageError(problem, fix=fix)
     if own and (own.webhook, own.ca_bundle) == (target, bundle):
         return bundle, await scan_replicas(cluster, own.group, target)
     async with temporary_canary(cluster, webhook_conversion(target, bundle)) as group:

@@ -5,7 +5,7 @@ import pytest
 
 from convsvc.cluster.causes import conflicts_in
 from convsvc.cluster.migrate.field_map import FieldMapper
-from convsvc.cluster.migrate.limits import RateLimits
+from convsvc.cluster.migrate.options import MigrationOptions
 from convsvc.cluster.migrate.ownership import restate
 from convsvc.cluster.migrate.variations import variations
 from convsvc.kube.managed_fields import (
@@ -104,6 +104,6 @@ def test_one_managers_entries_become_one_with_the_later_time():
 
 
 async def test_requests_side_by_side_share_one_rate():
-    limits, start = RateLimits(rate=100, page_size=1, settle=0), time.monotonic()
+    limits, start = MigrationOptions(rate=100, page_size=1, settle=0), time.monotonic()
     await asyncio.gather(*(limits.turn() for _ in range(21)))
     assert time.monotonic() - start > 0.19

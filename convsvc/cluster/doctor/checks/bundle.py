@@ -4,10 +4,10 @@ from datetime import UTC, datetime, timedelta
 
 from msgspec.structs import replace
 
-from convsvc.cluster.annotations import INJECT_FROM
 from convsvc.cluster.causes import Cause
 from convsvc.cluster.doctor.observe.state import CrdState
 from convsvc.cluster.doctor.report import Finding, Severity, command
+from convsvc.kube.crd import INJECT_FROM
 from convsvc.text import counted
 from convsvc.tls.issue import read_certificates
 

@@ -1,24 +1,27 @@
-"""How fast a migration may send requests, and how it shows its progress."""
+"""The flags that `migrate` and `unwire` share."""
 
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-# Called with the stage, how many objects are done, and how many there are if that is known.
-ShowProgress = Callable[[str, int, int | None], None]
+# Called with the stage, how many objects are done, and how many there are.
+ShowProgress = Callable[[str, int, int], None]
 # The API server's timeout for a request about one object. Its default for a silent webhook is 30 s.
 OBJECT_TIMEOUT = {"timeout": "10s"}
 
 
 @dataclass
-class RateLimits:
-    """The limits of one command, which all the CRDs that it works on share."""
+class MigrationOptions:
+    """The flags of one command. All the CRDs that it works on share one `rate`."""
 
     # Requests a second.
     rate: float
     page_size: int
     # Seconds for every API server to learn of a change to the CRD.
     settle: float
+    drop_stash: bool = False
+    force: bool = False
+    dry_run: bool = False
     progress: ShowProgress = lambda stage, done, total: None
     _next: float = field(default=0.0, init=False)
 
