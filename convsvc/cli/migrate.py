@@ -106,7 +106,6 @@ def progress_bar() -> Iterator["ShowProgress"]:
 
 
 def show(reports: list["MigrationReport"], output: OutputFormat, *, as_list: bool) -> None:
-    """Print the reports, and exit 1 if one of them is unfinished."""
     if output is OutputFormat.JSON:
         documents = [report.as_json() for report in reports]
         typer.echo(json.dumps(documents if as_list else documents[0], indent=2))

@@ -66,7 +66,6 @@ def proof(nonce: str) -> str:
 
 
 def is_canary_version(api_version: str) -> bool:
-    """Tell whether a review that asks for this `apiVersion` is a canary's."""
     return api_version.partition("/")[0].endswith(GROUP_SUFFIX)
 
 

@@ -1,8 +1,6 @@
 """A thin client for the Kubernetes API: any verb on any path, in plain dicts."""
 
 import asyncio
-import math
-import re
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
@@ -80,13 +78,13 @@ class Cluster:
         method: str,
         path: str,
         body: Json = None,
-        *,
         params: Params | None = None,
         headers: Mapping[str, str] | None = None,
         timeout: float = TIMEOUT,
     ) -> JsonObject:
         """Make one call. `timeout` is ours; the API server's own goes in `params`."""
         call = _describe(method, path, params or {})
+        server_timeout = float(str((params or {}).get("timeout", "inf")).removesuffix("s"))
         json_only = {"Accept": "application/json", "Content-Type": "application/json"}
         started = time.monotonic()
         with self._translated(call, timeout):
@@ -102,7 +100,7 @@ class Cluster:
                     )
             except (httpx2.RemoteProtocolError, httpx2.ReadError):
                 # At its own deadline the API server sometimes hangs up in place of sending 504.
-                if time.monotonic() - started < _server_timeout(params or {}):
+                if time.monotonic() - started < server_timeout:
                     raise
                 message = "Timeout: it hung up at the request's deadline"
                 response = httpx2.Response(504, json={"message": message})
@@ -123,7 +121,6 @@ class Cluster:
         return next(iter(page.get("items") or []), None)
 
     async def create(self, path: str, body: JsonObject, *, dry_run: bool = False) -> JsonObject:
-        """Create an object in the collection at `path`."""
         return await self.request("POST", path, body, params=_writing(dry_run))
 
     async def replace(self, path: str, body: JsonObject) -> JsonObject:
@@ -142,11 +139,11 @@ class Cluster:
     ) -> JsonObject:
         """Patch an object. A `metadata.resourceVersion` in the body is a precondition."""
         params = {**_writing(dry_run, manager), **(params or {})}
-        headers = {"Content-Type": PATCH_TYPES[kind]}
-        return await self.request("PATCH", path, body, params=params, headers=headers)
+        return await self.request("PATCH", path, body, params, {"Content-Type": PATCH_TYPES[kind]})
 
     async def delete(self, path: str, *, dry_run: bool = False, timeout: float = TIMEOUT) -> None:
-        await self.request("DELETE", path, params=_DRY_RUN if dry_run else {}, timeout=timeout)
+        with ignoring(404):
+            await self.request("DELETE", path, params=_DRY_RUN if dry_run else {}, timeout=timeout)
 
     async def pages(self, path: str, params: Params | None = None) -> AsyncIterator[JsonObject]:
         """Yield each page of a list, with its `items` and `metadata`."""
@@ -216,11 +213,6 @@ class Cluster:
             raise ClusterError(f"{self.server} does not answer as an API server does") from error
         except RecursionError as error:
             raise ClusterError("the API server's answer is nested too deeply to read") from error
-
-
-def _server_timeout(params: Params) -> float:
-    given = re.fullmatch(r"([0-9.]+)s", str(params.get("timeout", "")))
-    return float(given[1]) if given else math.inf
 
 
 def _writing(dry_run: bool, manager: str = FIELD_MANAGER) -> Params:

@@ -1,5 +1,6 @@
 """Making the API server call a webhook without storing anything, and classifying the answer."""
 
+import asyncio
 import time
 from dataclasses import dataclass
 
@@ -14,6 +15,9 @@ from convsvc.text import one_line
 _MARGIN = 5.0
 # Seconds between tries after a 429 that names no webhook: the server is busy, or a cache starts.
 _BUSY_PAUSES = (0.5, 1.0, 2.0)
+# A quarter of the reads that an API server takes at once by default. A call to a silent webhook
+# costs it nothing but the wait.
+_IN_FLIGHT = 100
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,6 @@ class RequestOutcome:
 
     @property
     def status(self) -> int | None:
-        """The HTTP status of an error, or None if there was no error or no answer."""
         return self.error.status if self.error else None
 
     @property
@@ -38,14 +41,40 @@ class RequestOutcome:
         return one_line(self.error.message if isinstance(self.error, ApiError) else str(self.error))
 
 
-async def try_request(
+class Requests:
+    """Reads and dry runs, each with a short timeout, and a limited number at once."""
+
+    def __init__(self, cluster: Cluster, timeout: float) -> None:
+        self.cluster, self.timeout = cluster, timeout
+        self._slots = asyncio.Semaphore(_IN_FLIGHT)
+        self._control: asyncio.Task[RequestOutcome] | None = None
+
+    async def send(
+        self, path: str, create: Json = None, page: Params | None = None, extra_seconds: float = 0
+    ) -> RequestOutcome:
+        """Read the object at `path`, or a `page` of that list, or `create` an object in a dry run.
+
+        A dry run converts to the storage version and back. A read converts the whole of each
+        object, though we ask for its metadata alone.
+        """
+        async with self._slots:
+            return await _try(self.cluster, path, self.timeout + extra_seconds, create, page)
+
+    async def control(self, path: str) -> RequestOutcome:
+        """Time the API server alone, by reading an absent object. Callers share one request."""
+        if self._control is None or self._control.done():
+            self._control = asyncio.create_task(self._best_of_two(path))
+        return await self._control
+
+    async def _best_of_two(self, path: str) -> RequestOutcome:
+        # The first may wait for a new connection, or behind our own burst of requests.
+        outcomes = [await _try(self.cluster, path, self.timeout) for _ in range(2)]
+        return min(outcomes, key=lambda outcome: outcome.seconds)
+
+
+async def _try(
     cluster: Cluster, path: str, timeout: float, create: Json = None, page: Params | None = None
 ) -> RequestOutcome:
-    """Read the object at `path`, or a `page` of that list, or `create` an object in a dry run.
-
-    A dry run converts to the storage version and back. A read converts the whole of each object,
-    though we ask for its metadata alone.
-    """
     method, params, accept = "POST", {"dryRun": "All"}, "application/json"
     if create is None:
         method, params = "GET", {}
@@ -56,9 +85,7 @@ async def try_request(
     async def send() -> JsonObject:
         nonlocal began
         began = time.monotonic()
-        return await cluster.request(
-            method, path, create, params=query, headers=headers, timeout=timeout + _MARGIN
-        )
+        return await cluster.request(method, path, create, query, headers, timeout + _MARGIN)
 
     try:
         answer = await retry(send, lambda e: e.status == 429 and not classify(e), _BUSY_PAUSES)

@@ -41,7 +41,6 @@ class ApiError(ClusterError):
 
 @contextmanager
 def ignoring(status: int) -> Iterator[None]:
-    """Leave the block quietly if the API server answers with this HTTP status."""
     try:
         yield
     except ApiError as error:

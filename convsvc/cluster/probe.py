@@ -12,8 +12,8 @@ from convsvc.cluster import canary
 from convsvc.cluster.causes import Cause
 from convsvc.cluster.client import Cluster
 from convsvc.cluster.crds import read_crd
-from convsvc.cluster.dry_run import try_request
-from convsvc.cluster.errors import ApiError, ClusterError, ignoring
+from convsvc.cluster.dry_run import Requests
+from convsvc.cluster.errors import ApiError, ClusterError
 from convsvc.cluster.retry import poll
 from convsvc.errors import ConvsvcError
 from convsvc.kube.crd import CRDS, Crd, ServiceRef, WebhookTarget, crd_path, with_conversion
@@ -40,8 +40,6 @@ class Unproven(ConvsvcError):
 
 
 class CanaryFailed(Unproven):
-    """The API server tried to reach the service, and did not."""
-
     def __init__(self, cause: Cause, evidence: str = "") -> None:
         said = f" (the API server said: {evidence[:400]})" if evidence else ""
         super().__init__(cause.problem + said, fix=cause.fix)
@@ -53,7 +51,7 @@ async def probe(cluster: Cluster, group: str) -> list[canary.Reply]:
     nonce, version = secrets.token_hex(16), f"{group}/{canary.OTHER}"
     metadata = {"generateName": "canary-"}
     obj = {"apiVersion": version, "kind": canary.KIND, "metadata": metadata, "nonce": nonce}
-    outcome = await try_request(cluster, f"/apis/{version}/{canary.PLURAL}", PROBE_SECONDS, obj)
+    outcome = await Requests(cluster, PROBE_SECONDS).send(f"/apis/{version}/{canary.PLURAL}", obj)
     # Without a status it is the API server that is silent, which says nothing of the webhook.
     if outcome.cause and outcome.status:
         raise CanaryFailed(outcome.cause, outcome.message)
@@ -92,7 +90,6 @@ async def _ready_endpoints(cluster: Cluster, service: ServiceRef) -> int:
 
 
 def missing_converter(crd: Crd, replies: list[canary.Reply]) -> ConvsvcError | None:
-    """Return an error for the first replica that cannot convert every version of the CRD."""
     kind = f"{crd.group}/{crd.kind}"
     for reply in replies:
         replica = one_line(reply.replica.partition("/")[0])
@@ -139,8 +136,7 @@ async def _remove(cluster: Cluster, name: str) -> None:
         return await cluster.find(crd_path(name), timeout=DELETE_SECONDS) is None
 
     try:
-        with ignoring(404):
-            await cluster.delete(crd_path(name), timeout=DELETE_SECONDS)
+        await cluster.delete(crd_path(name), timeout=DELETE_SECONDS)
     except ClusterError as error:
         problem = f"a probe is left behind: {error.problem}"
         raise ClusterError(problem, fix=f"run `kubectl delete crd {name}`") from error

@@ -48,7 +48,6 @@ class ServiceRef:
 
     @property
     def api_path(self) -> str:
-        """The URL path of the Service object."""
         return f"/api/v1/namespaces/{self.namespace}/services/{self.name}"
 
     def __str__(self) -> str:
@@ -79,6 +78,7 @@ class Crd:
         # False for a CRD from before structural schemas.
         self.prunes = not _get(document, "spec.preserveUnknownFields", False)
         self.conversion: JsonObject = _get(document, "spec.conversion", {})
+        self.webhook = target_of(self.conversion)
         self.annotations: dict[str, str] = _get(document, "metadata.annotations", {})
         # The annotations that ask another controller to write the caBundle.
         notes = self.annotations.items()
@@ -118,15 +118,9 @@ class Crd:
             _check_shape(_need(version, "schema.openAPIV3Schema", dict, where), where)
         return cls(document)
 
-    # These two are read on first use, since a CRD in a file may hold placeholders there.
-    @cached_property
-    def webhook(self) -> WebhookTarget | None:
-        """Where conversions go, or None if the strategy is `None`."""
-        return target_of(self.conversion)
-
     @cached_property
     def ca_bundle(self) -> bytes:
-        """The `caBundle`, as PEM."""
+        """As PEM. It is read on first use, since a CRD in a file may hold a placeholder."""
         return ca_bundle_of(self.conversion)
 
     def points_at(self, target: WebhookTarget) -> bool:

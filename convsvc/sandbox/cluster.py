@@ -31,9 +31,8 @@ class KubectlError(ConvsvcError, subprocess.CalledProcessError):
     """kubectl failed; the message is what it printed."""
 
     def __init__(self, result: subprocess.CompletedProcess[str]) -> None:
-        subprocess.CalledProcessError.__init__(
-            self, result.returncode, result.args, result.stdout, result.stderr
-        )
+        printed = result.stdout, result.stderr
+        subprocess.CalledProcessError.__init__(self, result.returncode, result.args, *printed)
         self.problem, self.fix = f"kubectl {' '.join(self.cmd[1:])}: {self.stderr.strip()}", None
 
 

@@ -35,7 +35,6 @@ _BUGGY_STEP = 'transform("spec.forProvider.region", up=look_up),'
 
 
 def run(*, keep: bool) -> None:
-    """Run the demo; with `keep`, stay up afterwards until interrupted."""
     screen = Screen()
     screen.step("Start a Kubernetes API server, and convsvc")
     with contextlib.ExitStack() as stack:
@@ -124,13 +123,9 @@ class _Demo:
 
         self.screen.say("Whoever is on call sees it counted, with the API server's own retries:")
         self.screen.command("curl", f"{self.service.ops_url}/metrics")
-        counted = [
-            line
-            for line in self.service.get("/metrics")[1].splitlines()
-            if line.startswith("convsvc_reviews_total{")
-            and 'result="timeout"' in line
-            and not line.endswith(" 0.0")
-        ]
+        page = self.service.get("/metrics")[1].splitlines()
+        reviews = [line for line in page if line.startswith("convsvc_reviews_total{")]
+        counted = [one for one in reviews if 'result="timeout"' in one and not one.endswith(" 0.0")]
         _expect(bool(counted), "the timeout should be counted")
         self.screen.lines(["...", *counted, "..."], "yellow")
 
@@ -157,14 +152,10 @@ class _Demo:
         self.screen.output(self.box.kubectl(*arguments).stdout)
 
     def _create(self, name: str, region: str, log_config: list[Any]) -> None:
-        subnetwork: Any = {
-            "apiVersion": f"{_GROUP}/v1beta1",
-            "kind": "Subnetwork",
-            "metadata": {"name": name},
-            "spec": {"forProvider": {"region": region, "logConfig": log_config}},
-        }
+        subnetwork = {"apiVersion": f"{_GROUP}/v1beta1", "kind": "Subnetwork"}
+        spec = {"forProvider": {"region": region, "logConfig": log_config}}
         manifest = self.box.folder / f"{name}.yaml"
-        manifest.write_text(yaml.dump(subnetwork))
+        manifest.write_text(yaml.dump({**subnetwork, "metadata": {"name": name}, "spec": spec}))
         self.screen.command("kubectl", "create", "-f", manifest.name)
         self.screen.output(self.box.kubectl("create", "-f", manifest).stdout)
 

@@ -48,7 +48,6 @@ class ProcessGroup:
         return child
 
     def log(self, name: str) -> str:
-        """Return all that the programs started as `name` have printed."""
         return (self.folder / f"{name}.log").read_text(encoding="utf-8", errors="replace")
 
     def close(self) -> None:

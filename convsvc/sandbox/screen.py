@@ -14,8 +14,6 @@ _WIDTH = 100
 
 
 class Screen:
-    """Prints numbered steps, each with prose, commands and their output."""
-
     def __init__(self) -> None:
         self._console = Console(highlight=False, markup=False, emoji=False)
         self._console.width = min(self._console.width, _WIDTH)
@@ -40,7 +38,6 @@ class Screen:
         self._indented(Text(printed.rstrip(), style))
 
     def lines(self, lines: list[str], style: str) -> None:
-        """Print lines without wrapping them."""
         for line in lines:
             self._console.print(Text(f"  {line}", style), soft_wrap=True)
 

@@ -15,10 +15,10 @@ import pytest
 
 from convsvc.cluster.canary import canary_crd, canary_group, canary_name
 from convsvc.cluster.client import connect
+from convsvc.cluster.crds import update
 from convsvc.cluster.errors import ApiError
 from convsvc.cluster.migrate.options import MigrationOptions
 from convsvc.cluster.migrate.rewrite import Rewriter
-from convsvc.cluster.retry import update
 from convsvc.cluster.wiring.hand_back import why_unreachable
 from convsvc.cluster.wiring.uninstall import unwire_all, unwire_named
 from convsvc.errors import ConvsvcError

@@ -102,7 +102,6 @@ class CanaryReconciler:
         self.context.wake_wiring.set()
 
     async def _announce(self) -> None:
-        """Record a change as an Event on the Service."""
         result = self.context.status.canary
         if result is None or (result.success, result.cause) in ((None, None), self._announced):
             return

@@ -66,7 +66,6 @@ class ControllerStatus:
     reachable: bool | None = None
 
     def observe(self, verb: str, resource: str, name: str, status: int | None) -> None:
-        """Note how a call to the API server ended."""
         reachable = status not in (None, 401)
         if not reachable and self.reachable is not False:
             cause = "it gives no answer" if status is None else "it rejects the credentials"

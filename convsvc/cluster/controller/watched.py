@@ -57,8 +57,6 @@ class Watched(Generic[_T]):
 
 @dataclass(frozen=True)
 class ControllerContext:
-    """What each of the controller's loops works with."""
-
     cluster: Cluster
     service: ServiceRef
     serving: ServingCertificate

@@ -14,9 +14,9 @@ from convsvc.cluster.controller.secret import SecretReconciler
 from convsvc.cluster.controller.state import WiringState as State
 from convsvc.cluster.controller.state import WiringStatus
 from convsvc.cluster.controller.watched import ControllerContext, Watched
+from convsvc.cluster.crds import update
 from convsvc.cluster.errors import ClusterError
 from convsvc.cluster.probe import Unproven, missing_converter, scan_replicas
-from convsvc.cluster.retry import update
 from convsvc.errors import render
 from convsvc.kube.crd import Crd, webhook_conversion
 from convsvc.tls.issue import is_ours, read_certificates, write_certificates

@@ -8,9 +8,9 @@ from convsvc.cluster.client import Cluster
 from convsvc.cluster.doctor.checks import admission, bundle, calls, olm, service, versions
 from convsvc.cluster.doctor.observe.cache import ClusterCache, checking
 from convsvc.cluster.doctor.observe.probe import WebhookProbe
-from convsvc.cluster.doctor.observe.requests import Requests
 from convsvc.cluster.doctor.observe.state import CrdState
 from convsvc.cluster.doctor.report import Diagnosis, DoctorReport, Finding, Severity, Verdict
+from convsvc.cluster.dry_run import Requests
 from convsvc.kube.crd import Crd
 from convsvc.text import counted
 

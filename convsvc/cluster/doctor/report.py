@@ -88,6 +88,5 @@ def patch_command(*target: str, patch: object) -> str:
 
 
 def some(names: list[str]) -> str:
-    """List the first few names, and count the rest."""
     more = len(names) - _NAMES_SHOWN
     return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")

@@ -26,7 +26,6 @@ _STASH_KEPT = "Those stashes stay: a served version shows their data, or they ca
 async def migrate(
     cluster: Cluster, name: str, retire: list[str], flags: MigrationOptions
 ) -> MigrationReport:
-    """Rewrite the objects of the CRD called `name`, and retire the versions in `retire`."""
     crd = await find_crd(cluster, name)
     # A stash can outlive its version, so with --drop-stash that version need not be in the CRD.
     gone = [version for version in retire if version not in crd.schemas]

@@ -121,7 +121,6 @@ class FieldMapper:
 
 
 def _in_conflict(conflicts: Conflicts, entries: list[JsonObject]) -> set[Member]:
-    """Return the fields of `entries` that `conflicts` name."""
     found = set()
     for entry in entries:
         if names := {name for owner, name in conflicts if owner == owner_of(entry)}:

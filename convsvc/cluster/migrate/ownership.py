@@ -63,7 +63,6 @@ class OwnershipMigrator:
     _timeout: str | None = None
 
     async def move(self, obj: JsonObject, leaving: set[str]) -> MovedOwners:
-        """Restate the entries whose version is in `leaving`, and keep the others."""
         entries = obj["metadata"]["managedFields"]
         fields = fields_of(obj, self.crd.schemas[self.version])
         moved = MovedOwners([entry for entry in entries if version_of(entry) not in leaving])

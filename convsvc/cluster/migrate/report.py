@@ -28,7 +28,6 @@ class MigrationReport:
     error: str | None = None
 
     def as_json(self) -> JsonObject:
-        """Return the report with every object that it names."""
         counts = self.counts or RewriteCounts()
         return {
             "crd": self.crd,

@@ -37,8 +37,6 @@ _GIVE_UP_AFTER = 16
 
 @dataclass(frozen=True)
 class RewriteOptions:
-    """What a pass does to each object."""
-
     version: str
     retiring: frozenset[str] = frozenset()
     # Write the object even if nothing in it changes.

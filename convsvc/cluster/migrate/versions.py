@@ -5,7 +5,8 @@ import hashlib
 from collections.abc import Callable
 
 from convsvc.cluster.client import Cluster
-from convsvc.cluster.retry import poll, update
+from convsvc.cluster.crds import update
+from convsvc.cluster.retry import poll
 from convsvc.errors import ConvsvcError
 from convsvc.kube.crd import Crd
 from convsvc.kube.values import JsonObject
@@ -50,7 +51,6 @@ def _changed_meanwhile(crd: Crd, what: str) -> ConvsvcError:
 
 
 async def wait_for_storage(cluster: Cluster, crd: Crd) -> None:
-    """Wait until the API server stores writes in the CRD's storage version."""
     digest = hashlib.sha256(f"{crd.group}/{crd.storage}/{crd.kind}".encode()).digest()
     expected = base64.b64encode(digest[:8]).decode()
 

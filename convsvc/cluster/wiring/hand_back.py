@@ -5,11 +5,12 @@ import asyncio
 from convsvc.cluster.annotations import REPLACED, Replaced, Unwired
 from convsvc.cluster.causes import Cause, classify, is_denial
 from convsvc.cluster.client import Cluster
+from convsvc.cluster.crds import update
 from convsvc.cluster.errors import ApiError, ClusterError
 from convsvc.cluster.migrate import versions
 from convsvc.cluster.migrate.options import OBJECT_TIMEOUT
 from convsvc.cluster.probe import CanaryFailed, probe, temporary_canary
-from convsvc.cluster.retry import retry, update
+from convsvc.cluster.retry import retry
 from convsvc.kube.crd import Crd, ca_bundle_of, target_of
 from convsvc.kube.values import JsonObject
 from convsvc.tls.issue import read_certificates

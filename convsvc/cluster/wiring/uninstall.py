@@ -96,8 +96,7 @@ async def unwire_all(
                     await cluster.patch(target.api_path, mark)
         elif not crd.points_at(target):
             continue
-        with ignoring(404):
-            await cluster.delete(crd_path(crd.name), dry_run=dry_run)
+        await cluster.delete(crd_path(crd.name), dry_run=dry_run)
         reports.append(MigrationReport(crd.name, dry_run, changes=["delete this canary"]))
     return reports
 

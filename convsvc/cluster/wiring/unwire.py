@@ -54,16 +54,13 @@ async def unwire(
 
 
 def kept_version(crd: Crd, keep: str | None) -> str:
-    """Return the version that stays: the one asked for, or the only one that is served."""
     served = ", ".join(crd.served) or "no version"
     if keep is None and len(crd.served) == 1:
         return crd.served[0]
     if keep is None:
-        raise UsageError(
-            f"{crd.name} serves {served}, and without a webhook only one can stay",
-            fix="name the one that its controller and clients use, "
-            f"as in --keep {crd.storage} (the storage version)",
-        )
+        problem = f"{crd.name} serves {served}, and without a webhook only one can stay"
+        fix = "name the one that its controller and clients use"
+        raise UsageError(problem, fix=f"{fix}, as in --keep {crd.storage} (the storage version)")
     if keep not in crd.served:
         raise UsageError(f"--keep {keep}: {crd.name} serves {served}")
     return keep
@@ -156,9 +153,8 @@ class _Unwiring(Migration):
         return self.flags.force or not obstacles
 
     def _refuse(self, obstacles: list[Obstacle]) -> None:
-        self.report.error = "the webhook stays, since " + " Also, ".join(
-            f"{render(each.problem, each.fix)} With --force, {each.cost}." for each in obstacles
-        )
+        reasons = (f"{render(o.problem, o.fix)} With --force, {o.cost}." for o in obstacles)
+        self.report.error = f"the webhook stays, since {' Also, '.join(reasons)}"
 
 
 def _without_webhook(crd: Crd, retired: frozenset[str]) -> list[JsonObject]:

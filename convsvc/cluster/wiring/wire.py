@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from convsvc.cluster import canary
 from convsvc.cluster.annotations import REPLACED, UNWIRED, Replaced, Unwired, annotations_of
 from convsvc.cluster.client import Cluster
-from convsvc.cluster.crds import find_crd, read_crd
+from convsvc.cluster.crds import find_crd, read_crd, update
 from convsvc.cluster.errors import ApiError, ClusterError
 from convsvc.cluster.probe import Unproven, missing_converter, scan_replicas, temporary_canary
-from convsvc.cluster.retry import update
 from convsvc.errors import ConvsvcError, UsageError
 from convsvc.kube.crd import CRDS, Crd, ServiceRef, WebhookTarget, webhook_conversion
 from convsvc.kube.values import JsonObject

@@ -31,7 +31,6 @@ async def check(cache: ClusterCache, only: list[Crd]) -> tuple[list[Finding], li
 
 
 async def _left_behind(cache: ClusterCache, configuration: JsonObject) -> Finding | None:
-    """Find the webhooks of a configuration whose Service is gone."""
     dead, services = [], set()
     for webhook in configuration["webhooks"]:
         service = _service_of(webhook)

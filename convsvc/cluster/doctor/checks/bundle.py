@@ -18,7 +18,6 @@ _SOON_SHARE = 0.2
 
 
 async def check(state: CrdState) -> list[Finding]:
-    """Find a bundle that is empty, holds no certificate, has expired or soon will."""
     if not state.calls_webhook:
         return []
     pem = state.crd.ca_bundle

@@ -3,9 +3,8 @@
 import asyncio
 
 from convsvc.cluster.client import Params
-from convsvc.cluster.doctor.observe.requests import Requests
 from convsvc.cluster.doctor.observe.state import CrdState, FailedRequest, StoredObject
-from convsvc.cluster.dry_run import RequestOutcome
+from convsvc.cluster.dry_run import RequestOutcome, Requests
 from convsvc.text import counted
 
 # Tried in turn. A page that mixes stored versions needs the webhook; a single object does not.
@@ -15,7 +14,6 @@ _SMALL_PAGES = 50
 
 
 async def take_inventory(state: CrdState, requests: Requests) -> None:
-    """Fill in `state.objects`, and note in `state.skipped` if the list is incomplete."""
     versions = [name for name in state.served if name in state.crd.stored] or state.served[:1]
     paths = [state.crd.objects_path(version) for version in versions]
     needs_webhook = state.calls_webhook and state.crd.stored != (versions[0],)

@@ -10,7 +10,6 @@ from collections.abc import Awaitable, Callable
 
 from convsvc.cluster.causes import Cause, is_bad_answer
 from convsvc.cluster.doctor.observe.inventory import take_inventory
-from convsvc.cluster.doctor.observe.requests import Requests
 from convsvc.cluster.doctor.observe.state import (
     NOISE_SECONDS,
     CrdState,
@@ -18,7 +17,7 @@ from convsvc.cluster.doctor.observe.state import (
     StoredObject,
 )
 from convsvc.cluster.doctor.report import SkippedCheck
-from convsvc.cluster.dry_run import RequestOutcome
+from convsvc.cluster.dry_run import RequestOutcome, Requests
 from convsvc.kube.examples import smallest_bodies
 from convsvc.text import counted
 
@@ -52,7 +51,6 @@ class WebhookProbe:
             await self._requests.send(self._absent, extra_seconds=_WARM_UP_SECONDS)
 
     async def run(self, max_objects: int) -> None:
-        """List the objects, then have them converted, or an example object if there are none."""
         state = self._state
         if not (state.crd.established and state.served):
             why = "serves no version" if state.crd.established else "is not established"
@@ -70,27 +68,23 @@ class WebhookProbe:
         state, objects = self._state, self._state.objects
         # Two objects tell a dead webhook from one bad object, at the cost of one timeout.
         first = list(dict.fromkeys([objects[0], objects[-1]]))[:most]
-        denied = await asyncio.gather(*map(self._read, first))
-        if any(denied):
-            state.skipped.append(next(filter(None, denied)))
-            return
+        reads = await asyncio.gather(*map(self._read, first))
+        if denied := next(filter(None, reads), None):
+            return state.skip(denied.what, denied.why)
         answered = state.conversions or any(f.cause is Cause.FAILED for f in state.failures)
         if not answered and state.failures:
             return
         await self._time()
 
         rest = iter(objects[1:-1][: most - len(first)] if not state.is_slow else [])
-        read, skipped = len(first), []
 
         async def work() -> None:
-            nonlocal read
             while len(state.failures) < _MOST_FAILURES and (each := next(rest, None)):
-                skipped.append(await self._read(each))
-                read += 1
+                reads.append(await self._read(each))
 
         await asyncio.gather(*(work() for _ in range(_SIDE_BY_SIDE)))
-        state.skipped += list(filter(None, skipped))[:1]
-        if read < len(objects):
+        state.skipped += list(filter(None, reads))[:1]
+        if (read := len(reads)) < len(objects):
             stopped = "the search stops at a slow webhook, or after many failures"
             why = f"--max-objects is {most}" if read == most else stopped
             state.skip(counted(len(objects) - read, "more object"), why)
@@ -143,7 +137,7 @@ class WebhookProbe:
     def _creations(self, version: str) -> list[Callable[..., Awaitable[RequestOutcome]]]:
         """Return a dry-run create for each example object. The API server validates them first."""
         crd = self._state.crd
-        path = crd.objects_path(version, self._requests.namespace)
+        path = crd.objects_path(version, self._requests.cluster.namespace)
         metadata = {"generateName": f"{_NAME}-"}
         head = {"apiVersion": f"{crd.group}/{version}", "kind": crd.kind, "metadata": metadata}
         bodies = smallest_bodies(crd.schemas[version])
@@ -188,4 +182,4 @@ class WebhookProbe:
     def _absent(self) -> str:
         """The path of an object that does not exist. Reading it reaches etcd, but no webhook."""
         state = self._state
-        return state.crd.objects_path(state.served[0], self._requests.namespace, _NAME)
+        return state.crd.objects_path(state.served[0], self._requests.cluster.namespace, _NAME)

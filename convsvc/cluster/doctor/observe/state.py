@@ -33,8 +33,6 @@ class StoredObject:
 
 @dataclass(frozen=True)
 class FailedRequest:
-    """A request that failed in conversion, with the API server's words."""
-
     cause: Cause
     request: str
     message: str
