@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from convsvc.cli.options import Context, CrdName, DryRun, Kubeconfig, Output, OutputFormat
+from convsvc.cluster.migrate.options import MigrationOptions, ShowProgress
 from convsvc.errors import UsageError
 from convsvc.text import escaped
 
 if TYPE_CHECKING:
-    from convsvc.cluster.migrate.options import ShowProgress
     from convsvc.cluster.migrate.report import MigrationReport
 
 EXAMPLES = [
@@ -21,12 +21,6 @@ EXAMPLES = [
     "convsvc migrate widgets.example.com --retire v1 --dry-run",
 ]
 
-# Requests a second: a common limit for a controller.
-RATE = 50.0
-# Objects in a page, as in kubectl.
-PAGE_SIZE = 500
-# Seconds: as long as an API server itself waits for its peers to learn of a new CRD.
-SETTLE = 5.0
 # Seconds between progress lines without a terminal: a CI log shows life, and does not fill up.
 _LOG_INTERVAL = 10
 
@@ -50,9 +44,9 @@ def command(
     force: Annotated[
         bool, typer.Option("--force", help="Go on with no webhook, and lose fields or owners.")
     ] = False,
-    rate: Rate = RATE,
-    page_size: PageSize = PAGE_SIZE,
-    settle: Settle = SETTLE,
+    rate: Rate = MigrationOptions.rate,
+    page_size: PageSize = MigrationOptions.page_size,
+    settle: Settle = MigrationOptions.settle,
     dry_run: DryRun = False,
     output: Output = OutputFormat.TEXT,
     kubeconfig: Kubeconfig = None,
@@ -61,7 +55,6 @@ def command(
     """Rewrite every object in the storage version. Safe to stop and to run again."""
     from convsvc.cli.connect import run_connected
     from convsvc.cluster.migrate.command import migrate
-    from convsvc.cluster.migrate.options import MigrationOptions
 
     if drop_stash and not retire:
         raise UsageError("--drop-stash needs --retire, to say whose data to delete")
@@ -73,7 +66,7 @@ def command(
 
 
 @contextlib.contextmanager
-def progress_bar() -> Iterator["ShowProgress"]:
+def progress_bar() -> Iterator[ShowProgress]:
     """Show progress: a bar for each stage on a terminal, and elsewhere a line now and then."""
     from rich import progress
     from rich.console import Console

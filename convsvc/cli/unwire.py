@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from convsvc.cli import migrate, options
+from convsvc.cluster.migrate.options import MigrationOptions
 from convsvc.errors import ConvsvcError, UsageError
 
 EXAMPLES = [
@@ -44,9 +45,9 @@ def command(
         Path | None,
         typer.Option(help="With --check, also write a failure here, such as /dev/termination-log."),
     ] = None,
-    rate: migrate.Rate = migrate.RATE,
-    page_size: migrate.PageSize = migrate.PAGE_SIZE,
-    settle: migrate.Settle = migrate.SETTLE,
+    rate: migrate.Rate = MigrationOptions.rate,
+    page_size: migrate.PageSize = MigrationOptions.page_size,
+    settle: migrate.Settle = MigrationOptions.settle,
     dry_run: options.DryRun = False,
     output: options.Output = options.OutputFormat.TEXT,
     kubeconfig: options.Kubeconfig = None,
@@ -54,7 +55,6 @@ def command(
 ) -> None:
     """Take the webhook off a CRD safely: put back the one it replaced, or keep one version."""
     from convsvc.cli.connect import run_connected
-    from convsvc.cluster.migrate.options import MigrationOptions
     from convsvc.cluster.wiring.uninstall import pointing_at, still_wired, unwire_all, unwire_named
 
     run = functools.partial(run_connected, kubeconfig, context)

@@ -5,6 +5,7 @@ import re
 from enum import Enum
 
 from convsvc.cluster.errors import ApiError, ClusterError
+from convsvc.kube.managed_fields import Member, format_member, members
 from convsvc.kube.values import JsonObject
 
 
@@ -127,17 +128,19 @@ def is_denial(error: ApiError) -> bool:
     return error.status == 401 or (error.status == 403 and bool(_FORBIDDEN.match(error.message)))
 
 
-def conflicts_in(details: JsonObject) -> list[tuple[str, str]]:
-    """Return the owner and the field of each conflict in the `details` of a refused apply."""
-    return [
+def fields_in_conflict(details: JsonObject, entries: list[JsonObject]) -> set[Member]:
+    """Return the fields of these `managedFields` entries that a refused apply's `details` name."""
+    named = {
         (re.sub(r"^conflict with | at [\d:TZ-]+$", "", cause["message"]), cause["field"])
         for cause in details.get("causes", [])
         if cause.get("reason") == "FieldManagerConflict"
-    ]
+    }
+    owned = ((_owner_of(entry), path) for entry in entries for path in members(entry))
+    return {path for owner, path in owned if (owner, format_member(path)) in named}
 
 
-def owner_of(entry: JsonObject) -> str:
-    """Name the owner of a `managedFields` entry as `conflicts_in` does."""
+def _owner_of(entry: JsonObject) -> str:
+    """Name the owner of a `managedFields` entry as a conflict does."""
     owner = json.dumps(entry.get("manager", ""), ensure_ascii=False)
     if entry.get("subresource"):
         owner += f" with subresource {json.dumps(entry['subresource'])}"

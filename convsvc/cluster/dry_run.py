@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from dataclasses import dataclass
 
 from convsvc.cluster.causes import Cause, classify
 from convsvc.cluster.client import Cluster, Params
@@ -20,25 +19,22 @@ _BUSY_PAUSES = (0.5, 1.0, 2.0)
 _IN_FLIGHT = 100
 
 
-@dataclass(frozen=True)
 class RequestOutcome:
     """How a request ended: with a `body`, or an `error` and, if it may be a webhook's, a cause."""
 
-    seconds: float
-    body: JsonObject | None = None
-    error: ClusterError | None = None
-    cause: Cause | None = None
-    # The request's own timeout ended it, so nothing names the webhook as the culprit.
-    timed_out: bool = False
-
-    @property
-    def status(self) -> int | None:
-        return self.error.status if self.error else None
-
-    @property
-    def message(self) -> str:
-        """The error, in the API server's words if it answered."""
-        return one_line(self.error.message if isinstance(self.error, ApiError) else str(self.error))
+    def __init__(self, result: JsonObject | ClusterError, seconds: float, timeout: float) -> None:
+        self.seconds = seconds
+        self.body = result if isinstance(result, dict) else None
+        self.error = error = result if isinstance(result, ClusterError) else None
+        self.status = error.status if error else None
+        # The error, in the API server's words if it answered.
+        self.message = one_line(error.message if isinstance(error, ApiError) else str(error))
+        cause = classify(error) if error else None
+        # At its timeout the API server answers 504 or, now and then, 500 or nothing. Nothing then
+        # names the webhook as the culprit.
+        unexplained = error is not None and self.status in (None, 500) and not cause
+        self.timed_out = self.status == 504 or (unexplained and seconds >= timeout)
+        self.cause = Cause.SILENT if self.timed_out else cause
 
 
 class Requests:
@@ -90,9 +86,5 @@ async def _try(
     try:
         answer = await retry(send, lambda e: e.status == 429 and not classify(e), _BUSY_PAUSES)
     except ClusterError as error:
-        seconds = time.monotonic() - began
-        status, cause = error.status, classify(error)
-        # At its timeout the API server answers 504 or, now and then, 500 or nothing.
-        timed_out = status == 504 or (status in (None, 500) and not cause and seconds >= timeout)
-        return RequestOutcome(seconds, None, error, Cause.SILENT if timed_out else cause, timed_out)
-    return RequestOutcome(time.monotonic() - began, answer)
+        return RequestOutcome(error, time.monotonic() - began, timeout)
+    return RequestOutcome(answer, time.monotonic() - began, timeout)

@@ -16,7 +16,7 @@ from convsvc.cluster.dry_run import Requests
 from convsvc.cluster.errors import ApiError, ClusterError
 from convsvc.cluster.retry import poll
 from convsvc.errors import ConvsvcError
-from convsvc.kube.crd import CRDS, Crd, ServiceRef, WebhookTarget, crd_path, with_conversion
+from convsvc.kube.crd import CRDS, Crd, ServiceRef, WebhookTarget, crd_path
 from convsvc.kube.values import JsonObject
 from convsvc.text import one_line
 
@@ -109,6 +109,8 @@ async def temporary_canary(cluster: Cluster, conversion: JsonObject) -> AsyncIte
     await _remove_abandoned(cluster)
     group = f"probe-{secrets.token_hex(6)}{canary.GROUP_SUFFIX}"
     name = f"{canary.PLURAL}.{group}"
+    document = canary.canary_crd(group, labels={canary.LABEL: TEMPORARY})
+    document["spec"]["conversion"] = conversion
 
     async def established() -> bool:
         crd = await read_crd(cluster, name)
@@ -118,8 +120,7 @@ async def temporary_canary(cluster: Cluster, conversion: JsonObject) -> AsyncIte
     may_exist = True
     try:
         try:
-            document = canary.canary_crd(group, labels={canary.LABEL: TEMPORARY})
-            await cluster.create(CRDS, with_conversion(document, conversion))
+            await cluster.create(CRDS, document)
         except ApiError as error:
             may_exist = error.status >= 500
             raise

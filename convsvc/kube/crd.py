@@ -213,10 +213,6 @@ def webhook_conversion(target: WebhookTarget, bundle: bytes, old: Json = None) -
     return {"strategy": "Webhook", "webhook": webhook}
 
 
-def with_conversion(document: Mapping[str, Json], conversion: JsonObject) -> JsonObject:
-    return {**document, "spec": {**document["spec"], "conversion": conversion}}
-
-
 def _get(node: Json, path: str, default: Json) -> Json:
     """Return the value at a dotted path if it has the type of `default`, and else `default`."""
     value = value_at(node, tuple(path.split(".")))

@@ -15,7 +15,7 @@ from typing import Any, Self
 import httpx2
 
 from convsvc.errors import ConvsvcError
-from convsvc.kube.crd import Crd, webhook_conversion, with_conversion
+from convsvc.kube.crd import Crd, webhook_conversion
 from convsvc.kube.values import copy
 from convsvc.sandbox import flags
 from convsvc.sandbox.processes import ProcessGroup, wait_until
@@ -211,7 +211,7 @@ class Sandbox:
 def with_webhook(crd: Mapping[str, Any], url: str, ca_pem: str | bytes) -> dict[str, Any]:
     """Return a copy of `crd` whose conversions go to `url`."""
     pem = ca_pem.encode() if isinstance(ca_pem, str) else ca_pem
-    return with_conversion(copy(dict(crd)), webhook_conversion(url, pem))
+    return dict(copy({**crd, "spec": {**crd["spec"], "conversion": webhook_conversion(url, pem)}}))
 
 
 def _reserve_port() -> socket.socket:

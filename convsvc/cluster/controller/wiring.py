@@ -28,19 +28,17 @@ MAX_REPAIRS = 3
 REPAIR_WINDOW_SECONDS = 3600.0
 
 
-def next_bundle(
-    present: bytes, authorities: list[x509.Certificate], *, managed: bool
-) -> bytes | None:
+def next_bundle(present: bytes, cas: list[x509.Certificate], *, managed: bool) -> bytes | None:
     """Return the caBundle to write, or None if the present one will do."""
     trusted = read_certificates(present)
-    stale = managed and any(is_ours(ca) and ca not in authorities for ca in trusted)
-    if not authorities or (set(authorities) <= set(trusted) and not stale):
+    stale = managed and any(is_ours(ca) and ca not in cas for ca in trusted)
+    if not cas or (set(cas) <= set(trusted) and not stale):
         return None
     if managed:
-        return write_certificates(authorities)
+        return write_certificates(cas)
     # The kubelet updates each pod's files in its own time, so the last CA stays beside the new.
     valid = [ca for ca in trusted if ca.not_valid_after_utc > datetime.now(UTC)]
-    return write_certificates([*authorities, *valid[: len(authorities)]])
+    return write_certificates([*cas, *valid[: len(cas)]])
 
 
 @dataclass

@@ -6,9 +6,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from convsvc.cluster import crds
 from convsvc.cluster.client import Cluster
 from convsvc.cluster.doctor.checks import admission, bundle, calls, olm, service, versions
-from convsvc.cluster.doctor.observe.cache import ClusterCache, checking
 from convsvc.cluster.doctor.observe.probe import WebhookProbe
-from convsvc.cluster.doctor.observe.state import CrdState
+from convsvc.cluster.doctor.observe.state import ClusterCache, CrdState, checking
 from convsvc.cluster.doctor.report import Diagnosis, DoctorReport, Finding, Severity, Verdict
 from convsvc.cluster.dry_run import Requests
 from convsvc.kube.crd import Crd

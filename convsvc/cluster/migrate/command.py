@@ -3,7 +3,7 @@
 import asyncio
 import json
 import shlex
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from convsvc.cluster.client import Cluster
 from convsvc.cluster.crds import find_crd
@@ -35,24 +35,23 @@ async def migrate(
     if not flags.force:
         _refuse_pruning(crd)
     options = RewriteOptions(crd.storage, frozenset(retire), rewrite=True, guess_owners=flags.force)
-    report = MigrationReport(crd.name, flags.dry_run, crd.storage)
+    migration = Migration(cluster, crd, flags)
+    report = migration.report
     report.warnings += [f"The CRD has no version {v}, so only stashes are changed." for v in gone]
-    if (await Migration(cluster, crd, flags, report).run(options)).stashed:
+    if (await migration.run(options)).stashed:
         report.warnings.append(_STASH_KEPT if flags.drop_stash else _STASH_HARMLESS)
     return report
 
 
-@dataclass
 class Migration:
     """The stages of leaving a version, for `migrate` and `unwire`. Each is noted in `report`."""
 
-    cluster: Cluster
-    # As last read or written.
-    crd: Crd
-    flags: MigrationOptions
-    report: MigrationReport
-    # By target version. What one pass learns about field owners spares the next its dry runs.
-    _migrators: dict[str, OwnershipMigrator] = field(default_factory=dict)
+    def __init__(self, cluster: Cluster, crd: Crd, flags: MigrationOptions) -> None:
+        self.cluster, self.flags = cluster, flags
+        self.crd = crd  # As last read or written.
+        self.report = MigrationReport(crd.name, flags.dry_run, crd.storage)
+        # By target version. What one pass learns about field owners spares the next its dry runs.
+        self._migrators: dict[str, OwnershipMigrator] = {}
 
     async def run(self, options: RewriteOptions) -> RewriteCounts:
         """Go through every stage, and return the counts of all passes."""

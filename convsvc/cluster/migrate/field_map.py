@@ -8,18 +8,10 @@ the owned fields that would change with it. So we send one such apply for each d
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
-from convsvc.cluster.causes import owner_of
 from convsvc.cluster.migrate.variations import variations
 from convsvc.engine.stash.annotation import is_stash_key
 from convsvc.engine.stash.format import STASH
-from convsvc.kube.managed_fields import (
-    Member,
-    OwnableField,
-    convertible,
-    format_member,
-    key_fields,
-    members,
-)
+from convsvc.kube.managed_fields import Member, OwnableField, convertible, key_fields, members
 from convsvc.kube.values import Json, JsonObject
 
 # Bounds the memory for remembered answers, since list items with unique keys never repeat a path.
@@ -27,14 +19,12 @@ _MOST_ANSWERS = 50_000
 # It gets no owner, since it stands for no one field and must stay while any is stashed.
 _STASH_HEADER = ("f:metadata", "f:annotations", f"f:{STASH}")
 
-# Each is an owner and a field, as the API server writes them.
-Conflicts = list[tuple[str, str]]
-# Applies a value to a field in a dry run, and returns the conflicts, or None if that failed.
-Ask = Callable[[OwnableField, Json], Awaitable[Conflicts | None]]
+# Applies a value to a field in a dry run. Returns the old fields in conflict, or None if it failed.
+Ask = Callable[[OwnableField, Json], Awaitable[set[Member] | None]]
 
 
 @dataclass
-class _KnownSources:
+class _Sources:
     # The old fields that had an owner when we asked. No others could have been named.
     among: frozenset[Member]
     sources: set[Member]
@@ -56,7 +46,7 @@ class FieldMapper:
     """Maps the fields of one old version, and remembers the answers for later objects."""
 
     def __init__(self) -> None:
-        self._answers: dict[Member, _KnownSources] = {}
+        self._answers: dict[Member, _Sources] = {}
         self._unmoved_shapes: set[Member] = set()
 
     async def map(
@@ -73,7 +63,7 @@ class FieldMapper:
         for leaf in (leaf for leaf in leaves if leaf.path in owned):
             # A path that both versions have may still be another field, as when two were swapped.
             if leaf.shape not in self._unmoved_shapes and leaf.path[0] != "f:metadata":
-                answer = await self._answer(leaf, owned, entries, ask)
+                answer = await self._answer(leaf, owned, ask)
                 if answer.sources and leaf.path not in answer.sources:
                     found.sources[leaf.path] = answer.sources & owned
                     found.moved = True
@@ -86,7 +76,7 @@ class FieldMapper:
             return found
         unsure = []
         for leaf in (leaf for leaf in leaves if leaf.path not in owned):
-            answer = await self._answer(leaf, moved, entries, ask)
+            answer = await self._answer(leaf, moved, ask)
             found.sources[leaf.path] = answer.sources & owned
             if not answer.sources and not answer.certain:
                 unsure.append(leaf)
@@ -96,19 +86,17 @@ class FieldMapper:
         found.moved |= left != moved or any(path not in fields for path in moved)
         return found
 
-    async def _answer(
-        self, leaf: OwnableField, among: frozenset[Member], entries: list[JsonObject], ask: Ask
-    ) -> _KnownSources:
+    async def _answer(self, leaf: OwnableField, among: frozenset[Member], ask: Ask) -> _Sources:
         known = self._answers.get(leaf.path)
         if known and among <= known.among:
             return known
-        answer = _KnownSources(among, set(), certain=False)
+        answer = _Sources(among, set(), certain=False)
         for value in variations(leaf.value, leaf.schema):
             conflicts = await ask(leaf, value)
             if conflicts is not None:
                 # Changing a key or a list's items removes and adds, and neither is a conflict.
                 answer.certain = not (leaf.identifies or isinstance(leaf.value, dict | list))
-                answer.sources = _in_conflict(conflicts, entries)
+                answer.sources = conflicts
             if answer.sources:
                 break
         if known:
@@ -118,14 +106,6 @@ class FieldMapper:
             self._answers.clear()
         self._answers[leaf.path] = answer
         return answer
-
-
-def _in_conflict(conflicts: Conflicts, entries: list[JsonObject]) -> set[Member]:
-    found = set()
-    for entry in entries:
-        if names := {name for owner, name in conflicts if owner == owner_of(entry)}:
-            found |= {path for path in members(entry) if format_member(path) in names}
-    return found
 
 
 def _guess(found: FieldMap, moved: frozenset[Member], unsure: list[OwnableField]) -> None:

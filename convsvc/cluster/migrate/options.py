@@ -14,11 +14,12 @@ OBJECT_TIMEOUT = {"timeout": "10s"}
 class MigrationOptions:
     """The flags of one command. All the CRDs that it works on share one `rate`."""
 
-    # Requests a second.
-    rate: float
-    page_size: int
-    # Seconds for every API server to learn of a change to the CRD.
-    settle: float
+    # Requests a second. The default is a common limit for a controller.
+    rate: float = 50.0
+    # The default is kubectl's.
+    page_size: int = 500
+    # Seconds for every API server to learn of a CRD's change: as long as one waits for its peers.
+    settle: float = 5.0
     drop_stash: bool = False
     force: bool = False
     dry_run: bool = False

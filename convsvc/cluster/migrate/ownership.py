@@ -4,10 +4,10 @@ import asyncio
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from convsvc.cluster.causes import conflicts_in, is_denial
+from convsvc.cluster.causes import fields_in_conflict, is_denial
 from convsvc.cluster.client import Cluster
 from convsvc.cluster.errors import ApiError
-from convsvc.cluster.migrate.field_map import Conflicts, FieldMap, FieldMapper
+from convsvc.cluster.migrate.field_map import FieldMap, FieldMapper
 from convsvc.cluster.migrate.options import OBJECT_TIMEOUT, MigrationOptions
 from convsvc.kube.crd import Crd
 from convsvc.kube.managed_fields import (
@@ -88,13 +88,13 @@ class OwnershipMigrator:
     async def _ask(self, obj: JsonObject, version: str, fields: _Fields) -> FieldMap:
         tried: _Values = []
 
-        async def ask(leaf: OwnableField, value: Json) -> Conflicts | None:
+        async def ask(leaf: OwnableField, value: Json) -> set[Member] | None:
             tried.append((leaf.path, value))
             # Twice, so that a brief outage of the webhook is not taken for a refused value.
             for _ in range(2):
                 answer = await self._apply(obj, minimal_apply(leaf.path, value))
                 if not isinstance(answer, str):
-                    return answer
+                    return fields_in_conflict(answer, _entries_in(obj, version))
                 if isinstance(control := await self._apply(obj, {}), str):
                     raise _ApplyFailsError(control)
             return None
@@ -106,8 +106,8 @@ class OwnershipMigrator:
                 raise ApiError(409, {"message": "the object has changed"}, "patch", self.crd.name)
             return found
 
-    async def _apply(self, obj: JsonObject, body: JsonObject) -> Conflicts | str:
-        """Return the conflicts of a dry-run apply, or the error that kept it from finding any."""
+    async def _apply(self, obj: JsonObject, body: JsonObject) -> JsonObject | str:
+        """Return the `details` of a dry-run apply's conflicts, or the error that hid them."""
         if self._timeout:
             return self._timeout
         path = self.crd.path_of(obj, self.version)
@@ -123,7 +123,7 @@ class OwnershipMigrator:
             )
         except ApiError as error:
             if error.status == 409:
-                return conflicts_in(error.details)
+                return error.details
             if is_denial(error):
                 raise
             if error.status == 504:
@@ -131,7 +131,7 @@ class OwnershipMigrator:
             if error.status >= 500 or error.status == 429:
                 return error.message
         # Validation and admission come after the search for conflicts, so their refusal means none.
-        return []
+        return {}
 
     async def _unchanged(self, obj: JsonObject, version: str, tried: _Values) -> bool:
         """Tell whether the object still has the same owners, and none of the `tried` values."""

@@ -34,11 +34,11 @@ async def unwire(
     cluster: Cluster, crd: Crd, keep: str | None, flags: MigrationOptions
 ) -> MigrationReport:
     """Put back the webhook that `wire` replaced, or else leave one version and no webhook."""
-    report = MigrationReport(crd.name, flags.dry_run, crd.storage)
+    unwiring = _Unwiring(cluster, crd, flags)
+    report = unwiring.report
     if crd.webhook is None:
         report.warnings.append("It has no conversion webhook, so there is nothing to do.")
         return report
-    unwiring = _Unwiring(cluster, crd, flags, report)
     former = Replaced.read(crd)
     if former and crd.served and target_of(former.conversion):
         if cause := await why_unreachable(cluster, former.conversion):

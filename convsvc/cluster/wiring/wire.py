@@ -4,8 +4,8 @@ import asyncio
 from contextlib import suppress
 from dataclasses import dataclass
 
-from convsvc.cluster import canary
 from convsvc.cluster.annotations import REPLACED, UNWIRED, Replaced, Unwired, annotations_of
+from convsvc.cluster.canary import Reply, canary_crd, canary_group, canary_name
 from convsvc.cluster.client import Cluster
 from convsvc.cluster.crds import find_crd, read_crd, update
 from convsvc.cluster.errors import ApiError, ClusterError
@@ -97,15 +97,13 @@ def _plan(crd: Crd, target: WebhookTarget, bundle: bytes) -> tuple[list[JsonObje
     return crd.patch(conversion=conversion, annotations=notes, served=serve), changes
 
 
-async def _prove(
-    cluster: Cluster, target: WebhookTarget, bundle: bytes
-) -> tuple[bytes, list[canary.Reply]]:
+async def _prove(cluster: Cluster, target: WebhookTarget, ca: bytes) -> tuple[bytes, list[Reply]]:
     """Prove exactly the address and bundle that will be written, and return that bundle."""
     own = None
     if isinstance(target, ServiceRef):
         with suppress(ApiError):  # Without the right to read it, a temporary canary will do.
-            own = await read_crd(cluster, canary.canary_name(target))
-    bundle = bundle or (own.ca_bundle if own else b"")
+            own = await read_crd(cluster, canary_name(target))
+    bundle = ca or (own.ca_bundle if own else b"")
     if not bundle:
         problem = f"--ca-file is needed: no canary of a convsvc at {target} has a caBundle to copy"
         fix = "pass the CA of its certificate; with --cert-secret, that is the Secret's ca.crt"
@@ -123,13 +121,13 @@ async def _restore_canary(cluster: Cluster, service: ServiceRef, dry_run: bool) 
         found = await cluster.get(service.api_path)
     if found is None or UNWIRED not in annotations_of(found):
         return False
-    if await read_crd(cluster, canary.canary_name(service)) is None:
+    if await read_crd(cluster, canary_name(service)) is None:
         # If Helm owns the Service it owned the canary, and must be able to upgrade and remove it.
         labels, notes = (
             {k: v for k, v in found["metadata"].get(part, {}).items() if k.startswith(HELM_KEYS)}
             for part in ("labels", "annotations")
         )
-        document = canary.canary_crd(canary.canary_group(service), labels=labels)
+        document = canary_crd(canary_group(service), labels=labels)
         document["metadata"]["annotations"] = notes
         await cluster.create(CRDS, document, dry_run=dry_run)
     unmark = {"metadata": {"annotations": {UNWIRED: None}}}

@@ -15,8 +15,7 @@ from convsvc.cluster.canary import canary_crd
 from convsvc.cluster.causes import Cause
 from convsvc.cluster.client import connect
 from convsvc.cluster.doctor.checks import calls, service
-from convsvc.cluster.doctor.observe.cache import ClusterCache
-from convsvc.cluster.doctor.observe.state import CrdState, FailedRequest
+from convsvc.cluster.doctor.observe.state import ClusterCache, CrdState, FailedCall
 from convsvc.kube.crd import Crd, ServiceRef, webhook_conversion
 from convsvc.sandbox.cluster import Sandbox
 from convsvc.sandbox.tools import tool
@@ -173,7 +172,7 @@ async def test_a_canary_that_is_left_behind_is_to_be_deleted(examined):
 async def likely_causes_of_silence(box, name):
     async with connect(box.kubeconfig) as cluster:
         state = CrdState(await crds.find_crd(cluster, f"{name}.{GROUP}"), ClusterCache(cluster))
-        state.failures.append(FailedRequest(Cause.SILENT, "A read", "no answer"))
+        state.failures.append(FailedCall(Cause.SILENT, "A read", "no answer"))
         (finding,) = await calls.check(state)
     return [cause.id for cause in finding.likely_causes]
 

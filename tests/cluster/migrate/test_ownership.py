@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from convsvc.cluster.causes import conflicts_in
+from convsvc.cluster.causes import fields_in_conflict
 from convsvc.cluster.migrate.field_map import FieldMapper
 from convsvc.cluster.migrate.options import MigrationOptions
 from convsvc.cluster.migrate.ownership import restate
@@ -45,8 +45,10 @@ def test_a_set_reads_and_writes_back_whatever_way_its_keys_are_escaped():
 def test_conflicts_name_their_owner_without_its_time():
     message = 'conflict with "a" using g/v1 at 2026-01-02T03:04:05Z'
     causes = [{"reason": "FieldManagerConflict", "message": message, "field": ".spec.x"}]
-    assert conflicts_in({"causes": causes}) == [('"a" using g/v1', ".spec.x")]
-    assert conflicts_in({"name": "modified meanwhile"}) == []
+    owner = entry("a", {"f:x": {}, "f:y": {}}, "Update")
+    assert fields_in_conflict({"causes": causes}, [owner]) == {("f:spec", "f:x")}
+    assert fields_in_conflict({"causes": causes}, [owner | {"manager": "b"}]) == set()
+    assert fields_in_conflict({"name": "modified meanwhile"}, [owner]) == set()
 
 
 @pytest.mark.parametrize(
@@ -70,7 +72,7 @@ async def test_each_path_is_asked_about_once_and_again_for_new_owned_fields():
 
     async def ask(leaf, value):
         asked.append(leaf.path[-1])
-        return [('"a"', ".spec.user"), ('"b"', ".spec.realm")]
+        return {path for each in entries for path in members(each)}
 
     fields = fields_of({"metadata": {}, "spec": {"login": "x@y"}}, Schema(V2, root=True))
     mapper, a, b = FieldMapper(), entry("a", {"f:user": {}}), entry("b", {"f:realm": {}})

@@ -3,9 +3,9 @@
 import json
 
 from convsvc.cluster.doctor.checks import olm
-from convsvc.cluster.doctor.observe.cache import ClusterCache, checking
+from convsvc.cluster.doctor.observe.state import ClusterCache, checking
 from convsvc.cluster.doctor.report import Finding, Severity, SkippedCheck, command, some
-from convsvc.kube.crd import Crd, ServiceRef
+from convsvc.kube.crd import Crd, ServiceRef, target_of
 from convsvc.kube.values import JsonObject
 
 _KINDS = ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
@@ -33,8 +33,8 @@ async def check(cache: ClusterCache, only: list[Crd]) -> tuple[list[Finding], li
 async def _left_behind(cache: ClusterCache, configuration: JsonObject) -> Finding | None:
     dead, services = [], set()
     for webhook in configuration["webhooks"]:
-        service = _service_of(webhook)
-        if service and await cache.find(service.api_path) is None:
+        service = target_of({"webhook": webhook})
+        if isinstance(service, ServiceRef) and await cache.find(service.api_path) is None:
             dead.append(webhook)
             services.add(f"{service.namespace}/{service.name}")
     if not dead:
@@ -84,12 +84,6 @@ async def _olm_scoped(cache: ClusterCache, configuration: JsonObject) -> Finding
     )
 
 
-def _service_of(webhook: JsonObject) -> ServiceRef | None:
-    """Return the Service that a webhook calls, without its port and path; None for a URL."""
-    service = webhook["clientConfig"].get("service")
-    return ServiceRef(service["namespace"], service["name"]) if service else None
-
-
 def _requests_of(webhooks: list[JsonObject]) -> str:
     """Say which requests the webhooks take, such as "CREATE or UPDATE of pods"."""
     rules = [rule for webhook in webhooks for rule in webhook.get("rules", [])]
@@ -105,7 +99,9 @@ def _requests_of(webhooks: list[JsonObject]) -> str:
 
 
 def _concerns(webhook: JsonObject, crd: Crd) -> bool:
-    if (service := _service_of(webhook)) and crd.points_at(service):
+    if isinstance(service := target_of({"webhook": webhook}), ServiceRef) and crd.points_at(
+        service
+    ):
         return True
     return any(
         {"*", crd.group} & set(rule["apiGroups"])

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from convsvc.cluster.causes import Cause
 from convsvc.cluster.doctor.checks import bundle, platforms, policies
 from convsvc.cluster.doctor.observe.route import NetworkRoute, find_route
-from convsvc.cluster.doctor.observe.state import CrdState, FailedRequest
+from convsvc.cluster.doctor.observe.state import CrdState, FailedCall
 from convsvc.cluster.doctor.report import Finding, LikelyCause, Severity, command, some
 from convsvc.kube.crd import ServiceRef
 from convsvc.text import counted
@@ -24,7 +24,7 @@ _SUSPECTS: dict[Callable[[NetworkRoute], LikelyCause | None], set[Cause]] = {
 
 
 async def check(state: CrdState) -> list[Finding]:
-    by_cause: dict[Cause, list[FailedRequest]] = {}
+    by_cause: dict[Cause, list[FailedCall]] = {}
     for failure in state.failures:
         # If other objects convert, a call that hangs or is dropped is blamed on its object.
         own_fault = failure.cause in {Cause.SILENT, Cause.DROPPED} and state.conversions
@@ -36,7 +36,7 @@ async def check(state: CrdState) -> list[Finding]:
     return [*findings, _slow(state)] if state.is_slow else findings
 
 
-async def _unreachable(state: CrdState, failures: list[FailedRequest]) -> Finding:
+async def _unreachable(state: CrdState, failures: list[FailedCall]) -> Finding:
     cause = failures[0].cause
     summary, fix = _sentence(cause.problem), _sentence(cause.fix)
     if cause is Cause.SILENT:
@@ -49,7 +49,7 @@ async def _unreachable(state: CrdState, failures: list[FailedRequest]) -> Findin
     return replace(finding, likely_causes=await _likely_causes(state, cause))
 
 
-async def _bad_answers(state: CrdState, failures: list[FailedRequest]) -> Finding:
+async def _bad_answers(state: CrdState, failures: list[FailedCall]) -> Finding:
     failures = sorted(failures, key=lambda failure: str(failure.object))
     names = [str(failure.object) for failure in failures if failure.object]
     first = failures[0].object

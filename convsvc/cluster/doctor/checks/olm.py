@@ -1,7 +1,6 @@
 """Findings about operators that OLM has confined to some namespaces."""
 
-from convsvc.cluster.doctor.observe.cache import ClusterCache
-from convsvc.cluster.doctor.observe.state import CrdState
+from convsvc.cluster.doctor.observe.state import ClusterCache, CrdState
 from convsvc.cluster.doctor.report import Finding, Severity, patch_command, some
 from convsvc.kube.crd import ServiceRef
 from convsvc.kube.values import JsonObject
@@ -20,9 +19,8 @@ async def check(state: CrdState) -> list[Finding]:
     if not isinstance(ref, ServiceRef) or not state.calls_webhook:
         return []
     # Discovery is open to all, so a cluster without OLM needs no rights for this.
-    if await state.cache.find(_API) is None:
-        return []
-    if (group := await scoped_group(state.cache, ref.namespace)) is None:
+    group = await scoped_group(state.cache, ref.namespace) if await state.cache.find(_API) else None
+    if group is None:
         return []
     for csv in await state.cache.items(CSVS.format(ref.namespace), "!olm.copiedFrom"):
         definitions = csv["spec"].get("webhookdefinitions", [])
@@ -46,10 +44,8 @@ def describe(namespace: str, group: JsonObject | None) -> str:
     if group is None:
         return f"the OperatorGroup in {namespace}"
     targets = group["spec"].get("targetNamespaces") or group.get("status", {}).get("namespaces")
-    return (
-        f"the OperatorGroup {namespace}/{group['metadata']['name']}, "
-        f"which targets {some(targets) if targets else 'namespaces by label'}"
-    )
+    listed = some(targets) if targets else "namespaces by label"
+    return f"the OperatorGroup {namespace}/{group['metadata']['name']}, which targets {listed}"
 
 
 def widen(

@@ -3,7 +3,7 @@
 import asyncio
 
 from convsvc.cluster.client import Params
-from convsvc.cluster.doctor.observe.state import CrdState, FailedRequest, StoredObject
+from convsvc.cluster.doctor.observe.state import CrdState, FailedCall, StoredObject
 from convsvc.cluster.dry_run import RequestOutcome, Requests
 from convsvc.text import counted
 
@@ -31,7 +31,7 @@ async def take_inventory(state: CrdState, requests: Requests) -> None:
             del sizes[0]
         else:
             if outcome.cause and needs_webhook:
-                state.failures.append(FailedRequest(outcome.cause, "A list", outcome.message))
+                state.failures.append(FailedCall(outcome.cause, "A list", outcome.message))
             why = str(outcome.error)
             break
     found = len(state.objects)

@@ -10,12 +10,7 @@ from collections.abc import Awaitable, Callable
 
 from convsvc.cluster.causes import Cause, is_bad_answer
 from convsvc.cluster.doctor.observe.inventory import take_inventory
-from convsvc.cluster.doctor.observe.state import (
-    NOISE_SECONDS,
-    CrdState,
-    FailedRequest,
-    StoredObject,
-)
+from convsvc.cluster.doctor.observe.state import NOISE_SECONDS, CrdState, FailedCall, StoredObject
 from convsvc.cluster.doctor.report import SkippedCheck
 from convsvc.cluster.dry_run import RequestOutcome, Requests
 from convsvc.kube.examples import smallest_bodies
@@ -158,7 +153,7 @@ class WebhookProbe:
                 f"no answer within {self._requests.timeout:g} s, while a request that needs "
                 f"no conversion took {control.seconds:.2f} s"
             )
-        self._state.failures.append(FailedRequest(outcome.cause, request, message, stored))
+        self._state.failures.append(FailedCall(outcome.cause, request, message, stored))
         return None
 
     def _note_time(self, outcome: RequestOutcome, again: _Repeat, *, calls: int) -> None:

@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from convsvc.cluster.doctor.observe.cache import ClusterCache, checking
-from convsvc.cluster.doctor.observe.state import CrdState
+from convsvc.cluster.doctor.observe.state import ClusterCache, CrdState, checking
 from convsvc.kube.crd import ServiceRef
 from convsvc.kube.values import JsonObject
 

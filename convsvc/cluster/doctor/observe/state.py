@@ -1,10 +1,16 @@
-"""One CRD under examination: what it declares, and what has been seen of it so far."""
+"""What the checks are given: a CRD, what has been seen of it, and a cache for further reads."""
 
+import asyncio
+import contextlib
+import functools
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
+from typing import TypeVar
 
 from convsvc.cluster.causes import Cause
-from convsvc.cluster.doctor.observe.cache import ClusterCache
+from convsvc.cluster.client import Cluster
 from convsvc.cluster.doctor.report import Finding, Severity, SkippedCheck
+from convsvc.cluster.errors import ClusterError, ignoring
 from convsvc.engine.stash.format import QUARANTINE_LABEL
 from convsvc.kube.crd import Crd
 from convsvc.kube.managed_fields import version_of
@@ -16,6 +22,35 @@ _SLOW_CALL_SECONDS = 0.5
 _SLOW_LIST_SECONDS = 30.0
 # A quicker call is never slow, since a busy cluster adds as much by itself.
 NOISE_SECONDS = 0.1
+
+_T = TypeVar("_T")
+
+
+class ClusterCache:
+    """Makes each read once for all CRDs. A read that failed raises its error to every caller."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        async def items(path: str, selector: str = "") -> list[JsonObject]:
+            """Return a collection, which is empty if the cluster does not have its API."""
+            with ignoring(404):
+                return await cluster.items(path, {"labelSelector": selector})
+            return []
+
+        self.find, self.first, self.items = _once(cluster.find), _once(cluster.first), _once(items)
+
+
+def _once(read: Callable[..., Awaitable[_T]]) -> Callable[..., Awaitable[_T]]:
+    # A future, unlike a coroutine, can be awaited many times.
+    return functools.cache(lambda *arguments: asyncio.ensure_future(read(*arguments)))
+
+
+@contextlib.contextmanager
+def checking(what: str, skipped: list[SkippedCheck]) -> Iterator[None]:
+    """Add a failed read in the block to `skipped`, so that the other checks still run."""
+    try:
+        yield
+    except ClusterError as error:
+        skipped.append(SkippedCheck(what, str(error)))
 
 
 class StoredObject:
@@ -32,7 +67,7 @@ class StoredObject:
 
 
 @dataclass(frozen=True)
-class FailedRequest:
+class FailedCall:
     cause: Cause
     request: str
     message: str
@@ -43,7 +78,7 @@ class FailedRequest:
 
 
 class CrdState:
-    """What each check is given: the CRD, what `WebhookProbe` saw, and a cache for further reads."""
+    """One CRD under examination. `WebhookProbe` fills in what it sees."""
 
     def __init__(self, crd: Crd, cache: ClusterCache) -> None:
         self.crd, self.cache = crd, cache
@@ -56,7 +91,7 @@ class CrdState:
         self.calls_webhook = crd.webhook is not None and len(self.in_use) > 1
 
         self.objects: list[StoredObject] = []
-        self.failures: list[FailedRequest] = []
+        self.failures: list[FailedCall] = []
         self.skipped: list[SkippedCheck] = []
         # How many objects and dry runs are known to have gone through the webhook and back.
         self.conversions = 0
