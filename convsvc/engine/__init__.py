@@ -1,1 +1,1 @@
-"""Conversion as data in, data out: paths, steps, the stash and reviews. No I/O, no asyncio."""
+"""The steps and the stash, with no I/O. docs/engine.md explains them, and defines their terms."""

@@ -1,6 +1,6 @@
 """Deciding what becomes of each entry when an object arrives at the entry's version.
 
-An entry is restored, overruled by a client's edit, dropped as damaged or doubtful, or carried on.
+An entry is restored, overruled by a client's edit, dropped as damaged or doubtful, or left stashed.
 """
 
 from functools import partial
@@ -21,7 +21,10 @@ from convsvc.kube.values import ABSENT, JsonObject, same
 
 
 class Arrival:
-    """`way` leads here from the client's version. Its last hop has made `plain` of `sent`."""
+    """Restores one version's entries into `plain`, the object as the steps alone converted it.
+
+    `way` is the hops from the client's version to this one, and `sent` is the last hop's input.
+    """
 
     def __init__(self, way: Way, sent: JsonObject, plain: JsonObject, state: ConvertState) -> None:
         self._way, self._plain, self._state = way, plain, state
@@ -30,13 +33,13 @@ class Arrival:
         self._restorer = Restorer(plain, self._view(way[-1:], sent))
 
     def _view(self, way: Way, sent: JsonObject) -> View:
-        """Return how the version at the start of `way` shows an object of this version."""
+        """Return the conversions between this version and the one at which `way` starts."""
         along, steps_at = self._state.along, self._home.revisions.steps_at
         forward, backward = partial(along, _reversed(way)), lambda obj: along(way, obj)[0]
         return View(forward, backward, way[0].source, sent, way[0].hints, steps_at)
 
     def restore(self, entries: list[Entry]) -> JsonObject:
-        """Return the object with what still holds, and carry on what has no place."""
+        """Return the object with each value that no edit overrules. Stranded ones stay stashed."""
         state, home, restorer = self._state, self._home, self._restorer
         entries, carried = self._due(entries)
         finder, owners = PartFinder(), {}
@@ -49,7 +52,7 @@ class Arrival:
 
         held = [p for p in parts if owners[p].quarantine and home.revisions.steps_at(p.path)]
         restorer.may_fail = frozenset().union(*(home.revisions.steps_at(p.path) for p in held))
-        # Their step may hang, so they are not tried.
+        # A value in quarantine is restored without a trial conversion, since its step may hang.
         untried = set(held) if state.options.source_in_quarantine else set()
         forced = [part for part in untried if not part.edited]
         rejected = restorer.restore([part for part in parts if part not in untried])
@@ -66,7 +69,7 @@ class Arrival:
     def _due(self, entries: list[Entry]) -> tuple[list[Entry], list[Entry]]:
         """Separate the entries to restore now from those that must wait."""
         due, waiting = [], []
-        # A create has no status, and that is no deletion: a restore writes the status next.
+        # A create has no status, which is no deletion: restoring a backup writes the status next.
         waits = "status" not in self._plain and self._state.may_be_new()
         for entry in entries:
             status = entry.change.fields.get("status")
@@ -85,8 +88,8 @@ class Arrival:
     ) -> tuple[list[Part], list[Entry]]:
         """Return the rejected parts to restore all the same, and the entries that are stranded.
 
-        Under its own revision, a part fails only because a client's edit has overruled it. Under
-        another, the converter may be what has changed.
+        While an entry's steps have the same revision, only a client's edit can make a part fail its
+        trial. With another revision, the change to the converter may be the cause.
         """
         home, restorer = self._home, self._restorer
         owner = {id(leaf): (e, path) for e in entries for path, leaf in leaves(e.change)}
@@ -98,7 +101,7 @@ class Arrival:
         doubts = {}
         for part in rejected:
             if (leaf := part.source) and leaf.value is not UNSET and not leaf.spelling:
-                # A schema can change too, and so can what a step fails on.
+                # The revision does not show a new schema, or that a step has stopped failing.
                 entry = owner[id(leaf)][0]
                 pruned = entry.pruned and part.action == "set" and not leaf.was and leaf.value != {}
                 unsure = not part.edited and bool(entry.quarantine or pruned)
@@ -131,17 +134,17 @@ class Arrival:
         return set(parts).difference(restorer.restore(parts))
 
     def returned(self) -> JsonObject:
-        """Return what comes back of the result, in the version that the object comes from.
+        """Return the restored object, converted back to the version before this hop.
 
-        Parts that were restored although they do not hold are left out, so the next write of the
-        object makes them its own.
+        Parts that were restored without passing a trial are left out. Otherwise their absence from
+        the sent object would be stashed, and the next write would not store them.
         """
         result, shown = self._restorer.result, self._restorer.shown
         return self._home(result, self._state.trial()) if shown is ABSENT else shown
 
 
 def _may_reach(part: Part) -> bool:
-    """Of an object's envelope, a stash reaches only single labels and annotations."""
+    """Of apiVersion, kind and metadata, a stash may set only single labels and annotations."""
     try:
         for end in part.data if part.action == "move" else [()]:
             check_editable(path := part.path + end)

@@ -22,10 +22,10 @@ from convsvc.errors import ConversionError
 from convsvc.kube.paths import format_path, locate
 from convsvc.kube.values import ABSENT, Json, JsonObject, value_at, with_value
 
-# Characters. An author's words go into the stash of every object that they refuse.
+# Characters. An author's error message is stashed in every object that it quarantines.
 _LONGEST_CAUSE = 500
 
-# Each row either runs a step if the field `key` is there (or is None), or descends into `key`.
+# A row is (key, step, rows). It runs the step unless `key` is missing, or the rows within `key`.
 _Plan: TypeAlias = list[tuple[str | None, tuple[Step, CompiledStep] | None, "_Plan"]]
 
 

@@ -25,14 +25,14 @@ def notes_of_defaults(result: JsonObject, last: VersionMapping, converter: str) 
 def undo_defaults(
     obj: JsonObject, first: VersionMapping, stash: Stash, converter: str
 ) -> JsonObject:
-    """Take the notes out of the stash, and the defaults that they name out of `obj`."""
+    """Remove the stash's `defaults` entries, and from `obj` the defaults that they name."""
     finder = PartFinder()
     for entry in stash.remove(lambda entry: entry.defaults and entry.converter == converter):
         if entry.version == first.version and not entry.path:
             finder.add(entry.change, obj, first.source, NO_HINTS)
     parts = []
     for part in finder.parts:
-        # A note is untrusted too, so it reaches nothing but a default.
+        # Anyone can forge such an entry, so it may remove only a field that has its default.
         field = first.source.known_at(part.path)
         if part.action == "set" and part.data is ABSENT and is_default(part.now, field):
             parts.append(part)

@@ -21,7 +21,7 @@ def as_if_discarded(obj: Json, mapping: VersionMapping, state: ConvertState) -> 
         results.append(mapping.compiled(obj, there))
         trips.append(mapping.opposite.compiled(results[-1], back))
     rest = _without_differences(obj, trips[0], trips[1], mapping.source, mapping.hints)
-    # If the reverse conversion does not show where a string came from, its text must.
+    # A discarded string whose field the round trips did not reveal is removed wherever it occurs.
     located = _strings(obj) - _strings(without_discarded(rest, mapping.hints))
     unlocated = (_strings(results[0]) - _strings(results[1])).keys() - located.keys()
     for path, value in reversed(list(descendants(rest))) if unlocated else ():

@@ -36,7 +36,7 @@ from convsvc.kube.pruning import with_defaults
 from convsvc.kube.schema import UNKNOWN, Schema
 from convsvc.kube.values import JsonObject, same
 
-# Each suspect entry costs one more conversion, and a forged stash must not cost many.
+# The most revisions to leave out in turn after a failure. Each costs one more conversion.
 _MOST_SUSPECTS = 16
 
 
@@ -115,7 +115,7 @@ class VersionGraph:
         state = ConvertState(self._name, options, stats, obj, route.ways[0][0].source)
         try:
             result = self._convert(obj, route, state)
-            # A field that the version on the way lacks has had no check of its type.
+            # A restored field that an intermediate version lacks has had no check of its type.
             faults = _mistyped(result, target) if stats.stash_restored and route.ways[1:] else 0
             if faults:
                 result, state = self._without_culprit(route, load, state, faults) or (result, state)
@@ -152,7 +152,7 @@ class VersionGraph:
         failed: ConvertState,
         faults: float = inf,
     ) -> tuple[JsonObject, ConvertState] | None:
-        """Convert without the entry that made a later hop fail, or caused one of `faults`."""
+        """Convert again without the entries that made a later hop fail, or mistyped a value."""
         passed = {way[-1].version for way in route.ways[1:]}
         annotations = read_metadata(load()).get("annotations") or {}
         found = annotation.take(annotations, ConvertStats())
@@ -177,7 +177,7 @@ class VersionGraph:
             obj = undo_defaults(obj, route.ways[0][0], state.stash, self._name)
         filled = route.ways[0][0].opposite.with_hidden_defaults(obj)
         if filled is not obj and not state.is_complete():
-            obj = filled  # What was stashed for a manifest counts on the defaults that it will get.
+            obj = filled  # The stash assumes the defaults that this manifest has yet to get.
         before = {}
         if route.edits_metadata:
             found = _empty_parts(obj) if found is None else found
@@ -193,7 +193,7 @@ class VersionGraph:
     def _take_stash(
         self, obj: JsonObject, route: VersionRoute, state: ConvertState
     ) -> list[str] | None:
-        """Move the stash to `state`. If there was one, return the metadata to keep when empty."""
+        """Move any stash to `state`, and return the sections of metadata to keep even if empty."""
         metadata = read_metadata(obj)
         annotations = metadata.get("annotations")
         if not annotations or not any(key.startswith("convsvc/") for key in annotations):
@@ -240,7 +240,6 @@ def _empty_parts(obj: JsonObject) -> list[str]:
 
 
 def _check_size(obj: JsonObject) -> None:
-    """Refuse annotations that the steps made too large for the API server."""
     size = annotation_bytes(obj["metadata"]["annotations"])
     if size > ANNOTATION_LIMIT:
         raise ConversionError(

@@ -80,10 +80,10 @@ _REORDERED: Final = Hints(reorders=True)
 
 @dataclass(frozen=True)
 class HintWriter:
-    """Takes a step's hints, in the paths that the step sees, and files them under the source's."""
+    """Files each step's hints under the paths that the values had in the source version."""
 
     root: Hints
-    # One for each step that has run before, in that order.
+    # The tracer of each step that has run before, in that order.
     earlier: tuple[PathTracer, ...] = ()
 
     def after(self, tracer: PathTracer) -> "HintWriter":
@@ -119,7 +119,7 @@ class HintWriter:
         for one, two in zip(self.sources(returns_to), self.sources(other), strict=False):
             depth = next((n for n, (a, b) in enumerate(zip(one, two, strict=False)) if a != b), -1)
             ends = [_first_below(one[:depth], [path]) for path in (one, two)]
-            # If an earlier step converts just one of them, a value cannot change places as it is.
+            # If an earlier step converts only one of the two fields, they cannot swap values.
             alike = self.root.at(one).whole == self.root.at(two).whole
             if depth >= 0 and ends[0] and ends[1] and alike:
                 shared = SharedField(ends[0], ends[1], other_wins)

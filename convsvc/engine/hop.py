@@ -1,7 +1,7 @@
 """One hop between two neighbouring versions: the steps, and then the stash.
 
-On leaving a version, what a round trip would lose is kept. On arriving at one, what was kept for it
-is put back, as far as the client's edits allow.
+On leaving a version, what a round trip would lose is stashed. On arriving at a version, what was
+stashed for it is put back, as far as the client's edits allow.
 """
 
 from collections.abc import Sequence
@@ -38,7 +38,7 @@ def hop(obj: JsonObject, way: Way, state: ConvertState) -> JsonObject:
     if arriving:
         arrival = Arrival(way, obj, result, state)
         result, returned = arrival.restore(arriving), arrival.returned()
-        # A step may fail on a value that the stash has given back whole. Any other failure counts.
+        # A step's failure is excused if the stash has restored its value. Otherwise, raise it.
         if failures and not quarantine and len(state.along([mapping], returned)[1]) < len(failures):
             mapping(obj, state.context(tolerant=False))
         lost = what_is_lost(obj, returned, mapping, state)
@@ -84,7 +84,7 @@ def entries_for(
 
 
 def _not_overruled(entry: Entry, obj: JsonObject, mapping: VersionMapping) -> Entry | None:
-    """Return an entry that is still in its own version, less the fields that a client has set."""
+    """Return an unrestored entry of the object's own version, less the fields a client has set."""
     if entry.waiting:
         return None if "status" in obj else entry
     finder = PartFinder()

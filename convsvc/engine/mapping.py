@@ -39,6 +39,7 @@ class VersionMapping:
         self.up, self.source, self.target = context.up, context.source, context.target
         self.api_version = api_version
         self.compiled = CompiledSteps(steps, context)
+        # schema_gap.py explains the shape, the gap and hidden defaults.
         shape = self.compiled.result_schema
         self._gap = find_gap(shape, self.target)
         self.hidden_defaults = hidden_defaults(shape, self.target, self._is_new)
@@ -56,7 +57,8 @@ class VersionMapping:
 
     def __call__(self, obj: JsonObject, context: StepContext) -> JsonObject:
         """Return the converted object. It shares with `obj` all that stays the same."""
-        if context.exact and self.opposite.hidden_defaults:  # One that is missing would come back.
+        # The reverse conversion would add any default of `obj` that the target version cannot show.
+        if context.exact and self.opposite.hidden_defaults:
             context.exact = self.opposite.with_hidden_defaults(obj) is obj
         return self.finish(self.compiled(obj, context), obj, context)
 

@@ -20,7 +20,7 @@ class ConvertOptions(msgspec.Struct, kw_only=True):
     failed: Mapping[int, str] | None = None
     # Called with a step's id before code that could hang or crash runs, and with NO_STEP after.
     on_step: Callable[[int], None] | None = None
-    # Called with each step, whether it ran upwards, and the object before and after it.
+    # Called with each step, True if it ran from older to newer, and the object before and after.
     explain: Callable[[Any, bool, JsonObject, JsonObject], None] | None = None
     # Note the defaults that the API server will add to the result, so that they count as no edit.
     note_defaults: bool = True
@@ -32,9 +32,9 @@ class ConvertOptions(msgspec.Struct, kw_only=True):
 class ConvertStats(msgspec.Struct, kw_only=True):
     stash_written: int = 0
     stash_restored: int = 0
-    # Kept values lost to damage or doubt. A value that a client's edit replaced is not counted.
+    # Stashed values lost to damage or doubt. A value that a client's edit replaced is not counted.
     stash_dropped: int = 0
-    # Kept values that this converter has no place for, and that are carried on.
+    # Stashed values that a changed converter cannot restore, and that stay in the stash.
     stash_stranded: int = 0
     # Their versions and paths, such as "v2 spec.vent".
     stash_stranded_paths: Sequence[str] = ()

@@ -11,8 +11,6 @@ OBJECT = Schema({"type": "object"})
 
 
 class Reshapes(Protocol):
-    """What this module needs of a step."""
-
     def __hash__(self) -> int: ...
 
     def reshape(self, schema: Schema, up: bool, hint: Schema) -> Schema:
@@ -41,7 +39,7 @@ def carry(steps: tuple[Reshapes, ...], source: Schema, target: Schema, up: bool)
 
 
 def project(steps: tuple[Reshapes, ...], older: Schema, newer: Schema) -> Schema:
-    """Return the older schema as the steps leave it. No step handles where `newer` differs."""
+    """Return the older schema after the steps. Where `newer` differs from it, a step is missing."""
     result = _known(carry(steps, older, newer, up=True), newer)
     return result.with_fields({k: newer.fields.get(k) for k in ("apiVersion", "kind", "metadata")})
 
@@ -95,7 +93,7 @@ def without_default(schema: Schema) -> Schema:
 
 
 def altered(schema: Schema) -> Schema:
-    """Mark a field as unlike any in the CRD, since the API server will not default it alike."""
+    """Mark a changed field that has a default, so that it equals no field of the target schema."""
     return schema if schema.default is ABSENT else schema.with_keywords(altered=True)
 
 

@@ -11,7 +11,7 @@ from convsvc.kube.metadata import read_metadata
 from convsvc.kube.values import JsonObject
 
 _decode = msgspec.json.Decoder().decode
-# Any letter of "convsvc" may be written as an escape.
+# JSON may spell any letter of "convsvc" as an escape, which would hide a stash from the search.
 _ESCAPED_LETTER = re.compile(rb"\\u00[67]")
 
 
@@ -29,7 +29,7 @@ def decode_fields(obj: JsonObject, names: Iterable[str] | None) -> None:
 
 
 def open_fields(fields: dict[str, Raw], roots: Iterable[str] | None, metadata: bool) -> JsonObject:
-    """Decode `roots` of an object, and its metadata if asked or if that may hold a stash."""
+    """Decode the top-level fields `roots`, and the metadata if asked or if it may hold a stash."""
     obj: JsonObject = fields.copy()
     decode_fields(obj, roots)
     # Metadata is often half of an object, so it is decoded only when it is needed.

@@ -33,7 +33,7 @@ class Revisions:
                 return list(map(describe, value))
             return describe_function(value) if callable(value) else value
 
-        # Now, since a function's file may have changed by the time that a stash is written.
+        # Described at load time, since a function's file may change before a stash is written.
         self._descriptions = {step: describe(step) for step in steps}
         self._digests: dict[frozenset[Step], str] = {}
 

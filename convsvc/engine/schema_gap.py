@@ -1,8 +1,9 @@
 """What the two schemas do to an object beyond its steps: pruning and defaulting.
 
-The steps carry the source's schema to a `shape`. Wherever the target's schema differs from that
-shape, the API server may drop or add something. Those places are found once, when the converter
-loads, so that an object is searched only there.
+The shape is the source's schema as the steps leave it. A gap is a place where the target's schema
+differs from the shape, so that the API server may drop or add something. A hidden default is that
+of a field which the source version cannot show. Both are found once, when the converter loads, so
+that an object is searched only there.
 """
 
 from collections.abc import Callable
@@ -64,7 +65,7 @@ class SchemaGap:
     def close(self, value: Json, context: StepContext, source: tuple[Json, Schema]) -> Json:
         """Take out what the API server would prune, and report if it would add a default.
 
-        Server-side apply does not prune a webhook's result, and fails on a field that it lacks.
+        Server-side apply does not prune a webhook's result, and fails on a field not in the schema.
         `source` is the object that the steps were given, with its schema.
         """
         if self.prunes_all:
@@ -75,7 +76,7 @@ class SchemaGap:
                 context.pruned |= {ANY_NAME}
             stored = with_defaults(result, self.target)
             context.exact &= stored is value
-            for path in list(differing_paths(result, stored)):  # A default replaces such a null.
+            for path in list(differing_paths(result, stored)):  # Drop a null that gets a default.
                 if value_at(result, path) is None and type(path[-1]) is str:
                     result = with_value(result, path, ABSENT)
             return result

@@ -16,7 +16,7 @@ from convsvc.kube.pruning import with_defaults
 from convsvc.kube.schema import Schema
 from convsvc.kube.values import JsonObject
 
-# The versions and revisions of entries to carry on unrestored. None is every revision.
+# The versions and revisions of the entries to leave in the stash. None is every revision.
 Withheld = Collection[tuple[str, str | None]]
 
 
@@ -34,7 +34,7 @@ class ConvertState:
     # Some field is in quarantine, so an empty object may stand in for it.
     placeholders = False
     withheld: Withheld = ()
-    # As in StepContext, for all hops.
+    # Whether to write the defaults of fields that the source lacks, and whether any was written.
     fills, filled = True, False
     # The paths of the stranded values, by version.
     stranded: dict[str, list[str]] | None = None
@@ -67,7 +67,7 @@ class ConvertState:
         return self.stash
 
     def note_stranded(self, version: str, entries: Sequence[Entry]) -> None:
-        """Record which whole entries of a version are carried on, for want of a place."""
+        """Record the paths of a version's values that could not be restored, and stay stashed."""
         paths = [path for entry in entries if not entry.waiting for path in value_paths(entry)]
         self.stranded = {**(self.stranded or {}), version: paths}
 

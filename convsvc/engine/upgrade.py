@@ -42,7 +42,7 @@ def upgrade(
     state.stats.stash_dropped += old.damaged
     stash.empty += old.empty
     state.placeholders |= any(_holds_quarantine(e) for kept in old.kept.values() for e in kept)
-    # They were written later than any entry of format 2 beside them, during a rollback.
+    # Format 1 wins over format 2, since only a later rollback can have put it beside format 2.
     earlier_keyed, earlier_unkeyed, stash.keyed, stash.unkeyed = stash.keyed, stash.unkeyed, {}, []
     written = state.stats.stash_written
 
@@ -205,7 +205,7 @@ class _Replay:
         back = replace(context, up=not context.up, source=context.target, target=context.source)
         hints = Hints()
         collect_hints([step], HintWriter(hints.at((SELF,))), back.up)
-        # In a box, since the step may have worked on the list item itself.
+        # Wrapped as `{SELF: value}`, since the step may have replaced the list item itself.
         target, source = (OBJECT.with_fields({SELF: s}) for s in (context.target, context.source))
 
         def convert(context: CompileContext, box: JsonObject) -> tuple[JsonObject, list[Step]]:

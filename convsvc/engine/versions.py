@@ -83,7 +83,7 @@ def edges_of(versions: Sequence[Version]) -> list[Edge]:
 
 
 def routes_from(start: str, edges: Sequence[Edge]) -> dict[str, list[tuple[Edge, bool]]]:
-    """Return the way to every version: each edge on it, and whether it is taken upwards."""
+    """Return the edges that lead to each version, each with True if taken from older to newer."""
     routes: dict[str, list[tuple[Edge, bool]]] = {start: []}
     waiting = [start]
     for here in waiting:

@@ -24,11 +24,11 @@ _TRIES = 10
 
 @dataclass
 class _Wishes:
-    # The paths that it should have, with all their parents.
+    # The paths that the generated object should have, with all their parents.
     wanted: set[FieldPath]
     # Exact values for some paths. In a list, only the first item gets them.
     pinned: dict[FieldPath, Json]
-    # How many more optional fields and items it may get.
+    # How many more optional fields and items the object may get.
     spare: int
     # The chance that a scalar is an edge case.
     awkward: float

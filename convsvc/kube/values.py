@@ -86,7 +86,7 @@ def is_identical(a: Json, b: Json) -> bool:
 
 
 def as_written(number: float) -> int | float:
-    """Return a float as the API server writes it: a whole one with zeros for its last digits."""
+    """Return a float as the API server writes it: 1.0 as 1, and 2.0**63 as 9223372036854776000."""
     return int(Decimal(repr(number))) if number.is_integer() and abs(number) < 1e21 else number
 
 

@@ -61,7 +61,8 @@ def load_all(text: str) -> list[Json]:
 
 def load_with_nodes(text: str) -> list[tuple[Json, yaml.Node]]:
     """Return what `load_all` does, each document with its nodes, which know their places."""
-    documents = list(_DocumentReader(text).documents())  # First, since composing has no limits.
+    # Read the values first, which enforces the limits on depth and aliases that composing lacks.
+    documents = list(_DocumentReader(text).documents())
     try:
         nodes = list(yaml.compose_all(text, Loader=yaml.CBaseLoader))
     except yaml.MarkedYAMLError as error:

@@ -135,7 +135,7 @@ def _shrink(example: _Example, fault_in: Callable[[JsonObject], ObjectFault | No
     while shrinking:
         shrinking = False
         paths = [path for path, _ in descendants(obj) if path not in _NEVER_SHRUNK]
-        # Largest first, and backwards, so that deleting a list's item moves none that is to come.
+        # Outer values first, and list items from the end, so a deletion shifts no untried index.
         paths.reverse()
         for path in sorted(paths, key=len):
             for simpler in _simpler(value_at(obj, path)):

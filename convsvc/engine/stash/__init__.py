@@ -1,1 +1,1 @@
-"""The annotation in which an object carries what its current version cannot hold."""
+"""The annotations in which an object carries what its current version cannot hold."""

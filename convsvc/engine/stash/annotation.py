@@ -131,7 +131,7 @@ def put(annotations: JsonObject, stash: Stash, converter: str) -> int:
 
 
 def _smallest_form(stash: Stash, header_key: str, room: int) -> dict[str, str]:
-    """Give each field its own text if that is small; else its own key; else nothing of its own."""
+    """Return an annotation for each field; else empty ones and a full header; else that header."""
     unkeyed = tuple(Raw(encode(entry)) for entry in stash.unkeyed)
     header = _Header(FORMAT, unkeyed, empty=tuple(stash.empty))
     keys = sorted(stash.keyed)

@@ -52,7 +52,7 @@ def _means_the_same(original: Json, returned: Json, hints: Hints) -> bool:
         return False
     try:
         return hints.meaning(original) == hints.meaning(returned)
-    except (ConversionError, TypeError, AttributeError):  # A value in the other version's shape.
+    except (ConversionError, TypeError, AttributeError):  # The value has the target's type.
         return False
 
 
@@ -83,7 +83,7 @@ def relocated(obj: JsonObject, source: Keys, destination: Keys) -> JsonObject | 
 def _diff_fields(
     original: Json, returned: Json, schema: Schema, hints: Hints, complete: Callable[[], bool]
 ) -> Change | None:
-    # Keeping where a value belongs, and not the value, lets a client's edit of it go there too.
+    # Stash which of two merged fields a value came from, so that an edit returns to that field.
     moves = []
     for returns_to, other, other_wins in hints.shared_fields:
         from_other = other_wins or value_at(original, returns_to) is ABSENT

@@ -1,4 +1,4 @@
-"""Short digests of values, which tell items apart without copying them. They are stored."""
+"""Short digests that tell values apart. Stashes store them, so they must never change."""
 
 from binascii import b2a_base64
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from convsvc.kube.values import ABSENT, INT64_MAX, Json, same, value_at
 
 # Characters in the digest of an item or its key, which must not collide in any list.
 ITEM = 12
-# Characters in the digest of a leaf, which is only one vote among several.
+# Characters in the digest of a leaf, which is a scalar with its path. A match weighs several.
 LEAF = 4
 
 

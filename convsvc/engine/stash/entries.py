@@ -20,9 +20,9 @@ read_path = functools.lru_cache(maxsize=1024)(parse_path)
 
 @dataclass
 class Stash:
-    """All entries of one object. `take` and `add` deal in whole ones, whose path is the root."""
+    """All entries of one object. A whole entry has the changes of a revision joined at the root."""
 
-    # Those with an annotation of their own, by its key; and those in `convsvc/stash`.
+    # The entries that have an annotation of their own, by its key; and those in `convsvc/stash`.
     keyed: dict[str, Entry] = field(default_factory=dict)
     unkeyed: list[Entry] = field(default_factory=list)
     # Parts of `metadata` that were there and empty before the stash was, and so are not removed.
@@ -46,7 +46,7 @@ class Stash:
         return joined(self.remove(lambda e: e.version == version and e.converter == converter))
 
     def add(self, entries: Iterable[Entry], schema: Schema) -> None:
-        """Add the entries of one version. Where two have one key, the first gets it."""
+        """Add the entries of one version. If two need one annotation key, the first gets it."""
         splitter = Splitter()
         for entry in entries:
             for path, change in separate(entry.change, read_path(entry.path)):
@@ -72,7 +72,7 @@ def separate(change: Change, path: Keys = ()) -> Iterator[tuple[Keys, Change]]:
 
 
 def _at(entry: Entry, path: Keys, change: Change) -> Entry:
-    """Return an entry for a change at `path`, with as much as possible said by its own path."""
+    """Return an entry for a change at `path`, extending the path while the change has one field."""
     while len(path) < DEEPEST and len(only := change.fields) == 1 and change == Change(fields=only):
         [(name, change)] = change.fields.items()
         path = (*path, name)
@@ -87,7 +87,7 @@ def _key(entry: Entry, identity: Keys, name: str) -> str:
 
 
 def joined(entries: Iterable[Entry]) -> list[Entry]:
-    """Join the entries that differ only in their paths. This uses up their changes."""
+    """Join the entries that differ only in their paths. This modifies their `Change` records."""
     wholes: dict[tuple[object, ...], Entry] = {}
     for entry in entries:
         change = entry.change

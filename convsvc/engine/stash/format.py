@@ -28,7 +28,7 @@ class Change(Record):
     """
 
     value: Any = UNSET
-    # The field was not there. Beside `value`: it is not there once `value` has been removed.
+    # The field was not there. Beside `value`, this keeps a default out once `value` is removed.
     absent: bool = False
     # A digest of what the reverse conversion gave, or nothing if it gave no value.
     was: str = ""
@@ -47,7 +47,7 @@ class Item(Record):
 
     # Its index in what the reverse conversion gave; for an `extra` item, in the original.
     at: Count
-    # Digests: of its key; or of its content, its own leaves, and leaves that its neighbours share.
+    # Digests of the item's key; or of its content, of scalars that it alone has, and of the rest.
     key: str = ""
     content: str = ""
     own: str = ""
@@ -92,7 +92,7 @@ class Entry(Record):
 
 
 def leaves(change: Change, path: FieldPath = ()) -> Iterator[tuple[FieldPath, Change]]:
-    """Yield each part of a change that has a value or an absence, with its path."""
+    """Yield a change's leaves, the records in it that have a value or an absence, by path."""
     if change.value is not UNSET or change.absent:
         yield path, change
         return
@@ -113,7 +113,7 @@ def only(change: Change, kept: set[int]) -> Change | None:
         items = [
             msgspec.structs.replace(item, rank=None, gone=False, change=part)
             for item in change.within.items
-            # An item with no value left still tells its twins apart.
+            # A record with no value left stays, since equal items are matched by their order.
             if (part := item.change and only(item.change, kept)) or item.content
         ]
         if any(item.change for item in items):

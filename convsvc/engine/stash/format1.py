@@ -15,7 +15,7 @@ from convsvc.engine.stash.split import join
 from convsvc.errors import DefinitionError
 from convsvc.kube.paths import Keys, parse_path
 
-# The revision of an entry whose step the converter no longer has. No steps have it.
+# The revision of an entry whose step the converter no longer has. It equals no real revision.
 _NO_REVISION = "format-1"
 
 
@@ -34,7 +34,7 @@ class OldChange(OldRecord):
 class OldEntry(OldChange, kw_only=True):
     """What one step kept in one object or list item."""
 
-    # The step's name and path, and which one it is if several have both alike. The name "parent"
+    # The step's name and path, and its number among the steps with both alike. The name "parent"
     # stands for an empty object that the API server would prune.
     step: str
     path: str
@@ -116,7 +116,7 @@ class OldStash:
                             self.kept.setdefault((version, neighbour), []).append(entry)
 
     def entries(self, converter: str) -> Iterator[Entry]:
-        """Yield what is kept as whole entries, taking each step's path for its version's own."""
+        """Yield the entries in format 2, assuming that no earlier step had moved a step's path."""
         for (version, _), kept in self.kept.items():
             for old in kept:
                 if change := _combined([old]):

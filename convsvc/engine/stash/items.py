@@ -14,7 +14,7 @@ from convsvc.kube.paths import Keys, format_path, parse_path
 from convsvc.kube.schema import UNKNOWN, Schema
 from convsvc.kube.values import Json
 
-# Leaves recorded for an item: enough to judge "mostly the same", without copying a large item.
+# The most leaves (scalars with their paths) to record for an item: enough to judge its likeness.
 _SAMPLE = 12
 # With more look-alike items than this, their digests would crowd out the values. A single digest
 # that matches nothing then stands in for them, so the rules below take the list as changed.
@@ -27,7 +27,7 @@ Found = dict[int, Item]
 def describe(
     values: list[Json], records: Found, keys: Iterable[Sequence[Keys]], schema: Schema
 ) -> Items:
-    """Complete `records`, the items of `values` by index, with what `find` needs."""
+    """Give each record the digests by which `find` will know its item of `values` again."""
     result = Items()
     unkeyed = set(records)
     for key in keys if records else ():
@@ -56,12 +56,12 @@ def _describe_content(values: list[Json], records: Found, unkeyed: set[int], sch
     any_empty = not all(prints[index].leaves for index in unkeyed)
     others = []
     for index, each in prints.items():
-        if each.content in contents:  # A twin is recorded too: only their order tells them apart.
+        if each.content in contents:  # Record equal items too: only order tells them apart.
             record = records.setdefault(index, Item(at=index))
             record.content = each.content
             first = scalar_leaves(values[index], schema) if len(each.leaves) > _SAMPLE else set()
             ranked = [*sorted(first), *sorted(each.leaves - first)]
-            # One leaf that no neighbour has is always among them, if there is one.
+            # The sample always includes a leaf that only this item has, if there is such a leaf.
             sample = {*[leaf for leaf in ranked if uses[leaf] == 1][:1], *ranked[:_SAMPLE]}
             record.own = "".join(sorted(leaf for leaf in sample if uses[leaf] == 1))
             record.shared = "".join(sorted(leaf for leaf in sample if uses[leaf] > 1))
@@ -86,7 +86,7 @@ def find(values: list[Json], kept: Items, schema: Schema) -> tuple[Found, list[I
     found: Found = {}
     doubtful: list[Item] = []
     records = [record for record in kept.items if not record.extra]
-    for record in records:  # With no digest, it is the one item that the other version shows.
+    for record in records:  # A record with no digest is for the one item that `unwrap` shows.
         if not (record.key or record.content) and record.at < len(values):
             found[record.at] = record
     if keyed := [record for record in records if record.key]:
@@ -115,7 +115,7 @@ class _ByContent:
         self.same_length = kept.length == len(values)
         self.only_item = kept.length == len(values) == 1
         self.shrunk = len(values) < kept.length
-        # Without a schema, defaults may have been added; but then to every item.
+        # Without a schema, defaults may have changed the items. An unchanged item rules that out.
         self.defaulted = schema is UNKNOWN
         self.free = {i: Fingerprint(v, schema) for i, v in enumerate(values) if i not in found}
 
@@ -155,7 +155,7 @@ class _ByContent:
         if len(indexes) != len(group):
             in_place = self.same_length and len(set(places)) == len(group) > len(indexes)
             in_place = in_place and set(indexes) < set(places) and all(map(self._alike, group))
-            # Some were edited where they stand, and did not become like any other item.
+            # The equal items that are missing must be edited in place, and now equal no known item.
             edited = set(places) - set(indexes)
             if not in_place or any(self.free[index].content in known for index in edited):
                 self.doubtful += group
@@ -178,13 +178,13 @@ class _ByContent:
 
     def _half_alike(self, record: Item) -> bool:
         leaves, now = set(cut(record.own + record.shared, LEAF)), self.free[record.at].leaves
-        if self._has_name(record.at, now - leaves):  # It has another name now.
+        if self._has_name(record.at, now - leaves):  # The item has been renamed.
             return False
-        # Every edit changes all of an item that has one value.
+        # An item with a single leaf passes, since any edit leaves it with nothing in common.
         return 2 * len(leaves & now) >= max(len(leaves), len(now)) or len(leaves) == len(now) == 1
 
     def _has_name(self, index: int, leaves: set[str]) -> bool:
-        """By Kubernetes' convention, a `name` says which item this is."""
+        """Tell whether an item's `name`, which by convention identifies it, is among `leaves`."""
         value = self.values[index]
         name = {"name": value.get("name")} if type(value) is dict else {}
         return not leaves.isdisjoint(Fingerprint(name, UNKNOWN).leaves)
@@ -220,18 +220,18 @@ class _ByContent:
         # One value is too little to go by when an item has been deleted.
         if self.shrunk and len(leaves) == 1 and not any(self._has_name(i, leaves) for i in sole):
             return None
-        # It only gained fields, as by defaulting or with its name intact: that counts anywhere.
+        # An item that only gained fields matches at any index, if by defaulting or if named alike.
         grown = len(sole) == 1 and leaves <= self.free[min(sole)].leaves
         if grown and ((self.defaulted and len(leaves) > 1) or self._has_name(min(sole), own)):
             return min(sole)
-        # It is the only item that changed, it kept half of its values, and none went to another.
+        # Only this item changed, half of its values stayed, and none moved to another item.
         stayed = sole == {record.at} or (len(own) <= 1 and not sole)
         if in_place and stayed and self._half_alike(record):
             return record.at
         if not self._alike(record) or not sole <= {record.at}:
             return None
         here = self.free[record.at].leaves
-        # What set it apart is now on another item, or there was much of it and all has changed.
+        # A leaf unique to the item is now on another item, or it had several and all have changed.
         if any(leaf in holders for leaf in own - here) or (len(own) > 1 and own.isdisjoint(here)):
             return None
         if sole or (self.same_length and (alone or leaves <= here)):

@@ -1,4 +1,4 @@
-"""Finding where each part of a kept change belongs in an object, and putting parts there."""
+"""Cutting a stashed change into parts, which can be restored one by one, and putting them back."""
 
 import itertools
 from collections import defaultdict
@@ -33,14 +33,14 @@ class Part:
     # What the reverse conversion now gives in the place of a value, and the hints for that place.
     now: Json = ABSENT
     hints: Hints = field(default_factory=lambda: NO_HINTS)
-    # `now` is not what it was when the value was kept.
+    # A client has edited this place: `now` is not what it was when the value was stashed.
     edited: bool = False
     # Parts are put back in the order in which they were found: a move before what is within it.
     number: int = field(default_factory=itertools.count().__next__)
 
 
 class PartFinder:
-    """Collects the parts of changes. A part whose list or item a client has deleted has none."""
+    """Collects the parts of changes, except those whose list or item a client has deleted."""
 
     def __init__(self) -> None:
         self.parts: list[Part] = []
@@ -62,8 +62,8 @@ class PartFinder:
         """Find the parts of a change, given what the reverse conversion gives at its place."""
         value = change.value
         if type(value) is dict and value and schema.has_type(value):
-            # Its fields may hold one by one: beside those of an object that a client has made
-            # since, beside one that is mistyped, or where `recover` names only some.
+            # Make a part of each field of a stashed object if a client has since made that object,
+            # if a field is mistyped, or if `recover` names only some of the fields.
             made = type(now) is dict and not change.was
             if made or (now is ABSENT and (hints.recovers_below or not schema.fits(value))):
                 change.value, change.absent = UNSET, False
@@ -192,7 +192,7 @@ def _rearranged(values: list[Json], parts: list[Part]) -> list[Json]:
     places = inserts[0][2] if inserts else {}
     gaps = {rank: positions[index] for rank, index in places.items() if index in positions}
     before: dict[int, list[Json]] = defaultdict(list)
-    # Items that stood together go after the neighbour before them, before the next, or by index.
+    # Put each run of items after its old predecessor, else before its successor, else by index.
     for offset, group in itertools.groupby(enumerate(inserts), lambda pair: pair[1][0] - pair[0]):
         run = [insert for _, insert in group]
         first, last = run[0][0], run[-1][0]

@@ -1,8 +1,8 @@
-"""Choosing which kept parts to put back, after a client may have edited the object.
+"""Choosing which stashed parts (see parts.py) to put back, after a client may have made edits.
 
-A part is put back only if converting forward again still gives what the client sent. All parts are
-tried together first. If that fails, converting the result back shows where it went wrong, so even
-thousands of edits take only a few trials.
+A part holds, and is put back, if converting forward again still gives what the client sent. All
+parts are tried together first. If that trial fails, converting the result back shows where it went
+wrong, so even thousands of edits take only a few trials.
 """
 
 import contextlib
@@ -26,7 +26,7 @@ _MOST_TRIALS = 64
 
 @dataclass
 class View:
-    """How the version that an object comes from would show each candidate."""
+    """Converts a candidate, which is the object with some parts put back, to the version sent."""
 
     # Converts a candidate, and also returns the steps that failed on it.
     forward: Callable[[Json], tuple[Json, Sequence[Hashable]]]
@@ -41,7 +41,7 @@ class View:
     ignores_empty: bool = False
 
     def agrees(self, shown: Json, sent: Json, baseline: Json, schema: Schema, hints: Hints) -> bool:
-        """Tell whether each part of `shown` is as the client sent it, or as in `baseline`."""
+        """Tell whether each field of `shown` is as sent, or as with no part back (`baseline`)."""
         if shown is baseline or is_identical(shown, sent):
             return True
         if type(shown) is dict and sent is ABSENT and (self.ignores_empty or hints.vacated):
@@ -91,7 +91,7 @@ class Restorer:
         self.accepted = list(accepted)
         # Parts that were given up when the trials ran out.
         self.untried: list[Part] = []
-        # `plain` with the accepted parts, and what the view shows of that, once it is known.
+        # `plain` with the accepted parts; and that object converted forward, once a trial passes.
         self.result = self._start = with_parts(plain, accepted)
         self.shown: Json = ABSENT
 
@@ -112,7 +112,7 @@ class Restorer:
 
     @cached_property
     def _unrestored(self) -> tuple[Json, Sequence[Hashable]]:
-        """What the view shows before any part is tried. The client may have sent more than that."""
+        """The object converted forward before any trial. It may lack fields that were sent."""
         return self._view.forward(self._start)
 
     @cached_property
@@ -138,13 +138,13 @@ class Restorer:
         else:
             first, second = self._halves(group, by_name=len(clusters) > 1)
         rejected = self._settle(first)
-        # A rejected part may hold together with one of the second half.
+        # A rejected part may yet hold in combination with a part of the second half.
         if len(rejected) < len(first):
             return self._settle(rejected + second)
         return rejected + self._settle(second)
 
     def _try(self, group: list[Part]) -> list[list[Part]] | None:
-        """Accept a group if it holds. If not, return the suspects for each thing that is wrong."""
+        """Accept a group of parts if it gives what was sent. Else list suspects by difference."""
         self._trials -= 1
         parts = self.accepted + group
         candidate, view = with_parts(self._plain, parts), self._view
@@ -156,7 +156,7 @@ class Restorer:
         exact = view.agrees(shown, self._sent, self._sent, view.schema, NO_HINTS)
         if not (exact or view.agrees(shown, self._sent, self._baseline, view.schema, view.hints)):
             return self._suspects(group, view.backward(shown))
-        # For a part that covers what a client has written, a default or the baseline is no excuse.
+        # A part that overwrites an edit must match what was sent, not a default or the baseline.
         edited = [part for part in group if part.edited or _only_empties(part, view.sent)]
         if edited and not (exact and shown is plain_shown and self._sent is view.sent):
             echo, sent = view.backward(plain_shown), view.backward(view.sent)
@@ -188,7 +188,7 @@ class Restorer:
         return list({tuple(cluster): cluster for cluster in clusters.values() if cluster}.values())
 
     def _halves(self, group: list[Part], by_name: bool) -> tuple[list[Part], list[Part]]:
-        """Halve a group where its parts are least likely to hold only together."""
+        """Halve a group, trying to keep together the parts that depend on each other."""
         for label in self._labels(group, by_name):
             labels = list(dict.fromkeys(map(label, group)))
             if len(labels) > 1:
@@ -208,13 +208,13 @@ class Restorer:
 
 
 def _only_empties(part: Part, sent: Json) -> bool:
-    """Tell whether a part would only make a parent empty that a client left out, or the reverse."""
+    """Tell whether a part only swaps `{}` and absence, at a parent that a move makes or removes."""
     pair = part.data, value_at(sent, part.path)
     return part.hints.vacated and pair in (({}, ABSENT), (ABSENT, {}))
 
 
 def _merge_text(part: Part, before: Json, nulls_may_go: bool) -> None:
-    """Turn a kept text into one that has the client's edit, and all that the client did not see.
+    """Write a client's edit into a stashed text, keeping all that the client did not see.
 
     `before` is what the reverse conversion gives for the kept text, with no edit. With no schema,
     a null that has gone may have been pruned, which is no edit.
@@ -250,7 +250,7 @@ def _without_nulls(value: Json) -> Json:
 
 
 def _rewrite_text(part: Part) -> bool:
-    """Turn a merged text that did not hold into one with just the client's structure."""
+    """After a merged text has failed its trial, make the text hold only what the client sent."""
     if part.edited or not part.hints.text:
         return False
     try:

@@ -19,7 +19,7 @@ from convsvc.kube.values import Json
 # Bytes for the annotation keys of one version, which is about 2,000 keys. The fields past them, in
 # the order of their paths, stay together.
 _ROOM_FOR_KEYS = 72 * 1024
-# Characters of a key: the most of a field's name that it has, and about what it has besides.
+# An annotation's key has at most 22 characters of the field's name, and about 32 others.
 LONGEST_NAME = 22
 _REST_OF_KEY = 32
 # Levels of one value. A deeper part stays whole, so that a piece's path is short.
@@ -33,7 +33,7 @@ class Piece(NamedTuple):
     identity: Keys
     # The field's own name.
     name: str
-    # A change of the same place as the one that was split, which holds just this field.
+    # The change that was split, cut down to this field.
     change: Change
 
 
@@ -108,7 +108,7 @@ def _is_keyed(kept: Items, schema: Schema) -> bool:
 
 
 def _opened(change: Change, schema: Schema, keep: list[str] | None = None) -> Change:
-    """Split the top level off a kept value, but for the fields in `keep`."""
+    """Give each field or item of a stashed value its own change, except the fields in `keep`."""
     value = change.value
     if change.fields or change.within:
         return change

@@ -19,9 +19,9 @@ from convsvc.kube.values import ABSENT, Json, JsonObject
 
 Origin: TypeAlias = tuple[str, int]
 
-# An object or list item sits in a box under this key, so that a step can replace it like a field.
+# Steps get an object or list item in a box, `{SELF: value}`, so they can replace it like a field.
 SELF = ""
-# In the place of a pruned field's name, where a function may have renamed that field.
+# Stands for the name of a pruned field that a function may have renamed.
 ANY_NAME = "*"
 
 _OUR_PACKAGES = ("convsvc.engine", "convsvc.plugins")
@@ -49,7 +49,7 @@ class StepContext:
     fills, filled = True, False
     # False makes `keep=False` steps do nothing, which shows what they discard.
     discards = True
-    # The box that holds the whole object, and a read-only copy of that object for `obj`.
+    # `{SELF: the whole object}`, and a read-only copy of that object for a function's `obj`.
     root: JsonObject
     snapshot: JsonObject | None = None
 
@@ -67,7 +67,7 @@ class CompileContext:
     """What a step knows, when it is compiled, of the place where it will run."""
 
     up: bool
-    # Of the object or item: before the step as the source version has it, and after as the target.
+    # The schema before the step, derived from the source version; and after, from the target.
     source: Schema
     target: Schema
     # The converter has a CRD, even if a `transform` hides this part of it.
@@ -87,7 +87,7 @@ class CompiledStep(NamedTuple):
     They may set and delete that copy's fields, and must change nothing below them.
     """
 
-    # From the box, so it starts with SELF unless the step replaces the object or item itself.
+    # A path within `{SELF: value}`. It is empty if the step replaces the object or item itself.
     parent: Keys
     run: Callable[[JsonObject, StepContext], None]
     # The path that the step's errors name.
@@ -129,7 +129,6 @@ def calling_frame() -> FrameType | None:
 
 
 def caller() -> Origin | None:
-    """Return the file and line of the nearest code that is not convsvc's own."""
     frame = calling_frame()
     return (frame.f_code.co_filename, frame.f_lineno) if frame else None
 
@@ -164,11 +163,11 @@ class Step(ABC):
     In every method, `up` is the direction: True from the older version to the newer.
     """
 
-    # False if the author has waived the round trip for this field.
+    # False for a step with `keep=False`, whose field does not come back.
     lossless = True
     # The step passes the whole object to an author's function.
     sees_object = False
-    # The steps within this one.
+    # The steps within an `each`.
     steps: "tuple[Step, ...]" = ()
 
     def __init__(self, name: str, path: str, *arguments: object, **options: object) -> None:
@@ -190,7 +189,7 @@ class Step(ABC):
 
     @abstractmethod
     def reshape(self, schema: Schema, up: bool, hint: Schema) -> Schema:
-        """Return an object's schema after this step. `hint` has what the step makes anew."""
+        """Return an object's schema after this step. New fields come from the target's, `hint`."""
 
     @abstractmethod
     def check(self, older: Schema, newer: Schema, names: tuple[str, str]) -> None:
@@ -260,7 +259,6 @@ def sources_of(path: FieldPath, steps: Sequence[Step], up: bool) -> list[FieldPa
 
 
 def all_steps(steps: Iterable[Step]) -> Iterator[Step]:
-    """Yield each step, and those within it."""
     for step in steps:
         yield step
         yield from all_steps(step.steps)

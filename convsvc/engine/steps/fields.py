@@ -61,7 +61,6 @@ class FieldStep(Step):
         return [] if starts_with(path, self.segments) else [path]
 
     def write_hints(self, writer: HintWriter, up: bool) -> None:
-        """Say whether the field is discarded, and whether a default comes back in its place."""
         for hints in writer.at(self.segments) if up != self.in_newer else ():
             hints.discarded |= not self.lossless
             hints.has_default |= self.default is not ABSENT

@@ -114,7 +114,7 @@ def _parts(value: Any, dumped: Json) -> dict[Any, object] | None:
 
 
 def _leaf(value: Any, dumped: Json) -> Json:
-    """Return the JSON of a value that has no parts, correcting pydantic's where it loses data."""
+    """Return the JSON of a value with no fields or items, mending pydantic's if it loses data."""
     if type(value) is float and not math.isfinite(value):
         return value  # Pydantic would write null. Keep the NaN, so that it is refused.
     if type(value) not in _SCALARS and hasattr(value, "get_secret_value"):

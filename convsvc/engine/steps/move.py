@@ -110,9 +110,9 @@ class Move(Step):
         here, there = source[self.common :], destination[self.common :]
         in_metadata = [not context.prefix and p[0] == "metadata" for p in (source, destination)]
         section = destination[1] if in_metadata[1] and len(destination) == 3 else None
-        # If the source version cannot have a value at the destination, one there is not owed back.
+        # A value already at the destination must come back only if the source allows it there.
         owed = self.back and context.source.at(destination) is not None
-        # A parent that comes or goes takes the defaults within it along.
+        # Making or removing a parent changes which defaults apply, so the result is not exact.
         parents = [(*common, path[0]) for path in (here, there) if len(path) > 1]
         exact = self.back and not any(context.target.known_at(p).has_defaults for p in parents)
 
@@ -145,7 +145,7 @@ class Move(Step):
             vacate(node)
 
         def stay(node: JsonObject, running: StepContext) -> None:
-            if value_at(node, there) is not ABSENT:  # The way up would move it.
+            if value_at(node, there) is not ABSENT:  # Converting up again would move this field.
                 running.exact = False
 
         function = run if context.up or self.back else stay
@@ -153,7 +153,7 @@ class Move(Step):
 
 
 def _alike(one: Schema, other: Schema | None) -> bool:
-    """Tell whether two fields are plain scalars of one type, which no schema prunes or defaults."""
+    """Tell whether two fields are scalars of one type, which no schema prunes or defaults."""
     plain = [(s.type, s.nullable, s.has_defaults) for s in (one, other or UNKNOWN)]
     return plain[0] == plain[1] == (one.type, False, False) and one.kind not in _CONTAINERS
 

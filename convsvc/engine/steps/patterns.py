@@ -12,7 +12,7 @@ from convsvc.kube.paths import Keys
 from convsvc.kube.schema import UNKNOWN, Schema
 from convsvc.kube.values import JsonObject, type_name
 
-# An absent field is written as nothing, so a typed one may be empty.
+# `join` writes an absent field as no text, so a field of any type may match no text.
 _SYNTAX = {"str": ".*?", "int": f"{INTEGER}|", "float": f"{DECIMAL}|", "bool": "true|false|"}
 
 
@@ -30,7 +30,7 @@ def join(path: str, pattern: str) -> Step:
 
 
 class PatternStep(Step):
-    """A string in one version, and the fields that a pattern finds in it in the other."""
+    """One version has a string, and the other has the fields that a pattern finds in it."""
 
     def __init__(self, name: str, path: str, pattern: str) -> None:
         super().__init__(name, path, pattern)
@@ -70,7 +70,6 @@ class PatternStep(Step):
         return [self.segments, *self._fields()]
 
     def _fields(self) -> dict[Keys, str]:
-        """Return each field's path and schema type."""
         parent = self.segments[:-1]
         return {(*parent, field): SCHEMA_TYPES[kind] for field, kind in self.types.items()}
 
@@ -128,7 +127,7 @@ class PatternStep(Step):
         def run(node: JsonObject, running: StepContext) -> None:
             view = {name: node[name] for name in names if name in node}
             if all(view.get(name) is None for name in inputs):
-                # Either there is nothing to convert, or the fields have the target's shape.
+                # Either there is nothing to convert, or the object already has the target's fields.
                 running.exact &= None not in view.values()
                 for name in view.keys() & inputs:  # The target has no place for such a null.
                     del node[name]

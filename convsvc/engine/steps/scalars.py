@@ -41,7 +41,7 @@ def _tag(value: Json) -> tuple[bool, Json]:
 
 
 class Remap(ValueStep):
-    spells_default = False  # The author has said which spelling is the way back.
+    spells_default = False  # The mapping decides the spelling, and a schema's default does not.
 
     def __init__(self, path: str, values: Mapping[Scalar, Scalar]) -> None:
         super().__init__("remap", path, values)

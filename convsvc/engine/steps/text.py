@@ -97,7 +97,7 @@ class Embedded(ValueStep):
         return (parsed, written) if self.text_is_older else (written, parsed)
 
     def converter(self, source: Schema, target: Schema, context: CompileContext) -> Convert:
-        """Parse or write, under the caller's watch, since a large text takes long."""
+        """Parse or write, and tell `on_step` first, since a large text could pass the deadline."""
         forward = self.oriented(source, target, context.up)[0]
         watched = self.watched(lambda value, running: forward(value), context)
         return lambda v, running: watched(v, running) if type(v) in forward.takes else forward(v)
@@ -105,7 +105,7 @@ class Embedded(ValueStep):
     def write_hints(self, writer: HintWriter, up: bool) -> None:
         """Say how to write a client's edit of the structure into the kept text."""
         for hints in writer.at(self.segments) if up == self.text_is_older else ():
-            if not hints.whole:  # An earlier step would have made the text of something else.
+            if not hints.whole:  # Otherwise an earlier step made the text from another value.
                 hints.text = TextFormat(self.read, self._rewrite)
         super().write_hints(writer, up)
 
@@ -119,7 +119,7 @@ def _read_json(text: str) -> Json:
     try:
         return msgspec.json.decode(text) if text.strip() else None
     except msgspec.MsgspecError as error:
-        # msgspec's own words give a position, and none of the text.
+        # msgspec's message is safe to show: it gives a position, and none of the text.
         raise ConversionError(f"the text is not JSON: {error}", fix="correct the text") from None
 
 

@@ -68,7 +68,7 @@ class _FrozenDict(dict[str, Json]):
     __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
 
     def __reduce__(self) -> tuple[type, tuple[JsonObject]]:
-        return dict, (dict(self),)  # A copy is the caller's own.
+        return dict, (dict(self),)  # A function may change its own copy of `obj`.
 
 
 class _FrozenList(list[Json]):
@@ -80,7 +80,6 @@ class _FrozenList(list[Json]):
 
 
 def _frozen(value: Json) -> Json:
-    """Return a copy of a value that refuses to be changed."""
     if type(value) is dict:
         return _FrozenDict({key: _frozen(child) for key, child in value.items()})
     return _FrozenList([_frozen(item) for item in value]) if type(value) is list else value
@@ -139,12 +138,12 @@ class Transform(ValueStep):
         self.sees_object = any(call.wants_object for call in self.calls.values())
 
     def check_top_level(self) -> None:
-        """With no path it gets the whole object."""
+        """Allow an empty path, which gives the functions the whole object."""
         if self.segments:
             super().check_top_level()
 
     def check(self, older: Schema, newer: Schema, names: tuple[str, str]) -> None:
-        """Require the path before; a function may leave nothing there."""
+        """Only the older version must have the path, since a function may return ABSENT."""
         self.find(older, self.segments, names[0])
 
     def write_hints(self, writer: HintWriter, up: bool) -> None:
@@ -154,7 +153,7 @@ class Transform(ValueStep):
             hints.reorders = True
 
     def compile(self, context: CompileContext) -> CompiledStep:
-        """With no path, and outside `each`, the functions get the whole object."""
+        """If a function fails on the whole object, leave only apiVersion, kind and metadata."""
         compiled = super().compile(context)
         if self.segments or context.prefix:
             return compiled
@@ -198,11 +197,11 @@ class Transform(ValueStep):
 
 
 def _with_hidden_defaults(value: Json, schema: Schema, undo: Function) -> Json:
-    """Return a function's result with the defaults that make no difference to its reverse."""
+    """Add to a function's result each default that its reverse, `undo`, does not show."""
     filled = with_defaults(value, schema)
     missing = defaultdict(list)
     for path in differing_paths(value, filled):
-        if value_at(filled, path) != {}:  # It holds nothing, so no reverse could show it.
+        if value_at(filled, path) != {}:  # Skip `{}`, which no reverse could show.
             missing[path[-1:]].append(path)
     with contextlib.suppress(ConversionError):
         shown = undo(value) if missing else ABSENT
@@ -215,7 +214,7 @@ def _with_hidden_defaults(value: Json, schema: Schema, undo: Function) -> Json:
 
 
 def _unconverted_types(source: Schema, target: Schema) -> frozenset[type]:
-    """Return the types that a function gets. One that only the target allows is converted."""
+    """Return the types to call a function on: all but those that only the target allows."""
     examples: tuple[Json, ...] = ("", 0, 0.5, False, [], {})
     done = {type(e) for e in examples if target.type and target.has_type(e)}
     done -= {type(e) for e in examples if source.has_type(e)}

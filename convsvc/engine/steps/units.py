@@ -100,7 +100,7 @@ class Scale(ValueStep):
         return self._direction(self.factor, newer), self._direction(1 / self.factor, older)
 
     def shape(self, schema: Schema, up: bool, hint: Schema) -> Schema:
-        """Only the other version can say whether the product is whole."""
+        """Only the target's schema, `hint`, can say whether the product is an integer."""
         return hint
 
     @staticmethod

@@ -37,13 +37,13 @@ class Direction:
     function: Function
     # The Python types that `function` converts.
     takes: frozenset[type]
-    # A value of such a type, which `function` does not take, is already in the target's shape.
+    # The types that it returns. Such a value, if not in `takes`, is already converted and passes.
     gives: frozenset[type]
-    # Tells that the opposite direction gives this value again. Without it, that is tried.
+    # Tells whether an input survives a round trip. Without this, the round trip is run to see.
     exact: Callable[[Json], bool] | None = None
 
     def __call__(self, value: Json) -> Json:
-        """Convert any value: absence, null and what has the target's shape pass."""
+        """Convert any value. Absence, null and a value that already has the target's type pass."""
         if type(value) in self.takes:
             return self.function(value)
         if value is ABSENT or value is None or type(value) in self.gives:
@@ -52,7 +52,6 @@ class Direction:
         raise ConversionError(f"the value is {type_name(value)}", fix=f"make it {wanted}")
 
     def undoes(self, result: Json, value: Json) -> bool:
-        """Tell whether this direction turns `result` into `value`."""
         try:
             return same(self(result), value)
         except ConversionError:
@@ -65,7 +64,7 @@ class ValueStep(Step):
     # The schema types that suit each side; none means any.
     older_types: tuple[str, ...] = ()
     newer_types: tuple[str, ...] = ()
-    # Give a schema's default in the schema's own spelling, so that a default needs no stash.
+    # Write a default as the schema spells it ("5m", not "5m0s"), so that it needs no stash.
     spells_default = True
 
     def directions(self, older: Schema, newer: Schema) -> tuple[Direction, Direction]:
@@ -73,7 +72,7 @@ class ValueStep(Step):
         raise NotImplementedError
 
     def meaning(self, up: bool) -> Function | None:
-        """Return a function that reads the step's input, and gives two spellings one result."""
+        """Return a function under which two spellings of an input, like 5m and 5m0s, are equal."""
         return None
 
     def shape(self, schema: Schema, up: bool, hint: Schema) -> Schema:
@@ -137,7 +136,7 @@ class ValueStep(Step):
             if exact is not None and exact(value):
                 return function(value)
             result = forward(value)
-            # A value in the target's shape is owed back only if the source allows that shape too.
+            # A value already of the target's type must come back only if the source allows it.
             owed = type(value) in forward.takes or (typed and source.has_type(value))
             if owed and running.exact:
                 running.exact = backward.undoes(result, value)
@@ -150,7 +149,7 @@ class ValueStep(Step):
         step_id = context.may_hang.setdefault((self, context.prefix), len(context.may_hang))
 
         def watch(value: Json, running: StepContext) -> Json:
-            running.exact = False  # Trying the opposite direction here would run it twice.
+            running.exact = False  # The hop then converts back, so the function is not tested here.
             options, failed = running.options, running.options.failed
             if failed and (reason := failed.get(step_id, failed.get(NO_STEP))):
                 raise ConversionError(reason)

@@ -152,7 +152,7 @@ class _Matcher:
         return min(ranked, key=lambda rank: rank[:3])[3] if ranked else None
 
     def adopt_orphans(self, node: Node, owner: NewPart) -> None:
-        """Leave each entry that is gone with the nearest entry around it that is not."""
+        """Give each removed entry to the nearest surviving part around it, to keep its comments."""
         for entry in node.entries:
             if entry not in self.taken:
                 owner.orphans.append(entry)
