@@ -3,21 +3,25 @@
 An entry is restored, overruled by a client's edit, dropped as damaged or doubtful, or left stashed.
 """
 
-from functools import partial
+from dataclasses import replace as replace_part
+from functools import partial, reduce
 
 from msgspec import UNSET
 from msgspec.structs import replace
 
+from convsvc.engine.hints import Hints
 from convsvc.engine.mapping import Way
 from convsvc.engine.stash.digests import digest
 from convsvc.engine.stash.format import Change, Entry, leaves, only
 from convsvc.engine.stash.parts import Part, PartFinder, with_parts
 from convsvc.engine.stash.restore import Restorer, View
 from convsvc.engine.state import ConvertState
+from convsvc.engine.steps.base import all_steps
+from convsvc.engine.stepwise import with_edit
 from convsvc.errors import ConversionError
 from convsvc.kube.metadata import check_editable, check_value
 from convsvc.kube.paths import EACH, overlap
-from convsvc.kube.values import ABSENT, JsonObject, same
+from convsvc.kube.values import ABSENT, JsonObject, same, value_at
 
 
 class Arrival:
@@ -27,10 +31,13 @@ class Arrival:
     """
 
     def __init__(self, way: Way, sent: JsonObject, plain: JsonObject, state: ConvertState) -> None:
-        self._way, self._plain, self._state = way, plain, state
+        self._way, self._sent, self._plain, self._state = way, sent, plain, state
         # The mapping that leaves this version again, whose paths the entries use.
         self._home = way[-1].opposite
-        self._restorer = Restorer(plain, self._view(way[-1:], sent))
+        view = self._view(way[-1:], sent)
+        # A client has not deleted a parent that an earlier hop's move has removed.
+        view.hints = reduce(Hints.with_vacated, (m.opposite.hints for m in way[:-1]), view.hints)
+        self._restorer = Restorer(plain, view)
 
     def _view(self, way: Way, sent: JsonObject) -> View:
         """Return the conversions between this version and the one at which `way` starts."""
@@ -50,12 +57,15 @@ class Arrival:
         parts = [part for part in finder.parts if _may_reach(part)]
         state.stats.stash_dropped += len(finder.mistyped) + len(finder.parts) - len(parts)
 
-        held = [p for p in parts if owners[p].quarantine and home.revisions.steps_at(p.path)]
-        restorer.may_fail = frozenset().union(*(home.revisions.steps_at(p.path) for p in held))
+        steps_at = home.revisions.steps_at
+        held = [p for p in parts if owners[p].quarantine and steps_at(p.path)]
+        restorer.may_fail = frozenset().union(*(steps_at(p.path) for p in held))
         # A value in quarantine is restored without a trial conversion, since its step may hang.
-        untried = set(held) if state.options.source_in_quarantine else set()
+        hanging = (p for p in held if any(s.may_hang for s in all_steps(steps_at(p.path))))
+        untried = set(hanging) if state.options.source_in_quarantine else set()
         forced = [part for part in untried if not part.edited]
         rejected = restorer.restore([part for part in parts if part not in untried])
+        rejected = rejected and self._second_chance(rejected)
         if rejected or finder.doubtful or finder.homeless:
             recovered, stranded = self._of_other_revisions(entries, rejected, finder)
             forced += recovered
@@ -65,6 +75,32 @@ class Arrival:
         state.stats.stash_restored += len(restorer.accepted) + len(forced)
         result: JsonObject = restorer.result
         return with_parts(self._plain, [*restorer.accepted, *forced]) if forced else result
+
+    def _second_chance(self, rejected: list[Part]) -> list[Part]:
+        """Restore the parts that failed only by how steps combine, and return the others."""
+        home, restorer, state = self._home, self._restorer, self._state
+        steps_at = home.revisions.steps_at
+        for steps in dict.fromkeys(steps_at(part.path) for part in rejected if part.edited):
+            parts = [p for p in rejected if p.action == "set" and steps_at(p.path) == steps]
+            original = with_parts(self._plain, [*restorer.accepted, *parts])
+            if (merged := with_edit(original, self._sent, home, steps, state)) is not original:
+                new = [replace_part(p, data=value_at(merged, p.path), edited=False) for p in parts]
+                new = [p for p in new if not same(p.data, p.now) and _may_reach(p)]
+                mended = {part.number for part in set(new).difference(restorer.restore(new))}
+                rejected = [part for part in rejected if part.number not in mended]
+        # A function may read a stashed field through `obj`. An edit of its result is none of that
+        # field, so try the field without such functions.
+        if home.sees_object and (parts := [p for p in rejected if not p.hints.reorders]):
+            state.skips_readers = True
+            blind = Restorer(self._plain, self._view(self._way[-1:], self._sent), restorer.accepted)
+            rejected = [part for part in rejected if part not in parts] + blind.restore(parts)
+            state.skips_readers = False
+            restorer.accepted, restorer.result, restorer.shown = (
+                blind.accepted,
+                blind.result,
+                ABSENT,
+            )
+        return rejected
 
     def _due(self, entries: list[Entry]) -> tuple[list[Entry], list[Entry]]:
         """Separate the entries to restore now from those that must wait."""
@@ -100,20 +136,33 @@ class Arrival:
 
         doubts = {}
         for part in rejected:
-            if (leaf := part.source) and leaf.value is not UNSET and not leaf.spelling:
+            if (
+                (leaf := part.source)
+                and leaf.value is not UNSET
+                and leaf.value != {}
+                and not leaf.spelling
+            ):
                 # The revision does not show a new schema, or that a step has stopped failing.
                 entry = owner[id(leaf)][0]
-                pruned = entry.pruned and part.action == "set" and not leaf.was and leaf.value != {}
+                pruned = entry.pruned and part.action == "set" and not leaf.was
                 unsure = not part.edited and bool(entry.quarantine or pruned)
                 if (unsure or has_other_revision(leaf)) and not same(part.now, leaf.value):
                     doubts[part] = leaf
+        if doubts:  # If today's steps lose a value just as the old ones did, an edit overruled it.
+            trip = with_parts(self._plain, [*restorer.accepted, *doubts])
+            trip = self._state.along([home, home.opposite], trip)[0]
+            doubts = {
+                p: leaf
+                for p, leaf in doubts.items()
+                if p.action != "set" or digest(value_at(trip, p.path)) != leaf.was
+            }
         restored = self._hidden_from_client([part for part in doubts if not part.edited])
         unplaced = (leaf for leaf in finder.doubtful + finder.homeless if leaf.value is not UNSET)
         stranded = {id(leaf) for leaf in unplaced if has_other_revision(leaf)}
         for part in doubts.keys() - restored:
             path = part.path if part.action == "set" else (*part.path, EACH)
             listed = any(len(path) >= len(p) and overlap(path, p) for p in home.recover)
-            if listed and not part.edited:
+            if listed and (not part.edited or (part.now is ABSENT and doubts[part].was)):
                 restored.add(part)
             elif not listed or part.now is ABSENT:
                 doubts[part].seen = digest(part.now)

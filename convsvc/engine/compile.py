@@ -33,7 +33,7 @@ class CompiledSteps:
     """Converts an object or a list item in one direction."""
 
     def __init__(self, steps: Sequence[Step], context: CompileContext) -> None:
-        self._context, up, steps = context, context.up, tuple(steps)
+        self.context, up, steps = context, context.up, tuple(steps)
         sources = stages(steps, context.source, up)
         targets = stages(steps, context.target, not up)
         # The source's schema, as the steps leave it.
@@ -54,7 +54,7 @@ class CompiledSteps:
     def __call__(self, value: Json, context: StepContext) -> Json:
         """Return the converted value, which is ABSENT if a step drops the list item."""
         box = {SELF: value}
-        if self._context.prefix:
+        if self.context.prefix:
             self._walk(self._plan, box, context)
         else:
             context.root = box
@@ -64,7 +64,7 @@ class CompiledSteps:
                 for row in self._compiled:
                     before = box[SELF]
                     self._walk(_arrange([row]), box, context)
-                    explain(row[0], self._context.up, before, box[SELF])
+                    explain(row[0], self.context.up, before, box[SELF])
         result = box.get(SELF, ABSENT)
         for path in self._vacated:
             if value_at(result, path) == {} != value_at(value, path):
@@ -89,9 +89,9 @@ class CompiledSteps:
     ) -> None:
         if context.failures is None:
             raise locate(error, compiled.path)
-        path = format_path((*self._context.prefix, *compiled.path))
+        path = format_path((*self.context.prefix, *compiled.path))
         reason = ": ".join(filter(None, (path, str(error.problem)[:_LONGEST_CAUSE] or "?")))
-        context.failures.append(StepFailure(self._context.outermost or step, reason))
+        context.failures.append(StepFailure(self.context.outermost or step, reason))
         context.exact = False
 
 

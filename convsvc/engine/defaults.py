@@ -7,7 +7,7 @@ noted in the stash, and taken out again before the next conversion, unless they 
 
 from convsvc.engine.hints import NO_HINTS
 from convsvc.engine.mapping import VersionMapping
-from convsvc.engine.stash.diff import diff
+from convsvc.engine.stash.diff import Whole, diff
 from convsvc.engine.stash.entries import Stash
 from convsvc.engine.stash.format import Entry
 from convsvc.engine.stash.parts import PartFinder, with_parts
@@ -17,7 +17,9 @@ from convsvc.kube.values import ABSENT, JsonObject
 
 def notes_of_defaults(result: JsonObject, last: VersionMapping, converter: str) -> list[Entry]:
     """Return an entry for the defaults that the API server will add to the result of `last`."""
-    change = diff(result, with_defaults(result, last.target), last.target, NO_HINTS, lambda: True)
+    change = diff(
+        result, with_defaults(result, last.target), last.target, NO_HINTS, Whole(lambda: True)
+    )
     version = last.opposite.version
     return [Entry(converter, version, "", "", change, defaults=True)] if change else []
 

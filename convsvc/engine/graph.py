@@ -124,13 +124,11 @@ class VersionGraph:
             if not retried:
                 raise
             result, state = retried
-        if (
-            not state.exact
-            and target.has_defaults
-            and options.note_defaults
-            and state.is_complete()
-        ):
+        notes = options.note_defaults and target.has_defaults and not state.exact
+        if notes and state.is_complete():
             state.open_stash().unkeyed += notes_of_defaults(result, last, self._name)
+            # Without the defaults, each write of what a client has read would count as a change.
+            result = with_defaults(result, target) if state.is_stored() else result
         if state.filled and not state.is_live():
             # A manifest gets no default that the API server will give it anyway.
             again = self._again(obj := load(), route, state)

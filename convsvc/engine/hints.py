@@ -5,7 +5,7 @@ Hints say what comparing cannot show, such as which list item a client has edite
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Final, NamedTuple, TypeAlias
 
 from convsvc.kube.paths import EACH, FieldPath, Keys, Wildcard, starts_with
@@ -49,6 +49,8 @@ class Hints:
     recovers_below: bool = False
     # Sets of fields, each of which tells the items of this list apart; the best comes first.
     item_keys: list[list[Keys]] = field(default_factory=list)
+    # The keys of lists that a function below this place may have renamed.
+    likely_keys: list[list[Keys]] = field(default_factory=list)
     # The other version shows the first item of this list alone.
     first_item_only: bool = False
     # The lists at and below this place may come back in another order.
@@ -61,10 +63,17 @@ class Hints:
     def child(self, key: str | int | Wildcard) -> "Hints":
         """Return the hints for a field, an item or a map's value."""
         found = self.children.get(key) or self.children.get(EACH)
-        if found is None:
-            return _REORDERED if self.reorders else NO_HINTS
-        found.reorders |= self.reorders
+        if not self.reorders:
+            return found or NO_HINTS
+        found = found or Hints()
+        found.reorders, found.likely_keys = True, found.likely_keys or self.likely_keys
         return found
+
+    def with_vacated(self, other: "Hints") -> "Hints":
+        """Return these hints, with each place vacated that is so in `other`."""
+        keys = {**self.children, **other.children}
+        children = {key: self.child(key).with_vacated(other.child(key)) for key in keys}
+        return replace(self, children=children, vacated=self.vacated or other.vacated)
 
     def at(self, path: FieldPath) -> "Hints":
         """Return the hints for a place, to add to them."""
@@ -75,7 +84,6 @@ class Hints:
 
 
 NO_HINTS: Final = Hints()
-_REORDERED: Final = Hints(reorders=True)
 
 
 @dataclass(frozen=True)
@@ -112,7 +120,9 @@ class HintWriter:
         for item in self.sources((*path, EACH)) if key else ():
             found = [_first_below(item, paths) for paths in sources]
             if item[-1:] == (EACH,) and None not in found:
-                self.root.at(item[:-1]).item_keys.append([part or () for part in found])
+                self.root.at(item[:-1]).item_keys.append(fields := [part or () for part in found])
+                for outer in (self.root.at(item[:length]) for length in range(len(item) - 1)):
+                    outer.likely_keys += [fields] if outer.whole else []
 
     def add_shared_field(self, returns_to: Keys, other: Keys, *, other_wins: bool) -> None:
         """Say that two fields become one."""

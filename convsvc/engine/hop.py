@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from convsvc.engine.arrival import Arrival
 from convsvc.engine.discarding import as_if_discarded
 from convsvc.engine.mapping import VersionMapping, Way
-from convsvc.engine.stash.diff import diff
+from convsvc.engine.stash.diff import Whole, diff
 from convsvc.engine.stash.digests import digest
 from convsvc.engine.stash.entries import read_path, separate
 from convsvc.engine.stash.format import Change, Entry, leaves, only
@@ -19,7 +19,10 @@ from convsvc.engine.stash.parts import PartFinder
 from convsvc.engine.state import ConvertState
 from convsvc.engine.steps.base import ANY_NAME, StepFailure
 from convsvc.kube.paths import format_path
-from convsvc.kube.values import JsonObject
+from convsvc.kube.values import ABSENT, Json, JsonObject, descendants, value_at, with_value
+
+# Each probe of a list item converts the whole object, so this bound keeps the time linear.
+_MOST_PROBES = 64
 
 
 def hop(obj: JsonObject, way: Way, state: ConvertState) -> JsonObject:
@@ -59,7 +62,19 @@ def what_is_lost(
 ) -> Change | None:
     """Return what must be kept, so that `returned` can be made `obj` again."""
     obj = as_if_discarded(obj, mapping, state) if mapping.discards else obj
-    return diff(obj, returned, mapping.source, mapping.hints, state.is_complete)
+    probes = iter(range(_MOST_PROBES))
+
+    def alone(items: list[Json], index: int) -> Json:
+        if next(probes, None) is None:
+            return ABSENT
+        path = (*next(path for path, value in descendants(obj) if value is items), index)
+        probe = obj
+        for depth in reversed([n for n, key in enumerate(path) if type(key) is int]):
+            probe = with_value(probe, path[:depth], [value_at(probe, path[: depth + 1])])
+        probe = state.along([mapping, mapping.opposite], probe)[0]
+        return value_at(probe, tuple(0 if type(key) is int else key for key in path))
+
+    return diff(obj, returned, mapping.source, mapping.hints, Whole(state.is_complete, alone))
 
 
 def entries_for(

@@ -36,6 +36,7 @@ class VersionMapping:
         self.steps = steps = revisions.steps
         self.revisions = revisions
         self.discards = not all(step.lossless for step in all_steps(steps))
+        self.sees_object = any(step.sees_object for step in all_steps(steps))
         self.up, self.source, self.target = context.up, context.source, context.target
         self.api_version = api_version
         self.compiled = CompiledSteps(steps, context)
@@ -49,7 +50,7 @@ class VersionMapping:
         filled = self.hidden_defaults.defaulted if self.hidden_defaults else ()
         # The top-level fields that are read, or None for all of the object.
         self.roots: set[str] | None = None
-        if not (None in roots or gap_roots is None or any(s.sees_object for s in all_steps(steps))):
+        if not (None in roots or gap_roots is None or self.sees_object):
             self.roots = {root for root in (*roots, *gap_roots, *filled) if root}
 
     def _is_new(self, path: FieldPath) -> bool:

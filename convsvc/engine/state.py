@@ -34,6 +34,8 @@ class ConvertState:
     # Some field is in quarantine, so an empty object may stand in for it.
     placeholders = False
     withheld: Withheld = ()
+    # As in StepContext, for trials.
+    skips_readers = False
     # Whether to write the defaults of fields that the source lacks, and whether any was written.
     fills, filled = True, False
     # The paths of the stranded values, by version.
@@ -49,6 +51,10 @@ class ConvertState:
     def is_live(self) -> bool:
         """Tell whether the object comes from an API server, and is not a manifest."""
         return bool(self._metadata.get("creationTimestamp"))
+
+    def is_stored(self) -> bool:
+        """Tell a read or write from the drafts of an apply, in which a default would be kept."""
+        return "managedFields" in self._metadata
 
     def is_complete(self) -> bool:
         """Tell whether the object has had its defaults. A manifest usually has not."""
@@ -83,6 +89,7 @@ class ConvertState:
         options = replace(self.options, explain=None) if self.options.explain else self.options
         context = StepContext(options, tolerant=True)
         context.exact, context.placeholders = False, self.placeholders
+        context.skips_readers = self.skips_readers
         return context
 
     def along(self, way: Way, obj: JsonObject) -> tuple[JsonObject, list[Step]]:

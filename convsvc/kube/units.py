@@ -12,9 +12,9 @@ _HOUR = 3600 * _SECOND
 _GO_UNITS = {"ns": 1, "us": 10**3, "\u00b5s": 10**3, "\u03bcs": 10**3, "ms": 10**6}
 _GO_UNITS |= {"s": _SECOND, "m": 60 * _SECOND, "h": _HOUR}
 # `format: duration` also admits these, in any case, and any word that starts with one of _WORDS.
-_SHORT_UNITS = _GO_UNITS | {"hr": _HOUR, "d": 24 * _HOUR, "w": 168 * _HOUR, "wk": 168 * _HOUR}
+_SHORT_UNITS = _GO_UNITS | {"d": 24 * _HOUR, "w": 168 * _HOUR}
 _WORDS = {"nano": "ns", "micro": "us", "milli": "ms", "sec": "s", "min": "m", "hour": "h"}
-_WORDS |= {"day": "d", "week": "w"}
+_WORDS |= {"day": "d", "week": "w", "hr": "h", "wk": "w"}
 # Digits are bounded, so that no value can keep the arithmetic busy.
 _DIGITS = r"(?:[0-9]{1,40}(?:\.[0-9]{0,40})?|\.[0-9]{1,40})"
 _GO = re.compile(rf"[+-]?(?:0|(?:{_DIGITS}(?:{'|'.join(_GO_UNITS)}))+)")
@@ -35,18 +35,19 @@ def read_go_duration(text: str) -> int:
     return read_duration(text)
 
 
-def read_duration(text: str) -> int:
-    """Return the nanoseconds in a value of `format: duration`, such as `1m30s` or `2 weeks`."""
-    text = text.strip().lower()
-    if not _TERMS.fullmatch(text):
-        raise _not_a_duration()
-    total = 0
+def read_duration(text: str, *, admitted: bool = False) -> int:
+    """Return the nanoseconds in a duration such as `1m30s` or `2 weeks`.
+
+    `format: duration` skips whatever is no term, so `P1Y2D` is two days. So does `admitted`.
+    """
+    text, terms = text.strip().lower(), []
     for count, word in _TERM.findall(text):
         unit = next((unit for start, unit in _WORDS.items() if word.startswith(start)), word)
-        if unit not in _SHORT_UNITS:  # The API server skips such a term, so `1y2d` is two days.
-            raise _not_a_duration()
-        total += int(Fraction(count) * _SHORT_UNITS[unit])
-    return -total if text.startswith("-") else total
+        terms.append(int(Fraction(count) * _SHORT_UNITS[unit]) if unit in _SHORT_UNITS else None)
+    is_clear = _TERMS.fullmatch(text) and None not in terms
+    if not (is_clear or (admitted and set(terms) - {None})):
+        raise _not_a_duration()
+    return sum(filter(None, terms)) * (-1 if text.startswith("-") else 1)
 
 
 def _not_a_duration() -> ConversionError:

@@ -115,6 +115,8 @@ class Converter:
             return copy(result)  # type: ignore[no-any-return]
         except RecursionError:
             raise about(too_deep(), obj, source, to) from None
+        except UnicodeEncodeError:
+            raise about(ConversionError("it holds a lone surrogate"), obj, source, to) from None
         except ConversionError as error:
             about(error, obj, source, to)
             raise

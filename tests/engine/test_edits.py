@@ -128,7 +128,7 @@ def item(host, port=80, **more):
         pytest.param(None, [item("b"), item("c")], [None, 3], 0, id="deleted"),
         pytest.param(None, [item("a", 1), item("b"), item("c")], [1, None, 3], 0, id="edited"),
         pytest.param(None, [item("x"), item("b"), item("c")], [1, None, 3], 0, id="renamed"),
-        pytest.param(None, [item("b", 1), item("c")], [None, 3], 1, id="a neighbour slides in"),
+        pytest.param(None, [item("b", 1), item("c")], [None, 3], 0, id="a neighbour slides in"),
         pytest.param(
             None, [item("c", 1), item("b"), item("a", 1)], [None] * 3, 2, id="swapped too"
         ),

@@ -72,10 +72,16 @@ def test_an_item_with_no_key_loses_its_value_if_it_both_moves_and_changes():
         assert (back["spec"]["a"][1].get("x"), stats.stash_dropped) == (kept, dropped)
 
 
-def test_an_edit_of_two_folded_fields_goes_to_the_source_if_a_step_converts_the_other():
-    fold = cs.move("spec.a", to="spec.b")
-    assert written(converter(fold), {"b": [1]}, {"b": [2]}) == {"b": [2]}
-    assert written(converter(cs.wrap("spec.b"), fold), {"b": 1}, {"b": [2]}) == {"a": [2]}
+def test_keep_false_does_not_reach_into_a_text_that_an_earlier_hop_has_stashed():
+    steps, older = (
+        (cs.parse("spec.a"), cs.removed("spec.a.key", keep=False)),
+        {"a": "key: SECRET #"},
+    )
+    apart = make_converter(
+        [cs.Version("v1"), cs.Version("v2", steps[0]), cs.Version("v3", steps[1])]
+    )
+    assert "SECRET" in str(apart.convert(widget("v1", older), "v3"))
+    assert "SECRET" not in str(converter(*steps).convert(widget("v1", older), "v2"))
 
 
 def test_a_stash_of_format_1_does_not_say_whose_it_is():

@@ -94,3 +94,15 @@ def test_a_step_that_was_killed_is_not_run_again():
         calls.clear()
         assert widgets.convert(there, "v1", ConvertOptions(source_in_quarantine=True)) == older
         assert set(calls) <= set(spec.values())
+
+
+def test_writing_a_withheld_object_anew_ends_the_quarantine():
+    widgets = converter(cs.transform("spec", up=lambda spec: boom(spec) if "old" in spec else spec))
+    there, _ = counted(widgets, widget("v1", {"old": 1, "a": 1}), "v2", quarantine=True)
+    assert widgets.convert({**there, "spec": {"a": 4}}, "v1") == widget("v1", {"a": 4})
+
+
+def test_a_forged_reason_sets_no_field_under_a_step_that_cannot_hang():
+    there, _ = counted(converter(WAIT), widget("v1", {"a": "soon"}), "v2", quarantine=True)
+    moving = converter(cs.move("spec.a", to="spec.b"))
+    assert counted(moving, there, "v1", source_in_quarantine=True)[0]["spec"] == {}

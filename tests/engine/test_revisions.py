@@ -211,3 +211,29 @@ def test_a_mistake_in_recover_is_named(paths, message):
     schema = obj(heat=INTEGER, a=array(obj(x=INTEGER)))
     with pytest.raises(DefinitionError, match=message):
         converter(v1=schema, v2=schema, recover={"v1": paths})
+
+
+@pytest.mark.parametrize(
+    "edited",
+    [{"mode": "S", "l": [{"name": "b"}], "p": {}, "one": 1}, {}],
+    ids=["edits", "deletions"],
+)
+def test_an_ordinary_edit_strands_nothing_after_the_steps_have_changed(edited):
+    def steps(modes, *more):
+        listed = (
+            cs.each("spec.l", cs.removed("x"), *more),
+            cs.each("spec.k", cs.removed("x"), *more),
+        )
+        return cs.remap("spec.mode", modes), *listed, cs.unwrap("spec.one")
+
+    modes, items = {"fast": "F", "quick": "F"}, [{"name": "a", "x": 1}, {"name": "b"}]
+    older = widget("v1", {"mode": "quick", "l": items, "k": items, "one": [1]})
+    stored = converter(*steps(modes)).convert(older, "v2")
+    changed = converter(*steps({**modes, "slow": "S"}, cs.added("y")))
+    assert stash_of(changed.convert({**stored, "spec": edited}, "v1")) == {}
+
+
+def test_recover_restores_a_value_whose_step_had_a_default():
+    older = widget("v1", {"heat": 900})
+    stored = converter(cs.removed("spec.heat", default=3)).convert(older, "v2")
+    assert converter(recover={"v1": ["spec.heat"]}).convert(stored, "v1") == older

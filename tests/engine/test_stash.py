@@ -196,3 +196,22 @@ def test_a_type_is_checked_even_if_the_entry_names_a_version_on_the_way():
     schemas = {"v1": obj(spec=obj()), "v2": obj(spec=obj()), "v3": obj(spec=obj(a=INTEGER))}
     older = widget("v1", {}, annotations=stashed(entry(value="text")))
     assert make_converter(versions, schemas).convert(older, "v3")["spec"] == {}
+
+
+def test_many_forged_revisions_of_one_list_are_dropped_unread():
+    within = {"items": [{"at": 0, "content": "x"}]}
+    entries = [{**entry("spec.l", within=within), "revision": str(n)} for n in range(100)]
+    older = widget("v1", {"l": [{"a": 1}]}, annotations=stashed(*entries))
+    result, stats = counted(converter(cs.added("spec.a")), older, "v2")
+    assert (result["spec"], stats.stash_dropped) == (older["spec"], 84)
+
+
+def test_a_list_with_a_key_is_split_by_item_even_without_a_crd():
+    widgets = converter(cs.each("spec.l", cs.added("x"), key="n"))
+    there = widgets.convert(widget("v2", {"l": [{"n": 1, "x": 1}, {"n": 2, "x": 2}]}), "v1")
+    assert len(stash_of(there).keys() - {STASH}) == 2
+
+
+def test_a_lone_surrogate_is_refused():
+    with pytest.raises(cs.ConversionError, match="lone surrogate"):
+        converter(cs.added("spec.a")).convert(widget("v2", {"a": "\ud800"}), "v1")

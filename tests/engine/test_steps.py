@@ -253,3 +253,13 @@ def test_versions_branch():
     there = widgets.convert(widget("v2", {"b": 1, "two": 2}), "v3")
     assert there["spec"] == {"c": 1}
     assert widgets.convert(there, "v2") == widget("v2", {"b": 1, "two": 2})
+
+
+@pytest.mark.parametrize(("value", "seconds"), [("P1D", 86_400), ("PT5M", 300), ("1y2d", 172_800)])
+def test_the_crd_says_that_a_duration_is_read_as_the_api_server_reads_it(value, seconds):
+    step, older = cs.duration("spec.a", "go", "seconds"), widget("v1", {"a": value})
+    widgets = converter(step, v1=obj(a=text("duration")), v2=obj(a=INTEGER))
+    there = widgets.convert(older, "v2")
+    assert (there["spec"], widgets.convert(there, "v1")) == ({"a": seconds}, older)
+    with pytest.raises(cs.ConversionError, match="not a duration"):
+        converter(step).convert(older, "v2")

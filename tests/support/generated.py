@@ -90,6 +90,7 @@ class Family:
     def __init__(self, seed, covered=False):
         self.random = random.Random(seed)
         self.size = 1 + seed % 7
+        self.covered = covered
         self.counter = itertools.count()
         self.with_crd = seed % 4 != 0
         # The titles of the item schemas that `wrap` or `unwrap` makes a single value of.
@@ -104,7 +105,8 @@ class Family:
             # No step may name a field that is dropped or added without one.
             while not covered and self.chance(0.2):
                 self.change_without_a_step(spec, adds=False)
-            self.in_hop = set()
+            # The kinds of step in this hop so far, and the fields that the older version lacks.
+            self.in_hop, self.added = set(), set()
             steps = self.steps(spec, "spec.", self.size)
             while not covered and self.chance(0.3):
                 self.change_without_a_step(spec, adds=True)
@@ -185,7 +187,7 @@ class Family:
         if not names or self.chance(0.12):
             name = self.name()
             field = fields[name] = self.field(1)
-            self.in_hop.add(name)
+            self.added.add(name)
             if field["type"] == "integer" and self.chance(0.5):
                 return cs.added(prefix + name, default=choice([3, 4]))
             return cs.added(prefix + name)
@@ -202,7 +204,7 @@ class Family:
             return self.renaming(fields, name, prefix)
         if self.chance(0.65) and (changes := self.value_steps(field, path)):
             changed, step = choice(changes)
-            self.in_hop |= {step.name, name}
+            self.in_hop.add(step.name)
             if step.name in ("wrap", "unwrap"):
                 self.single |= {field.get("title"), items.get("title")}
             fields[name] = self.decorated(changed) if self.chance(0.5) else changed
@@ -239,8 +241,7 @@ class Family:
         if pick == 1 and others:
             fields[others[0]]["properties"][new] = field
             return self.move(path, f"{prefix}{others[0]}.{new}")
-        # An edit may go to the wrong twin if an earlier step touches one. See test_limits.py.
-        if pick in (2, 3) and twins and self.in_hop.isdisjoint(["transform", name, twins[0]]):
+        if pick in (2, 3) and twins and self.added.isdisjoint([name, twins[0]]):
             return cs.move(path, to=prefix + twins[0], back=pick == 2)
         if pick == 4:
             fields[new] = {**obj(inner=field), "title": new}

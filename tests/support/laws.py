@@ -18,7 +18,7 @@ from convsvc.kube.review import read_object
 from convsvc.kube.schema import Schema
 from convsvc.kube.values import ABSENT, descendants, value_at, with_value
 from tests.support.generated import Family
-from tests.support.widgets import stash_of, without_stash
+from tests.support.widgets import counted, stash_of, without_stash
 
 TOKEN = re.compile(r"<\d+(?:\[\d+\])*>")
 
@@ -212,21 +212,20 @@ def a_forged_stash_does_no_harm(case):
         paths = [
             ".".join(p) for p, _ in descendants(case.original) if all(type(k) is str for k in p)
         ]
-        junk = [None, True, 7, -1, "x", [], [[0, 1]], {"x": 1}, {"value": "x"}]
-        # An entry for the client's own version is stranded at first. See test_limits.py.
-        junk += [name for name in case.converter.versions if name != version]
+        junk = [None, True, 7, -1, "x", "v1", "v2", [], [[0, 1]], {"x": 1}, {"value": "x"}]
         for _ in range(case.random.randint(1, 2)):
             place = case.random.choice([path for path, _ in descendants(entry)])
             forged = case.random.choice(paths if place[-1] == "path" else junk)
             entry = with_value(entry, place, forged)
         sent = with_value(there, ("metadata", "annotations", key), json.dumps(entry))
-        back = case.converter.convert(sent, case.home)
+        back, stats = counted(case.converter, sent, case.home)
         envelope = {**without_stash(back), "spec": None}
         assert envelope == {**case.original, "spec": None}
         assert case.schema(back).fits(back) or not case.family.with_crd
-        case.assert_equal(
-            without_stash(case.converter.convert(back, version)), without_stash(there)
-        )
+        # A stranded entry is there to be restored by a later conversion. See test_limits.py.
+        if not stats.stash_stranded:
+            again = case.converter.convert(back, version)
+            case.assert_equal(without_stash(again), without_stash(there))
 
 
 def an_equivalent_converter_opens_the_stash(case):

@@ -1,7 +1,7 @@
 """Which item of a list became which, when a function has changed, dropped or reordered them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from convsvc.engine.stash.digests import Fingerprint
 from convsvc.kube.paths import Keys
@@ -20,8 +20,16 @@ def spell_key(item: Json, key: Sequence[Keys]) -> tuple[str, ...]:
     return tuple(parts)
 
 
-def align(original: list[Json], returned: list[Json], key: Sequence[Keys] = ()) -> dict[int, int]:
-    """Pair the items of a list after a round trip with the original's, by index."""
+def align(
+    original: list[Json],
+    returned: list[Json],
+    key: Sequence[Keys] = (),
+    alone: Callable[[int], Json] = lambda index: ABSENT,
+) -> dict[int, int]:
+    """Pair the items of a list after a round trip with the original's, by index.
+
+    `alone` returns what comes back of an original item when its list has no other.
+    """
     alike = sum(map(same, original, returned))
     if len(original) == len(returned) and alike >= len(original) - 1:
         return {index: index for index in range(len(original))}
@@ -58,7 +66,11 @@ def align(original: list[Json], returned: list[Json], key: Sequence[Keys] = ()) 
         if index not in pairs and best is not None:
             pairs[index] = best
             del free[best]
+    if len(pairs) < len(returned) and len(free) > 1:  # No value shows which item is which.
+        for index in free:
+            before[index] = Fingerprint(alone(index), UNKNOWN)
+        pair_equal()
     rest = [index for index in range(len(returned)) if index not in pairs]
-    if len(rest) == len(free):
+    if len(rest) == len(free) and (len(rest) == 1 or all(a == b for a, b in pairs.items())):
         pairs.update(zip(rest, free, strict=True))
     return pairs

@@ -1,6 +1,8 @@
 """What a round trip would lose: the smallest parts in which it differs from the original."""
 
 from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 from convsvc.engine.hints import Hints
 from convsvc.engine.stash import items
@@ -14,26 +16,35 @@ from convsvc.kube.schema import UNKNOWN, Schema
 from convsvc.kube.values import ABSENT, Json, JsonObject, is_identical, same, value_at, with_value
 
 
-def diff(
-    original: Json, returned: Json, schema: Schema, hints: Hints, complete: Callable[[], bool]
-) -> Change | None:
-    """Return what turns `returned` into `original`, or None if nothing would be lost.
+class Whole(NamedTuple):
+    """What a comparison can ask about the object that the compared values are in."""
 
-    `complete` tells whether the object has had its defaults, so that a missing one means something.
-    """
+    # Whether the object has had its defaults, so that a missing one means something.
+    is_complete: Callable[[], bool] = lambda: False
+    # Given one of the object's lists and an index, returns what comes back of that item alone.
+    alone: Callable[[list[Json], int], Json] = lambda items, index: ABSENT
+
+
+_APART = Whole()
+
+
+def diff(
+    original: Json, returned: Json, schema: Schema, hints: Hints, whole: Whole = _APART
+) -> Change | None:
+    """Return what turns `returned` into `original`, or None if nothing would be lost."""
     if original is returned or hints.discarded:
         return None
     if type(original) is dict and type(returned) is dict:
-        return _diff_fields(original, returned, schema, hints, complete)
+        return _diff_fields(original, returned, schema, hints, whole)
     if type(original) is list and type(returned) is list:
-        return _diff_items(original, returned, schema, hints, complete)
+        return _diff_items(original, returned, schema, hints, whole)
     if original is None and not schema.nullable:
         original = ABSENT  # The API server prunes it.
     if same(original, returned):
         return None
     if original is ABSENT:
         pruned = returned is None and not schema.nullable
-        if pruned or (is_default(returned, schema) and not complete()):
+        if pruned or (is_default(returned, schema) and not whole.is_complete()):
             return None
         return Change(absent=True, was=digest(returned))
     # An apply removes a stashed value by removing its annotation. If a default came back then, the
@@ -41,7 +52,7 @@ def diff(
     over_default = returned is not ABSENT and hints.has_default
     return Change(
         value=without_discarded(original, hints),
-        absent=over_default and complete(),
+        absent=over_default and whole.is_complete(),
         was=digest(returned),
         spelling=_means_the_same(original, returned, hints),
     )
@@ -81,7 +92,7 @@ def relocated(obj: JsonObject, source: Keys, destination: Keys) -> JsonObject | 
 
 
 def _diff_fields(
-    original: Json, returned: Json, schema: Schema, hints: Hints, complete: Callable[[], bool]
+    original: Json, returned: Json, schema: Schema, hints: Hints, whole: Whole
 ) -> Change | None:
     # Stash which of two merged fields a value came from, so that an edit returns to that field.
     moves = []
@@ -96,7 +107,7 @@ def _diff_fields(
         ours, theirs = original.get(name, ABSENT), returned.get(name, ABSENT)
         if ours is not theirs and not is_identical(ours, theirs):
             below = schema.field(name) or UNKNOWN
-            if change := diff(ours, theirs, below, hints.child(name), complete):
+            if change := diff(ours, theirs, below, hints.child(name), whole):
                 fields[name] = change
     return Change(moves=moves, fields=fields) if moves or fields else None
 
@@ -104,22 +115,26 @@ def _diff_fields(
 def item_keys(schema: Schema, hints: Hints) -> list[list[Keys]]:
     """Return the sets of fields that may tell a list's items apart, the best first."""
     declared: list[Keys] = [(name,) for name in schema.list_keys]
-    return [] if hints.first_item_only else [key for key in (*hints.item_keys, declared) if key]
+    keys = [key for key in (*hints.item_keys, declared) if key]
+    return [] if hints.first_item_only else keys or hints.likely_keys
 
 
-def pair_items(original: Json, returned: Json, schema: Schema, hints: Hints) -> dict[int, int]:
+def pair_items(
+    original: Json, returned: Json, schema: Schema, hints: Hints, whole: Whole = _APART
+) -> dict[int, int]:
     """Return the index in `original` of each item of `returned` that has one."""
     if original and len(returned) == 1 and hints.first_item_only and not hints.reorders:
         return {0: 0}
     if len(original) == len(returned) and not hints.reorders:
         return {index: index for index in range(len(original))}
-    return align(original, returned, next(iter(item_keys(schema, hints)), ()))
+    key = next(iter(item_keys(schema, hints)), ())
+    return align(original, returned, key, partial(whole.alone, original))
 
 
 def _diff_items(
-    original: Json, returned: Json, schema: Schema, hints: Hints, complete: Callable[[], bool]
+    original: Json, returned: Json, schema: Schema, hints: Hints, whole: Whole
 ) -> Change | None:
-    pairs = pair_items(original, returned, schema, hints)
+    pairs = pair_items(original, returned, schema, hints, whole)
     item_schema, item_hints = schema.items, hints.child(EACH)
     ranks = [pairs[index] for index in sorted(pairs)]
     reordered = ranks != sorted(ranks)
@@ -135,7 +150,7 @@ def _diff_items(
         if ours is None is not value:  # The API server prunes no null from a list.
             change: Change | None = Change(value=None, was=digest(value))
         else:
-            change = diff(ours, value, item_schema, item_hints, complete)
+            change = diff(ours, value, item_schema, item_hints, whole)
         rank = pairs[index] if reordered or pairs[index] in beside else None
         if change or rank is not None:
             records[index] = Item(at=index, change=change, rank=rank)

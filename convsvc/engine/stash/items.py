@@ -203,15 +203,17 @@ class _ByContent:
                 self._claim(place, claimants[0])
             else:
                 unmatched += claimants
-        if self.free:
-            self.doubtful += unmatched
+        for record in unmatched if self.free else ():
+            # In a list that has shrunk, an item of which no value is left was deleted.
+            if not self.shrunk or not holders.keys().isdisjoint(cut(record.own, LEAF)):
+                self.doubtful.append(record)
 
     def _candidate(self, record: Item, holders: dict[str, list[int]], alone: bool) -> int | None:
-        if self.only_item:  # One item went out and one came back, so no other can be meant.
-            return 0
         in_place = alone and self.same_length and record.at in self.free
         own = set(cut(record.own, LEAF))
         leaves = own | set(cut(record.shared, LEAF))
+        if self.only_item and not self._has_name(0, self.free[0].leaves - leaves):
+            return 0  # One item went out and one came back, under no other name.
         # An edit deep in an item can change most of its leaves, and still leave no doubt.
         scalars = scalar_leaves(self.values[record.at], self.schema) if in_place else set()
         if scalars <= leaves and scalars & own:

@@ -1,7 +1,7 @@
 """Cutting a stashed change into parts, which can be restored one by one, and putting them back."""
 
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -18,6 +18,9 @@ from convsvc.errors import DefinitionError
 from convsvc.kube.paths import EACH, FieldPath, parse_path
 from convsvc.kube.schema import UNKNOWN, Schema
 from convsvc.kube.values import ABSENT, Json
+
+# Revisions with entries for one list. Each costs a pass over the list, and more are forged.
+_MOST_VISITS = 16
 
 
 @dataclass(eq=False, slots=True)
@@ -44,11 +47,12 @@ class PartFinder:
 
     def __init__(self) -> None:
         self.parts: list[Part] = []
-        # Values that have the wrong type.
+        # Values that have the wrong type, or are damaged otherwise.
         self.mistyped: list[Change] = []
         # Values whose item cannot be told from another, and values whose list or parent is gone.
         self.doubtful: list[Change] = []
         self.homeless: list[Change] = []
+        self._visits: Counter[FieldPath] = Counter()
 
     def add(
         self,
@@ -83,7 +87,7 @@ class PartFinder:
         elif now is ABSENT and not (hints.whole or change.within) and schema.has_type({}):
             # The other version may not show this parent, and then no client has deleted it.
             self._add_fields(change, now, schema, hints, path, orphan=True)
-        else:
+        elif not (hints.children or hints.whole):  # If a step converts it, a client deleted it.
             self.homeless += [leaf for _, leaf in leaves(change)]
 
     def _add_fields(
@@ -106,6 +110,9 @@ class PartFinder:
     def _add_items(
         self, kept: Items, now: list[Json], schema: Schema, hints: Hints, path: FieldPath
     ) -> None:
+        self._visits[path] += 1
+        if self._visits[path] > _MOST_VISITS:
+            return self.mistyped.append(Change(within=kept))
         found, doubtful = items.find(now, kept, schema)
         self.doubtful += [leaf for i in doubtful if i.change for _, leaf in leaves(i.change)]
         for index, record in sorted(found.items()):

@@ -232,7 +232,7 @@ def _merge_text(part: Part, before: Json, nulls_may_go: bool) -> None:
         inside: Hints = replace(hints, text=None, whole=False)
         finder = PartFinder()
         alike = type(kept) is type(shown) is type(now) in (dict, list)
-        if alike and (hidden := diff(kept, shown, UNKNOWN, inside, lambda: False)):
+        if alike and (hidden := diff(kept, shown, UNKNOWN, inside)):
             finder.add(hidden, now, UNKNOWN, inside)
         for inner in finder.parts:
             if inner.edited and inner.hints.text:

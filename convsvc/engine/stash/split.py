@@ -102,9 +102,9 @@ class Splitter:
 
 
 def _is_keyed(kept: Items, schema: Schema) -> bool:
-    """Tell whether an apply merges the list by item, and each record has a key of its own."""
+    """Tell whether an apply may merge the list by item, and each record has a key of its own."""
     keys = {item.key for item in kept.items} - {""}
-    return schema.list_type != "atomic" and len(keys) == len(kept.items)
+    return (schema is UNKNOWN or schema.list_type != "atomic") and len(keys) == len(kept.items)
 
 
 def _opened(change: Change, schema: Schema, keep: list[str] | None = None) -> Change:

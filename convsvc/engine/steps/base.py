@@ -49,6 +49,8 @@ class StepContext:
     fills, filled = True, False
     # False makes `keep=False` steps do nothing, which shows what they discard.
     discards = True
+    # Leave out the field of each function that takes `obj`.
+    skips_readers = False
     # `{SELF: the whole object}`, and a read-only copy of that object for a function's `obj`.
     root: JsonObject
     snapshot: JsonObject | None = None
@@ -167,6 +169,8 @@ class Step(ABC):
     lossless = True
     # The step passes the whole object to an author's function.
     sees_object = False
+    # The step runs code that could hang or crash.
+    may_hang = False
     # The steps within an `each`.
     steps: "tuple[Step, ...]" = ()
 

@@ -74,6 +74,8 @@ class Delimited(ValueStep):
 class Embedded(ValueStep):
     """Text in one version, and the structure that it holds in the other."""
 
+    may_hang = True
+
     def __init__(self, name: str, path: str, language: Language) -> None:
         super().__init__(name, path, language)
         if language not in ("yaml", "json"):

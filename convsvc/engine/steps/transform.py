@@ -129,6 +129,8 @@ class StepCall:
 
 
 class Transform(ValueStep):
+    may_hang = True
+
     def __init__(self, path: str | None, up: AnyFunction | None, down: AnyFunction | None) -> None:
         given = {name: f for name, f in (("up", up), ("down", down)) if f is not None}
         super().__init__("transform", "" if path is None else path, **given)
@@ -178,6 +180,8 @@ class Transform(ValueStep):
         def convert(value: Json, running: StepContext) -> Json:
             if type(value) not in takes or (running.placeholders and value == stand_in(value)):
                 return value
+            if running.skips_readers and self.sees_object:
+                return stand_in(value)
             try:
                 result = run(call, value, running)
             except ConversionError:

@@ -2,6 +2,7 @@
 
 import math
 from fractions import Fraction
+from functools import partial
 from typing import Literal, TypeAlias
 
 from convsvc.engine.steps.base import Step, suggest
@@ -67,16 +68,20 @@ class Duration(ValueStep):
         )
 
     def directions(self, older: Schema, newer: Schema) -> tuple[Direction, Direction]:
-        return self._direction(self.old, self.new), self._direction(self.new, self.old)
+        return self._direction(self.old, self.new, older), self._direction(
+            self.new, self.old, newer
+        )
 
     def meaning(self, up: bool) -> Function | None:
         """`5m` and `5m0s` are two spellings of one duration."""
         return read_duration if (self.old if up else self.new) == "go" else None
 
     @staticmethod
-    def _direction(source: str, target: str) -> Direction:
+    def _direction(source: str, target: str, schema: Schema) -> Direction:
+        read = partial(read_duration, admitted=schema.format == "duration")
+
         def convert(value: Json) -> Json:
-            time = read_duration(value) if source == "go" else int(_exact(value) * _FORMS[source])
+            time = read(value) if source == "go" else int(_exact(value) * _FORMS[source])
             if target == "go":
                 return write_go_duration(time)
             return whole_number(int(Fraction(time, _FORMS[target])))
