@@ -72,6 +72,15 @@ def test_an_item_with_no_key_loses_its_value_if_it_both_moves_and_changes():
         assert (back["spec"]["a"][1].get("x"), stats.stash_dropped) == (kept, dropped)
 
 
+def test_a_value_that_is_converted_and_then_folded_is_stashed_whole_though_it_shows():
+    widgets = converter(cs.unwrap("spec.b"), cs.move("spec.a", to="spec.b"))
+    there = widgets.convert(widget("v1", {"b": ["shown"]}), "v2")
+    assert there["spec"] == {"b": "shown"}
+    assert "shown" in str(there["metadata"]["annotations"])
+    assert widgets.convert(there, "v1") == widget("v1", {"b": ["shown"]})
+    assert widgets.convert({**there, "spec": {"b": "new"}}, "v1")["spec"] == {"b": ["new"]}
+
+
 def test_keep_false_does_not_reach_into_a_text_that_an_earlier_hop_has_stashed():
     steps, older = (
         (cs.parse("spec.a"), cs.removed("spec.a.key", keep=False)),

@@ -105,8 +105,8 @@ class Family:
             # No step may name a field that is dropped or added without one.
             while not covered and self.chance(0.2):
                 self.change_without_a_step(spec, adds=False)
-            # The kinds of step in this hop so far, and the fields that the older version lacks.
-            self.in_hop, self.added = set(), set()
+            # The kinds of step in this hop so far, and the fields that it adds, wraps or unwraps.
+            self.in_hop, self.new = set(), set()
             steps = self.steps(spec, "spec.", self.size)
             while not covered and self.chance(0.3):
                 self.change_without_a_step(spec, adds=True)
@@ -187,7 +187,7 @@ class Family:
         if not names or self.chance(0.12):
             name = self.name()
             field = fields[name] = self.field(1)
-            self.added.add(name)
+            self.new.add(name)
             if field["type"] == "integer" and self.chance(0.5):
                 return cs.added(prefix + name, default=choice([3, 4]))
             return cs.added(prefix + name)
@@ -207,6 +207,7 @@ class Family:
             self.in_hop.add(step.name)
             if step.name in ("wrap", "unwrap"):
                 self.single |= {field.get("title"), items.get("title")}
+                self.new.add(name)
             fields[name] = self.decorated(changed) if self.chance(0.5) else changed
             return step
         return self.place_step(fields, name, prefix)
@@ -241,7 +242,8 @@ class Family:
         if pick == 1 and others:
             fields[others[0]]["properties"][new] = field
             return self.move(path, f"{prefix}{others[0]}.{new}")
-        if pick in (2, 3) and twins and self.added.isdisjoint([name, twins[0]]):
+        # A fold stashes an unwrapped value whole. See test_limits.py.
+        if pick in (2, 3) and twins and self.new.isdisjoint([name, twins[0]]):
             return cs.move(path, to=prefix + twins[0], back=pick == 2)
         if pick == 4:
             fields[new] = {**obj(inner=field), "title": new}
