@@ -2,9 +2,9 @@
 
 import importlib
 import sys
-from typing import Annotated
 
 import typer
+from typer import Option
 
 from convsvc.errors import ConvsvcError, UsageError, render
 
@@ -34,9 +34,7 @@ def _print_version(asked: bool) -> None:
 
 
 def _root(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
-    ] = False,
+    version: bool = Option(False, "--version", callback=_print_version, help="Print the version."),
 ) -> None:
     """A conversion webhook for multi-version CRDs that never hangs and loses nothing."""
 

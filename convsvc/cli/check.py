@@ -1,9 +1,9 @@
 """`convsvc check`."""
 
 from pathlib import Path
-from typing import Annotated
 
 import typer
+from typer import Argument, Option
 
 from convsvc.authoring.check.findings import CheckOptions, CheckOutcome
 from convsvc.cli.options import Context, Kubeconfig, Output, OutputFormat
@@ -19,27 +19,19 @@ _LONGEST_TIMEOUT = 30
 
 
 def command(
-    paths: Annotated[
-        list[Path], typer.Argument(metavar="PATH...", help="Converters: files or folders.")
-    ],
-    examples: Annotated[
-        int, typer.Option(min=0, help="Random objects to generate in each version.")
-    ] = CheckOptions.examples,
-    seed: Annotated[
-        int, typer.Option(help="The same seed generates the same objects.")
-    ] = CheckOptions.seed,
-    timeout: Annotated[
-        str, typer.Option(help="The time after which a conversion counts as stuck.")
-    ] = f"{CheckOptions.timeout:g}s",
-    crd: Annotated[
-        Path | None, typer.Option(help="Check against the CRDs in this file or folder instead.")
-    ] = None,
-    live: Annotated[
-        bool, typer.Option("--live", help="Also check a cluster's CRD and objects. It only reads.")
-    ] = False,
-    show_values: Annotated[
-        bool, typer.Option("--show-values", help="Print what a cluster's objects hold.")
-    ] = False,
+    paths: list[Path] = Argument(metavar="PATH...", help="Converters: files or folders."),
+    examples: int = Option(
+        CheckOptions.examples, min=0, help="Random objects to generate in each version."
+    ),
+    seed: int = Option(CheckOptions.seed, help="The same seed generates the same objects."),
+    timeout: str = Option(
+        f"{CheckOptions.timeout:g}s", help="The time after which a conversion counts as stuck."
+    ),
+    crd: Path | None = Option(None, help="Check against the CRDs in this file or folder instead."),
+    live: bool = Option(
+        False, "--live", help="Also check a cluster's CRD and objects. It only reads."
+    ),
+    show_values: bool = Option(False, "--show-values", help="Print what a cluster's objects hold."),
     kubeconfig: Kubeconfig = None,
     context: Context = None,
     output: Output = OutputFormat.TEXT,

@@ -3,9 +3,10 @@
 import contextlib
 import sys
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Literal
 
 import typer
+from typer import Argument, Option
 
 from convsvc.errors import ConvsvcError, UsageError, render
 from convsvc.text import counted, escaped
@@ -18,30 +19,23 @@ EXAMPLES = [
 
 
 def command(
-    to: Annotated[
-        str, typer.Option(metavar="VERSION", help="The version, or GROUP/VERSION for one group.")
-    ],
-    files: Annotated[
-        list[Path] | None,
-        typer.Argument(metavar="FILE...", help="Files or folders; - is standard input."),
-    ] = None,
-    converters: Annotated[
-        list[Path] | None,
-        typer.Option(metavar="PATH", help="A converter's file or folder. Repeatable."),
-    ] = None,
-    bundled: Annotated[bool, typer.Option("--bundled", help="Add the shipped converters.")] = False,
-    output: Annotated[
-        Literal["yaml", "json"] | None,
-        typer.Option("--output", "-o", help="Print this format, not the input's."),
-    ] = None,
-    in_place: Annotated[
-        bool, typer.Option("--in-place", "-i", help="Rewrite the files: all of them, or none.")
-    ] = False,
-    diff: Annotated[bool, typer.Option("--diff", help="Print a diff, not the result.")] = False,
-    check: Annotated[
-        bool, typer.Option("--check", help="Exit 1 if an object is in another version.")
-    ] = False,
-    explain: Annotated[bool, typer.Option("--explain", help="Show what each step did.")] = False,
+    to: str = Option(metavar="VERSION", help="The version, or GROUP/VERSION for one group."),
+    files: list[Path] | None = Argument(
+        None, metavar="FILE...", help="Files or folders; - is standard input."
+    ),
+    converters: list[Path] | None = Option(
+        None, metavar="PATH", help="A converter's file or folder. Repeatable."
+    ),
+    bundled: bool = Option(False, "--bundled", help="Add the shipped converters."),
+    output: Literal["yaml", "json"] | None = Option(
+        None, "--output", "-o", help="Print this format, not the input's."
+    ),
+    in_place: bool = Option(
+        False, "--in-place", "-i", help="Rewrite the files: all of them, or none."
+    ),
+    diff: bool = Option(False, "--diff", help="Print a diff, not the result."),
+    check: bool = Option(False, "--check", help="Exit 1 if an object is in another version."),
+    explain: bool = Option(False, "--explain", help="Show what each step did."),
 ) -> None:
     """Convert manifests offline. Comments, layout and other kinds stay as they are."""
     from convsvc.authoring.convert.manifest import ConvertedFile, as_diff, as_stream

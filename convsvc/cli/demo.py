@@ -1,16 +1,14 @@
 """`convsvc demo`."""
 
-from typing import Annotated
-
-import typer
+from typer import Option
 
 EXAMPLES = ["convsvc demo", "convsvc demo --keep"]
 
 
 def command(
-    keep: Annotated[
-        bool, typer.Option("--keep", help="Stay up afterwards, for your own kubectl, until Ctrl-C.")
-    ] = False,
+    keep: bool = Option(
+        False, "--keep", help="Stay up afterwards, for your own kubectl, until Ctrl-C."
+    ),
 ) -> None:
     """Show convsvc at work on a local Kubernetes API server.
 

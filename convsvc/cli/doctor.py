@@ -1,9 +1,9 @@
 """`convsvc doctor`."""
 
 import functools
-from typing import Annotated
 
 import typer
+from typer import Argument, Option
 
 from convsvc.cli.options import Context, Kubeconfig, Output, OutputFormat
 from convsvc.errors import UsageError
@@ -16,21 +16,16 @@ EXAMPLES = [
 
 
 def command(
-    crds: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="[CRD]...", help="CRDs, named as for kubectl. Default: all."),
-    ] = None,
+    crds: list[str] | None = Argument(
+        None, metavar="[CRD]...", help="CRDs, named as for kubectl. Default: all."
+    ),
     # A working webhook takes milliseconds, and 4 s still gives a verdict on a silent one in 10 s.
-    timeout: Annotated[
-        str, typer.Option(help="How long a webhook may stay silent: seconds, or a Go duration.")
-    ] = "4",
+    timeout: str = Option(
+        "4", help="How long a webhook may stay silent: seconds, or a Go duration."
+    ),
     # Reading 2,000 objects takes about ten seconds.
-    max_objects: Annotated[
-        int, typer.Option(min=1, help="How many objects of each CRD to have converted.")
-    ] = 2000,
-    strict: Annotated[
-        bool, typer.Option("--strict", help="Exit 1 also if something could not be checked.")
-    ] = False,
+    max_objects: int = Option(2000, min=1, help="How many objects of each CRD to have converted."),
+    strict: bool = Option(False, "--strict", help="Exit 1 also if something could not be checked."),
     output: Output = OutputFormat.TEXT,
     kubeconfig: Kubeconfig = None,
     context: Context = None,

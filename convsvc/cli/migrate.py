@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from typer import Option
 
 from convsvc.cli.options import Context, CrdName, DryRun, Kubeconfig, Output, OutputFormat
 from convsvc.cluster.migrate.options import MigrationOptions, ShowProgress
@@ -24,26 +25,25 @@ EXAMPLES = [
 # Seconds between progress lines without a terminal: a CI log shows life, and does not fill up.
 _LOG_INTERVAL = 10
 
-Rate = Annotated[float, typer.Option(min=0.1, help="Requests a second, at most.")]
-PageSize = Annotated[int, typer.Option(min=1, help="Objects to list at a time.")]
+Rate = Annotated[float, Option(min=0.1, help="Requests a second, at most.")]
+PageSize = Annotated[int, Option(min=1, help="Objects to list at a time.")]
 Settle = Annotated[
-    float, typer.Option(min=0, help="Seconds for every API server to learn of a CRD's change.")
+    float, Option(min=0, help="Seconds for every API server to learn of a CRD's change.")
 ]
 DropStash = Annotated[
-    bool, typer.Option("--drop-stash", help="Delete the retired versions' stashed data for good.")
+    bool, Option("--drop-stash", help="Delete the retired versions' stashed data for good.")
 ]
 
 
 def command(
     crd: CrdName,
-    retire: Annotated[
-        list[str] | None,
-        typer.Option(metavar="VERSION", help="A version to stop using and serving. Repeatable."),
-    ] = None,
+    retire: list[str] | None = Option(
+        None, metavar="VERSION", help="A version to stop using and serving. Repeatable."
+    ),
     drop_stash: DropStash = False,
-    force: Annotated[
-        bool, typer.Option("--force", help="Go on with no webhook, and lose fields or owners.")
-    ] = False,
+    force: bool = Option(
+        False, "--force", help="Go on with no webhook, and lose fields or owners."
+    ),
     rate: Rate = MigrationOptions.rate,
     page_size: PageSize = MigrationOptions.page_size,
     settle: Settle = MigrationOptions.settle,

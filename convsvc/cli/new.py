@@ -2,9 +2,10 @@
 
 import shlex
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Literal
 
 import typer
+from typer import Argument, Option
 
 from convsvc.text import counted, escaped
 
@@ -16,17 +17,12 @@ EXAMPLES = [
 
 
 def command(
-    crds: Annotated[
-        list[Path],
-        typer.Argument(metavar="CRD...", help="Files, folders, or - for standard input."),
-    ],
-    out: Annotated[
-        Path, typer.Option(help="The folder to write; several CRDs get one each in it.")
-    ],
-    form: Annotated[
-        Literal["python", "yaml"], typer.Option("--format", help="The form of the converter.")
-    ] = "python",
-    force: Annotated[bool, typer.Option("--force", help="Overwrite files that exist.")] = False,
+    crds: list[Path] = Argument(metavar="CRD...", help="Files, folders, or - for standard input."),
+    out: Path = Option(help="The folder to write; several CRDs get one each in it."),
+    form: Literal["python", "yaml"] = Option(
+        "python", "--format", help="The form of the converter."
+    ),
+    force: bool = Option(False, "--force", help="Overwrite files that exist."),
 ) -> None:
     """Write a converter from the differences between a CRD's versions, with a sample and a test."""
     from convsvc.authoring.crds import read_crds

@@ -4,9 +4,9 @@ import contextlib
 import functools
 import json
 from pathlib import Path
-from typing import Annotated
 
 import typer
+from typer import Argument, Option
 
 from convsvc.cli import migrate, options
 from convsvc.cluster.migrate.options import MigrationOptions
@@ -20,31 +20,25 @@ EXAMPLES = [
 
 
 def command(
-    names: Annotated[
-        list[str] | None, typer.Argument(metavar="[CRD]", help="The CRD, named as for kubectl.")
-    ] = None,
-    keep: Annotated[
-        list[str] | None,
-        typer.Option("--keep", metavar="[CRD=]VERSION", help="The one version that stays served."),
-    ] = None,
-    everything: Annotated[
-        bool,
-        typer.Option("--all", help="Unwire every CRD of an installation, and delete its canary."),
-    ] = False,
-    check: Annotated[
-        bool,
-        typer.Option("--check", help="Change nothing; exit 1 if a CRD still uses the service."),
-    ] = False,
+    names: list[str] | None = Argument(
+        None, metavar="[CRD]", help="The CRD, named as for kubectl."
+    ),
+    keep: list[str] | None = Option(
+        None, "--keep", metavar="[CRD=]VERSION", help="The one version that stays served."
+    ),
+    everything: bool = Option(
+        False, "--all", help="Unwire every CRD of an installation, and delete its canary."
+    ),
+    check: bool = Option(
+        False, "--check", help="Change nothing; exit 1 if a CRD still uses the service."
+    ),
     service: options.Service = None,
     url: options.Url = None,
     drop_stash: migrate.DropStash = False,
-    force: Annotated[
-        bool, typer.Option("--force", help="Override a refusal, at the cost that it names.")
-    ] = False,
-    message_file: Annotated[
-        Path | None,
-        typer.Option(help="With --check, also write a failure here, such as /dev/termination-log."),
-    ] = None,
+    force: bool = Option(False, "--force", help="Override a refusal, at the cost that it names."),
+    message_file: Path | None = Option(
+        None, help="With --check, also write a failure here, such as /dev/termination-log."
+    ),
     rate: migrate.Rate = MigrationOptions.rate,
     page_size: migrate.PageSize = MigrationOptions.page_size,
     settle: migrate.Settle = MigrationOptions.settle,

@@ -2,9 +2,9 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
 
 import typer
+from typer import Option
 
 from convsvc.cli import options
 from convsvc.errors import UsageError
@@ -21,13 +21,10 @@ def command(
     crd: options.CrdName,
     service: options.Service = None,
     url: options.Url = None,
-    ca_file: Annotated[
-        Path | None,
-        typer.Option(help="The CA of its certificate. Default: the one that its canary trusts."),
-    ] = None,
-    take_over: Annotated[
-        bool, typer.Option("--take-over", help="Replace another webhook, and record it.")
-    ] = False,
+    ca_file: Path | None = Option(
+        None, help="The CA of its certificate. Default: the one that its canary trusts."
+    ),
+    take_over: bool = Option(False, "--take-over", help="Replace another webhook, and record it."),
     dry_run: options.DryRun = False,
     output: options.Output = options.OutputFormat.TEXT,
     kubeconfig: options.Kubeconfig = None,
