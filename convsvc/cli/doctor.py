@@ -36,7 +36,7 @@ def command(
     """
     import msgspec
 
-    from convsvc.cli.connect import run_connected
+    from convsvc.cluster.client import run_connected
     from convsvc.cluster.doctor.examine import examine
     from convsvc.cluster.doctor.text import print_report
     from convsvc.server.settings import seconds

@@ -53,7 +53,7 @@ def command(
     context: Context = None,
 ) -> None:
     """Rewrite every object in the storage version. Safe to stop and to run again."""
-    from convsvc.cli.connect import run_connected
+    from convsvc.cluster.client import run_connected
     from convsvc.cluster.migrate.command import migrate
 
     if drop_stash and not retire:

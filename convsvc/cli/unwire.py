@@ -48,7 +48,7 @@ def command(
     context: options.Context = None,
 ) -> None:
     """Take the webhook off a CRD safely: put back the one it replaced, or keep one version."""
-    from convsvc.cli.connect import run_connected
+    from convsvc.cluster.client import run_connected
     from convsvc.cluster.wiring.uninstall import pointing_at, still_wired, unwire_all, unwire_named
 
     run = functools.partial(run_connected, kubeconfig, context)

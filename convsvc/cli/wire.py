@@ -34,7 +34,7 @@ def command(
 
     If the call fails, or a replica lacks the converter, nothing changes and the cause is named.
     """
-    from convsvc.cli.connect import run_connected
+    from convsvc.cluster.client import run_connected
     from convsvc.cluster.wiring.wire import wire
     from convsvc.tls.files import read_authorities
     from convsvc.tls.issue import CertificateError, write_certificates

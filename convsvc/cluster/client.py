@@ -1,11 +1,12 @@
 """A thin client for the Kubernetes API: any verb on any path, in plain dicts."""
 
 import asyncio
+import signal
 import time
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 import httpx2
 import msgspec
@@ -13,6 +14,7 @@ from lightkube import ConfigError
 
 from convsvc.cluster.errors import ApiError, ClusterError, Unreachable, ignoring
 from convsvc.cluster.kubeconfig import Access, PluginAuth, find_access
+from convsvc.errors import ConvsvcError
 from convsvc.kube.values import Json, JsonObject
 from convsvc.text import one_line
 
@@ -36,6 +38,7 @@ _DRY_RUN = {"dryRun": "All"}
 Params = Mapping[str, str | int]
 # Called with each call's verb, resource, object name and HTTP status (None if there was no answer).
 Observer = Callable[[str, str, str, int | None], None]
+_Result = TypeVar("_Result")
 
 
 @asynccontextmanager
@@ -232,3 +235,21 @@ def _describe(method: str, path: str, params: Params) -> tuple[str, str, str]:
         return VERBS.get(method, "get"), resource, rest[1]
     selected = str(params.get("fieldSelector", "")).partition("metadata.name=")[2]
     return VERBS.get(method, "watch" if "watch" in params else "list"), resource, selected
+
+
+def run_connected(
+    kubeconfig: Path | None, context: str | None, work: Callable[[Cluster], Awaitable[_Result]]
+) -> _Result:
+    """Do `work`. SIGTERM cancels it as Ctrl-C does, so that it can remove what it has made."""
+
+    async def run() -> _Result:
+        if task := asyncio.current_task():
+            with suppress(NotImplementedError):  # On Windows.
+                asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
+        async with connect(kubeconfig, context) as cluster:
+            return await work(cluster)
+
+    try:
+        return asyncio.run(run())
+    except asyncio.CancelledError:
+        raise ConvsvcError("stopped by SIGTERM") from None

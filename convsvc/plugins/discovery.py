@@ -10,8 +10,7 @@ from typing import Literal
 import msgspec
 
 from convsvc.errors import DefinitionError, UsageError
-from convsvc.plugins.files import read_text
-from convsvc.plugins.reads import stamp
+from convsvc.plugins.files import read_text, stamp
 
 ENTRY_POINT_GROUP = "convsvc.converters"
 # What `kubectl apply -f FOLDER` reads.

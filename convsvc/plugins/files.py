@@ -1,19 +1,26 @@
-"""Reading the YAML and JSON files that people write."""
+"""Reading the YAML and JSON files that people write, and noting each, so that a change is seen."""
 
 import json
 import math
+import os
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 from convsvc import yaml
 from convsvc.errors import DefinitionError
 from convsvc.kube.values import Json
-from convsvc.plugins.reads import note_read
 
 _SPACE = re.compile(r"\s*")
 # A line with `{{` outside quotes and comments.
 _TEMPLATE = re.compile(r"""[^#"']*\{\{""")
+# A file's inode, size and modification time, or nothing for a missing file.
+Stamp = tuple[int, ...]
+
+# A context variable, since a `crd=` file is read from within an author's own code.
+_noted: ContextVar[dict[str, Stamp] | None] = ContextVar("noted", default=None)
 
 
 def read_text(path: Path) -> str:
@@ -102,3 +109,28 @@ def _finite(text: str) -> float:
     if not math.isfinite(number := float(text)):
         raise ValueError("not a JSON number")
     return number
+
+
+def stamp(file: str) -> Stamp:
+    try:
+        status = os.stat(file)  # noqa: PTH116
+    except OSError:
+        return ()
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+@contextmanager
+def noting_reads() -> Iterator[dict[str, Stamp]]:
+    """Collect the stamp that each file had when it was first read."""
+    noted: dict[str, Stamp] = {}
+    token = _noted.set(noted)
+    try:
+        yield noted
+    finally:
+        _noted.reset(token)
+
+
+def note_read(path: Path) -> None:
+    if (noted := _noted.get()) is not None:
+        file = str(path.absolute())
+        noted.setdefault(file, stamp(file))

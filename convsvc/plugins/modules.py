@@ -14,7 +14,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
-from convsvc.plugins.reads import note_read
+from convsvc.plugins.files import note_read
 
 PACKAGE_PREFIX = "_convsvc_converter_"
 

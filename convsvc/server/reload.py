@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from convsvc.errors import ConvsvcError
 from convsvc.kube.review import Head
 from convsvc.plugins.discovery import fingerprint
-from convsvc.plugins.reads import Stamp, stamp
+from convsvc.plugins.files import Stamp, stamp
 from convsvc.server.settings import Settings
 from convsvc.server.telemetry.metrics import UNKNOWN, Metrics, ReviewMetrics
 from convsvc.server.workers.generation import Generation

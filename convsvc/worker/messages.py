@@ -9,7 +9,7 @@ import traceback
 import msgspec
 
 from convsvc.plugins.discovery import Source
-from convsvc.plugins.reads import Stamp
+from convsvc.plugins.files import Stamp
 from convsvc.worker.outcome import LONGEST_MESSAGE
 
 # Before each call to a worker and each part of its answer: the lengths of a note and of a body.

@@ -19,8 +19,8 @@ from convsvc.cluster.crds import update
 from convsvc.cluster.errors import ApiError
 from convsvc.cluster.migrate.options import MigrationOptions
 from convsvc.cluster.migrate.rewrite import Rewriter
-from convsvc.cluster.wiring.hand_back import why_unreachable
 from convsvc.cluster.wiring.uninstall import unwire_all, unwire_named
+from convsvc.cluster.wiring.unwire import why_unreachable
 from convsvc.errors import ConvsvcError
 from convsvc.kube.crd import ServiceRef, webhook_conversion
 from convsvc.sandbox.cluster import Sandbox, with_webhook

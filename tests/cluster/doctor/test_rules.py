@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from convsvc.cluster.doctor.checks import bundle, platforms, policies, versions
+from convsvc.cluster.doctor.checks import bundle, suspects, versions
 from convsvc.cluster.doctor.observe.route import NetworkRoute
 from convsvc.cluster.doctor.observe.state import CrdState
 from convsvc.kube.crd import Crd, ServiceRef
@@ -106,7 +106,7 @@ async def test_a_url_may_rely_on_public_authorities():
 )
 def test_which_network_policies_may_block(spec, blocks):
     policy = {"metadata": {"name": "fence"}, "spec": {"policyTypes": ["Ingress"], **spec}}
-    assert (policies.network_policy(route(policies=[policy])) is not None) == blocks
+    assert (suspects.network_policy(route(policies=[policy])) is not None) == blocks
 
 
 @pytest.mark.parametrize(
@@ -127,7 +127,7 @@ def test_which_meshes_take_the_port(sidecar, annotations, patch):
         "annotations": annotations,
         "ownerReferences": [owner],
     }
-    cause = policies.mesh(
+    cause = suspects.mesh(
         route({"metadata": metadata, "spec": {"initContainers": [{"name": sidecar}]}})
     )
     if patch is None:
@@ -148,7 +148,7 @@ async def test_the_example_in_contributing_finds_its_fault():
 def test_calico_beside_the_vpc_plugin_is_no_overlay():
     vpc_plugin = {"metadata": {"name": "aws-node"}, "status": {"desiredNumberScheduled": 3}}
     daemon_sets = [{"metadata": {"name": "calico-node"}}, vpc_plugin]
-    assert platforms.eks_overlay(route(daemon_sets=daemon_sets)) is None
+    assert suspects.eks_overlay(route(daemon_sets=daemon_sets)) is None
 
 
 def test_example_objects_grow_to_meet_cel_rules():

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from convsvc.cluster.causes import Cause
-from convsvc.cluster.doctor.checks import bundle, platforms, policies
+from convsvc.cluster.doctor.checks import bundle, suspects
 from convsvc.cluster.doctor.observe.route import NetworkRoute, find_route
 from convsvc.cluster.doctor.observe.state import CrdState, FailedCall
 from convsvc.cluster.doctor.report import Finding, LikelyCause, Severity, command, some
@@ -15,11 +15,11 @@ from convsvc.text import counted
 # Each likely cause, with the failures that it can explain; the most specific comes first.
 # A kubelet on the webhook's port answers with its own certificate, or with an HTTP error.
 _SUSPECTS: dict[Callable[[NetworkRoute], LikelyCause | None], set[Cause]] = {
-    platforms.kubelet_port: {*Cause} - {Cause.NO_SERVICE},
-    policies.network_policy: {Cause.SILENT, Cause.REFUSED},
-    platforms.eks_overlay: {Cause.SILENT},
-    policies.mesh: {Cause.SILENT, Cause.DROPPED, Cause.CLIENT_CERTIFICATE, Cause.WRONG_NAME},
-    platforms.firewall: {Cause.SILENT},
+    suspects.kubelet_port: {*Cause} - {Cause.NO_SERVICE},
+    suspects.network_policy: {Cause.SILENT, Cause.REFUSED},
+    suspects.eks_overlay: {Cause.SILENT},
+    suspects.mesh: {Cause.SILENT, Cause.DROPPED, Cause.CLIENT_CERTIFICATE, Cause.WRONG_NAME},
+    suspects.firewall: {Cause.SILENT},
 }
 
 
