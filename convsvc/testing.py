@@ -16,9 +16,10 @@ from convsvc.authoring.check.checker import Checker
 from convsvc.authoring.check.faults import unified_diff
 from convsvc.authoring.check.findings import CheckOptions, Rule
 from convsvc.authoring.check.report import as_text
-from convsvc.authoring.check.simulator import FakeApiServer, bare, stash_of, version_of
+from convsvc.authoring.check.simulator import FakeApiServer, bare, stash_of
 from convsvc.authoring.check.supervisor import check_paths
 from convsvc.errors import DefinitionError
+from convsvc.kube.crd import version_of
 from convsvc.kube.values import JsonObject, same
 from convsvc.plugins.converter import Converter
 from convsvc.plugins.discovery import discover_files

@@ -6,7 +6,7 @@ import typer
 from typer import Argument, Option
 
 from convsvc.authoring.check.findings import CheckOptions, CheckOutcome
-from convsvc.cli.options import Context, Kubeconfig, Output, OutputFormat
+from convsvc.cli.options import Context, Kubeconfig, Output, OutputFormat, parse_timeout
 from convsvc.errors import UsageError
 
 EXAMPLES = [
@@ -43,16 +43,12 @@ def command(
     from convsvc.authoring.check import messages
     from convsvc.authoring.check.report import as_json, as_text
     from convsvc.authoring.check.supervisor import check_paths
-    from convsvc.server.settings import seconds
 
     if not live and (kubeconfig or context or show_values):
         raise UsageError("--kubeconfig, --context and --show-values need --live")
     if live and crd:
         raise UsageError("--live checks against the cluster's CRD, so it cannot take --crd")
-    try:
-        limit = seconds(timeout)
-    except ValueError as error:
-        raise UsageError(f"--timeout: {error}") from error
+    limit = parse_timeout(timeout)
     if not 0 < limit <= _LONGEST_TIMEOUT:
         raise UsageError(f"--timeout must be above 0, and at most {_LONGEST_TIMEOUT}s")
     options = CheckOptions(examples, seed, limit, crd, live, show_values, kubeconfig, context)

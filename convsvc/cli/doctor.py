@@ -5,7 +5,7 @@ import functools
 import typer
 from typer import Argument, Option
 
-from convsvc.cli.options import Context, Kubeconfig, Output, OutputFormat
+from convsvc.cli.options import Context, Kubeconfig, Output, OutputFormat, parse_timeout
 from convsvc.errors import UsageError
 
 EXAMPLES = [
@@ -39,12 +39,8 @@ def command(
     from convsvc.cluster.client import run_connected
     from convsvc.cluster.doctor.examine import examine
     from convsvc.cluster.doctor.text import print_report
-    from convsvc.server.settings import seconds
 
-    try:
-        limit = seconds(timeout)
-    except ValueError as error:
-        raise UsageError(f"--timeout: {error}") from error
+    limit = parse_timeout(timeout)
     if not 0.1 <= limit <= 60:  # The API server ends any request after a minute.
         raise UsageError("--timeout must be between 0.1 and 60 seconds")
 

@@ -72,14 +72,9 @@ def progress_bar() -> Iterator[ShowProgress]:
     from rich.console import Console
 
     console = Console(stderr=True)
-    bars = progress.Progress(
-        progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(),
-        progress.MofNCompleteColumn(),
-        progress.TimeRemainingColumn(),
-        console=console,
-        transient=True,
-    )
+    label = progress.TextColumn("{task.description}", markup=False)
+    columns = progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeRemainingColumn()
+    bars = progress.Progress(label, *columns, console=console, transient=True)
     tasks: dict[str, progress.TaskID] = {}
     last_line = time.monotonic()
 

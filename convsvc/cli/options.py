@@ -27,6 +27,15 @@ DryRun = Annotated[
 Output = Annotated[OutputFormat, typer.Option("--output", "-o", help="How to print the report.")]
 
 
+def parse_timeout(text: str) -> float:
+    from convsvc.server.settings import seconds
+
+    try:
+        return seconds(text)
+    except ValueError as error:
+        raise UsageError(f"--timeout: {error}") from error
+
+
 def parse_target(service: str | None, url: str | None) -> WebhookTarget | None:
     """Read --service or --url, whichever is given. A URL with no path gets `/convert`."""
     if service and url:

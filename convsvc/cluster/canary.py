@@ -17,8 +17,6 @@ PLURAL = "conversioncanaries"
 LABEL = "convsvc/canary"
 STORED = "v1"
 OTHER = "v2"
-# The front answers a canary on its event loop, so the review must be small. 5,000 kinds still fit.
-MAX_REVIEW_BYTES = 512 * 1024
 
 
 class Reply(msgspec.Struct, frozen=True):
@@ -65,14 +63,8 @@ def proof(nonce: str) -> str:
     return hashlib.sha256(f"convsvc canary {nonce}".encode()).hexdigest()
 
 
-def is_canary_version(api_version: str) -> bool:
-    return api_version.partition("/")[0].endswith(GROUP_SUFFIX)
-
-
 def answer(desired_api_version: str, body: bytes, reply: Reply) -> bytes | None:
     """Convert a review of canaries, or return None if it is no such review."""
-    if len(body) > MAX_REVIEW_BYTES:
-        return None
     try:
         head, objects = review.read_review(body)
         # The API server sends one object a call. More would each be given the whole list of kinds.

@@ -107,10 +107,8 @@ class Crd:
         self.objections = [c.get("message", "") for c in conditions if c.get("status") == "False"]
 
     @classmethod
-    def parse(cls, document: Json) -> Self:
+    def parse(cls, document: JsonObject) -> Self:
         """Read an `apiextensions.k8s.io/v1` CRD from a file, and refuse one that is malformed."""
-        if not isinstance(document, dict) or document.get("kind") != "CustomResourceDefinition":
-            raise DefinitionError("this is not a CustomResourceDefinition")
         if document.get("apiVersion") == "apiextensions.k8s.io/v1beta1":
             raise DefinitionError("the CRD is apiextensions.k8s.io/v1beta1; use the v1 form")
         for version in _need(document, "spec.versions", list):
@@ -180,6 +178,15 @@ class Crd:
         if approval := self.annotations.get(key):
             metadata["annotations"] = {key: approval}
         return {**CRD_HEADER, "metadata": metadata, "spec": spec}
+
+
+def version_of(obj: JsonObject) -> str:
+    """Return the version, without its group, of an object or of a `managedFields` entry."""
+    return str(obj.get("apiVersion", "")).rpartition("/")[2]
+
+
+def name_of(obj: JsonObject) -> str:
+    return "/".join(filter(None, (obj["metadata"].get("namespace"), obj["metadata"]["name"])))
 
 
 def crd_path(name: str) -> str:

@@ -29,11 +29,6 @@ class OwnableField:
     identifies: bool
 
 
-def version_of(entry: JsonObject) -> str:
-    """Return the version, without its group, in which an entry names its fields."""
-    return str(entry.get("apiVersion", "")).rpartition("/")[2]
-
-
 def members(entry: JsonObject) -> set[Member]:
     """Return the paths that an entry owns."""
     return set(_read(entry.get("fieldsV1", {}), ()))

@@ -19,7 +19,7 @@ from convsvc.kube.crd import Crd
 from convsvc.kube.metadata import about, is_group
 from convsvc.kube.review import RawObject
 from convsvc.kube.values import JsonObject, copy, too_deep, type_name
-from convsvc.plugins.files import read_documents
+from convsvc.plugins.files import objects_in, read_documents
 from convsvc.plugins.syntax import describe_function
 from convsvc.text import printable
 
@@ -140,10 +140,7 @@ def read_crd(path: Path, name: str) -> Crd:
     """Read the CRD for `"group/Kind"` from a file, which may hold other documents too."""
     if not path.is_file():
         raise mistake(f"there is no CRD file {path}; crd= is relative to the converter's file")
-    documents = [document for document in read_documents(path) if isinstance(document, dict)]
-    for document in list(documents):
-        if isinstance(document.get("items"), list):
-            documents += [item for item in document["items"] if isinstance(item, dict)]
+    documents = [one for one in objects_in(read_documents(path)) if isinstance(one, dict)]
     try:
         crds = [Crd.parse(d) for d in documents if d.get("kind") == "CustomResourceDefinition"]
     except DefinitionError as error:

@@ -12,7 +12,6 @@ from typing import Any
 from convsvc import yaml
 from convsvc.engine.stash.annotation import is_stash_key
 from convsvc.errors import ConvsvcError
-from convsvc.kube.crd import Crd
 from convsvc.plugins.discovery import bundled_folder
 from convsvc.sandbox.cluster import Sandbox, with_webhook
 from convsvc.sandbox.processes import wait_until
@@ -73,7 +72,7 @@ class _Demo:
         self.screen.code("python", {self.converter.name: self.converter.read_text()})
         crd: Any = yaml.load(self.converter.with_name("crd.yaml").read_text())
         self.box.apply(with_webhook(crd, self.service.url, self.service.ca_pem))
-        self.screen.say(f"The CRD {Crd.parse(crd).name} is installed, and points at convsvc.")
+        self.screen.say(f"The CRD {crd['metadata']['name']} is installed, and points at convsvc.")
 
     def read_both_versions(self) -> None:
         self.screen.step("Write in v1beta1, read in both")

@@ -2,10 +2,8 @@
 
 import json
 import os
-import ssl
 import sys
-import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,7 +11,6 @@ import httpx2
 from prometheus_client.parser import text_string_to_metric_families
 
 from convsvc.errors import ConvsvcError
-from convsvc.kube import review
 from convsvc.sandbox.processes import ProcessGroup, wait_until
 from convsvc.tls.issue import new_ca, new_leaf
 
@@ -58,7 +55,8 @@ class LocalService:
 
     def get(self, path: str) -> tuple[int, str]:
         """Return the status and the text at `path` of the operations port."""
-        response = httpx2.get(self.ops_url + path, **self._http_options)
+        url = self.ops_url + path  # Plain HTTP, so loading CAs to verify it would only take time.
+        response = httpx2.get(url, verify=False, trust_env=False, timeout=_WAIT_SECONDS)
         return response.status_code, response.text
 
     def metric(self, name: str, **labels: str) -> float:
@@ -72,21 +70,12 @@ class LocalService:
             if sample.name == name and labels.items() <= sample.labels.items()
         )
 
-    def review(self, objects: Sequence[object], desired_api_version: str) -> dict[str, Any]:
-        """Send a review as the API server does, and return the whole ConversionReview answered."""
-        body = review.request(str(uuid.uuid4()), objects, desired_api_version)
-        url, headers = f"{self.url}?timeout=30s", {"Content-Type": "application/json"}
-        response = httpx2.post(url, content=body, headers=headers, **self._http_options)
-        return dict(response.raise_for_status().json())
-
     def _start(self) -> None:
         folder = self._group.folder
         ca = new_ca("convsvc sandbox", _CERTIFICATE_SECONDS)
         new_leaf(ca, ["127.0.0.1", "localhost"], _CERTIFICATE_SECONDS).write(folder)
         self.ca_pem, self.ca_file = ca.cert_pem, folder / "ca.crt"
         self.ca_file.write_bytes(self.ca_pem)
-        trust = ssl.create_default_context(cafile=self.ca_file)
-        self._http_options: Any = {"verify": trust, "trust_env": False, "timeout": _WAIT_SECONDS}
         # These settings go in as variables, so that the caller's flags override them.
         ours = {"HOST": "127.0.0.1", "PORT": "0", "OPS_PORT": "0", "LOG_FORMAT": "json"}
         if "--cert-secret" not in self._arguments:

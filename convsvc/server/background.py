@@ -21,6 +21,8 @@ from convsvc.tls.serving import ServingCertificate
 
 # A temporary certificate is never renewed, and a process on a laptop does not run for a year.
 _TEMPORARY_LIFETIME = 365 * 86400  # seconds
+# The front answers a canary on its event loop, so the review must be small. 5,000 kinds still fit.
+_LARGEST_CANARY = 512 * 1024  # bytes
 
 
 class BackgroundTasks(AsyncExitStack):
@@ -48,7 +50,8 @@ class BackgroundTasks(AsyncExitStack):
 
     def answer_canary(self, call: ReviewCall) -> bytes | None:
         """Return the whole answer to a canary's review, or None for any other review."""
-        if not canary.is_canary_version(call.head.desired) or call.size > canary.MAX_REVIEW_BYTES:
+        group = call.head.desired.partition("/")[0]
+        if not group.endswith(canary.GROUP_SUFFIX) or call.size > _LARGEST_CANARY:
             return None
         return canary.answer(call.head.desired, b"".join(call.chunks), self._reply())
 

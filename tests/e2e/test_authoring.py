@@ -11,6 +11,7 @@ import pytest
 from convsvc.plugins.files import read_documents
 from convsvc.sandbox.service import LocalService
 from convsvc.testing import assert_converts, load_converter
+from tests.support.calls import reviewed
 from tests.support.schemas import convsvc
 
 ROOT = Path(__file__).parents[2]
@@ -57,7 +58,7 @@ def test_the_guide_from_new_to_check_to_serve(tmp_path):
     assert serve[0] == ["serve", "--converters", "widget"]
     with LocalService("--converters", str(converter.parent)) as service:
         [sample] = read_documents(tmp_path / "widget/samples/v1.yaml")
-        [result] = service.review([sample], "example.com/v2")["response"]["convertedObjects"]
+        [result] = reviewed(service, [sample], "example.com/v2")["response"]["convertedObjects"]
     assert result["spec"]["imageRef"] == sample["spec"]["image"]
 
     (tmp_path / "widget/test_widget.py").write_text(tests)

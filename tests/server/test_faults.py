@@ -20,6 +20,7 @@ from tests.support.calls import (
     post,
     refused,
     result_of,
+    reviewed,
     thing,
 )
 from tests.support.polling import eventually
@@ -126,7 +127,7 @@ def test_a_bad_object_is_refused_from_memory_until_it_changes(service, hasty, do
 
 def test_the_culprit_of_many_objects_is_named(service):
     objects = [thing(), thing("segfault", name="culprit"), thing()]
-    message = service.review(objects, V2)["response"]["result"]["message"]
+    message = reviewed(service, objects, V2)["response"]["result"]["message"]
     assert message.startswith("Widget prod/culprit, v1 -> v2: spec.job: the converter crashed")
 
 
@@ -204,7 +205,7 @@ def test_nothing_outlives_a_service_that_is_killed(tmp_path):
     note = tmp_path / "pids"
     with LocalService("--converters", MISBEHAVING, "--timeout", "60") as doomed:
         stuck = thing("start children", note=str(note))
-        with at_once(lambda obj: doomed.review([obj], V2), [stuck]):
+        with at_once(lambda obj: reviewed(doomed, [obj], V2), [stuck]):
             eventually(note.exists)
             family = {process.pid for process in descendants(doomed)}
             doomed.process.kill()

@@ -4,7 +4,7 @@ import pytest
 
 from convsvc.engine.stash.format import QUARANTINE_LABEL, QUARANTINE_REASON
 from convsvc.sandbox.service import LocalService
-from tests.support.calls import MISBEHAVING, V1, V2, converted, refused, thing
+from tests.support.calls import MISBEHAVING, V1, V2, converted, refused, reviewed, thing
 from tests.support.polling import eventually
 
 
@@ -52,7 +52,7 @@ def test_two_steps_of_one_object_may_fail(service):
 
 def test_the_other_objects_of_the_review_are_whole(service):
     objects = [thing("nothing"), thing("abort"), thing("nothing"), thing("os._exit")]
-    results = service.review(objects, V2)["response"]["convertedObjects"]
+    results = reviewed(service, objects, V2)["response"]["convertedObjects"]
     assert ["labels" in result["metadata"] for result in results] == [False, True, False, True]
 
 
@@ -120,7 +120,7 @@ def test_a_review_that_is_too_slow_in_all_blames_and_quarantines_no_object(servi
     objects = [thing("sleep", seconds=0.05) for _ in range(100)]
     restarts = service.metric("worker_restarts_total")
     for _ in range(2):
-        message = service.review(objects, V2)["response"]["result"]["message"]
+        message = reviewed(service, objects, V2)["response"]["result"]["message"]
         assert message.startswith("A review of Widget for v2: the conversion timed out after 4")
         assert "send fewer objects" in message
     assert service.metric("worker_restarts_total") <= restarts + 1

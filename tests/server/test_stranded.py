@@ -4,7 +4,7 @@ import signal
 
 from convsvc import Converter, Version, added, removed
 from convsvc.sandbox.service import LocalService
-from tests.support.calls import converted
+from tests.support.calls import converted, reviewed
 from tests.support.chart import example
 from tests.support.polling import eventually
 
@@ -58,7 +58,7 @@ def test_a_list_of_stranded_objects_does_not_crowd_a_failure_out_of_the_log(tmp_
     with LocalService("--converters", tmp_path) as service:
         for n in range(700):
             converted(service, stored(f"k{n}"), V1)
-        service.review([stored("a")], "example.com/v3")
+        reviewed(service, [stored("a")], "example.com/v3")
         (failure,) = eventually(lambda: service.events("conversion failed"))
         assert "dropped" not in failure
         assert 100 <= len(service.events("stashed values stranded")) < 500

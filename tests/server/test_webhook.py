@@ -28,6 +28,7 @@ from tests.support.calls import (
     read_response,
     refused,
     result_of,
+    reviewed,
     thing,
     tls_socket,
     trusting,
@@ -67,7 +68,7 @@ def test_the_answer_echoes_version_and_uid_and_keeps_the_order(service, version,
 
 
 def test_a_review_of_nothing_succeeds(service):
-    assert service.review([], V2)["response"]["convertedObjects"] == []
+    assert reviewed(service, [], V2)["response"]["convertedObjects"] == []
 
 
 def test_values_pass_unchanged(service):
@@ -94,17 +95,17 @@ def test_values_pass_unchanged(service):
 def test_ten_thousand_objects_convert(service):
     objects = [thing(name=f"n{n}", spec={"size": n, "text": "x" * 4000}) for n in range(10_000)]
     before = service.metric("objects_total", from_version="v1", to_version="v2")
-    results = service.review(objects, V2)["response"]["convertedObjects"]
+    results = reviewed(service, objects, V2)["response"]["convertedObjects"]
     assert [result["spec"]["replicas"] for result in results] == list(range(10_000))
     assert service.metric("objects_total", from_version="v1", to_version="v2") == before + 10_000
 
 
 def test_a_failure_after_much_has_been_converted_gives_no_objects(service):
     objects = [thing(spec={"text": "x" * 4000}) for _ in range(200)]
-    response = service.review([*objects, thing(kind="Other", name="last")], V2)["response"]
+    response = reviewed(service, [*objects, thing(kind="Other", name="last")], V2)["response"]
     assert "/last, v1 -> v2" in response["result"]["message"]
     assert "convertedObjects" not in response
-    assert len(service.review(objects, V2)["response"]["convertedObjects"]) == 200
+    assert len(reviewed(service, objects, V2)["response"]["convertedObjects"]) == 200
 
 
 def nested(depth, field, **layout):

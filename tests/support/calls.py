@@ -30,15 +30,24 @@ def thing(do=None, *, kind="Widget", name=None, spec=None, **job):
     }
 
 
+def reviewed(service, objects, to=V2):
+    """Send a review as the API server does, and return the whole ConversionReview answered."""
+    body = review.request(str(uuid.uuid4()), objects, to)
+    headers = {"Content-Type": "application/json"}
+    status, answer = post(service, body, path="/convert?timeout=30s", headers=headers)
+    assert status == 200, answer
+    return json.loads(answer)
+
+
 def converted(service, obj, to=V2):
-    response = service.review([obj], to)["response"]
+    response = reviewed(service, [obj], to)["response"]
     assert response["result"] == {"status": "Success"}, response["result"]
     (result,) = response["convertedObjects"]
     return result
 
 
 def refused(service, obj, to=V2):
-    response = service.review([obj], to)["response"]
+    response = reviewed(service, [obj], to)["response"]
     assert response["result"]["status"] == "Failure", response
     assert "convertedObjects" not in response
     return response["result"]["message"]

@@ -15,8 +15,9 @@ from convsvc.authoring.check.edits import bare_fragments, pick_edit, pick_fragme
 from convsvc.authoring.check.findings import CheckFinding, CheckOptions, CheckOutcome, Rule
 from convsvc.authoring.check.laws import Laws
 from convsvc.authoring.check.messages import CheckProgress, Conversion, Tell
-from convsvc.authoring.check.simulator import FakeApiServer, TimedResult, bare, version_of
+from convsvc.authoring.check.simulator import FakeApiServer, TimedResult, bare
 from convsvc.authoring.check.step_index import StepIndex
+from convsvc.kube.crd import version_of
 from convsvc.kube.generator import ObjectGenerator
 from convsvc.kube.paths import format_path
 from convsvc.kube.schema import ENVELOPE

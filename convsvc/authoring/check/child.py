@@ -1,6 +1,5 @@
 """The process in which `check` loads and runs the converters of one source."""
 
-import contextlib
 import resource
 import signal
 import sys
@@ -14,6 +13,7 @@ from convsvc.authoring.crds import read_crds
 from convsvc.errors import ConvsvcError, DefinitionError, UsageError
 from convsvc.plugins.converter import Converter
 from convsvc.plugins.loading import LoadedConverter, load_source
+from convsvc.worker.children import set_limit
 
 # 2 GiB is many times what the largest CRD needs, and stops a runaway loop before a laptop swaps.
 _MEMORY_BYTES = 2 << 30
@@ -67,8 +67,7 @@ def _unloadable(job: CheckJob, error: DefinitionError, converter: str = "") -> C
 
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # End quietly: the parent reports Ctrl-C.
-    with contextlib.suppress(ValueError, OSError):  # The limit is lower already.
-        resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY_BYTES, _MEMORY_BYTES))
+    set_limit(resource.RLIMIT_DATA, _MEMORY_BYTES)
     with Connection(int(sys.argv[1])) as parent:
         try:
             _run(parent.recv(), parent.send)

@@ -8,7 +8,8 @@ from convsvc.authoring.check.coverage import Coverage, narrower_finding
 from convsvc.authoring.check.edits import broken_rules
 from convsvc.authoring.check.faults import Law, ObjectFault, faults_of, unified_diff
 from convsvc.authoring.check.findings import CheckFinding, CheckOutcome, Rule
-from convsvc.authoring.check.simulator import FakeApiServer, version_of
+from convsvc.authoring.check.simulator import FakeApiServer
+from convsvc.kube.crd import version_of
 from convsvc.kube.paths import field_names, format_path, overlap
 from convsvc.kube.values import ABSENT, Json, JsonObject, descendants, value_at, with_value
 

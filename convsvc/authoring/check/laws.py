@@ -7,10 +7,11 @@ from convsvc.authoring.check.edits import Edit, broken_rules
 from convsvc.authoring.check.faults import ConversionFailedError, ObjectFault, Sides
 from convsvc.authoring.check.findings import Rule, Severity
 from convsvc.authoring.check.messages import Conversion
-from convsvc.authoring.check.simulator import FakeApiServer, TimedResult, bare, stash_of, version_of
+from convsvc.authoring.check.simulator import FakeApiServer, TimedResult, bare, stash_of
 from convsvc.authoring.check.step_index import StepIndex
 from convsvc.authoring.suggest.differences import letters
 from convsvc.engine.stash.format import STASH
+from convsvc.kube.crd import version_of
 from convsvc.kube.paths import FieldPath, overlap
 from convsvc.kube.schema import ENVELOPE, type_of
 from convsvc.kube.validation import violations

@@ -9,12 +9,12 @@ from convsvc.authoring.check.collector import StuckError
 from convsvc.authoring.check.faults import ConversionFailedError, ObjectFault
 from convsvc.authoring.check.findings import CheckFinding, CheckOptions, Rule
 from convsvc.authoring.check.messages import CheckProgress
-from convsvc.authoring.check.simulator import bare, version_of
+from convsvc.authoring.check.simulator import bare
 from convsvc.cluster import crds
-from convsvc.cluster.client import Cluster, connect
-from convsvc.cluster.errors import ApiError, ClusterError, Unreachable
+from convsvc.cluster.client import Cluster, connect, run_connected
+from convsvc.cluster.errors import ApiError, NoSuchCrd
 from convsvc.errors import DefinitionError
-from convsvc.kube.crd import Crd
+from convsvc.kube.crd import Crd, name_of, version_of
 from convsvc.kube.values import JsonObject, differing_paths
 from convsvc.plugins.converter import Converter
 
@@ -29,11 +29,7 @@ _COMPARED_METADATA = ("name", "namespace", "labels", "annotations")
 
 
 def with_cluster_crd(converter: Converter, options: CheckOptions) -> Converter:
-    async def find() -> Crd:
-        async with connect(options.kubeconfig, options.context) as cluster:
-            return await _find(cluster, converter)
-
-    crd = asyncio.run(find())
+    crd = run_connected(options.kubeconfig, options.context, lambda c: _find(c, converter))
     # A cluster may not have the new version yet, which is the best time to check its objects.
     crd.schemas = (converter.crd.schemas if converter.crd else {}) | crd.schemas
     return converter.with_crd(crd) if crd.schemas.keys() >= set(converter.versions) else converter
@@ -43,9 +39,7 @@ async def _find(cluster: Cluster, converter: Converter) -> Crd:
     name = converter.crd.name if converter.crd else f"{converter.kind}.{converter.group}"
     try:
         return await crds.find_crd(cluster, name)
-    except (ApiError, Unreachable):
-        raise
-    except ClusterError as error:  # The CRD is not installed. That fails this converter alone.
+    except NoSuchCrd as error:  # The CRD is not installed. That fails this converter alone.
         raise DefinitionError(str(error)) from error
 
 
@@ -77,7 +71,7 @@ class _LiveCheck:
                 total = done + len(page["items"]) + page["metadata"].get("remainingItemCount", 0)
                 for obj in page["items"]:
                     obj["metadata"].pop("managedFields", None)
-                    checker.examine(obj, "live object", _label(obj))
+                    checker.examine(obj, "live object", name_of(obj))
                     for other in others:
                         checker.tell(CheckProgress(stage, done, total))
                         await self._compare(cluster, crd, obj, other)
@@ -114,7 +108,7 @@ class _LiveCheck:
             versions = f"{version_of(obj)} -> {to}"
             fault = ObjectFault(Rule.WEBHOOK, versions, path, problem, fix, sides=sides)
             # The law finds nothing in a smaller object, since only this one is in the cluster.
-            self._checker.collector.record(fault, lambda smaller: (), obj, _label(obj))
+            self._checker.collector.record(fault, lambda smaller: (), obj, name_of(obj))
 
     def _webhook_failed(self, obj: JsonObject, to: str, error: ApiError) -> None:
         if to not in self._failures:
@@ -124,14 +118,10 @@ class _LiveCheck:
             self._checker.outcome.findings.append(self._failures[to])
             if self._checker.options.show_values:  # Another webhook's message may quote the object.
                 self._failures[to].details.append(error.message)
-        self._failures[to].seen_in.append(_label(obj))
+        self._failures[to].seen_in.append(name_of(obj))
         self._in_a_row[to] += 1
         if self._in_a_row[to] == _FAILURES_IN_A_ROW:
             self._failures[to].details.append("It kept failing, so no further object was compared.")
-
-
-def _label(obj: JsonObject) -> str:
-    return "/".join(filter(None, map(obj["metadata"].get, ("namespace", "name"))))
 
 
 def _compared(obj: JsonObject) -> JsonObject:

@@ -21,6 +21,7 @@ from convsvc.engine.stash.annotation import is_stash_key
 from convsvc.engine.stash.format import QUARANTINE_LABEL, QUARANTINE_REASON
 from convsvc.engine.steps import Step
 from convsvc.errors import ConversionError, Reason
+from convsvc.kube.crd import version_of
 from convsvc.kube.paths import EACH, FieldPath, format_path
 from convsvc.kube.pruning import prune, prune_and_default
 from convsvc.kube.schema import UNKNOWN_OBJECT, Schema
@@ -41,10 +42,6 @@ class TimedResult(NamedTuple):
     stats: ConvertStats
     # What the last step gave, before the engine pruned it. It is known only with `watched`.
     unpruned: JsonObject
-
-
-def version_of(obj: JsonObject) -> str:
-    return str(obj.get("apiVersion")).rpartition("/")[2]
 
 
 def stash_of(obj: JsonObject) -> dict[str, str]:

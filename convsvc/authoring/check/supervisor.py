@@ -10,8 +10,8 @@ from pathlib import Path
 
 from convsvc.authoring.check.findings import CheckFinding, CheckOptions, CheckOutcome, Rule
 from convsvc.authoring.check.messages import CheckJob, CheckProgress, Conversion, Repeats
-from convsvc.authoring.check.simulator import version_of
 from convsvc.errors import ConvsvcError, DefinitionError
+from convsvc.kube.crd import version_of
 from convsvc.plugins.discovery import discover_files
 
 # Seconds for the child to start and import a large library, on a busy machine.

@@ -9,7 +9,7 @@ from convsvc.cluster.client import Cluster
 from convsvc.cluster.errors import ApiError
 from convsvc.cluster.migrate.field_map import FieldMap, FieldMapper
 from convsvc.cluster.migrate.options import OBJECT_TIMEOUT, MigrationOptions
-from convsvc.kube.crd import Crd
+from convsvc.kube.crd import Crd, version_of
 from convsvc.kube.managed_fields import (
     Member,
     OwnableField,
@@ -20,7 +20,6 @@ from convsvc.kube.managed_fields import (
     key_fields,
     members,
     minimal_apply,
-    version_of,
     with_members,
 )
 from convsvc.kube.values import Json, JsonObject, same

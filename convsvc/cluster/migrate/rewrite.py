@@ -17,8 +17,7 @@ from convsvc.cluster.retry import is_conflict, poll, retry
 from convsvc.engine.stash.annotation import is_stash_key
 from convsvc.engine.stash.contents import paths_held, without_versions
 from convsvc.engine.stash.format import QUARANTINE_LABEL
-from convsvc.kube.crd import Crd
-from convsvc.kube.managed_fields import version_of
+from convsvc.kube.crd import Crd, name_of, version_of
 from convsvc.kube.values import JsonObject
 
 # Objects in flight: enough to reach the default rate when a write takes 150 ms.
@@ -123,7 +122,7 @@ class Rewriter:
                 await self._rewrite_with_retries(obj)
                 self._failures_in_a_row = 0
             except _ObjectFailedError as error:
-                counts.failed[_name_of(obj)] = str(error)
+                counts.failed[name_of(obj)] = str(error)
                 self._failures_in_a_row += 1
             counts.objects += 1
             counts.gave_up |= self._failures_in_a_row >= _GIVE_UP_AFTER
@@ -165,7 +164,7 @@ class Rewriter:
         return await self.cluster.get(path, params=OBJECT_TIMEOUT)
 
     async def _rewrite(self, obj: JsonObject, path: str) -> None:
-        options, counts, metadata, name = self.options, self.counts, obj["metadata"], _name_of(obj)
+        options, counts, metadata, name = self.options, self.counts, obj["metadata"], name_of(obj)
         if QUARANTINE_LABEL in metadata.get("labels", {}):
             # Written now, it would be stored without the fields that could not be converted.
             counts.quarantined.append(name)
@@ -262,10 +261,6 @@ class Rewriter:
 
 def _is_outage(error: ApiError) -> bool:
     return error.status in (429, 500, 502, 503)
-
-
-def _name_of(obj: JsonObject) -> str:
-    return "/".join(filter(None, (obj["metadata"].get("namespace"), obj["metadata"]["name"])))
 
 
 def _stash(obj: JsonObject, options: RewriteOptions) -> tuple[list[str], dict[str, str | None]]:

@@ -12,8 +12,7 @@ from convsvc.cluster.client import Cluster
 from convsvc.cluster.doctor.report import Finding, Severity, SkippedCheck
 from convsvc.cluster.errors import ClusterError, ignoring
 from convsvc.engine.stash.format import QUARANTINE_LABEL
-from convsvc.kube.crd import Crd
-from convsvc.kube.managed_fields import version_of
+from convsvc.kube.crd import Crd, version_of
 from convsvc.kube.values import JsonObject
 
 # A webhook is slow if one call takes this long,
