@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 from convsvc.errors import ConvsvcError, UsageError
 from convsvc.plugins.discovery import DATA_SUFFIXES, walk
-from convsvc.plugins.files import decode
 
 STDIN = Path("-")
 
@@ -24,9 +23,6 @@ class InputFile(NamedTuple):
     @property
     def name(self) -> str:
         return "<stdin>" if self.path == STDIN else str(self.path)
-
-    def text(self) -> str:
-        return decode(self.data, self.name)
 
     def encode(self, text: str) -> bytes:
         """Return `text` in this file's encoding, with its byte order mark."""

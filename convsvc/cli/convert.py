@@ -56,7 +56,7 @@ def command(
         registry = registry_of(one.converter for one in load_all(converters or [], bundled=bundled))
         target = TargetVersion(registry, to, explain=explain)
         inputs = read_inputs(files)
-        results = [ConvertedFile(file.text(), file.name, target) for file in inputs]
+        results = [ConvertedFile(file, target) for file in inputs]
 
     changed = [(file, one) for file, one in zip(inputs, results, strict=True) if one.changed]
     for step in target.undecided:

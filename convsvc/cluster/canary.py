@@ -1,7 +1,6 @@
 """The canary: a tiny CRD whose conversion shows that the API server reaches this service."""
 
 import hashlib
-from collections.abc import Mapping
 
 import msgspec
 
@@ -42,7 +41,7 @@ def is_canary(crd: Crd) -> bool:
     return crd.group.endswith(GROUP_SUFFIX)
 
 
-def canary_crd(group: str, labels: Mapping[str, str] | None = None) -> JsonObject:
+def canary_crd(group: str, label: str = "true") -> JsonObject:
     """Return a canary CRD that has no webhook yet.
 
     It is cluster-scoped, since a dead webhook on a namespaced kind stops namespaces from deleting.
@@ -54,7 +53,7 @@ def canary_crd(group: str, labels: Mapping[str, str] | None = None) -> JsonObjec
         {"name": v, "served": True, "storage": v == STORED, "schema": {"openAPIV3Schema": {**root}}}
         for v in (STORED, OTHER)
     ]
-    metadata = {"name": f"{PLURAL}.{group}", "labels": {LABEL: "true", **(labels or {})}}
+    metadata = {"name": f"{PLURAL}.{group}", "labels": {LABEL: label}}
     return {**CRD_HEADER, "metadata": metadata, "spec": {**spec, "versions": versions}}
 
 

@@ -71,10 +71,9 @@ async def scan_replicas(cluster: Cluster, group: str, target: WebhookTarget) -> 
         replies |= {reply.replica: reply for reply in await probe(cluster, group)}
         if len(replies) >= ready and calls >= LEAST_CALLS:
             return list(replies.values())
-    raise Unproven(
-        f"the API server reached only {len(replies)} of the {ready} ready endpoints of {target}",
-        fix="take session affinity and topology-aware routing off the Service",
-    )
+    reached = f"only {len(replies)} of the {ready} ready endpoints of {target}"
+    fix = "take session affinity and topology-aware routing off the Service"
+    raise Unproven(f"the API server reached {reached}", fix=fix)
 
 
 async def _ready_endpoints(cluster: Cluster, service: ServiceRef) -> int:
@@ -109,7 +108,7 @@ async def temporary_canary(cluster: Cluster, conversion: JsonObject) -> AsyncIte
     await _remove_abandoned(cluster)
     group = f"probe-{secrets.token_hex(6)}{canary.GROUP_SUFFIX}"
     name = f"{canary.PLURAL}.{group}"
-    document = canary.canary_crd(group, labels={canary.LABEL: TEMPORARY})
+    document = canary.canary_crd(group, label=TEMPORARY)
     document["spec"]["conversion"] = conversion
 
     async def established() -> bool:

@@ -114,10 +114,8 @@ def fields_of(obj: JsonObject, schema: Schema) -> dict[Member, OwnableField]:
 
 
 def _walk(value: Json, schema: Schema, path: Member, shape: Member) -> Iterator[OwnableField]:
-    divided = bool(value) and (
-        (isinstance(value, dict) and not schema.atomic)
-        or (isinstance(value, list) and schema.list_type != "atomic")
-    )
+    granular = not schema.atomic if isinstance(value, dict) else schema.list_type != "atomic"
+    divided = isinstance(value, dict | list) and bool(value) and granular
     yield OwnableField(path, shape, value, schema, not divided, path in key_fields(path[:-1]))
     if divided and isinstance(value, dict):
         for name, child in value.items():

@@ -163,9 +163,8 @@ def success(head: Head) -> tuple[bytes, bytes]:
 def failure(head: Head, message: str) -> bytes:
     """Write the answer whose `message` kubectl prints."""
     response = {"uid": head.uid, "result": {"status": "Failure", "message": message}}
-    return json.encode(
-        {"apiVersion": head.api_version, "kind": "ConversionReview", "response": response}
-    )
+    envelope = {"apiVersion": head.api_version, "kind": "ConversionReview"}
+    return json.encode({**envelope, "response": response})
 
 
 def request(uid: str, objects: Sequence[object], desired: str) -> bytes:

@@ -85,11 +85,9 @@ class Converter:
             return self._graph.routes[source, target]
         except KeyError:
             unknown = target if source in self.versions else source
-            raise ConversionError(
-                f"the converter for {self.name} has no version {printable(unknown)}; "
-                f"it has {', '.join(self.versions)}",
-                fix="add the version to the converter",
-            ) from None
+            problem = f"the converter for {self.name} has no version {printable(unknown)}"
+            has, fix = ", ".join(self.versions), "add the version to the converter"
+            raise ConversionError(f"{problem}; it has {has}", fix=fix) from None
 
     def convert(
         self,
@@ -105,13 +103,11 @@ class Converter:
         to = to.removeprefix(f"{self.group}/")
         try:
             if (group, obj.get("kind")) != (self.group, self.kind):
-                raise ConversionError(
-                    f"its kind is not {self.name}", fix="check apiVersion and kind"
-                )
+                fix = "check apiVersion and kind"
+                raise ConversionError(f"its kind is not {self.name}", fix=fix)
             route, load = self._route(source, to), partial(copy, obj)
-            result = self._graph.follow(
-                route, load, options or ConvertOptions(), stats or ConvertStats()
-            )
+            options, stats = options or ConvertOptions(), stats or ConvertStats()
+            result = self._graph.follow(route, load, options, stats)
             return copy(result)  # type: ignore[no-any-return]
         except RecursionError:
             raise about(too_deep(), obj, source, to) from None

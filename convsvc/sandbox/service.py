@@ -63,12 +63,9 @@ class LocalService:
         """Return the sum of the series of `name` that have these labels; 0 if there are none."""
         name = f"convsvc_{name}" if not name.startswith(("convsvc_", "process_")) else name
         lines = [line for line in self.get("/metrics")[1].splitlines() if line.startswith(name)]
-        return sum(
-            sample.value
-            for family in text_string_to_metric_families("\n".join(lines))
-            for sample in family.samples
-            if sample.name == name and labels.items() <= sample.labels.items()
-        )
+        families = text_string_to_metric_families("\n".join(lines))
+        series = (one for family in families for one in family.samples if one.name == name)
+        return sum(one.value for one in series if labels.items() <= one.labels.items())
 
     def _start(self) -> None:
         folder = self._group.folder

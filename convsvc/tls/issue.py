@@ -22,6 +22,8 @@ from convsvc.errors import ConvsvcError
 CLOCK_SKEW = timedelta(minutes=5)
 _ORGANIZATION = "convsvc"
 _LEAF_USAGES = ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH
+_NEVER_USED_FOR = ["content_commitment", "key_encipherment", "data_encipherment", "key_agreement"]
+_NEVER_USED_FOR += ["encipher_only", "decipher_only"]
 _PEM_BLOCK = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]*-----END CERTIFICATE-----")
 
 
@@ -124,17 +126,8 @@ def _issue(ca: Pair | None, names: Sequence[str], lifetime: float, now: datetime
         extras.append(x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()))
         extras.append(x509.ExtendedKeyUsage(_LEAF_USAGES))
         extras.append(x509.SubjectAlternativeName(map(_general_name, names)))
-    usage = x509.KeyUsage(
-        digital_signature=True,
-        key_cert_sign=ca is None,
-        crl_sign=ca is None,
-        content_commitment=False,
-        key_encipherment=False,
-        data_encipherment=False,
-        key_agreement=False,
-        encipher_only=False,
-        decipher_only=False,
-    )
+    signs = {"digital_signature": True, "key_cert_sign": ca is None, "crl_sign": ca is None}
+    usage = x509.KeyUsage(**signs, **dict.fromkeys(_NEVER_USED_FOR, False))
     builder = (
         x509.CertificateBuilder()
         .subject_name(subject)

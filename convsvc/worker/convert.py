@@ -84,9 +84,8 @@ class Reviewer:
                     self._converter = self._converter_for(obj, group)
                     quarantine = f"{head.desired}/{obj.kind}" in self._quarantine
                 elif obj.kind != self._converter.kind or obj.group != group:
-                    raise ConversionError(
-                        f"the review began with a {self._converter.name}, and holds one kind only"
-                    )
+                    problem = f"the review began with a {self._converter.name}"
+                    raise ConversionError(f"{problem}, and holds one kind only")
                 if len(raw) > _LARGE_OBJECT:
                     self._name_object()
                 options = ConvertOptions(
@@ -127,10 +126,9 @@ class Reviewer:
         if converter is None:
             raise _UnknownKindError(f"{obj.group}/{obj.kind}", list(self._registry))
         if group != converter.group:
-            raise ConversionError(
-                f"the desired apiVersion is not in the object's group, {converter.group}; "
-                f"the known versions are {', '.join(converter.versions)}"
-            )
+            problem = f"the desired apiVersion is not in the object's group, {converter.group}"
+            known = ", ".join(converter.versions)
+            raise ConversionError(f"{problem}; the known versions are {known}")
         return converter
 
     def _on_step(self, step: int) -> None:

@@ -6,9 +6,10 @@ import re
 from functools import cached_property
 
 from convsvc.authoring.convert.target import TargetVersion
+from convsvc.authoring.files import InputFile
 from convsvc.errors import ConversionError, ConvsvcError
 from convsvc.kube.values import Json, same
-from convsvc.plugins.files import json_documents, list_items, objects_in, parse_documents
+from convsvc.plugins.files import decode, json_documents, list_items, objects_in, parse_documents
 from convsvc.yaml.codec import dump
 from convsvc.yaml.splice.document import splice
 from convsvc.yaml.splice.syntax import Node, parse_json, parse_yaml
@@ -18,9 +19,9 @@ _DIRECTIVE = re.compile(r"(?:\s*#[^\n]*\n)*\s*%")
 
 
 class ConvertedFile:
-    def __init__(self, text: str, name: str, target: TargetVersion) -> None:
-        self.name, self._target = name, target
-        self.before = self.after = text
+    def __init__(self, file: InputFile, target: TargetVersion) -> None:
+        self.name, self._target = file.name, target
+        self.before = self.after = text = decode(file.data, file.name)
         self.is_json = bool(json_documents(text))
         # A line for each object that was converted: "file:line: Kind name is in VERSION".
         self.changed: list[str] = []
@@ -31,14 +32,14 @@ class ConvertedFile:
         # kubectl adds a missing last line break, which becomes part of a block scalar there.
         ending = "" if text.endswith("\n") else "\r\n" if "\r\n" in text else "\n"
         self._text = text + ending
-        self._old = parse_documents(self._text, name)
+        self._old = parse_documents(self._text, file.name)
         try:
             self.documents = [self._convert(old, (n,)) for n, old in enumerate(self._old)]
             if not same(self._old, self.documents):
                 text = self._rewritten().removesuffix(ending)
                 self.after = text.replace("\n", "\r") if only_returns else text
         except RecursionError:
-            raise ConvsvcError(f"{name}: it nests too deeply to be rewritten") from None
+            raise ConvsvcError(f"{file.name}: it nests too deeply to be rewritten") from None
 
     @cached_property
     def _roots(self) -> dict[int, Node]:

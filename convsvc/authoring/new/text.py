@@ -4,17 +4,10 @@ import re
 from collections.abc import Iterator
 
 from convsvc.authoring.new.plan import VersionPlan
+from convsvc.authoring.suggest import source
 from convsvc.authoring.suggest.differences import Difference
 from convsvc.authoring.suggest.grouping import SharedSteps, nest, share
-from convsvc.authoring.suggest.source import (
-    WIDTH,
-    Expression,
-    one_line,
-    python_step,
-    python_text,
-    yaml_lines,
-    yaml_text,
-)
+from convsvc.authoring.suggest.source import Expression, python_step, python_text, yaml_text
 from convsvc.kube.paths import EACH, format_path
 
 # In characters; the widest usual ruff setting. Ruff would rejoin a split string that fits in it.
@@ -44,7 +37,7 @@ def python_converter(name: str, plans: list[VersionPlan]) -> str:
     steps |= {"undecided" for one in plans if one.questions}
     names = ["Converter", *["Step"] * bool(functions), "Version", *sorted(steps)]
     imports = f"from convsvc import {', '.join(names)}"
-    if len(imports) > WIDTH:
+    if len(imports) > source.WIDTH:
         imports = "\n".join(["from convsvc import (", *(f"    {name}," for name in names), ")"])
     converter = "\n".join(["converter = Converter(", *body, '    crd="crd.yaml",', ")"])
     gap = "\n\n\n" if functions else "\n\n"
@@ -75,7 +68,7 @@ def _choices(difference: Difference, *, as_yaml: bool) -> Iterator[str]:
     for number, choice in enumerate(difference.choices):
         yield "# or with:" if number else f"# TODO: replace `undecided`, {where}, with:"
         if as_yaml:
-            lines = one_line(choice, as_yaml=True)
+            lines = source.one_line(choice, as_yaml=True)
         else:  # Format the step for the 12 columns of indentation and `#` that precede it.
             lines = [line[12:] for step in nest(choice) for line in python_step(step).lines(12)]
         yield from (f"#   {line}" for line in lines)
@@ -86,11 +79,11 @@ def yaml_converter(name: str, plans: list[VersionPlan]) -> str:
     lines += [f"for: {yaml_text(name)}", "crd: crd.yaml", "versions:"]
     for one in plans:
         lines.append(f"  - name: {yaml_text(one.version)}")
-        steps = [line for step in nest(one.calls) for line in yaml_lines(step)]
+        steps = [line for step in nest(one.calls) for line in source.yaml_lines(step)]
         for question in one.questions:
             steps += _choices(question, as_yaml=True)
             steps.append(f"- undecided: {yaml_text(str(question.question))}")
-        steps += [line for step in nest(one.last) for line in yaml_lines(step)]
+        steps += [line for step in nest(one.last) for line in source.yaml_lines(step)]
         if steps:
             lines += ["    steps:", *(f"      {line}" for line in steps)]
     return "\n".join(lines) + "\n"

@@ -3,14 +3,8 @@
 from collections.abc import Iterator
 from difflib import SequenceMatcher
 
-from convsvc.authoring.suggest.differences import (
-    Difference,
-    SchemaComparison,
-    StepSpec,
-    call,
-    enum_changes,
-    letters,
-)
+from convsvc.authoring.suggest import differences
+from convsvc.authoring.suggest.differences import Difference, SchemaComparison, call, letters
 from convsvc.kube.paths import EACH, FieldPath, format_path
 from convsvc.kube.schema import Schema
 
@@ -32,7 +26,7 @@ def with_renames(comparison: SchemaComparison) -> list[Difference]:
 def renamed_values(comparison: SchemaComparison) -> Iterator[Difference]:
     """Ask about each enum that lost values and gained others, spelling aside."""
     for path, (old, new) in comparison.shared.items():
-        gone, came = enum_changes(old, new)
+        gone, came = differences.enum_changes(old, new)
         gone = [value for value in gone if letters(value) not in map(letters, new.enum or ())]
         came = [value for value in came if letters(value) not in map(letters, old.enum or ())]
         if gone and came:
@@ -67,7 +61,7 @@ def _renames(comparison: SchemaComparison) -> Iterator[Difference]:
         yield Difference(source, problem, choices, question)
 
 
-def _after_move(comparison: SchemaComparison, target: FieldPath) -> Iterator[StepSpec]:
+def _after_move(comparison: SchemaComparison, target: FieldPath) -> Iterator[differences.StepSpec]:
     """Yield the further steps that a renamed field needs. Doubtful ones are left to `check`."""
     for one in with_renames(comparison):
         step = one.choices[0][0]

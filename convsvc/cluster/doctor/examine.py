@@ -59,13 +59,9 @@ async def examine(
 async def _find_crds(cluster: Cluster, names: Sequence[str]) -> list[Crd]:
     # Finding a short name lists every CRD, which can be many megabytes, so list only once.
     short = [name for name in names if name.isalnum()]
-    if names and len(short) < 2:
-        return [await crds.find_crd(cluster, name) for name in names]
-    listed = await crds.list_crds(cluster)
-    return [
-        crds.select_crd(listed, name) if name in short else await crds.find_crd(cluster, name)
-        for name in names
-    ] or listed
+    listed = await crds.list_crds(cluster) if len(short) > 1 or not names else []
+    found = {name: crds.select_crd(listed, name) for name in short if listed}
+    return [found.get(name) or await crds.find_crd(cluster, name) for name in names] or listed
 
 
 async def _diagnose(state: CrdState) -> Diagnosis:

@@ -87,6 +87,6 @@ def patch_command(*target: str, patch: object) -> str:
     return command("kubectl", "patch", *target, "--type=merge", "-p", body)
 
 
-def some(names: list[str]) -> str:
+def some(names: list[str] | tuple[str, ...]) -> str:
     more = len(names) - _NAMES_SHOWN
     return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")

@@ -98,16 +98,14 @@ class Migration:
 
 def _check_storage(crd: Crd, retire: list[str]) -> None:
     if crd.storage in retire or crd.storage not in crd.served:
-        problem = "cannot be retired" if crd.storage in retire else "is not served"
+        why = "cannot be retired" if crd.storage in retire else "is not served"
         others = [version for version in crd.served if version not in retire]
         if not others:
             raise UsageError(f"{crd.name} would be left with no served version")
         patch = shlex.quote(json.dumps(crd.patch(storage=others[-1]), separators=(",", ":")))
-        raise ConvsvcError(
-            f"{crd.name}: {crd.storage} is the storage version, and {problem}",
-            fix="first give another version storage: true in the CRD's manifest, or run "
-            f"`kubectl patch crd {crd.name} --type=json -p {patch}`",
-        )
+        run = f"`kubectl patch crd {crd.name} --type=json -p {patch}`"
+        fix = f"first give another version storage: true in the CRD's manifest, or run {run}"
+        raise ConvsvcError(f"{crd.name}: {crd.storage} is the storage version, and {why}", fix=fix)
 
 
 def _refuse_pruning(crd: Crd) -> None:
@@ -116,8 +114,7 @@ def _refuse_pruning(crd: Crd) -> None:
         return
     for old in crd.stored:
         for path, _ in losses(crd.schemas[old], crd.schemas[crd.storage]):
-            raise ConvsvcError(
-                f"{crd.name} has no conversion webhook, and {format_path(path) or 'the top level'} "
-                f"of {old} does not fit {crd.storage}: a rewrite would destroy it",
-                fix="run convsvc wire first, or accept the loss with --force",
-            )
+            misfit = f"{format_path(path) or 'the top level'} of {old} does not fit {crd.storage}"
+            problem = f"has no conversion webhook, and {misfit}: a rewrite would destroy it"
+            fix = "run convsvc wire first, or accept the loss with --force"
+            raise ConvsvcError(f"{crd.name} {problem}", fix=fix)

@@ -9,19 +9,9 @@ from convsvc.cluster.client import Cluster
 from convsvc.cluster.errors import ApiError
 from convsvc.cluster.migrate.field_map import FieldMap, FieldMapper
 from convsvc.cluster.migrate.options import OBJECT_TIMEOUT, MigrationOptions
+from convsvc.kube import managed_fields
 from convsvc.kube.crd import Crd, version_of
-from convsvc.kube.managed_fields import (
-    Member,
-    OwnableField,
-    combined,
-    convertible,
-    fields_of,
-    format_member,
-    key_fields,
-    members,
-    minimal_apply,
-    with_members,
-)
+from convsvc.kube.managed_fields import Member, OwnableField, key_fields, members
 from convsvc.kube.values import Json, JsonObject, same
 
 # The field manager of the dry-run applies. It owns nothing, so each change of a field conflicts.
@@ -63,7 +53,7 @@ class OwnershipMigrator:
 
     async def move(self, obj: JsonObject, leaving: set[str]) -> MovedOwners:
         entries = obj["metadata"]["managedFields"]
-        fields = fields_of(obj, self.crd.schemas[self.version])
+        fields = managed_fields.fields_of(obj, self.crd.schemas[self.version])
         moved = MovedOwners([entry for entry in entries if version_of(entry) not in leaving])
         # While an entry names a version that the CRD no longer has, every apply fails.
         can_ask = all(version_of(entry) in self.crd.schemas for entry in entries)
@@ -79,9 +69,12 @@ class OwnershipMigrator:
                 moved.guessed = moved.guessed or (failure if found.moved else None)
             api_version = f"{self.crd.group}/{self.version}"
             moved.entries += [restate(entry, found, fields, api_version) for entry in old]
-            moved.lost |= {f"{version} {format_member(path)}" for path in found.without_counterpart}
+            moved.lost |= {
+                f"{version} {managed_fields.format_member(path)}"
+                for path in found.without_counterpart
+            }
         # To the API server, an empty list means "leave managedFields as they are".
-        moved.entries = combined(moved.entries) or [{}]
+        moved.entries = managed_fields.combined(moved.entries) or [{}]
         return moved
 
     async def _ask(self, obj: JsonObject, version: str, fields: _Fields) -> FieldMap:
@@ -91,7 +84,7 @@ class OwnershipMigrator:
             tried.append((leaf.path, value))
             # Twice, so that a brief outage of the webhook is not taken for a refused value.
             for _ in range(2):
-                answer = await self._apply(obj, minimal_apply(leaf.path, value))
+                answer = await self._apply(obj, managed_fields.minimal_apply(leaf.path, value))
                 if not isinstance(answer, str):
                     return fields_in_conflict(answer, _entries_in(obj, version))
                 if isinstance(control := await self._apply(obj, {}), str):
@@ -138,7 +131,7 @@ class OwnershipMigrator:
         now = await self.cluster.find(self.crd.path_of(obj, self.version))
         if now is None or _owned(now, version) != _owned(obj, version):
             return False
-        fields = fields_of(now, self.crd.schemas[self.version])
+        fields = managed_fields.fields_of(now, self.crd.schemas[self.version])
         return not any(path in fields and same(fields[path].value, value) for path, value in tried)
 
 
@@ -146,13 +139,17 @@ def restate(entry: JsonObject, found: FieldMap, fields: _Fields, api_version: st
     """Return an entry as its manager would have left it by the same write in `api_version`."""
     old = members(entry)
     parents = old.difference(*found.sources.values())
-    new = {p for p in parents if not convertible(p) or (p in fields and not fields[p].leaf)}
+    new = {
+        p
+        for p in parents
+        if not managed_fields.convertible(p) or (p in fields and not fields[p].leaf)
+    }
     for path, sources in found.sources.items():
         if not sources.isdisjoint(old):
             new.add(path)
             if path not in old:
                 new |= _enclosing(fields[path], applied=entry["operation"] == "Apply")
-    return with_members(entry | {"apiVersion": api_version}, new)
+    return managed_fields.with_members(entry | {"apiVersion": api_version}, new)
 
 
 def _enclosing(leaf: OwnableField, *, applied: bool) -> set[Member]:

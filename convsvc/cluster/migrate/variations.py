@@ -4,7 +4,7 @@ import re
 import string
 from collections.abc import Callable
 
-from convsvc.kube.schema import UNKNOWN, Schema
+from convsvc.kube.schema import Schema
 from convsvc.kube.values import Json, same
 
 _NEXT_DIGIT = str.maketrans(string.digits, "1234567891")
@@ -41,10 +41,7 @@ def _vary(value: Json, schema: Schema, attempt: int, vary_text: Callable[[str], 
     if isinstance(value, list):
         return [_vary(item, schema.items, attempt, vary_text) for item in value]
     if isinstance(value, dict):
-        return {
-            name: _vary(child, schema.field(name) or UNKNOWN, attempt, vary_text)
-            for name, child in value.items()
-        }
+        return {k: _vary(v, schema.known_at((k,)), attempt, vary_text) for k, v in value.items()}
     return value
 
 

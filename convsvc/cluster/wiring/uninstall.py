@@ -57,11 +57,9 @@ async def unwire_named(
     kept = _versions_to_keep([crd], keep)
     earlier = Unwired.read(crd)
     if earlier and crd.webhook and earlier.restored == str(crd.webhook):
-        warning = (
-            f"It has its own webhook back, {crd.webhook}, so there is nothing to do. "
-            f"To take that off too, first remove the annotation {UNWIRED}."
-        )
-        return [MigrationReport(crd.name, options.dry_run, warnings=[warning])]
+        warning = f"It has its own webhook back, {crd.webhook}, so there is nothing to do."
+        advice = f"To take that off too, first remove the annotation {UNWIRED}."
+        return [MigrationReport(crd.name, options.dry_run, warnings=[f"{warning} {advice}"])]
     return [await unwire(cluster, crd, kept.get(crd.name), options)]
 
 

@@ -123,12 +123,11 @@ async def _restore_canary(cluster: Cluster, service: ServiceRef, dry_run: bool) 
         return False
     if await read_crd(cluster, canary_name(service)) is None:
         # If Helm owns the Service it owned the canary, and must be able to upgrade and remove it.
-        labels, notes = (
-            {k: v for k, v in found["metadata"].get(part, {}).items() if k.startswith(HELM_KEYS)}
-            for part in ("labels", "annotations")
-        )
-        document = canary_crd(canary_group(service), labels=labels)
-        document["metadata"]["annotations"] = notes
+        document = canary_crd(canary_group(service))
+        for part in ("labels", "annotations"):
+            of_service = found["metadata"].get(part, {})
+            of_helm = {key: text for key, text in of_service.items() if key.startswith(HELM_KEYS)}
+            document["metadata"].setdefault(part, {}).update(of_helm)
         await cluster.create(CRDS, document, dry_run=dry_run)
     unmark = {"metadata": {"annotations": {UNWIRED: None}}}
     await cluster.patch(service.api_path, unmark, dry_run=dry_run)

@@ -103,10 +103,7 @@ class Listener:
             self._drop(connection)
 
     def _in_use(self, now: float) -> bool:
-        return any(
-            connection.busy or connection.began or now - connection.idle_since < _NEXT_CALL
-            for connection in self._connections
-        )
+        return any(c.busy or c.began or now - c.idle_since < _NEXT_CALL for c in self._connections)
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         connection = connection_of(request)

@@ -8,6 +8,7 @@ import logging
 import os
 import threading
 import time
+from functools import partial
 from importlib.metadata import version
 
 from convsvc.server.scheduler.call import ReviewCall
@@ -35,9 +36,9 @@ class Tracer:
         resource = ours.merge(OTELResourceDetector().detect())  # The user's settings win.
         self._provider = TracerProvider(resource=resource, shutdown_on_exit=False)
         self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
-        self._tracer = self._provider.get_tracer("convsvc")
+        tracer = self._provider.get_tracer("convsvc")
+        self._start_span = partial(tracer.start_span, "POST /convert", kind=trace.SpanKind.SERVER)
         self._extract = propagate.extract
-        self._server = trace.SpanKind.SERVER
         self._error = trace.StatusCode.ERROR
 
     def record(self, call: ReviewCall, outcome: ReviewOutcome, duration: float) -> None:
@@ -55,17 +56,10 @@ class Tracer:
             "convsvc.result": outcome.result.value,
             "convsvc.queue_wait_seconds": call.waited if call.queued else None,
         }
-        span = self._tracer.start_span(
-            "POST /convert",
-            context=self._extract(call.headers),
-            kind=self._server,
-            attributes={
-                name: value[:_TEXT_LIMIT] if isinstance(value, str) else value
-                for name, value in attributes.items()
-                if value is not None and value != ""
-            },
-            start_time=end - int(duration * 1e9),
-        )
+        known = {name: value for name, value in attributes.items() if value not in (None, "")}
+        known |= {name: text[:_TEXT_LIMIT] for name, text in known.items() if isinstance(text, str)}
+        start = end - int(duration * 1e9)
+        span = self._start_span(self._extract(call.headers), attributes=known, start_time=start)
         if outcome.failure is not None:
             span.set_attribute("error.type", outcome.result.value)
             span.set_status(self._error, str(outcome.failure)[:_TEXT_LIMIT])

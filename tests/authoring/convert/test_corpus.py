@@ -4,6 +4,7 @@ import pytest
 
 from convsvc.authoring.convert.manifest import ConvertedFile
 from convsvc.authoring.convert.target import TargetVersion
+from convsvc.authoring.files import InputFile
 from convsvc.plugins.loading import load_all, registry_of
 from convsvc.yaml.codec import load
 
@@ -17,8 +18,10 @@ def test_published_examples_keep_their_layout_there_and_back(corpus, folder):
     versions = {path.name for path in examples.iterdir()}
     for path in examples.glob("*/*.yaml"):
         text, (other,) = path.read_text(), versions - {path.parent.name}
-        there = ConvertedFile(text, path.name, TargetVersion(registry, other))
-        back = ConvertedFile(there.after, path.name, TargetVersion(registry, path.parent.name))
+        there = ConvertedFile(InputFile(path, text.encode()), TargetVersion(registry, other))
+        back = ConvertedFile(
+            InputFile(path, there.after.encode()), TargetVersion(registry, path.parent.name)
+        )
         assert there.changed
         assert not [note for note in there.notes + back.notes if "afresh" in note]
         assert load(back.after)["metadata"] == load(text)["metadata"]

@@ -70,18 +70,12 @@ async def _olm_scoped(cache: ClusterCache, configuration: JsonObject) -> Finding
         return None
     group = await olm.scoped_group(cache, namespace)
     csv = await cache.find(f"{olm.CSVS.format(namespace)}/{owner}")
-    fix, commands = olm.widen(namespace, group, csv)
-    return Finding(
-        id="olm-scoped",
-        severity=Severity.WARNING,
-        summary=f"OLM has limited {kind} {metadata['name']} to some namespaces.",
-        evidence=f"It belongs to {owner}, and OLM sets its namespaceSelector from "
-        f"{olm.describe(namespace, group)}.",
-        affected=f"In every other namespace, a {_requests_of(scoped)} skips the webhook.",
-        fix=fix,
-        commands=commands,
-        objects=(f"{kind.lower()}/{metadata['name']}",),
-    )
+    summary = f"OLM has limited {kind} {metadata['name']} to some namespaces."
+    source = olm.describe(namespace, group)
+    evidence = f"It belongs to {owner}, and OLM sets its namespaceSelector from {source}."
+    affected = f"In every other namespace, a {_requests_of(scoped)} skips the webhook."
+    remedy, objects = olm.widen(namespace, group, csv), (f"{kind.lower()}/{metadata['name']}",)
+    return Finding("olm-scoped", Severity.WARNING, summary, evidence, affected, *remedy, objects)
 
 
 def _requests_of(webhooks: list[JsonObject]) -> str:
@@ -99,9 +93,8 @@ def _requests_of(webhooks: list[JsonObject]) -> str:
 
 
 def _concerns(webhook: JsonObject, crd: Crd) -> bool:
-    if isinstance(service := target_of({"webhook": webhook}), ServiceRef) and crd.points_at(
-        service
-    ):
+    service = target_of({"webhook": webhook})
+    if isinstance(service, ServiceRef) and crd.points_at(service):
         return True
     return any(
         {"*", crd.group} & set(rule["apiGroups"])

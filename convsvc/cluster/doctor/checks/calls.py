@@ -87,14 +87,9 @@ def _slow(state: CrdState) -> Finding:
             f" Objects are converted one by one, so listing {counted(objects, 'object')} takes "
             f"{objects * state.latency:.0f} s; the API server gives up at 60 s."
         )
-    return Finding(
-        id="slow",
-        severity=Severity.WARNING,
-        summary="The webhook is slow.",
-        evidence=f"It adds {state.latency:.2f} s to a call, at the best of several tries.",
-        affected=affected,
-        fix="See whether its pods are short of CPU, and whether it calls another service.",
-    )
+    evidence = f"It adds {state.latency:.2f} s to a call, at the best of several tries."
+    fix = "See whether its pods are short of CPU, and whether it calls another service."
+    return Finding("slow", Severity.WARNING, "The webhook is slow.", evidence, affected, fix)
 
 
 async def _likely_causes(state: CrdState, cause: Cause) -> tuple[LikelyCause, ...]:

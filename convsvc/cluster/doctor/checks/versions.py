@@ -42,20 +42,15 @@ def _unconverted(state: CrdState) -> Finding | None:
 
 
 def _old_storage(state: CrdState) -> Finding | None:
-    old = " and ".join(version for version in state.crd.stored if version != state.crd.storage)
-    if not old:
+    stored, storage = ", ".join(state.crd.stored), state.crd.storage
+    if not (old := " and ".join(version for version in state.crd.stored if version != storage)):
         return None
-    return Finding(
-        id="old-stored-versions",
-        severity=Severity.WARNING,
-        summary=f"Objects may still be stored in {old}.",
-        evidence=f"status.storedVersions is {', '.join(state.crd.stored)}, "
-        f"and the storage version is {state.crd.storage}.",
-        affected=f"An upgrade that drops {old} is refused."
-        + (" Reading those objects needs the webhook." if state.crd.webhook else ""),
-        fix=f"Rewrite every object in {state.crd.storage}:",
-        commands=(command("convsvc", "migrate", state.crd.name),),
-    )
+    summary = f"Objects may still be stored in {old}."
+    evidence = f"status.storedVersions is {stored}, and the storage version is {storage}."
+    affected = f"An upgrade that drops {old} is refused."
+    affected += " Reading those objects needs the webhook." if state.crd.webhook else ""
+    remedy = f"Rewrite every object in {storage}:", (command("convsvc", "migrate", state.crd.name),)
+    return Finding("old-stored-versions", Severity.WARNING, summary, evidence, affected, *remedy)
 
 
 def _stale_managers(state: CrdState) -> Finding | None:
@@ -78,15 +73,11 @@ def _stale_managers(state: CrdState) -> Finding | None:
 
 
 def _quarantined(state: CrdState) -> Finding | None:
-    names = [str(each) for each in state.objects if each.quarantined]
+    names = tuple(str(each) for each in state.objects if each.quarantined)
     if not names:
         return None
-    return Finding(
-        id="quarantined",
-        severity=Severity.WARNING,
-        summary=f"{counted(len(names), 'object')} could be converted only in part.",
-        evidence=f"Labelled {QUARANTINE_LABEL}: {some(names)}.",
-        affected="Clients of the quarantined version see these objects without some fields.",
-        fix=f"Correct the object or the converter; the annotation {QUARANTINE_REASON} says why.",
-        objects=tuple(names),
-    )
+    summary = f"{counted(len(names), 'object')} could be converted only in part."
+    evidence = f"Labelled {QUARANTINE_LABEL}: {some(names)}."
+    affected = "Clients of the quarantined version see these objects without some fields."
+    fix = f"Correct the object or the converter; the annotation {QUARANTINE_REASON} says why."
+    return Finding("quarantined", Severity.WARNING, summary, evidence, affected, fix, objects=names)

@@ -153,10 +153,8 @@ class WebhookProbe:
             if control.status is None or control.seconds > self._requests.timeout / 2:
                 why = "the API server is too slow to tell; raise --timeout"
                 return SkippedCheck("the webhook", why)
-            message = (
-                f"no answer within {self._requests.timeout:g} s, while a request that needs "
-                f"no conversion took {control.seconds:.2f} s"
-            )
+            without = f"a request that needs no conversion took {control.seconds:.2f} s"
+            message = f"no answer within {self._requests.timeout:g} s, while {without}"
         self._state.failures.append(FailedCall(outcome.cause, request, message, stored))
         return None
 
