@@ -22,6 +22,7 @@ from convsvc.engine.steps.each import check_steps
 from convsvc.engine.upgrade import upgrade
 from convsvc.engine.versions import Version, edges_of, routes_from
 from convsvc.errors import ConversionError
+from convsvc.kube.applies import is_stored
 from convsvc.kube.metadata import (
     ANNOTATION_LIMIT,
     EDITABLE,
@@ -128,7 +129,10 @@ class VersionGraph:
         if notes and state.is_complete():
             state.open_stash().unkeyed += notes_of_defaults(result, last, self._name)
             # Without the defaults, each write of what a client has read would count as a change.
-            result = with_defaults(result, target) if state.is_stored() else result
+            # With them, an apply would take a field that it removes from a draft as still wanted.
+            if (defaulted := with_defaults(result, target)) is not result:
+                both = {last.opposite.version: result, route.ways[0][0].version: load()}
+                result = defaulted if is_stored(both) else result
         if state.filled and not state.is_live():
             # A manifest gets no default that the API server will give it anyway.
             again = self._again(obj := load(), route, state)

@@ -52,10 +52,6 @@ class ConvertState:
         """Tell whether the object comes from an API server, and is not a manifest."""
         return bool(self._metadata.get("creationTimestamp"))
 
-    def is_stored(self) -> bool:
-        """Tell a read or write from the drafts of an apply, in which a default would be kept."""
-        return "managedFields" in self._metadata
-
     def is_complete(self) -> bool:
         """Tell whether the object has had its defaults. A manifest usually has not."""
         return self.is_live() or self._has_defaults

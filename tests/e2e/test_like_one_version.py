@@ -92,6 +92,11 @@ CRDS = {
     "v1": kiln_crd("stored-v1", SCHEMAS),
     "v2": kiln_crd("stored-v2", dict(reversed(SCHEMAS.items()))),
 }
+# Both versions have `vents`, and only v2 has a default for it.
+_SHARED = copy.deepcopy(SCHEMAS)
+_SHARED["v1"]["properties"]["spec"]["properties"]["vents"] = NUMBER
+_SHARED["v2"]["properties"]["spec"]["properties"]["vents"] = {**NUMBER, "default": 1}
+SHARED_DEFAULT = kiln_crd("shared", _SHARED)
 ONE_VERSION = kiln_crd("one", {"v1": EVERY_FIELD})
 
 
@@ -158,12 +163,13 @@ class Kiln:
 @pytest.fixture(scope="module")
 def client(sandbox, tmp_path_factory):
     folder = tmp_path_factory.mktemp("converters")
-    write(folder, {f"{v}.py": CONVERTER.format(group=c["spec"]["group"]) for v, c in CRDS.items()})
-    write(folder, {"crd.json": "\n".join(map(json.dumps, CRDS.values()))})
+    crds = {**CRDS, "shared": SHARED_DEFAULT}
+    write(folder, {f"{v}.py": CONVERTER.format(group=c["spec"]["group"]) for v, c in crds.items()})
+    write(folder, {"crd.json": "\n".join(map(json.dumps, crds.values()))})
     sandbox.apply(ONE_VERSION)
     with (
         LocalService("--converters", folder, "--timeout=20") as service,
-        installed(sandbox, service, *CRDS.values()),
+        installed(sandbox, service, *crds.values()),
         admin_client(sandbox) as client,
     ):
         yield client
@@ -338,3 +344,16 @@ def test_limit_an_item_that_is_deleted_and_added_in_the_storage_version_keeps_it
         kiln.rewrite("v2")
     kiln.edit("v1", "patch", ("spec", "shelves"), [{"name": "a"}])
     assert ("glaze" in kiln.read("v2")["spec"]["shelves"][0]) != converted_between
+
+
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_a_default_of_one_version_is_no_change_and_does_not_stop_an_apply(client, version):
+    kiln = Kiln(client, SHARED_DEFAULT, f"shared-{version}")
+    spec = {"note": 1, "shelves": [{"name": "a"}]}
+    kiln.apply(version, {"spec": {**spec, "vents": 2}})
+    kiln.edit(OTHER[version], "update", ("spec", "heat"), 1)
+    kiln.apply(version, {"spec": spec})
+    assert kiln.send("v2", "GET")["spec"]["vents"] == 1
+    before = kiln.send("v1", "GET")
+    kiln.rewrite("v2")
+    assert kiln.send("v1", "GET") == before
