@@ -3,7 +3,7 @@
 import asyncio
 import signal
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import Literal, TypeVar
@@ -38,7 +38,7 @@ _DRY_RUN = {"dryRun": "All"}
 Params = Mapping[str, str | int]
 # Called with each call's verb, resource, object name and HTTP status (None if there was no answer).
 Observer = Callable[[str, str, str, int | None], None]
-_Result = TypeVar("_Result")
+_T = TypeVar("_T")
 
 
 @asynccontextmanager
@@ -238,11 +238,11 @@ def _describe(method: str, path: str, params: Params) -> tuple[str, str, str]:
 
 
 def run_connected(
-    kubeconfig: Path | None, context: str | None, work: Callable[[Cluster], Awaitable[_Result]]
-) -> _Result:
+    kubeconfig: Path | None, context: str | None, work: Callable[[Cluster], Awaitable[_T]]
+) -> _T:
     """Do `work`. SIGTERM cancels it as Ctrl-C does, so that it can remove what it has made."""
 
-    async def run() -> _Result:
+    async def run() -> _T:
         if task := asyncio.current_task():
             with suppress(NotImplementedError):  # On Windows.
                 asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
@@ -253,3 +253,31 @@ def run_connected(
         return asyncio.run(run())
     except asyncio.CancelledError:
         raise ConvsvcError("stopped by SIGTERM") from None
+
+
+async def poll(holds: Callable[[], Awaitable[bool]], *, seconds: float, interval: float) -> bool:
+    """Wait until a condition holds. Return False if it still does not after `seconds`."""
+    deadline = time.monotonic() + seconds
+    while not await holds():
+        if time.monotonic() > deadline:
+            return False
+        await asyncio.sleep(interval)
+    return True
+
+
+async def retry(
+    call: Callable[[], Awaitable[_T]], when: Callable[[ApiError], bool], pauses: Iterable[float]
+) -> _T:
+    """Make a call, and again after each of `pauses` seconds while `when` accepts its error."""
+    left = iter(pauses)
+    while True:
+        try:
+            return await call()
+        except ApiError as error:
+            if not when(error) or (pause := next(left, None)) is None:
+                raise
+        await asyncio.sleep(pause)
+
+
+def is_conflict(error: ApiError) -> bool:
+    return error.status == 409

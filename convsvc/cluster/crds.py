@@ -4,9 +4,8 @@ import difflib
 import re
 from collections.abc import Callable
 
-from convsvc.cluster.client import FIELD_MANAGER, Cluster
+from convsvc.cluster.client import FIELD_MANAGER, Cluster, is_conflict, retry
 from convsvc.cluster.errors import ApiError, ClusterError, NoSuchCrd, ignoring
-from convsvc.cluster.retry import is_conflict, retry
 from convsvc.errors import UsageError
 from convsvc.kube.crd import CRDS, Crd, crd_path
 from convsvc.kube.values import JsonObject

@@ -4,9 +4,8 @@ import asyncio
 import time
 
 from convsvc.cluster.causes import Cause, classify
-from convsvc.cluster.client import Cluster, Params
+from convsvc.cluster.client import Cluster, Params, retry
 from convsvc.cluster.errors import ApiError, ClusterError
-from convsvc.cluster.retry import retry
 from convsvc.kube.values import Json, JsonObject
 from convsvc.text import one_line
 

@@ -10,11 +10,10 @@ import msgspec
 
 from convsvc.cluster import canary
 from convsvc.cluster.causes import Cause
-from convsvc.cluster.client import Cluster
+from convsvc.cluster.client import Cluster, poll
 from convsvc.cluster.crds import read_crd
 from convsvc.cluster.dry_run import Requests
 from convsvc.cluster.errors import ApiError, ClusterError
-from convsvc.cluster.retry import poll
 from convsvc.errors import ConvsvcError
 from convsvc.kube.crd import CRDS, Crd, ServiceRef, WebhookTarget, crd_path
 from convsvc.kube.values import JsonObject

@@ -19,8 +19,7 @@ from convsvc.engine.steps.base import mistake
 from convsvc.errors import ConvsvcError, render
 from convsvc.plugins import loading
 from convsvc.plugins.files import noting_reads
-from convsvc.plugins.loading import Registry
-from convsvc.plugins.samples import SampleFolder
+from convsvc.plugins.loading import Registry, SampleFolder
 from convsvc.worker import messages
 from convsvc.worker.children import ChildWaiter, adopt_orphans, kill, reap, set_limit
 from convsvc.worker.convert import Reviewer, serve_calls

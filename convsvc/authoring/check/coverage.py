@@ -4,8 +4,12 @@ from collections.abc import Iterator
 
 from convsvc.authoring.check.findings import CheckFinding, Rule
 from convsvc.authoring.check.step_index import StepIndex
-from convsvc.authoring.suggest.differences import Difference, SchemaComparison, letters
-from convsvc.authoring.suggest.renames import with_renames
+from convsvc.authoring.suggest.differences import (
+    Difference,
+    SchemaComparison,
+    letters,
+    with_renames,
+)
 from convsvc.authoring.suggest.source import one_line
 from convsvc.engine.projection import project
 from convsvc.engine.versions import Edge

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from convsvc import yaml
 from convsvc.authoring.crds import FoundCrd
-from convsvc.authoring.new.plan import VersionPlan, plan
-from convsvc.authoring.new.text import python_converter, yaml_converter
+from convsvc.authoring.new.text import VersionPlan, plan, python_converter, yaml_converter
 from convsvc.authoring.suggest.differences import StepSpec
 from convsvc.errors import ConvsvcError, DefinitionError, UsageError
 from convsvc.kube.crd import Crd

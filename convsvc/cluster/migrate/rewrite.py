@@ -8,12 +8,11 @@ from dataclasses import dataclass, field
 
 from convsvc.cluster.annotations import annotations_of
 from convsvc.cluster.causes import classify, is_denial
-from convsvc.cluster.client import Cluster, Params
+from convsvc.cluster.client import Cluster, Params, is_conflict, poll, retry
 from convsvc.cluster.errors import ApiError
 from convsvc.cluster.migrate.options import OBJECT_TIMEOUT, MigrationOptions
 from convsvc.cluster.migrate.ownership import OwnershipMigrator
 from convsvc.cluster.migrate.versions import MANAGER
-from convsvc.cluster.retry import is_conflict, poll, retry
 from convsvc.engine.stash.annotation import is_stash_key
 from convsvc.engine.stash.contents import paths_held, without_versions
 from convsvc.engine.stash.format import QUARANTINE_LABEL

@@ -4,9 +4,8 @@ import base64
 import hashlib
 from collections.abc import Callable
 
-from convsvc.cluster.client import Cluster
+from convsvc.cluster.client import Cluster, poll
 from convsvc.cluster.crds import update
-from convsvc.cluster.retry import poll
 from convsvc.errors import ConvsvcError
 from convsvc.kube.crd import Crd
 from convsvc.kube.values import JsonObject

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from convsvc.cluster.annotations import REPLACED, Replaced, Unwired
 from convsvc.cluster.causes import Cause, classify, is_denial
-from convsvc.cluster.client import Cluster
+from convsvc.cluster.client import Cluster, retry
 from convsvc.cluster.crds import update
 from convsvc.cluster.errors import ApiError, ClusterError
 from convsvc.cluster.migrate import versions
@@ -16,7 +16,6 @@ from convsvc.cluster.migrate.options import OBJECT_TIMEOUT, MigrationOptions
 from convsvc.cluster.migrate.report import MigrationReport, why_incomplete
 from convsvc.cluster.migrate.rewrite import RewriteCounts, RewriteOptions
 from convsvc.cluster.probe import CanaryFailed, probe, temporary_canary
-from convsvc.cluster.retry import retry
 from convsvc.errors import UsageError, render
 from convsvc.kube.crd import Crd, ca_bundle_of, target_of
 from convsvc.kube.values import JsonObject

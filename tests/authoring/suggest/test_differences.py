@@ -1,7 +1,6 @@
 import pytest
 
-from convsvc.authoring.suggest.differences import SchemaComparison
-from convsvc.authoring.suggest.renames import renamed_values, with_renames
+from convsvc.authoring.suggest.differences import SchemaComparison, renamed_values, with_renames
 from convsvc.authoring.suggest.source import one_line
 from convsvc.kube.schema import Schema
 from tests.support.schemas import BOOLEAN, INTEGER, TEXT, enum, fields, list_of, map_of

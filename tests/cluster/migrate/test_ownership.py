@@ -4,10 +4,9 @@ import time
 import pytest
 
 from convsvc.cluster.causes import fields_in_conflict
-from convsvc.cluster.migrate.field_map import FieldMapper
+from convsvc.cluster.migrate.field_map import FieldMapper, variations
 from convsvc.cluster.migrate.options import MigrationOptions
 from convsvc.cluster.migrate.ownership import restate
-from convsvc.cluster.migrate.variations import variations
 from convsvc.kube.managed_fields import (
     combined,
     fields_of,
