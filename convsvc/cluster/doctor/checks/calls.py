@@ -56,10 +56,8 @@ async def _bad_answers(state: CrdState, failures: list[FailedCall]) -> Finding:
     if not (state.conversions and first):
         summary = "The webhook answers, but failed on everything that was tried"
         summary += f": {some(names)}." if names else "."
-        fix = (
-            "Act on its message. Read its log, and see that the CRD has the right Service, "
-            "port and path."
-        )
+        advice = "Read its log, and see that the CRD has the right Service, port and path."
+        fix = f"Act on its message. {advice}"
         finding = state.outage("failing", summary, str(failures[0]), fix)
         causes = await _likely_causes(state, Cause.FAILED)
         return replace(finding, objects=tuple(names), likely_causes=causes)

@@ -59,17 +59,13 @@ def _stale_managers(state: CrdState) -> Finding | None:
     if not stale:
         return None
     gone = sorted({version for each in stale for version in each.manager_versions} - known)
-    names = [str(each) for each in stale]
-    return Finding(
-        id="managed-fields-stale",
-        severity=Severity.ERROR,
-        summary=f"managedFields name {' and '.join(gone)}, which the CRD no longer has.",
-        evidence=f"On {counted(len(stale), 'object')}: {some(names)}.",
-        affected="Every server-side apply to these objects fails, whoever makes it.",
-        fix=f"Move those entries to {state.crd.storage}, before any other write wipes them all:",
-        commands=(command("convsvc", "migrate", state.crd.name),),
-        objects=tuple(names),
-    )
+    names = tuple(map(str, stale))
+    summary = f"managedFields name {' and '.join(gone)}, which the CRD no longer has."
+    evidence = f"On {counted(len(stale), 'object')}: {some(names)}."
+    who = "Every server-side apply to these objects fails, whoever makes it."
+    fix = f"Move those entries to {state.crd.storage}, before any other write wipes them all:"
+    run = (command("convsvc", "migrate", state.crd.name),)
+    return Finding("managed-fields-stale", Severity.ERROR, summary, evidence, who, fix, run, names)
 
 
 def _quarantined(state: CrdState) -> Finding | None:
