@@ -141,3 +141,12 @@ def _beside(file: Path) -> Iterator[str]:
     yield from map(str, sorted(file.parent.glob("[!.]*")))
     if (samples := file.parent / SAMPLES_FOLDER).is_dir():
         yield from _walk(str(samples))
+
+
+def sample_files(folder: Path) -> Iterator[Path]:
+    yield from sorted(filter(is_sample, folder.iterdir()))
+    if (folder / SAMPLES_FOLDER).is_dir():
+        for path in walk(folder / SAMPLES_FOLDER):
+            # Kubebuilder's config/samples has a kustomization among the objects.
+            if path.suffix.lower() in DATA_SUFFIXES and path.stem != "kustomization":
+                yield path

@@ -5,7 +5,7 @@ import re
 import traceback
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, reduce
 from pathlib import Path
 from types import ModuleType
@@ -15,15 +15,7 @@ from convsvc.engine.steps.base import Origin
 from convsvc.errors import ConvsvcError, DefinitionError
 from convsvc.kube.values import JsonObject, value_at
 from convsvc.plugins.converter import Converter
-from convsvc.plugins.discovery import (
-    DATA_SUFFIXES,
-    SAMPLES_FOLDER,
-    Source,
-    discover,
-    is_converter_module,
-    is_sample,
-    walk,
-)
+from convsvc.plugins.discovery import Source, discover, is_converter_module, sample_files
 from convsvc.plugins.files import objects_in, parse_documents, read_text
 from convsvc.plugins.modules import PACKAGE_PREFIX, helpers_of, run_file
 from convsvc.plugins.yaml_form import load_converters
@@ -46,7 +38,7 @@ class SampleFolder:
     def __init__(self, folder: Path) -> None:
         self._by_kind: dict[tuple[str, str], Samples] = defaultdict(list)
         self._broken: list[tuple[set[str], DefinitionError]] = []
-        for path in _sample_files(folder):
+        for path in sample_files(folder):
             text = ""
             try:
                 text = read_text(path)
@@ -182,12 +174,3 @@ def _located(error: BaseException, source: Source) -> DefinitionError:
 
 def _folded(group: str, kind: str) -> str:
     return re.sub(r"\W", "", unicodedata.normalize("NFKC", group + kind).casefold())
-
-
-def _sample_files(folder: Path) -> Iterator[Path]:
-    yield from sorted(filter(is_sample, folder.iterdir()))
-    if (folder / SAMPLES_FOLDER).is_dir():
-        for path in walk(folder / SAMPLES_FOLDER):
-            # Kubebuilder's config/samples has a kustomization among the objects.
-            if path.suffix.lower() in DATA_SUFFIXES and path.stem != "kustomization":
-                yield path

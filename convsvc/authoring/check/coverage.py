@@ -4,12 +4,8 @@ from collections.abc import Iterator
 
 from convsvc.authoring.check.findings import CheckFinding, Rule
 from convsvc.authoring.check.step_index import StepIndex
-from convsvc.authoring.suggest.differences import (
-    Difference,
-    SchemaComparison,
-    letters,
-    with_renames,
-)
+from convsvc.authoring.suggest import differences
+from convsvc.authoring.suggest.differences import Difference, SchemaComparison, letters
 from convsvc.authoring.suggest.source import one_line
 from convsvc.engine.projection import project
 from convsvc.engine.versions import Edge
@@ -41,7 +37,7 @@ class Coverage:
             older, newer = schemas[edge.older], schemas[edge.newer]
             versions = edge.older, edge.newer
             comparison = SchemaComparison(project(edge.steps, older, newer), newer, versions)
-            for difference in with_renames(comparison):
+            for difference in differences.with_renames(comparison):
                 self.findings.append(_unhandled(difference, versions, as_yaml))
                 for step in (step for choice in difference.choices for step in choice):
                     self.unhandled[step.path] = self.findings[-1]

@@ -5,14 +5,8 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
-from convsvc.authoring.suggest import source
-from convsvc.authoring.suggest.differences import (
-    Difference,
-    SchemaComparison,
-    StepSpec,
-    renamed_values,
-    with_renames,
-)
+from convsvc.authoring.suggest import differences, source
+from convsvc.authoring.suggest.differences import Difference, SchemaComparison, StepSpec
 from convsvc.authoring.suggest.grouping import SharedSteps, nest, share
 from convsvc.authoring.suggest.source import Expression, python_step, python_text, yaml_text
 from convsvc.kube.crd import Crd
@@ -38,7 +32,7 @@ def plan(crd: Crd) -> list[VersionPlan]:
     plans = [VersionPlan(versions[0], [], [], [])]
     for older, newer in pairwise(versions):
         comparison = SchemaComparison(crd.schemas[older], crd.schemas[newer], (older, newer))
-        found = [*with_renames(comparison), *renamed_values(comparison)]
+        found = [*differences.with_renames(comparison), *differences.renamed_values(comparison)]
         calls = [step for one in found if not one.question for step in one.choices[0]]
         questions = [one for one in found if one.question]
         parents = {one.path[:end] for one in questions for end in range(len(one.path))}
