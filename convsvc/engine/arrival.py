@@ -21,6 +21,7 @@ from convsvc.engine.stepwise import with_edit
 from convsvc.errors import ConversionError
 from convsvc.kube.metadata import check_editable, check_value
 from convsvc.kube.paths import EACH, overlap
+from convsvc.kube.pruning import prune
 from convsvc.kube.values import ABSENT, JsonObject, same, value_at
 
 
@@ -84,6 +85,7 @@ class Arrival:
             parts = [p for p in rejected if p.action == "set" and steps_at(p.path) == steps]
             original = with_parts(self._plain, [*restorer.accepted, *parts])
             if (merged := with_edit(original, self._sent, home, steps, state)) is not original:
+                merged = prune(merged, home.source)
                 new = [replace_part(p, data=value_at(merged, p.path), edited=False) for p in parts]
                 new = [p for p in new if not same(p.data, p.now) and _may_reach(p)]
                 mended = {part.number for part in set(new).difference(restorer.restore(new))}
@@ -95,12 +97,14 @@ class Arrival:
             blind = Restorer(self._plain, self._view(self._way[-1:], self._sent), restorer.accepted)
             rejected = [part for part in rejected if part not in parts] + blind.restore(parts)
             state.skips_readers = False
-            restorer.accepted, restorer.result, restorer.shown = (
-                blind.accepted,
-                blind.result,
-                ABSENT,
-            )
-        return rejected
+            restorer.accept(blind.accepted)
+        # A parent that is left only for its stashed fields goes, if a later hop moves out of it.
+        ahead = [mapping.hints for mapping in state.way[len(self._way) :]]
+        empty = [p for p in rejected if p.data is ABSENT and p.now == {} and not p.edited]
+        gone = {p for p in empty if any(reduce(Hints.child, p.path, h).vacated for h in ahead)}
+        if gone:
+            restorer.accept([*restorer.accepted, *gone])
+        return [part for part in rejected if part not in gone]
 
     def _due(self, entries: list[Entry]) -> tuple[list[Entry], list[Entry]]:
         """Separate the entries to restore now from those that must wait."""

@@ -19,7 +19,7 @@ from convsvc.engine.steps.base import (
     StepFailure,
 )
 from convsvc.errors import ConversionError
-from convsvc.kube.paths import format_path, locate
+from convsvc.kube.paths import Keys, format_path, locate
 from convsvc.kube.values import ABSENT, Json, JsonObject, value_at, with_value
 
 # Characters. An author's error message is stashed in every object that it quarantines.
@@ -47,8 +47,9 @@ class CompiledSteps:
         self._plan = _arrange(self._compiled)
         # Without a CRD, the target may lack any object that a field moves out of. The API server
         # would prune it, and what is kept for its other fields would have nowhere to return to.
-        vacated = {path for step in steps for path in step.vacated_parents(up)}
-        vacated -= {path for step in steps for path in step.paths()}
+        vacated: set[Keys] = set()
+        for step, _ in self.stages:
+            vacated = vacated.difference(step.paths()).union(step.vacated_parents(up))
         self._vacated = [] if context.has_crd else sorted(vacated, reverse=True)
 
     def __call__(self, value: Json, context: StepContext) -> Json:

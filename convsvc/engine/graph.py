@@ -113,7 +113,7 @@ class VersionGraph:
             return obj
         last = route.ways[-1][-1]
         target = last.target
-        state = ConvertState(self._name, options, stats, obj, route.ways[0][0].source)
+        state = ConvertState(self._name, options, stats, obj, route.ways[-1])
         try:
             result = self._convert(obj, route, state)
             # A restored field that an intermediate version lacks has had no check of its type.
@@ -131,7 +131,7 @@ class VersionGraph:
             # Without the defaults, each write of what a client has read would count as a change.
             # With them, an apply would take a field that it removes from a draft as still wanted.
             if (defaulted := with_defaults(result, target)) is not result:
-                both = {last.opposite.version: result, route.ways[0][0].version: load()}
+                both = {route.ways[0][0].version: load(), last.opposite.version: result}
                 result = defaulted if is_stored(both) else result
         if state.filled and not state.is_live():
             # A manifest gets no default that the API server will give it anyway.
@@ -145,7 +145,7 @@ class VersionGraph:
 
     def _again(self, obj: JsonObject, route: VersionRoute, state: ConvertState) -> ConvertState:
         options = msgspec.structs.replace(state.options, explain=None)
-        return ConvertState(self._name, options, ConvertStats(), obj, route.ways[0][0].source)
+        return ConvertState(self._name, options, ConvertStats(), obj, route.ways[-1])
 
     def _without_culprit(
         self,

@@ -13,7 +13,6 @@ from convsvc.engine.stash.format import Entry
 from convsvc.engine.steps.base import Step, StepContext
 from convsvc.kube.metadata import read_metadata
 from convsvc.kube.pruning import with_defaults
-from convsvc.kube.schema import Schema
 from convsvc.kube.values import JsonObject
 
 # The versions and revisions of the entries to leave in the stash. None is every revision.
@@ -27,9 +26,9 @@ class ConvertState:
     converter: str
     options: ConvertOptions
     stats: ConvertStats
-    # The object as it came, and the schema of its version.
+    # The object as it came, and its whole way to the target.
     obj: JsonObject
-    schema: Schema
+    way: Way
     stash: Stash | None = None
     # Some field is in quarantine, so an empty object may stand in for it.
     placeholders = False
@@ -58,7 +57,7 @@ class ConvertState:
 
     @cached_property
     def _has_defaults(self) -> bool:
-        return with_defaults(self.obj, self.schema) is self.obj
+        return with_defaults(self.obj, self.way[0].source) is self.obj
 
     def may_be_new(self) -> bool:
         """Tell whether the object may be one that is just being created."""

@@ -16,8 +16,6 @@ from convsvc.kube.paths import FieldPath, format_path
 Json: TypeAlias = Any
 JsonObject: TypeAlias = dict[str, Any]
 
-_encode = msgspec.json.Encoder().encode
-
 INT64_MAX = 2**63 - 1
 # Python refuses to write much longer integers.
 _MOST_DIGITS = 10**4000

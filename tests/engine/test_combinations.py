@@ -3,7 +3,7 @@
 import pytest
 
 import convsvc as cs
-from tests.support.generated import LIVE, make_converter
+from tests.support.generated import LIVE, make_converter, obj, text
 from tests.support.widgets import converter, counted, widget
 
 
@@ -146,5 +146,25 @@ def test_a_parent_is_deleted_only_by_a_client_that_can_see_it(client, older):
     widgets = make_converter([cs.Version("v1"), second, third])
     there = widgets.convert(widget("v1", {"fan": {"noise": 1, "speed": 2}}), client)
     back = widgets.convert({**there, "spec": {}}, "v1")
-    assert back["spec"] == older
-    assert widgets.convert(back, client)["spec"] == {name: {} for name in older}
+    again = widgets.convert(back, client)
+    assert (back["spec"], again["spec"]) == (older, {})
+    assert widgets.convert(again, "v1") == back
+
+
+def test_a_parent_that_one_step_makes_and_the_next_empties_is_not_left_behind():
+    inner, outer = cs.move("spec.a", to="spec.b.a"), cs.move("spec.b", to="spec.b.c")
+    widgets, newer = converter(inner, outer), widget("v2", {"b": {"c": {}}})
+    there = widgets.convert(newer, "v1")
+    assert (there["spec"], widgets.convert(there, "v2")) == ({}, newer)
+
+
+def test_a_null_that_overrules_a_stashed_value_is_stashed_if_the_target_has_no_null():
+    older = obj(l={"type": "array", "items": obj(n={"type": "number"}, s=text())})
+    fields = {"n": {"type": "integer", "nullable": True}, "s": {"type": "array", "items": text()}}
+    newer = obj(l={"type": "array", "items": obj(**fields)})
+    step = cs.each("spec.l", cs.retype("n", float, int), cs.wrap("s"))
+    widgets = converter(step, v1=older, v2=newer)
+    there = widgets.convert(widget("v1", {"l": [{"n": 2.5, "s": "a"}]}), "v2")
+    spec = {"l": [{"n": None, "s": ["a"]}]}
+    back = widgets.convert({**there, "spec": spec}, "v1")
+    assert (back["spec"], widgets.convert(back, "v2")["spec"]) == ({"l": [{"s": "a"}]}, spec)

@@ -91,6 +91,8 @@ class Family:
         self.random = random.Random(seed)
         self.size = 1 + seed % 7
         self.covered = covered
+        # A fold follows a step that converts values, so a stash may hold what is also shown.
+        self.stashes_whole = False
         self.counter = itertools.count()
         self.with_crd = seed % 4 != 0
         # The titles of the item schemas that `wrap` or `unwrap` makes a single value of.
@@ -105,8 +107,8 @@ class Family:
             # No step may name a field that is dropped or added without one.
             while not covered and self.chance(0.2):
                 self.change_without_a_step(spec, adds=False)
-            # The kinds of step in this hop so far, and the fields that it adds, wraps or unwraps.
-            self.in_hop, self.new = set(), set()
+            # The kinds of step in this hop so far, and the fields that the older version lacks.
+            self.in_hop, self.added = set(), set()
             steps = self.steps(spec, "spec.", self.size)
             while not covered and self.chance(0.3):
                 self.change_without_a_step(spec, adds=True)
@@ -187,7 +189,7 @@ class Family:
         if not names or self.chance(0.12):
             name = self.name()
             field = fields[name] = self.field(1)
-            self.new.add(name)
+            self.added.add(name)
             if field["type"] == "integer" and self.chance(0.5):
                 return cs.added(prefix + name, default=choice([3, 4]))
             return cs.added(prefix + name)
@@ -207,7 +209,6 @@ class Family:
             self.in_hop.add(step.name)
             if step.name in ("wrap", "unwrap"):
                 self.single |= {field.get("title"), items.get("title")}
-                self.new.add(name)
             fields[name] = self.decorated(changed) if self.chance(0.5) else changed
             return step
         return self.place_step(fields, name, prefix)
@@ -242,8 +243,8 @@ class Family:
         if pick == 1 and others:
             fields[others[0]]["properties"][new] = field
             return self.move(path, f"{prefix}{others[0]}.{new}")
-        # A fold stashes an unwrapped value whole. See test_limits.py.
-        if pick in (2, 3) and twins and self.new.isdisjoint([name, twins[0]]):
+        if pick in (2, 3) and twins and self.added.isdisjoint([name, twins[0]]):
+            self.stashes_whole |= bool(self.in_hop)
             return cs.move(path, to=prefix + twins[0], back=pick == 2)
         if pick == 4:
             fields[new] = {**obj(inner=field), "title": new}

@@ -182,7 +182,8 @@ def the_stash_is_small_and_stable(case):
         return [shuffled(item) for item in value] if type(value) is list else value
 
     for version, there in case.abroad.items():
-        assert not set(TOKEN.findall(stash_text(there))) & tokens(there)
+        if not case.family.stashes_whole:  # See test_limits.py.
+            assert not set(TOKEN.findall(stash_text(there))) & tokens(there)
         assert stash_of(case.convert(shuffled(case.original), version)) == stash_of(there)
 
 

@@ -88,11 +88,16 @@ class Restorer:
         self.may_fail: frozenset[Hashable] = frozenset()
         self._sent = with_defaults(view.sent, view.schema)
         self._trials = _MOST_TRIALS
-        self.accepted = list(accepted)
         # Parts that were given up when the trials ran out.
         self.untried: list[Part] = []
+        self.accept(accepted)
+        self._start = self.result
+
+    def accept(self, parts: Sequence[Part]) -> None:
+        """Make `parts` the accepted ones, without a trial."""
+        self.accepted = list(parts)
         # `plain` with the accepted parts; and that object converted forward, once a trial passes.
-        self.result = self._start = with_parts(plain, accepted)
+        self.result = with_parts(self._plain, parts)
         self.shown: Json = ABSENT
 
     def restore(self, parts: list[Part]) -> list[Part]:
