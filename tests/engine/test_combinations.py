@@ -168,3 +168,20 @@ def test_a_null_that_overrules_a_stashed_value_is_stashed_if_the_target_has_no_n
     spec = {"l": [{"n": None, "s": ["a"]}]}
     back = widgets.convert({**there, "spec": spec}, "v1")
     assert (back["spec"], widgets.convert(back, "v2")["spec"]) == ({"l": [{"s": "a"}]}, spec)
+
+
+def test_a_value_comes_back_from_a_list_that_holds_only_what_the_other_version_added():
+    inside = cs.each("spec.a", cs.removed("old"), cs.added("new"))
+    widgets = converter(cs.move("spec.a", to="spec.a.old"), cs.wrap("spec.a"), inside)
+    there = widgets.convert(widget("v1", {"a": 1}), "v2")
+    assert widgets.convert({**there, "spec": {"a": [{"new": 2}]}}, "v1")["spec"] == {"a": 1}
+
+
+@pytest.mark.parametrize(("path", "older"), [("spec.a", {"a": 1}), ("spec.a.b", {"a": {"b": 1}})])
+def test_a_value_comes_back_from_such_a_list_when_a_client_adds_an_item(path, older):
+    nested = cs.move(path, to="spec.a.b.old"), cs.wrap("spec.a.b"), cs.wrap("spec.a")
+    inside = cs.each("spec.a", cs.each("b", cs.removed("old"), cs.added("new")))
+    widgets = converter(cs.transform("spec", up=dict, down=dict), *nested, inside)
+    there = widgets.convert(widget("v1", older), "v2")
+    spec = {"a": [{"b": [{"new": 2}]}, {"b": [{"new": 3}]}]}
+    assert widgets.convert({**there, "spec": spec}, "v1")["spec"] == older

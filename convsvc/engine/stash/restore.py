@@ -55,10 +55,13 @@ class View:
                     if not self.agrees(ours, theirs, fallback.get(key, ABSENT), *below):
                         return False
             return True
+        if type(shown) is type(sent) is list and baseline is ABSENT:
+            baseline = [ABSENT] * len(shown)
+            sent = (sent + baseline)[: len(shown)]
         all_lists = type(shown) is type(sent) is type(baseline) is list
         if all_lists and len(sent) != len(shown) == len(baseline):
             # The client's list has items that no conversion gives, so compare the others.
-            pairs = pair_items(sent, baseline, schema, hints)
+            pairs = {at: at for at in range(len(sent))} | pair_items(sent, baseline, schema, hints)
             sent = [sent[pairs[at]] if at in pairs else item for at, item in enumerate(baseline)]
         if type(shown) is type(sent) is list and len(shown) == len(sent):
             others = baseline if type(baseline) is list and len(baseline) == len(sent) else sent
