@@ -13,7 +13,7 @@ from msgspec.structs import asdict, replace
 from convsvc.engine.options import ConvertStats
 from convsvc.engine.stash.entries import Stash, read_path
 from convsvc.engine.stash.format import FORMAT, STASH, Change, Entry, Record
-from convsvc.engine.stash.packing import DAMAGE, Reader, compressed, encode
+from convsvc.engine.stash.packing import DAMAGE, LONGEST_PLAIN, Reader, compressed, encode
 from convsvc.engine.stash.split import DEEPEST
 from convsvc.errors import ConversionError, DefinitionError
 from convsvc.kube.metadata import ANNOTATION_LIMIT, annotation_bytes
@@ -114,10 +114,10 @@ def put(annotations: JsonObject, stash: Stash, converter: str) -> int:
     room = ANNOTATION_LIMIT - annotation_bytes(annotations)
     header_key = _BESIDE_NEWER if STASH in annotations else STASH
     written = _smallest_form(stash, header_key, room)
-    # Entries that a controller has copied from another kind must not displace the object's own.
-    if annotation_bytes(written) > room and stash.remove(lambda e: e.converter != converter):
-        written = _smallest_form(stash, header_key, room) if any(stash) else {}
     if (size := annotation_bytes(written)) > room:
+        # Entries that a controller has copied from another kind must not displace the object's own.
+        if stash.remove(lambda entry: entry.converter != converter):
+            return put(annotations, stash, converter) if any(stash) else 0
         largest = max(stash, key=lambda entry: len(encode(entry)))
         raise ConversionError(
             f"the target version cannot hold this, and the {STASH} annotations that would keep it "
@@ -134,25 +134,25 @@ def _smallest_form(stash: Stash, header_key: str, room: int) -> dict[str, str]:
     """Return an annotation for each field; else empty ones and a full header; else that header."""
     unkeyed = tuple(Raw(encode(entry)) for entry in stash.unkeyed)
     header = _Header(FORMAT, unkeyed, empty=tuple(stash.empty))
-    keys = sorted(stash.keyed)
+    texts = {key: encode(stash.keyed[key]) for key in sorted(stash.keyed)}
     if header_key == STASH:
         separate = {STASH: _header_text(header)}
-        separate.update((key, _entry_text(stash.keyed[key])) for key in keys)
-        if annotation_bytes(separate) <= min(room, _MOST_SEPARATE):
+        separate.update((key, _entry_text(stash.keyed[key], text)) for key, text in texts.items())
+        if (size := annotation_bytes(separate)) <= min(room, _MOST_SEPARATE):
             return separate
-        keyed = {key: Raw(encode(stash.keyed[key])) for key in keys}
-        together = {STASH: _header_text(replace(header, keyed=keyed)), **dict.fromkeys(keys, "")}
-        if annotation_bytes(smaller := min(separate, together, key=annotation_bytes)) <= room:
-            return smaller
-    entries = (*(Raw(encode(stash.keyed[key])) for key in keys), *header.entries)
+        keyed = {key: Raw(text) for key, text in texts.items()}
+        together = {STASH: _header_text(replace(header, keyed=keyed)), **dict.fromkeys(texts, "")}
+        if min(size, size_together := annotation_bytes(together)) <= room:
+            return separate if size <= size_together else together
+    entries = (*map(Raw, texts.values()), *header.entries)
     return {header_key: _header_text(replace(header, entries=entries))}
 
 
-def _entry_text(entry: Entry) -> str:
-    change = encode(entry.change)
-    packed = compressed(change)
-    members: JsonObject = {"change": UNSET if packed else Raw(change), "zlib": packed}
-    return encode(_StoredEntry(**asdict(entry) | members)).decode()
+def _entry_text(entry: Entry, text: bytes) -> str:
+    if len(text) > LONGEST_PLAIN and (packed := compressed(encode(entry.change))):
+        members: JsonObject = {"change": UNSET, "zlib": packed}
+        text = encode(_StoredEntry(**asdict(entry) | members))
+    return text.decode()
 
 
 def _header_text(header: _Header) -> str:

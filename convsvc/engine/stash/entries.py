@@ -16,6 +16,7 @@ from convsvc.kube.paths import Keys, format_path, parse_path
 from convsvc.kube.schema import Schema
 
 read_path = functools.lru_cache(maxsize=1024)(parse_path)
+_NOT_IN_KEY = re.compile(r"[^\w-]", re.ASCII)
 
 
 @dataclass
@@ -82,8 +83,8 @@ def _at(entry: Entry, path: Keys, change: Change) -> Entry:
 def _key(entry: Entry, identity: Keys, name: str) -> str:
     digest = blake2b(encode([entry.converter, *identity]), digest_size=5).hexdigest()
     # A key's name has at most 63 characters.
-    words = (re.sub(r"(?a)[^\w-]", "", word)[:LONGEST_NAME] for word in (entry.version, name))
-    return "{}.{}.{}-{}".format(STASH, *words, digest)
+    version, name = _NOT_IN_KEY.sub("", entry.version), _NOT_IN_KEY.sub("", name)
+    return f"{STASH}.{version[:LONGEST_NAME]}.{name[:LONGEST_NAME]}-{digest}"
 
 
 def joined(entries: Iterable[Entry]) -> list[Entry]:

@@ -14,7 +14,7 @@ T = TypeVar("T")
 # What reading a damaged or forged text can raise.
 DAMAGE = (msgspec.MsgspecError, ValueError, RecursionError, zlib.error)
 # Bytes. A smaller record stays readable, and a larger one is compressed.
-_LONGEST_PLAIN = 4096
+LONGEST_PLAIN = 4096
 # Bytes that one object's stash may expand to: five times the largest object that an API server
 # accepts. It stops a forged compression bomb.
 _EXPANDED_LIMIT = 16 * 1024 * 1024
@@ -25,7 +25,8 @@ _DEEPEST = 9_900
 _HUGE_NUMBER = re.compile(rb"(?<![0-9])[0-9]{%d}" % _LONGEST_NUMBER)
 _STRINGS = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
 
-_WHOLE_FLOAT = re.compile(rb"(?:\.0|e(?:1[6-9]|20))[,}\]]")
+# Two patterns that start with a literal are several times faster than one with a choice.
+_POINT_ZERO, _WHOLE_EXPONENT = re.compile(rb"\.0[,}\]]"), re.compile(rb"e(?:1[6-9]|20)[,}\]]")
 
 _encode = msgspec.json.Encoder(order="deterministic").encode
 _decode_whole = msgspec.json.Decoder(float_hook=lambda text: as_written(float(text))).decode
@@ -34,12 +35,13 @@ _decode_whole = msgspec.json.Decoder(float_hook=lambda text: as_written(float(te
 def encode(record: object) -> bytes:
     """Write a record. Equal values give equal bytes, also after an API server has made 1.0 a 1."""
     data = _encode(record)
-    return msgspec.json.encode(_decode_whole(data)) if _WHOLE_FLOAT.search(data) else data
+    has_whole_float = _POINT_ZERO.search(data) or _WHOLE_EXPONENT.search(data)
+    return msgspec.json.encode(_decode_whole(data)) if has_whole_float else data
 
 
 def compressed(data: bytes) -> bytes:
     """Return `data` compressed if that is worth it in base64, and otherwise nothing."""
-    if not _LONGEST_PLAIN < len(data) <= _EXPANDED_LIMIT:
+    if not LONGEST_PLAIN < len(data) <= _EXPANDED_LIMIT:
         return b""
     packed = zlib.compress(data)
     return packed if len(packed) * 4 < len(data) * 3 else b""

@@ -73,7 +73,7 @@ class Splitter:
         for key in () if whole else sorted(change.fields):
 
             def emit_field(piece: Piece, key: str = key) -> None:
-                emit(piece._replace(change=Change(fields={key: piece.change})))
+                emit(Piece(piece.identity, piece.name, Change(fields={key: piece.change})))
 
             below = schema.field(key) or UNKNOWN
             if left := self._split(change.fields[key], below, (*identity, key), key, emit_field):
@@ -90,7 +90,7 @@ class Splitter:
 
             def emit_item(piece: Piece, item: Item = item) -> None:
                 within = replace(kept, items=[replace(item, change=piece.change)])
-                emit(piece._replace(change=Change(within=within)))
+                emit(Piece(piece.identity, piece.name, Change(within=within)))
 
             left = item.change
             if left is not None:
