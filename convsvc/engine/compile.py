@@ -51,6 +51,9 @@ class CompiledSteps:
         for step, _ in self.stages:
             vacated = vacated.difference(step.paths()).union(step.vacated_parents(up))
         self._vacated = [] if context.has_crd else sorted(vacated, reverse=True)
+        # The reverse conversion may remove these, even if they were empty to begin with.
+        removable = {path for step in steps for path in step.vacated_parents(not up)}
+        self._removable = removable & {path for step in steps for path in step.paths()}
 
     def __call__(self, value: Json, context: StepContext) -> Json:
         """Return the converted value, which is ABSENT if a step drops the list item."""
@@ -67,6 +70,8 @@ class CompiledSteps:
                     self._walk(_arrange([row]), box, context)
                     explain(row[0], self.context.up, before, box[SELF])
         result = box.get(SELF, ABSENT)
+        for path in self._removable:
+            context.exact &= value_at(value, path) != {}
         for path in self._vacated:
             if value_at(result, path) == {} != value_at(value, path):
                 result, context.exact = with_value(result, path, ABSENT), False

@@ -156,6 +156,8 @@ def test_a_parent_that_one_step_makes_and_the_next_empties_is_not_left_behind():
     widgets, newer = converter(inner, outer), widget("v2", {"b": {"c": {}}})
     there = widgets.convert(newer, "v1")
     assert (there["spec"], widgets.convert(there, "v2")) == ({}, newer)
+    older = widget("v1", {"b": {}})
+    assert widgets.convert(widgets.convert(older, "v2"), "v1") == older
 
 
 def test_a_null_that_overrules_a_stashed_value_is_stashed_if_the_target_has_no_null():
