@@ -95,7 +95,7 @@ class Arrival:
         if home.sees_object and (parts := [p for p in rejected if not p.hints.reorders]):
             state.skips_readers = True
             blind = Restorer(self._plain, self._view(self._way[-1:], self._sent), restorer.accepted)
-            rejected = [part for part in rejected if part not in parts] + blind.restore(parts)
+            rejected = [part for part in rejected if part.hints.reorders] + blind.restore(parts)
             state.skips_readers = False
             restorer.accept(blind.accepted)
         # A parent that is left only for its stashed fields goes, if a later hop moves out of it.
