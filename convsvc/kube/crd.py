@@ -121,6 +121,11 @@ class Crd:
         """As PEM. It is read on first use, since a CRD in a file may hold a placeholder."""
         return ca_bundle_of(self.conversion)
 
+    @property
+    def unconverted(self) -> bool:
+        """Whether several versions are served or stored, with no webhook between them."""
+        return self.webhook is None and len({*self.served, *self.stored}) > 1
+
     def points_at(self, target: WebhookTarget) -> bool:
         """Tell whether conversions go to this URL, or to this Service at any port and path."""
         if isinstance(self.webhook, ServiceRef) and isinstance(target, ServiceRef):

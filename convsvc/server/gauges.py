@@ -58,6 +58,9 @@ def of_controller(status: ControllerStatus) -> Iterator[Metric]:
     yield _gauge("canary_failure", "1 for the cause of a failing canary.", cause, "cause")
     states = {(crd, wiring.state): 1 for crd, wiring in status.wiring.items()}
     yield _gauge("wiring_state", "1 for each --wire CRD's state.", states, "crd", "state")
+    unconverted = {(crd,): holds for crd, holds in status.unconverted.items()}
+    text = "Whether a --wire CRD uses several versions on the strategy None."
+    yield _gauge("crd_unconverted", text, unconverted, "crd")
     blocked = {(crd,): 1 for crd in status.rotation_blocked}
     yield _gauge("ca_rotation_blocked", "1 for a CRD that blocks CA rotation.", blocked, "crd")
     denied = {(verb, resource): 1 for verb, resource, _ in status.denied}

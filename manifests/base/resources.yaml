@@ -352,3 +352,70 @@ spec:
       - name: converters
         configMap:
           name: convsvc-converters
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: conversion.convsvc.convsvc-system.convsvc.internal
+  labels:
+    app.kubernetes.io/name: convsvc
+    app.kubernetes.io/instance: convsvc
+    app.kubernetes.io/version: 0.2.0
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - apiextensions.k8s.io
+      apiVersions:
+      - v1
+      operations:
+      - UPDATE
+      resources:
+      - customresourcedefinitions
+    excludeResourceRules:
+    - apiGroups:
+      - apiextensions.k8s.io
+      apiVersions:
+      - v1
+      operations:
+      - UPDATE
+      resources:
+      - customresourcedefinitions
+      resourceNames:
+      - conversioncanaries.convsvc.convsvc-system.convsvc.internal
+  matchConditions:
+  - name: points-here
+    expression: oldObject.spec.?conversion.?webhook.?clientConfig.?service.optMap(s, s['namespace'] ==
+      'convsvc-system' && s.name == 'convsvc').orValue(false)
+  - name: loses-its-webhook
+    expression: object.spec.conversion.strategy != 'Webhook'
+  - name: not-being-deleted
+    expression: '!has(oldObject.metadata.deletionTimestamp)'
+  variables:
+  - name: needsNoConversion
+    expression: object.spec.versions.filter(v, v.served || v.storage || v.name in oldObject.status.storedVersions).size()
+      == 1
+  - name: unwired
+    expression: object.metadata.?annotations[?'convsvc/unwired'].hasValue() && (oldObject.metadata.?annotations[?'convsvc/unwired'].hasValue()
+      || object.spec.versions.filter(v, v.served).size() <= 1)
+  validations:
+  - expression: variables.needsNoConversion || variables.unwired
+    reason: Invalid
+    message: 'this update would set the conversion strategy to None, under which any write destroys the
+      fields that differ between versions. Fix: to take the webhook off, run convsvc unwire; otherwise
+      put this under spec in the CRD''s manifest: conversion: {strategy: Webhook, webhook: {conversionReviewVersions:
+      [v1], clientConfig: {service: {namespace: "convsvc-system", name: "convsvc", port: 443, path: /convert}}}}'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: conversion.convsvc.convsvc-system.convsvc.internal
+  labels:
+    app.kubernetes.io/name: convsvc
+    app.kubernetes.io/instance: convsvc
+    app.kubernetes.io/version: 0.2.0
+spec:
+  policyName: conversion.convsvc.convsvc-system.convsvc.internal
+  validationActions:
+  - Deny

@@ -31,6 +31,16 @@ certificates:
   # For `cert-manager`: {name, kind} of an issuer that fills ca.crt. Empty makes a private CA.
   issuerRef: {}
 
+# The next two need Kubernetes 1.30.
+guard:
+  # Admission webhooks on the kinds in `crds`, which refuse a write that cannot be converted.
+  enabled: true
+conversionPolicy:
+  # Refuse an update that drops a wired CRD to strategy None, as a replace without the stanza does.
+  enabled: true
+  # The CRDs (plural.group) whose owner must be let through all the same.
+  exempt: []
+
 uninstall:
   # Let `helm uninstall` through while CRDs point at the Service, and keep the managed Secret, so
   # that a reinstall under the same name is trusted at once. Conversions fail until then.

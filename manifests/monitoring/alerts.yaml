@@ -7,6 +7,22 @@ metadata:
   name: convsvc
 spec:
   groups:
+    - name: convsvc-data-loss
+      # Data is lost while this waits: a scrape every 30 s, this interval and `for` make a minute.
+      interval: 10s
+      rules:
+        - alert: ConvsvcUnconverted
+          expr: |
+            group by (job, namespace, crd) (convsvc_crd_unconverted{job="convsvc"} > 0)
+          # Longer than the ServiceMonitor's interval, so the moment before a first wiring passes.
+          for: 20s
+          labels:
+            severity: critical
+          annotations:
+            summary: The CRD {{ $labels.crd }} uses several versions with no conversion.
+            description: Its strategy is None, so any write destroys the fields that differ between them.
+            runbook_url: docs/runbook.md#convsvcunconverted
+
     - name: convsvc
       rules:
         - record: namespace:convsvc_ready_replicas:sum
@@ -277,6 +293,8 @@ spec:
             group by (job, namespace, crd) (
               convsvc_wiring_state{job="convsvc", state!~"wired|unwired|absent"} > 0
             )
+            unless on (job, namespace, crd)
+            ALERTS{job="convsvc", alertname="ConvsvcUnconverted", alertstate="firing"}
             unless on (job, namespace) ALERTS{
               job="convsvc", alertstate="firing",
               alertname=~"Convsvc(Down|Unreachable|PermissionDenied|CanaryNotRunning)"

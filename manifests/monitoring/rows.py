@@ -55,8 +55,13 @@ def health() -> Panels:
             "Failing CRDs",
             "Failed reviews a second over the last 5 minutes: which CRD, to which version, why.",
             failing("5m"),
-            width=10,
+            width=6,
         ).unit("reqps"),
+        faults(
+            "CRDs with no conversion",
+            "They use several versions on the strategy None, where any write destroys fields.",
+            {"{{crd}}": f"max by (crd) (convsvc_crd_unconverted{{{HERE}}}) > 0"},
+        ),
         faults(
             "Converters not loaded",
             "Replicas on which a source failed to load. /converters has the error.",

@@ -16,4 +16,4 @@ spec:
       app.kubernetes.io/name: convsvc
   endpoints:
   - port: ops
-    interval: 30s
+    interval: 15s

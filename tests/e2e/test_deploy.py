@@ -80,7 +80,9 @@ class Operator:
     def leftovers(self):
         kinds = (
             "crd,clusterroles,clusterrolebindings,roles,rolebindings,serviceaccounts,secrets,"
-            "configmaps,services,deployments,replicasets,jobs,pods,networkpolicies,pdb"
+            "configmaps,services,deployments,replicasets,jobs,pods,networkpolicies,pdb,"
+            "validatingadmissionpolicies,validatingadmissionpolicybindings,"
+            "mutatingwebhookconfigurations,validatingwebhookconfigurations"
         )
         names = self.box.kubectl("get", kinds, "-A", "-o=name").stdout.split()
         return [name for name in names if "convsvc" in name]

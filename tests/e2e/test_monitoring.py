@@ -41,6 +41,12 @@ CRD = {
         ],
     },
 }
+# It serves two versions, and has no converter.
+COGS_NAME = f"cogs.{calls.GROUP}"
+COGS = CRD | {
+    "metadata": {"name": COGS_NAME},
+    "spec": CRD["spec"] | {"names": {"kind": "Cog", "plural": "cogs"}},
+}
 
 
 @pytest.fixture
@@ -66,10 +72,10 @@ def neglected(sandbox, tmp_path_factory, monkeypatch):
     with socket.socket() as closed:
         closed.bind((sandbox.add_service(NAME, NAME, 9443), 9443))
         ref = ServiceRef(NAME, NAME, 9443)
-        cluster_rules, namespace_rules = least_rules(ref, [CRD_NAME], create=True)
+        cluster_rules, namespace_rules = least_rules(ref, [CRD_NAME, COGS_NAME], create=True)
         rules = [r for r in cluster_rules + namespace_rules if r["resources"] != ["events"]]
         role = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole"}
-        sandbox.apply({**role, "metadata": {"name": NAME}, "rules": rules})
+        sandbox.apply(COGS, {**role, "metadata": {"name": NAME}, "rules": rules})
         binding = (f"--clusterrole={NAME}", f"--serviceaccount={NAME}:{NAME}")
         sandbox.kubectl("create", "clusterrolebinding", NAME, *binding)
         with LocalService(
@@ -77,12 +83,13 @@ def neglected(sandbox, tmp_path_factory, monkeypatch):
             f"--cert-dir={certificates}",
             f"--service={ref}",
             f"--wire={CRD_NAME}",
+            f"--wire={COGS_NAME}",
             "--canary-period=1",
             f"--kubeconfig={sandbox.kubeconfig_for(NAME, NAME)}",
         ) as service:
             yield service
     made = (f"clusterrole/{NAME}", f"clusterrolebinding/{NAME}", f"crd/{canary_name(ref)}")
-    sandbox.kubectl("delete", "--ignore-not-found", *made)
+    sandbox.kubectl("delete", "--ignore-not-found", *made, f"crd/{COGS_NAME}")
 
 
 def scrape_configs(sandbox, **services):
@@ -137,7 +144,7 @@ def test_faults_show_on_the_dashboard_and_raise_their_alerts(
     with prometheus(scrape_configs(sandbox, converting=converting, neglected=neglected)) as query:
 
         def alerts(namespace):
-            found = query(f'ALERTS{{namespace="{namespace}", alertstate="pending"}}')
+            found = query(f'ALERTS{{namespace="{namespace}"}}')
             return {(each["metric"]["alertname"], each["metric"].get("kind")) for each in found}
 
         def healthy():
@@ -180,6 +187,7 @@ def test_faults_show_on_the_dashboard_and_raise_their_alerts(
                 ("ConvsvcUnreachable", None),
                 ("ConvsvcCertificateExpiring", None),
                 ("ConvsvcWiringDrifted", None),
+                ("ConvsvcUnconverted", None),
                 ("ConvsvcPermissionDenied", None),
             }
             return True

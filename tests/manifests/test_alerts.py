@@ -19,6 +19,7 @@ from tests.support.fault_series import (
     STRANDED,
     STUCK,
     SYNTAX_ERROR,
+    UNCONVERTED,
     UNREADY,
     wiring,
 )
@@ -67,6 +68,11 @@ def test_a_fault_raises_its_alerts_once_and_no_others(tmp_path, fault):
         expect('ALERTS{severity="critical"}', HEALTHY + FAULTY + RECOVERED - 1, []),
     ]
     run(tmp_path, input_series(symptoms), promql_expr_test=checks)
+
+
+def test_a_crd_on_none_pages_by_the_second_scrape(tmp_path):
+    checks = [expect('ALERTS{alertstate="firing"}', HEALTHY + 1, ["Unconverted"])]
+    run(tmp_path, input_series(UNCONVERTED), promql_expr_test=checks)
 
 
 def test_each_alert_has_a_fault_and_no_fault_pages_twice():

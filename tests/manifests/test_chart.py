@@ -1,4 +1,5 @@
 import json
+import re
 import tomllib
 
 import pytest
@@ -74,6 +75,15 @@ def test_a_mistake_in_the_values_is_named(setting, message):
     result = helm("template", CHART, "--set=converters.bundled=true", f"--set={setting}")
     assert result.returncode == 1
     assert message in result.stderr
+
+
+def test_a_cluster_without_policies_is_told_what_it_lacks_and_how_to_go_on():
+    refusal = helm("template", CHART, *FILES, "--kube-version=1.29.9-gke.1").stderr
+    assert "1.29.9-gke.1 has no ValidatingAdmissionPolicy" in refusal
+    values = re.search(r"--set (\S+)", refusal)[1]
+    found = render(*FILES, "--kube-version=1.27.0", f"--set={values}")
+    assert "admissionregistration" not in json.dumps(found)
+    assert "admissionregistration" in json.dumps(render(*FILES, "--kube-version=1.30.0-eks-1"))
 
 
 @pytest.mark.parametrize("key", ["a.sample.yaml", r"a\.sample\.yaml"])

@@ -104,6 +104,7 @@ OVERLOAD = (
 )
 STRANDED = {f'convsvc_stash_entries_total{{{WIDGET}, action="stranded"}}': counter(0, *once())}
 DENIED = {'convsvc_permission_denied{verb="patch", resource="secrets"}': gauge(0, 1)}
+UNCONVERTED = {'convsvc_crd_unconverted{crd="widgets.example.com"}': gauge(0, 1)}
 BLOCKED = {'convsvc_ca_rotation_blocked{crd="widgets.example.com"}': gauge(None, 1)}
 
 # Each fault with all of its symptoms, on both replicas, and the alerts that it must raise.
@@ -169,6 +170,8 @@ FAULTS = {
     "another owner rewrites the CRD": (wiring("contested") | BLOCKED, ["WiringDrifted"]),
     "the CRD is not installed yet": (wiring("absent"), []),
     "the CRD was unwired on purpose": (wiring("unwired"), []),
+    "an unwired CRD serves its versions again": (wiring("unwired") | UNCONVERTED, ["Unconverted"]),
+    "a CRD on None has no converter": (wiring("no_converter") | UNCONVERTED, ["Unconverted"]),
     "the role is removed": (DENIED | wiring("denied") | BLOCKED, ["PermissionDenied"]),
     "the canary's CRD is deleted": (
         {"convsvc_canary_success{}": gauge(1, None)}

@@ -30,8 +30,8 @@ def rule_file(folder, namespace=None):
 
 
 def alerts():
-    (group,) = yaml.safe_load((FOLDER / "alerts.yaml").read_text())["spec"]["groups"]
-    return {rule["alert"]: rule for rule in group["rules"] if "alert" in rule}
+    groups = yaml.safe_load((FOLDER / "alerts.yaml").read_text())["spec"]["groups"]
+    return {rule["alert"]: rule for group in groups for rule in group["rules"] if "alert" in rule}
 
 
 def dashboard_queries(**variables):

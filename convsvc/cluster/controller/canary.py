@@ -1,13 +1,12 @@
 """Calling the installation's canary each period, and reporting when the result changes."""
 
 import logging
-import socket
 import time
 from dataclasses import dataclass
-from datetime import UTC, datetime
 
 from convsvc.cluster.annotations import UNWIRED, annotations_of
 from convsvc.cluster.canary import canary_crd, canary_group
+from convsvc.cluster.controller.events import announce
 from convsvc.cluster.controller.state import CanaryResult
 from convsvc.cluster.controller.watched import ControllerContext
 from convsvc.cluster.errors import ClusterError
@@ -105,20 +104,9 @@ class CanaryReconciler:
         result = self.context.status.canary
         if result is None or (result.success, result.cause) in ((None, None), self._announced):
             return
-        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-        namespace, name = self.context.service.namespace, self.context.service.name
-        service = {"namespace": namespace, "name": name}
-        failure = f"{result.cause}: {result.detail}"
-        event = {
-            "metadata": {"generateName": f"{name}-canary-"},
-            "involvedObject": {"apiVersion": "v1", "kind": "Service", **service},
-            "type": "Normal" if result.success else "Warning",
-            "reason": "CanarySucceeded" if result.success else "CanaryFailed",
-            "message": "The API server reaches convsvc." if result.success else failure,
-            "source": {"component": "convsvc", "host": socket.gethostname()},
-            "firstTimestamp": now,
-            "lastTimestamp": now,
-            "count": 1,
-        }
-        await self.context.cluster.create(f"/api/v1/namespaces/{namespace}/events", event)
+        if result.success:
+            reason, message = "CanarySucceeded", "The API server reaches convsvc."
+        else:
+            reason, message = "CanaryFailed", f"{result.cause}: {result.detail}"
+        await announce(self.context, reason, message, fine=bool(result.success))
         self._announced = (result.success, result.cause)

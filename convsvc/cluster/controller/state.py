@@ -61,6 +61,8 @@ class ControllerStatus:
 
     canary: CanaryResult | None = None
     wiring: dict[str, WiringStatus] = field(default_factory=dict)
+    # For each installed CRD in `--wire`, whether it uses several versions on the strategy `None`.
+    unconverted: dict[str, bool] = field(default_factory=dict)
     rotation_blocked: list[str] = field(default_factory=list)
     denied: set[tuple[str, str, str]] = field(default_factory=set)
     reachable: bool | None = None
@@ -97,6 +99,7 @@ class ControllerStatus:
         return {
             "canary": vars(self.canary) if self.canary else None,
             "wiring": {crd: vars(wiring) for crd, wiring in self.wiring.items()},
+            "unconverted": [crd for crd, holds in self.unconverted.items() if holds],
             "caRotationWaitsFor": self.rotation_blocked,
             "apiServerReachable": self.reachable,
             "permissionsDenied": [

@@ -1,15 +1,18 @@
 """`serve --wire`: pointing CRDs here once that is proven, and keeping their caBundle right."""
 
+import asyncio
 import logging
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from cryptography import x509
 
 from convsvc.cluster.annotations import UNWIRED
-from convsvc.cluster.canary import Reply
+from convsvc.cluster.canary import Reply, is_canary
 from convsvc.cluster.client import FIELD_MANAGER
+from convsvc.cluster.controller.events import announce
 from convsvc.cluster.controller.secret import SecretReconciler
 from convsvc.cluster.controller.state import WiringState as State
 from convsvc.cluster.controller.state import WiringStatus
@@ -26,6 +29,8 @@ log = logging.getLogger(__name__)
 # We repair a CRD after a mistake or an upgrade. More repairs than this mean a rival owner.
 MAX_REPAIRS = 3
 REPAIR_WINDOW_SECONDS = 3600.0
+# Seconds. Each repair closes the kind's watches, but each pause on `None` can cost data.
+LONGEST_PAUSE = 8
 
 
 def next_bundle(present: bytes, cas: list[x509.Certificate], *, managed: bool) -> bytes | None:
@@ -52,10 +57,20 @@ class _Repairs:
     def reached(self, goal: object) -> None:
         self.goal, self.given_up = goal, False
 
-    def allowed(self, goal: object) -> bool:
+    def excess(self, goal: object) -> int:
+        """Return by how many one more repair would pass the limit."""
         self.times = [at for at in self.times if time.monotonic() - at < REPAIR_WINDOW_SECONDS]
-        self.given_up = goal == self.goal and (self.given_up or len(self.times) >= MAX_REPAIRS)
-        return not self.given_up
+        return max(0, len(self.times) + 1 - MAX_REPAIRS) if goal == self.goal else 0
+
+    def gives_up(self, goal: object) -> bool:
+        self.given_up = goal == self.goal and (self.given_up or self.excess(goal) > 0)
+        return self.given_up
+
+    def pause(self, goal: object) -> float:
+        """Return the seconds until the next repair: past the limit, 1, 2, 4... after the last."""
+        if not (excess := self.excess(goal)):
+            return 0
+        return max(0.0, self.times[-1] + min(1 << (excess - 1), LONGEST_PAUSE) - time.monotonic())
 
     def wrote(self, goal: object) -> None:
         if goal == self.goal:
@@ -77,6 +92,8 @@ class WiringReconciler:
         """Reconcile the canary and each CRD. Return False if that should be done again soon."""
         context, settled = self._context, True
         self._replies = None
+        crds = [each.object for each in context.crds if each.object]
+        context.status.unconverted = {crd.name: _is_losing_data(crd) for crd in crds}
         for watched in (context.canary, *context.crds):
             if not watched.tried.is_set():
                 continue
@@ -102,6 +119,8 @@ class WiringReconciler:
         if (crd := watched.object) is None:
             return WiringStatus(State.ABSENT, "the CRD is not installed")
         if UNWIRED in crd.annotations:
+            if crd.webhook == service:  # An unwire is unfinished, or the annotation is left over.
+                await self._reconcile_bundle(crd)
             return WiringStatus(State.UNWIRED, "convsvc unwire was run; convsvc wire undoes that")
         if crd.webhook and not crd.points_at(service):
             fix = f"run `convsvc wire {crd.name} --service {service} --take-over`"
@@ -149,15 +168,26 @@ class WiringReconciler:
 
     async def _write(self, crd: Crd, bundle: bytes) -> WiringStatus:
         cluster, service, goal = self._context.cluster, self._context.service, self._goal(crd)
-        if not self._repairs[crd.name].allowed(goal):
+        repairs = self._repairs[crd.name]
+        # Yield only to a rival's caBundle. With `None` or with no bundle, nobody else will help.
+        if crd.ca_bundle and repairs.gives_up(goal):
             problem = "keeps undoing spec.conversion, so convsvc has stopped writing it"
             fix = "make that owner ignore the field, then run convsvc wire"
             return WiringStatus(State.CONTESTED, render(f"{_rival(crd)} {problem}", fix))
+        if pause := repairs.pause(goal):
+            asyncio.get_running_loop().call_later(pause, self._context.wake_wiring.set)
+            return WiringStatus(State.CONTESTED, _removal(crd))
+        was_reset = crd.unconverted and goal == repairs.goal and not is_canary(crd)
         # With no CA of our own to give, an injector's caBundle stays.
         wanted = webhook_conversion(service, bundle or crd.ca_bundle, crd.conversion)
         await update(cluster, crd.name, lambda now: now.patch(conversion=wanted), seen=crd)
-        self._repairs[crd.name].wrote(goal)
+        repairs.wrote(goal)
         log.info("wrote spec.conversion", extra={"crd": crd.name})
+        if was_reset:
+            log.error("a wired CRD was reset", extra={"crd": crd.name, "cause": _removal(crd)})
+            message = f"{crd.name}: {_removal(crd)}"
+            with suppress(ClusterError):  # The CRD is wired again, with or without its Event.
+                await announce(self._context, "ConversionReset", message, fine=False)
         return WiringStatus(State.WIRED)
 
     def _cas(self) -> list[x509.Certificate]:
@@ -170,6 +200,21 @@ class WiringReconciler:
 
     def _goal(self, crd: Crd) -> object:
         return crd.uid, frozenset(self._cas())
+
+
+def _is_losing_data(crd: Crd) -> bool:
+    # `unwire --force` may leave objects in a version that is not served, and has said so.
+    return crd.unconverted and (len(crd.served) > 1 or UNWIRED not in crd.annotations)
+
+
+def _removal(crd: Crd) -> str:
+    """Say who took `spec.conversion` or its caBundle away, at what cost, and how to stop that."""
+    if crd.webhook:
+        problem = "keeps removing the caBundle, and conversions fail until it is written again"
+        return render(f"{_rival(crd)} {problem}", "apply the CRD instead of replacing it")
+    problem = "set the strategy to None, under which writes destroy fields until it is wired again"
+    fix = "put spec.conversion in the CRD's manifest, or apply the CRD instead of replacing it"
+    return render(f"{_rival(crd)} {problem}", fix)
 
 
 def _rival(crd: Crd) -> str:

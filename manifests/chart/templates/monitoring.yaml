@@ -14,7 +14,7 @@ spec:
       {{- omit (include "convsvc.selector" . | fromYaml) "app.kubernetes.io/component" | toYaml | nindent 6 }}
   endpoints:
     - port: ops
-      interval: 30s  # The rules' shortest windows need several samples.
+      interval: 15s  # So that ConvsvcUnconverted sees two samples within its minute.
 {{- end }}
 {{- if .Values.monitoring.rules }}
 {{- /* Scoped to the namespace, so that two releases do not both page for one fault. */}}

@@ -4,6 +4,7 @@ import re
 import textwrap
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -25,7 +26,11 @@ def fields(**properties):
 
 
 def state_of(*arguments, **keywords):
-    return CrdState(Crd.parse(crd("any", *arguments, **keywords)), None)
+    async def nothing(*_):
+        return []
+
+    empty_cluster = SimpleNamespace(items=nothing)
+    return CrdState(Crd.parse(crd("any", *arguments, **keywords)), empty_cluster)
 
 
 def route(*pods, **more):

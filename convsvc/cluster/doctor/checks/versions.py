@@ -1,10 +1,15 @@
 """Findings about a CRD's versions: data that is being lost, or left in an old version."""
 
 import itertools
+from contextlib import suppress
 
+from convsvc.cluster import canary
 from convsvc.cluster.doctor.observe.state import CrdState
 from convsvc.cluster.doctor.report import Finding, Severity, command, some
+from convsvc.cluster.errors import ClusterError
+from convsvc.cluster.probe import Unproven, missing_converter
 from convsvc.engine.stash.format import QUARANTINE_LABEL, QUARANTINE_REASON
+from convsvc.kube.crd import CRDS, Crd, ServiceRef
 from convsvc.kube.losses import losses
 from convsvc.kube.paths import FieldPath, format_path
 from convsvc.text import counted
@@ -12,11 +17,11 @@ from convsvc.text import counted
 
 async def check(state: CrdState) -> list[Finding]:
     """Run the checks that do not depend on whether a webhook answers."""
-    checks = (_unconverted, _old_storage, _stale_managers, _quarantined)
-    return [finding for find in checks if (finding := find(state))]
+    others = (find(state) for find in (_old_storage, _stale_managers, _quarantined))
+    return [finding for finding in (await _unconverted(state), *others) if finding]
 
 
-def _unconverted(state: CrdState) -> Finding | None:
+async def _unconverted(state: CrdState) -> Finding | None:
     if state.crd.webhook is not None or not state.crd.prunes:
         return None
     differences: dict[FieldPath, str] = {}
@@ -26,6 +31,17 @@ def _unconverted(state: CrdState) -> Finding | None:
             differences.setdefault(path, f"{where} ({how.format(one=one, other=other)})")
     if not differences:
         return None
+    fix = "Write a converter, serve it and run `convsvc wire`; or give the versions one schema."
+    commands = [
+        f"{command('kubectl', 'get', 'crd', state.crd.name, '-o', 'yaml')} > crd.yaml",
+        "convsvc new crd.yaml --out converter",
+    ]
+    if service := await _installation_for(state):
+        fix = (
+            f"The convsvc at {service} has a converter for it. If the CRD gets replaced, put "
+            "spec.conversion in its manifest, or this will happen again. Wire it now:"
+        )
+        commands = [command("convsvc", "wire", state.crd.name, "--service", str(service))]
     return Finding(
         id="schemas-differ",
         severity=Severity.ERROR,
@@ -33,12 +49,23 @@ def _unconverted(state: CrdState) -> Finding | None:
         evidence=f"The strategy is None, yet these differ: {some(list(differences.values()))}.",
         affected="A client of one version sees the other's fields dropped or in the wrong shape, "
         "with no error. Any write of its own, even of a label, destroys the dropped ones.",
-        fix="Write a converter, serve it and run `convsvc wire`; or give the versions one schema.",
-        commands=(
-            f"{command('kubectl', 'get', 'crd', state.crd.name, '-o', 'yaml')} > crd.yaml",
-            "convsvc new crd.yaml --out converter",
-        ),
+        fix=fix,
+        commands=tuple(commands),
     )
+
+
+async def _installation_for(state: CrdState) -> ServiceRef | None:
+    """Find a convsvc that has the CRD's converter, by calling each installation's canary."""
+    canaries: list[Crd] = []
+    # This only improves the advice, so the finding stands whatever fails here.
+    with suppress(ClusterError):
+        canaries += map(Crd, await state.cache.items(CRDS, f"{canary.LABEL}=true"))
+    for each in canaries:
+        if canary.is_canary(each) and isinstance(each.webhook, ServiceRef):
+            with suppress(ClusterError, Unproven):
+                if not missing_converter(state.crd, await state.cache.canary_replies(each.group)):
+                    return each.webhook
+    return None
 
 
 def _old_storage(state: CrdState) -> Finding | None:

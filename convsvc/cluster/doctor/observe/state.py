@@ -11,6 +11,7 @@ from convsvc.cluster.causes import Cause
 from convsvc.cluster.client import Cluster
 from convsvc.cluster.doctor.report import Finding, Severity, SkippedCheck
 from convsvc.cluster.errors import ClusterError, ignoring
+from convsvc.cluster.probe import probe
 from convsvc.engine.stash.format import QUARANTINE_LABEL
 from convsvc.kube.crd import Crd, version_of
 from convsvc.kube.values import JsonObject
@@ -36,6 +37,7 @@ class ClusterCache:
             return []
 
         self.find, self.first, self.items = _once(cluster.find), _once(cluster.first), _once(items)
+        self.canary_replies = _once(lambda group: probe(cluster, group))
 
 
 def _once(read: Callable[..., Awaitable[_T]]) -> Callable[..., Awaitable[_T]]:
