@@ -29,7 +29,14 @@ from convsvc.plugins.loading import load_source
 if TYPE_CHECKING:
     from convsvc.sandbox.cluster import Sandbox
 
-__all__ = ["assert_converts", "assert_laws", "converter_path", "load_converter", "wired_cluster"]
+__all__ = [
+    "assert_converts",
+    "assert_laws",
+    "converter_path",
+    "load_converter",
+    "wired_cluster",
+    "with_guard",
+]
 _Object = Mapping[str, Any] | Path | str
 
 
@@ -98,7 +105,13 @@ def converter_path(request: pytest.FixtureRequest) -> Path:
 
 
 @pytest.fixture(scope="module")
-def wired_cluster(converter_path: Path) -> Iterator["Sandbox"]:
+def with_guard() -> bool:
+    """Tell whether `wired_cluster` has the guard, as an installation does. Override it if not."""
+    return True
+
+
+@pytest.fixture(scope="module")
+def wired_cluster(converter_path: Path, with_guard: bool) -> Iterator["Sandbox"]:
     """Yield a real API server, whose CRDs `convsvc serve` converts with your converters."""
     from convsvc.sandbox.cluster import Sandbox, with_webhook
     from convsvc.sandbox.service import LocalService
@@ -111,6 +124,8 @@ def wired_cluster(converter_path: Path) -> Iterator["Sandbox"]:
         crds.append(converter.crd.document)
     with LocalService("--converters", str(converter_path)) as service, Sandbox() as box:
         box.apply(*(with_webhook(crd, service.url, service.ca_pem) for crd in crds))
+        if with_guard:
+            box.guard(crds, service.url, service.ca_pem)
         yield box
 
 

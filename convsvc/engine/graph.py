@@ -54,7 +54,7 @@ class VersionRoute:
 
 
 class VersionGraph:
-    """Converts the objects of the kind `name`. Without `schemas`, nothing is known of the CRD."""
+    """Converts the objects of the kind `name`. Nothing is known of a version with no schema."""
 
     def __init__(
         self,
@@ -66,15 +66,15 @@ class VersionGraph:
         self._name = name
         self._versions = {version.name: version for version in versions}
         self.edges = edges_of(versions)
-        if schemas:
-            self._check_against(schemas)
+        self._check_against(schemas)
         may_hang: dict[tuple[Step, FieldPath], int] = {}
         mappings = {}
         for edge in self.edges:
             revisions = Revisions(edge.steps, describe_function)
             for up, ends in ((True, (edge.older, edge.newer)), (False, (edge.newer, edge.older))):
                 source, target = (schemas.get(end, UNKNOWN) for end in ends)
-                context = CompileContext(up, source, target, bool(schemas), may_hang, CompiledSteps)
+                has_crd = schemas.keys() >= set(ends)
+                context = CompileContext(up, source, target, has_crd, may_hang, CompiledSteps)
                 api_version = f"{name.partition('/')[0]}/{ends[1]}"
                 version = self._versions[ends[0]]
                 mappings[edge, up] = VersionMapping(version, api_version, revisions, context)
@@ -92,10 +92,11 @@ class VersionGraph:
     def _check_against(self, schemas: Mapping[str, Schema]) -> None:
         for edge in self.edges:
             ends = edge.older, edge.newer
-            check_steps(edge.steps, schemas[edge.older], schemas[edge.newer], ends)
+            if schemas.keys() >= set(ends):
+                check_steps(edge.steps, schemas[edge.older], schemas[edge.newer], ends)
         for version in self._versions.values():
             for path in version.recover:
-                if schemas[version.name].at(path) is None:
+                if schemas.get(version.name, UNKNOWN).at(path) is None:
                     problem = f"recover= names {format_path(path)}, which {version.name} lacks"
                     advice = "write a list's items as spec.ports[].name"
                     raise mistake(f"{problem}; {advice}", version.origin)

@@ -5,19 +5,22 @@ stashed for it is put back, as far as the client's edits allow.
 """
 
 from collections.abc import Sequence
+from functools import cache
 
 from msgspec.structs import replace
 
 from convsvc.engine.arrival import Arrival
 from convsvc.engine.discarding import as_if_discarded
 from convsvc.engine.mapping import VersionMapping, Way
+from convsvc.engine.options import Rounding, Troubles
 from convsvc.engine.stash.diff import Whole, diff
 from convsvc.engine.stash.digests import digest
 from convsvc.engine.stash.entries import read_path, separate
 from convsvc.engine.stash.format import Change, Entry, leaves, only
+from convsvc.engine.stash.packing import encode
 from convsvc.engine.stash.parts import PartFinder
 from convsvc.engine.state import ConvertState
-from convsvc.engine.steps.base import ANY_NAME, StepFailure
+from convsvc.engine.steps.base import ANY_NAME, StepContext, StepFailure
 from convsvc.kube.paths import format_path
 from convsvc.kube.values import ABSENT, Json, JsonObject, descendants, value_at, with_value
 
@@ -32,6 +35,8 @@ def hop(obj: JsonObject, way: Way, state: ConvertState) -> JsonObject:
     context = state.context(tolerant=quarantine or bool(arriving))
     result = mapping(obj, context)
     state.filled |= context.filled
+    if state.stats.troubles is not None:
+        _note_troubles(state.stats.troubles, mapping, context)
     if context.exact and state.exact and not stash:
         return result
     state.exact = False
@@ -55,6 +60,13 @@ def hop(obj: JsonObject, way: Way, state: ConvertState) -> JsonObject:
     if entries:
         state.open_stash().add(entries, mapping.source)
     return result
+
+
+def _note_troubles(troubles: Troubles, mapping: VersionMapping, context: StepContext) -> None:
+    troubles.failed += context.failures or ()
+    paths_of = cache(mapping.paths_of)
+    for step, value in context.rounded or ():
+        troubles.rounded.append(Rounding(mapping.opposite.version, paths_of(step), encode(value)))
 
 
 def what_is_lost(

@@ -9,9 +9,11 @@ from convsvc.engine.revisions import Revisions
 from convsvc.engine.schema_gap import find_gap, hidden_defaults
 from convsvc.engine.steps.base import (
     CompileContext,
+    Step,
     StepContext,
     all_steps,
     collect_hints,
+    source_path,
     sources_of,
 )
 from convsvc.engine.versions import Version
@@ -55,6 +57,10 @@ class VersionMapping:
 
     def _is_new(self, path: FieldPath) -> bool:
         return all(self.source.at(one) is None for one in sources_of(path, self.steps, self.up))
+
+    def paths_of(self, step: Step) -> tuple[FieldPath, ...]:
+        """Return the path of a step's value in the source version, and in the target."""
+        return tuple(source_path(step, self.steps, up) or () for up in (self.up, not self.up))
 
     def __call__(self, obj: JsonObject, context: StepContext) -> JsonObject:
         """Return the converted object. It shares with `obj` all that stays the same."""

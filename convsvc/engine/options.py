@@ -1,10 +1,11 @@
 """What a caller may ask of one conversion, and what it learns from it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
+from convsvc.kube.paths import FieldPath
 from convsvc.kube.values import JsonObject
 
 NO_STEP = -1
@@ -29,7 +30,29 @@ class ConvertOptions(msgspec.Struct, kw_only=True):
     trust_exact: bool = True
 
 
+class Rounding(NamedTuple):
+    """A value that `version` shows rounded, or an entry that its map leaves out."""
+
+    version: str
+    # Its path before the hop to that version, and after it.
+    paths: tuple[FieldPath, ...]
+    # As JSON.
+    value: bytes
+
+
+class Troubles(msgspec.Struct):
+    """What makes a conversion that succeeds fall short."""
+
+    # With quarantine: each step that failed, with its path and cause.
+    failed: list[tuple[object, str]] = []
+    # The version and path of each stashed value that was dropped for doubt about its list item.
+    doubtful: list[tuple[str, FieldPath]] = []
+    rounded: list[Rounding] = []
+
+
 class ConvertStats(msgspec.Struct, kw_only=True):
+    # Is filled in only if the caller gives one.
+    troubles: Troubles | None = None
     stash_written: int = 0
     stash_restored: int = 0
     # Stashed values lost to damage or doubt. A value that a client's edit replaced is not counted.

@@ -76,6 +76,8 @@ class ConvertState:
         """Return the context for the real conversion of a hop."""
         context = StepContext(self.options, tolerant)
         context.fills = self.fills
+        if self.stats.troubles is not None:
+            context.rounded = []
         context.exact, context.placeholders = self.options.trust_exact, self.placeholders
         return context
 

@@ -36,17 +36,17 @@ class Version:
             raise mistake(
                 f"recover= of Version({name!r}) is a list of paths, such as ['spec.size']"
             )
-        self.recover = [_recovered_path(text) for text in recover]
+        self.recover = [read_field_path(text, "recover=") for text in recover]
 
 
-def _recovered_path(text: str) -> FieldPath:
+def read_field_path(text: str, argument: str) -> FieldPath:
     """Read a path in which `[]` stands for each item of a list or value of a map."""
     path: FieldPath = ()
     for number, part in enumerate(re.split(r'\[\]\.?(?=(?:[^"]*"[^"]*")*[^"]*$)', str(text))):
         path += (EACH,) * bool(number) + read_path(part)
     if not path or path[0] in (EACH, "apiVersion", "kind") or path == ("metadata",):
         raise mistake(
-            f"recover= cannot name {text!r}; give the path of a field, such as 'spec.size'"
+            f"{argument} cannot name {text!r}; give the path of a field, such as 'spec.size'"
         )
     return path
 

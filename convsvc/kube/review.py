@@ -30,10 +30,10 @@ _LARGEST_TO_CUT = 4 * 2**20  # bytes
 
 
 class NotAReviewError(ConversionError):
-    """The body is not a ConversionReview, so there is no uid to answer with."""
+    """The body is not a review, so there is no uid to answer with."""
 
-    def __init__(self, problem: object) -> None:
-        super().__init__(f"the body is not a ConversionReview: {problem}")
+    def __init__(self, problem: object, expected: str = "a ConversionReview") -> None:
+        super().__init__(f"the body is not {expected}: {problem}")
 
 
 class Head(msgspec.Struct, frozen=True, gc=False):

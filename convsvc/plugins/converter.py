@@ -2,6 +2,9 @@
 
 import os
 import re
+from collections.abc import Sequence
+from copy import copy as shallow_copy
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -9,14 +12,16 @@ from typing import Self
 import msgspec
 
 from convsvc.engine.graph import VersionGraph, VersionRoute
+from convsvc.engine.guard.trip import GuardedKind
 from convsvc.engine.options import ConvertOptions, ConvertStats
 from convsvc.engine.raw import open_fields
 from convsvc.engine.steps.base import all_steps, caller, mistake, suggest
 from convsvc.engine.steps.undecided import Undecided
-from convsvc.engine.versions import Version
+from convsvc.engine.versions import Version, read_field_path
 from convsvc.errors import ConversionError, DefinitionError
 from convsvc.kube.crd import Crd
 from convsvc.kube.metadata import about, is_group
+from convsvc.kube.paths import FieldPath
 from convsvc.kube.review import RawObject
 from convsvc.kube.values import JsonObject, copy, too_deep, type_name
 from convsvc.plugins.files import objects_in, read_documents
@@ -32,10 +37,15 @@ class Converter:
     List the versions oldest first, each with the steps by which it differs from the one before.
     `crd` is the CRD's file, relative to the converter's own. With it, paths are checked when the
     converter loads, and the stash knows list keys, types, defaults and what would be pruned.
+    `accept=["inexact spec.hold"]` has the guard admit a value there that a version shows rounded.
     """
 
     def __init__(
-        self, name: str, *versions: Version, crd: str | os.PathLike[str] | Crd | None = None
+        self,
+        name: str,
+        *versions: Version,
+        crd: str | os.PathLike[str] | Crd | None = None,
+        accept: Sequence[str] = (),
     ) -> None:
         self.origin = caller()
         self.name = name
@@ -57,6 +67,10 @@ class Converter:
         self.edges = self._graph.edges
         steps = all_steps(step for edge in self.edges for step in edge.steps)
         self.undecided = [step for step in steps if isinstance(step, Undecided)]
+        self.accept = accept
+        neighbours = [{edge.older, edge.newer} for edge in self.edges]
+        inexact, may_hang = inexact_paths(accept), bool(self._graph.step_paths)
+        self.guarded = GuardedKind(name, self.versions, neighbours, crd, False, inexact, may_hang)
 
     def __repr__(self) -> str:
         return f"<Converter {self.name} {' '.join(self.versions)}>"
@@ -71,8 +85,21 @@ class Converter:
 
     def with_crd(self, crd: Crd) -> Self:
         """Return the same steps, checked against and informed by another CRD."""
-        converter = type(self)(self.name, *self._declared, crd=crd)
+        converter = type(self)(self.name, *self._declared, crd=crd, accept=self.accept)
         converter.origin = self.origin
+        return converter
+
+    def following(self, crd: Crd) -> Self:
+        """Return the same steps with a cluster's schemas, or raise DefinitionError.
+
+        A converter may have versions that the cluster has yet to get, or has retired.
+        """
+        schemas = (self.crd.schemas if self.crd else {}) | crd.schemas
+        converter = shallow_copy(self)
+        converter.crd = crd
+        converter._graph = VersionGraph(self.name, self._declared, schemas, describe_function)
+        versions = [version for version in self.versions if version in crd.schemas]
+        converter.guarded = replace(self.guarded, versions=versions, crd=crd, follows_cluster=True)
         return converter
 
     def describe_step(self, step_id: int) -> str:
@@ -130,6 +157,20 @@ class Converter:
         except ConversionError as error:
             about(error, source.identity(), source.version, to)
             raise
+
+
+def inexact_paths(accept: Sequence[str]) -> list[FieldPath]:
+    """Read `accept=`."""
+    example = "such as 'inexact spec.hold'"
+    if not isinstance(accept, list | tuple):
+        raise mistake(f"accept= is a list of findings, each a rule and a path {example}")
+    paths = []
+    for finding in accept:
+        rule, _, path = str(finding).strip().partition(" ")
+        if rule != "inexact" or not path:
+            raise mistake(f"accept= cannot hold {finding!r}; write a rule and a path, {example}")
+        paths.append(read_field_path(path.strip(), "accept="))
+    return paths
 
 
 def read_crd(path: Path, name: str) -> Crd:

@@ -70,6 +70,7 @@ _VERSION = _mapping(
     title="Version",
     description="A version of the CRD, and how it differs from the one before it.",
 )
+_ACCEPT = "Findings that the author has seen, each a rule and a path: inexact spec.hold."
 CONVERTER = _mapping(
     ["apiVersion", "kind", "for", "versions"],
     {
@@ -77,6 +78,7 @@ CONVERTER = _mapping(
         "kind": _argument(Literal["Converter"]),
         "for": {**_argument(str), "description": "The group and kind: example.com/Widget."},
         "crd": _optional(_argument(str), "The CRD's file, relative to this file."),
+        "accept": _optional(_argument(Sequence[str]), _ACCEPT),
         "versions": {"type": ["array"], "items": _VERSION, "minItems": 1},
     },
     title="Converter",

@@ -9,6 +9,7 @@ import socket
 import ssl
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,6 +17,7 @@ import httpx2
 
 from convsvc.errors import ConvsvcError
 from convsvc.kube.crd import Crd, webhook_conversion
+from convsvc.kube.guard import configurations
 from convsvc.kube.values import copy
 from convsvc.sandbox import flags
 from convsvc.sandbox.processes import ProcessGroup, wait_until
@@ -93,6 +95,20 @@ class Sandbox:
         for crd in crds:
             self._wait_until_served(Crd(dict(crd)))
         self._apply([each for each in documents if each["kind"] != "CustomResourceDefinition"])
+
+    def guard(self, crds: Sequence[Mapping[str, Any]], url: str, ca_pem: bytes) -> None:
+        """Send the CRDs' writes to the guard of the service at `url`, from when this returns."""
+        names = [crd["metadata"]["name"] for crd in crds]
+        guard = configurations(f"convsvc-{names[0]}", names, url, ca_pem)
+        self.apply(*guard)
+        # The API server takes up configurations in order, so wait for a later one that is visible.
+        for kind in (each["kind"] for each in guard):
+            marker = _refusing_webhook(kind, label := secrets.token_hex(8), url)
+            self.apply(marker)
+            probe = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": marker["metadata"]}
+            create = partial(self.kubectl, "create", "--dry-run=server", "-f-", check=False)
+            self._wait("the guard", lambda: "noSuchField" in create(input=json.dumps(probe)).stderr)  # noqa: B023
+            self.kubectl("delete", kind, label)
 
     def add_service(self, namespace: str, name: str, port: int) -> str:
         """Make a Service, and its namespace if need be, and return its loopback address.
@@ -212,6 +228,22 @@ def with_webhook(crd: Mapping[str, Any], url: str, ca_pem: str | bytes) -> dict[
     """Return a copy of `crd` whose conversions go to `url`."""
     pem = ca_pem.encode() if isinstance(ca_pem, str) else ca_pem
     return dict(copy({**crd, "spec": {**crd["spec"], "conversion": webhook_conversion(url, pem)}}))
+
+
+def _refusing_webhook(kind: str, label: str, url: str) -> dict[str, Any]:
+    """Return a configuration that fails a create of anything with that label, without a call."""
+    webhook = {
+        "name": f"{label}.sandbox.convsvc.internal",
+        "admissionReviewVersions": ["v1"],
+        "clientConfig": {"url": url},
+        "matchConditions": [{"name": "fails", "expression": "object.noSuchField == 1"}],
+        "objectSelector": {"matchLabels": {label: ""}},
+        "rules": [{key: ["*"] for key in ("apiGroups", "apiVersions", "operations", "resources")}],
+        "sideEffects": "None",
+    }
+    metadata = {"name": label, "labels": {label: ""}}
+    header = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind}
+    return {**header, "metadata": metadata, "webhooks": [webhook]}
 
 
 def _reserve_port() -> socket.socket:

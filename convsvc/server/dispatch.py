@@ -5,10 +5,13 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from http import HTTPStatus
 
 import msgspec
 
-from convsvc.kube import review
+from convsvc.engine.guard.refusal import RefusalReason
+from convsvc.kube import admission, review
+from convsvc.kube.guard import GuardPath
 from convsvc.server.reload import Converters, ReviewRoute
 from convsvc.server.scheduler.call import ReviewCall
 from convsvc.server.scheduler.faults import failure_of
@@ -22,10 +25,11 @@ Pieces = list[bytes]
 
 
 class HttpAnswer(msgspec.Struct, gc=False):
-    """The pieces of a JSON body, or else the `error` line for a body that is not a review."""
+    """The pieces of a JSON body, or else an HTTP error's line and status."""
 
     pieces: Pieces
     error: str = ""
+    status: HTTPStatus = HTTPStatus.BAD_REQUEST
     close_connection: bool = False
 
 
@@ -43,7 +47,7 @@ class Dispatcher:
         """Take a review. `send` is called once, by the deadline, and maybe before this returns."""
         route = self.converters.route(call.head)
         info, generation = route.converter, self.converters.current
-        if info is None and (canary := self.answer_canary(call)):
+        if info is None and not call.guard and (canary := self.answer_canary(call)):
             # The next canary must connect anew, and so tests the certificate and the network.
             send(HttpAnswer([canary], close_connection=True))
         elif generation is None:
@@ -55,7 +59,7 @@ class Dispatcher:
             self.refuse(call, send, failure_of(call, ReviewResult.ERROR, problem))
         else:  # A review of an unknown kind goes to a worker too, which writes the Failure.
             if info:
-                call.kind, call.quarantine = info.name, route.quarantine
+                call.kind, call.quarantine = info.name, route.quarantine and not call.guard
             generation.pool.submit(call, partial(self._finish, call, route, send))
 
     def refuse(self, call: ReviewCall, send: Send, outcome: ReviewOutcome) -> None:
@@ -74,6 +78,8 @@ class Dispatcher:
     def _finish(
         self, call: ReviewCall, route: ReviewRoute, send: Send, outcome: ReviewOutcome, body: Pieces
     ) -> None:
+        if call.guard:
+            return self._finish_admission(call, route, send, outcome, body)
         if outcome.failure is None:
             send(HttpAnswer(body))
         else:
@@ -89,6 +95,20 @@ class Dispatcher:
                 send(HttpAnswer([review.failure(call.head, message)]))
         self.reporter.report(call, route.metrics, outcome)
 
+    def _finish_admission(
+        self, call: ReviewCall, route: ReviewRoute, send: Send, outcome: ReviewOutcome, body: Pieces
+    ) -> None:
+        if _hangs_or_crashes(call, outcome):
+            outcome = msgspec.structs.replace(outcome, refusal=RefusalReason.UNCONVERTIBLE)
+        if outcome.failure is None:
+            send(HttpAnswer(body))
+        elif outcome.refusal:
+            send(HttpAnswer([admission.denied(call.head, str(outcome.failure))]))
+        else:  # With an HTTP error, the webhook's failurePolicy decides.
+            status = HTTPStatus(400 if outcome.unreadable else 500)
+            send(HttpAnswer([], str(outcome.failure), status))
+        self.reporter.report(call, route.guard_metrics, outcome)
+
     def _advice(self, call: ReviewCall, route: ReviewRoute, outcome: ReviewOutcome) -> str | None:
         """Return a hint that the worker could not give, because only the front has the facts."""
         if outcome.result is ReviewResult.UNKNOWN_KIND and (failed := self.converters.failures()):
@@ -102,3 +122,12 @@ class Dispatcher:
             effect = "lets lists and watches go on meanwhile"
             return f"If the object is stored{condition}, {flag} {effect}."
         return None
+
+
+def _hangs_or_crashes(call: ReviewCall, outcome: ReviewOutcome) -> bool:
+    """Tell whether a worker was stopped in a way that each read of the new object would repeat."""
+    if call.guard is GuardPath.MUTATE or not (outcome.failure and outcome.failure.object):
+        return False
+    had_its_budget = call.deadline >= call.arrived + call.budget
+    timed_out = outcome.result is ReviewResult.TIMEOUT and had_its_budget
+    return timed_out or outcome.result is ReviewResult.CRASH

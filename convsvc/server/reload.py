@@ -11,7 +11,7 @@ from convsvc.kube.review import Head
 from convsvc.plugins.discovery import fingerprint
 from convsvc.plugins.files import Stamp, stamp
 from convsvc.server.settings import Settings
-from convsvc.server.telemetry.metrics import UNKNOWN, Metrics, ReviewMetrics
+from convsvc.server.telemetry.metrics import UNKNOWN, GuardMetrics, Metrics, ReviewMetrics
 from convsvc.server.workers.generation import Generation
 from convsvc.server.workers.pool import WorkerPool
 from convsvc.worker.messages import ConverterInfo
@@ -27,6 +27,7 @@ _SETTLE_TIME = 0.2  # seconds
 @dataclass(slots=True)
 class ReviewRoute:
     metrics: ReviewMetrics
+    guard_metrics: GuardMetrics
     converter: ConverterInfo | None = None
     quarantine: bool = False
 
@@ -42,7 +43,8 @@ class Converters:
         self._settings = settings
         self._metrics = metrics
         self._routes: dict[tuple[str, str], ReviewRoute] = {}
-        self._unknown = ReviewRoute(ReviewMetrics(metrics, UNKNOWN, UNKNOWN, UNKNOWN, ()))
+        unknown = ReviewMetrics(metrics, UNKNOWN, UNKNOWN, UNKNOWN, ())
+        self._unknown = ReviewRoute(unknown, GuardMetrics(metrics, UNKNOWN, UNKNOWN))
         # As of the last load: a digest of the files at --converters, and each file that was read.
         self._files = ""
         self._read: dict[str, Stamp] = {}
@@ -163,13 +165,14 @@ class Converters:
         _log.info("converters loaded", extra=counts)
 
     def _add_routes(self, info: ConverterInfo) -> None:
+        guard = GuardMetrics(self._metrics, info.group, info.kind)
         for version in info.versions:
             metrics = ReviewMetrics(self._metrics, info.group, info.kind, version, info.versions)
-            route = ReviewRoute(metrics, info, version in info.quarantine)
+            route = ReviewRoute(metrics, guard, info, version in info.quarantine)
             self._routes[f"{info.group}/{version}", info.kind] = route
         # The group alone stands for every version that the converter lacks.
         metrics = ReviewMetrics(self._metrics, info.group, info.kind, UNKNOWN, ())
-        self._routes[info.group, info.kind] = ReviewRoute(metrics, info)
+        self._routes[info.group, info.kind] = ReviewRoute(metrics, guard, info)
 
 
 def _describe(info: ConverterInfo) -> dict[str, object]:

@@ -1,14 +1,8 @@
-"""A worker's loop: read a review, convert its objects one at a time, write the answer."""
+"""Answering a ConversionReview in a worker, one object at a time."""
 
-import contextlib
 import difflib
-import mmap
-import os
 import sys
 from collections.abc import Callable
-from typing import BinaryIO
-
-import msgspec
 
 from convsvc.engine.options import NO_STEP, ConvertOptions, ConvertStats
 from convsvc.errors import ConversionError, ObjectName
@@ -17,16 +11,12 @@ from convsvc.kube.review import RawObject, read_object
 from convsvc.plugins.converter import Converter
 from convsvc.plugins.loading import Registry
 from convsvc.text import printable
-from convsvc.worker.messages import LENGTHS, describe_exception, sendable
+from convsvc.worker.messages import describe_exception, sendable
 from convsvc.worker.outcome import FailedSteps, Incident, Notice, ReviewOutcome, ReviewResult
 from convsvc.worker.progress import ProgressPage
 
-# A call of up to this size takes one read, and its answer one write.
-_BUFFER_SIZE = 2**18  # bytes
 # A part of an answer fits whole in the socket's buffer, and the allocator reuses its memory.
 _PART_SIZE = 2**16  # bytes
-# A larger body is read into huge pages. Faulting in small ones takes a sixth of its whole time.
-_HUGE_PAGE = 2**21  # bytes
 # A larger object is named on the progress page, since even built-in steps could take long on it.
 _LARGE_OBJECT = 2**15  # bytes
 # These two keep messages and log events readable.
@@ -68,7 +58,7 @@ class Reviewer:
         try:
             head, objects = review.read_review(body)
         except ConversionError as error:
-            return _failed(error), b""
+            return failed_review(error), b""
         outcome = ReviewOutcome(ReviewResult.SUCCESS)
         group, _, self._to = head.desired.rpartition("/")
         opening, closing = review.success(head)
@@ -106,7 +96,7 @@ class Reviewer:
                 error.problem = f"Object {self._index + 1} of the review: {error.problem}"
             else:
                 error.object, error.from_version, error.to_version = self._names()
-            outcome, part = _failed(error), bytearray()
+            outcome, part = failed_review(error), bytearray()
         else:
             part += closing
         self._page.note_idle()
@@ -164,7 +154,7 @@ class Reviewer:
         return outcome.notices[notice]
 
 
-def _failed(error: ConversionError) -> ReviewOutcome:
+def failed_review(error: ConversionError) -> ReviewOutcome:
     result = ReviewResult.ERROR if error.object else ReviewResult.BAD_REQUEST
     if isinstance(error, _UnknownKindError):
         result = ReviewResult.UNKNOWN_KIND
@@ -175,43 +165,3 @@ def _failed(error: ConversionError) -> ReviewOutcome:
     in_a_step = error.path is not None or error.__cause__ is not None
     unreadable = isinstance(error, review.NotAReviewError)
     return ReviewOutcome(result, failure, unreadable, quarantine_would_help=in_a_step)
-
-
-def serve_calls(descriptor: int, reviewer: Reviewer) -> None:
-    """Answer the front's calls until it hangs up.
-
-    The socket stays open until the process exits. The front kills a worker whose socket closes,
-    and SIGKILL would hide the real exit status.
-    """
-    encode, decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(FailedSteps).decode
-    pid = os.getpid()
-    with (
-        open(descriptor, "rb", _BUFFER_SIZE, closefd=False) as reader,
-        open(descriptor, "wb", _BUFFER_SIZE, closefd=False) as writer,
-    ):
-
-        def send(body: bytes | bytearray, note: bytes = b"") -> None:
-            if os.getpid() != pid:  # A converter has forked, and the child has come back here.
-                os._exit(0)
-            writer.write(LENGTHS.pack(len(note), len(body)) + note)
-            writer.write(body)
-            writer.flush()
-
-        while lengths := reader.read(LENGTHS.size):
-            note_size, size = LENGTHS.unpack(lengths)
-            failed = decode(reader.read(note_size)) if note_size else {}
-            outcome, rest = reviewer.answer(_read_body(reader, size), failed, send)
-            send(rest, encode(outcome))
-            del rest  # An idle worker holds no objects.
-
-
-def _read_body(reader: BinaryIO, size: int) -> bytes | memoryview:
-    if size < _HUGE_PAGE:
-        return reader.read(size)
-    try:
-        pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
-    except OSError:
-        raise MemoryError from None
-    with contextlib.suppress(AttributeError, OSError):  # Only Linux has this, and may refuse it.
-        pages.madvise(mmap.MADV_HUGEPAGE)
-    return memoryview(pages)[: reader.readinto(pages)]  # type: ignore[attr-defined]

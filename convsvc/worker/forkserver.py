@@ -21,8 +21,10 @@ from convsvc.plugins import loading
 from convsvc.plugins.files import noting_reads
 from convsvc.plugins.loading import Registry, SampleFolder
 from convsvc.worker import messages
+from convsvc.worker.admit import Admitter
+from convsvc.worker.calls import serve_calls
 from convsvc.worker.children import ChildWaiter, adopt_orphans, kill, reap, set_limit
-from convsvc.worker.convert import Reviewer, serve_calls
+from convsvc.worker.convert import Reviewer
 from convsvc.worker.outcome import OUT_OF_MEMORY
 from convsvc.worker.progress import ProgressPage
 
@@ -75,7 +77,7 @@ def run_fork_server(control: socket.socket) -> None:
     gc.collect()
     gc.freeze()
     gc.set_threshold(*thresholds)
-    _fork_on_request(control, lambda progress: Reviewer(registry, plan.quarantine, progress))
+    _fork_on_request(control, registry, plan.quarantine)
 
 
 def _load(plan: messages.LoadPlan, control: socket.socket) -> tuple[Registry, messages.LoadReport]:
@@ -124,7 +126,9 @@ def _describe(loaded: loading.LoadedConverter, plan: messages.LoadPlan) -> messa
     )
 
 
-def _fork_on_request(control: socket.socket, reviewer: Callable[[ProgressPage], Reviewer]) -> None:
+def _fork_on_request(
+    control: socket.socket, registry: Registry, quarantine: frozenset[str]
+) -> None:
     waiter = ChildWaiter(control.fileno())
     workers: set[int] = set()
 
@@ -136,7 +140,8 @@ def _fork_on_request(control: socket.socket, reviewer: Callable[[ProgressPage], 
         os.set_inheritable(calls, False)
         progress = ProgressPage(page)
         os.close(page)
-        serve_calls(calls, reviewer(progress))
+        shared = registry, quarantine, progress
+        serve_calls(calls, Reviewer(*shared), Admitter(*shared))
 
     try:
         while True:

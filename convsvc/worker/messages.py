@@ -8,15 +8,23 @@ import traceback
 
 import msgspec
 
+from convsvc.kube.guard import GuardPath
 from convsvc.plugins.discovery import Source
 from convsvc.plugins.files import Stamp
-from convsvc.worker.outcome import LONGEST_MESSAGE
+from convsvc.worker.outcome import LONGEST_MESSAGE, FailedSteps
 
 # Before each call to a worker and each part of its answer: the lengths of a note and of a body.
-# A call's note is its FailedSteps, and the note of an answer's last part is the ReviewOutcome.
+# A call's note is a CallNote, and the note of an answer's last part is the ReviewOutcome.
 LENGTHS = struct.Struct("=II")
 # A longer traceback would not be readable in the log.
 _MOST_FRAMES = 20
+
+
+class CallNote(msgspec.Struct, frozen=True, array_like=True):
+    """What a worker must know of a call besides its body. A plain conversion has no note."""
+
+    failed: FailedSteps = {}
+    guard: GuardPath | None = None
 
 
 class LoadPlan(msgspec.Struct):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from convsvc.engine.guard.refusal import RefusalReason
 from convsvc.engine.options import NO_STEP
 from convsvc.errors import ObjectName, format_subject, render
 
@@ -76,6 +77,9 @@ class ReviewOutcome(msgspec.Struct, omit_defaults=True, gc=False):
     stash_written: int = 0
     stash_restored: int = 0
     stash_sizes: list[int] = []
+    # For an AdmissionReview: the guard has changed the stash; or its `failure` refuses the write.
+    patched: bool = False
+    refusal: RefusalReason | None = None
 
 
 class WorkerPosition(NamedTuple):

@@ -13,7 +13,7 @@ from convsvc.engine.hints import HintWriter
 from convsvc.engine.options import ConvertOptions
 from convsvc.errors import ConversionError, DefinitionError
 from convsvc.kube.metadata import check_editable
-from convsvc.kube.paths import FieldPath, Keys, format_path, parse_path
+from convsvc.kube.paths import EACH, FieldPath, Keys, format_path, parse_path
 from convsvc.kube.schema import Schema
 from convsvc.kube.values import ABSENT, Json, JsonObject
 
@@ -51,6 +51,8 @@ class StepContext:
     discards = True
     # Leave out the field of each function that takes `obj`.
     skips_readers = False
+    # With a list here, steps add each value that they round or leave out.
+    rounded: "list[tuple[Step, Json]] | None" = None
     # `{SELF: the whole object}`, and a read-only copy of that object for a function's `obj`.
     root: JsonObject
     snapshot: JsonObject | None = None
@@ -260,6 +262,16 @@ def sources_of(path: FieldPath, steps: Sequence[Step], up: bool) -> list[FieldPa
     for step in in_order(steps, not up):
         paths = [source for path in paths for source in step.sources(path, up)]
     return paths
+
+
+def source_path(step: Step, steps: Sequence[Step], up: bool) -> FieldPath | None:
+    """Return the path that a step's value has before all of `steps`, which hold that step."""
+    for index, one in enumerate(steps):
+        if (inner := source_path(step, one.steps, up)) is not None or one is step:
+            path = one.segments if inner is None else (*one.segments, EACH, *inner)
+            earlier = steps[:index] if up else steps[index + 1 :]
+            return next(iter(sources_of(path, earlier, up)), path)
+    return None
 
 
 def all_steps(steps: Iterable[Step]) -> Iterator[Step]:

@@ -102,7 +102,7 @@ class MapListStep(ValueStep):
     def directions(self, older: Schema, newer: Schema) -> tuple[Direction, Direction]:
         entry = (older if self.list_is_older else newer).items
         numbered = entry.known_at((self.key,)).type == "integer"
-        mapped = Direction(self._to_map, LIST, DICT)
+        mapped = Direction(self._to_map, LIST, DICT, rounded=self._left_out)
         listed = Direction(lambda values: self._to_list(values, numbered), DICT, LIST)
         return (mapped, listed) if self.list_is_older else (listed, mapped)
 
@@ -117,6 +117,14 @@ class MapListStep(ValueStep):
             elif entry.get(self.value) is not None:
                 result[str(name)] = entry[self.value]
         return result
+
+    def _left_out(self, entries: list[Json], values: JsonObject) -> list[Json]:
+        """Return the entries that lack their key or value, or whose key a later one has."""
+        if len(values) == len(entries):
+            return []
+        shown = {name: at for at, entry in enumerate(entries) for name in self._to_map([entry])}
+        places = set(shown.values())
+        return [entry for at, entry in enumerate(entries) if at not in places]
 
     def _to_list(self, values: JsonObject, numbered: bool) -> list[Json]:
         entries = []

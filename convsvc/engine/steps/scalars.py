@@ -3,10 +3,19 @@
 import math
 import re
 from collections.abc import Mapping
+from fractions import Fraction
 from typing import Literal, TypeAlias
 
 from convsvc.engine.steps.base import Step
-from convsvc.engine.steps.value import ANY_TYPE, NUMBERS, SCALARS, Direction, Function, ValueStep
+from convsvc.engine.steps.value import (
+    ANY_TYPE,
+    NUMBERS,
+    SCALARS,
+    Direction,
+    Function,
+    ValueStep,
+    rounding,
+)
 from convsvc.errors import ConversionError
 from convsvc.kube.schema import Schema
 from convsvc.kube.values import INT64_MAX, Json
@@ -141,8 +150,12 @@ class Retype(ValueStep):
         self.older_types, self.newer_types = (SCHEMA_TYPES[self.old],), (SCHEMA_TYPES[self.new],)
 
     def directions(self, older: Schema, newer: Schema) -> tuple[Direction, Direction]:
-        old, new = _HELD_AS[self.old], _HELD_AS[self.new]
-        return Direction(CASTS[self.new], old, new), Direction(CASTS[self.old], new, old)
+        return self._direction(self.old, self.new), self._direction(self.new, self.old)
+
+    @staticmethod
+    def _direction(source: str, target: str) -> Direction:
+        rounded = None if "str" in (source, target) else rounding(Fraction, Fraction)
+        return Direction(CASTS[target], _HELD_AS[source], _HELD_AS[target], rounded=rounded)
 
     def meaning(self, up: bool) -> Function | None:
         """A string such as "007" or "yes" is a spelling of its number or boolean."""

@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 
 from convsvc.engine.steps.base import Step, suggest
 from convsvc.engine.steps.scalars import to_float, to_str, whole_number
-from convsvc.engine.steps.value import NUMBERS, STRING, Direction, Function, ValueStep
+from convsvc.engine.steps.value import NUMBERS, STRING, Direction, Function, ValueStep, rounding
 from convsvc.kube.schema import Schema
 from convsvc.kube.units import QUANTITY_SUFFIXES, read_duration, read_quantity, write_go_duration
 from convsvc.kube.values import Json
@@ -80,14 +80,18 @@ class Duration(ValueStep):
     def _direction(source: str, target: str, schema: Schema) -> Direction:
         read = partial(read_duration, admitted=schema.format == "duration")
 
+        def nanoseconds(form: str, value: Json) -> int:
+            return read(value) if form == "go" else int(_exact(value) * _FORMS[form])
+
         def convert(value: Json) -> Json:
-            time = read(value) if source == "go" else int(_exact(value) * _FORMS[source])
+            time = nanoseconds(source, value)
             if target == "go":
                 return write_go_duration(time)
             return whole_number(int(Fraction(time, _FORMS[target])))
 
         takes, gives = (STRING if form == "go" else NUMBERS for form in (source, target))
-        return Direction(convert, takes, gives)
+        rounded = rounding(partial(nanoseconds, source), partial(nanoseconds, target))
+        return Direction(convert, takes, gives, rounded=rounded)
 
 
 class Scale(ValueStep):
@@ -110,8 +114,12 @@ class Scale(ValueStep):
 
     @staticmethod
     def _direction(factor: Fraction, target: Schema) -> Direction:
-        rounded = math.trunc if target.type == "integer" else Fraction
-        return Direction(lambda value: _number(rounded(_exact(value) * factor)), NUMBERS, NUMBERS)
+        def product(value: Json) -> Fraction:
+            return _exact(value) * factor
+
+        fit = math.trunc if target.type == "integer" else Fraction
+        rounded = rounding(product, _exact)
+        return Direction(lambda v: _number(fit(product(v))), NUMBERS, NUMBERS, rounded=rounded)
 
 
 class Quantity(ValueStep):
@@ -137,7 +145,9 @@ class Quantity(ValueStep):
         size = QUANTITY_SUFFIXES[self.unit]
         # A bare number is a Quantity too, unless the schema says that only strings are.
         takes = STRING if older.type == "string" else STRING | NUMBERS
-        return Direction(count, takes, NUMBERS), Direction(self._write, NUMBERS, STRING)
+        rounded = rounding(_amount, lambda result: _exact(result) * size)
+        counted = Direction(count, takes, NUMBERS, rounded=rounded)
+        return counted, Direction(self._write, NUMBERS, STRING)
 
     def meaning(self, up: bool) -> Function | None:
         """`2Gi` and `2048Mi` are two spellings of one amount."""

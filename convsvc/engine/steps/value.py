@@ -1,7 +1,8 @@
 """The base of steps that turn one value into another, such as `duration` and `unwrap`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from fractions import Fraction
 from typing import TypeAlias
 
 from convsvc.engine.hints import HintWriter
@@ -41,6 +42,8 @@ class Direction:
     gives: frozenset[type]
     # Tells whether an input survives a round trip. Without this, the round trip is run to see.
     exact: Callable[[Json], bool] | None = None
+    # Given an input and its result, returns the values in the input that are rounded or left out.
+    rounded: Callable[[Json, Json], list[Json]] | None = None
 
     def __call__(self, value: Json) -> Json:
         """Convert any value. Absence, null and a value that already has the target's type pass."""
@@ -56,6 +59,17 @@ class Direction:
             return same(self(result), value)
         except ConversionError:
             return False
+
+
+def rounding(before: Function, after: Function) -> Callable[[Json, Json], list[Json]]:
+    """Make `Direction.rounded` from two functions that read input and result in the same unit."""
+
+    def rounded(value: Json, result: Json) -> list[Json]:
+        exact = Fraction(before(value))
+        # No float holds a third, so an error in its last digit does not count.
+        return [value] if abs(exact - Fraction(after(result))) > abs(exact) / 10**15 else []
+
+    return rounded
 
 
 class ValueStep(Step):
@@ -136,6 +150,8 @@ class ValueStep(Step):
             if exact is not None and exact(value):
                 return function(value)
             result = forward(value)
+            if running.rounded is not None and forward.rounded and type(value) in forward.takes:
+                running.rounded += [(self, lost) for lost in forward.rounded(value, result)]
             # A value already of the target's type must come back only if the source allows it.
             owed = type(value) in forward.takes or (typed and source.has_type(value))
             if owed and running.exact:
@@ -172,5 +188,7 @@ def _towards(direction: Direction, opposite: Direction, target: Schema) -> Direc
             return direction
     except ConversionError:
         return direction
-    convert, takes, gives = direction.function, direction.takes, direction.gives
-    return Direction(lambda value: default if same(value, image) else convert(value), takes, gives)
+    convert = direction.function
+    return replace(
+        direction, function=lambda v: default if same(v, image) else convert(v), exact=None
+    )

@@ -10,7 +10,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from convsvc.errors import ConvsvcError
-from convsvc.kube import review
+from convsvc.kube import admission, review
 from convsvc.kube.review import Head
 from convsvc.server.scheduler.call import LARGE, ReviewCall
 from convsvc.server.settings import seconds
@@ -80,11 +80,13 @@ class BodyReader:
             self._add(call, request.content.read_nowait(), limit)
             if not request.content.at_eof():
                 await self._read_rest(request, call, limit)
-            if (head := review.peek(call.chunks[0])) is not None:
+            peek = admission.peek if call.guard else review.peek
+            read_head = admission.read_head if call.guard else review.read_head
+            if (head := peek(call.chunks[0])) is not None:
                 return head
             if call.size <= QUICK_TO_PARSE:
-                return review.read_head(b"".join(call.chunks))
-            return await asyncio.to_thread(lambda: review.read_head(b"".join(call.chunks)))
+                return read_head(b"".join(call.chunks))
+            return await asyncio.to_thread(lambda: read_head(b"".join(call.chunks)))
         except review.NotAReviewError as error:
             raise BodyError(HTTPStatus.BAD_REQUEST, error.problem) from None
         except (ConnectionError, web.RequestPayloadError, HttpProcessingError):

@@ -28,8 +28,8 @@ _HEADERS = (
     rb"|Connection: keep-alive\r\n){0,6}+"
 )
 _PLAIN_CALL = re.compile(
-    rb"POST (/convert(?:\?timeout=\w{1,20})?) HTTP/1\.1\r\n%bContent-Length: (\d{1,6})\r\n%b\r\n"
-    % (_HEADERS, _HEADERS)
+    rb"POST (/(?:convert|mutate|validate)(?:\?timeout=\w{1,20})?) HTTP/1\.1\r\n"
+    rb"%bContent-Length: (\d{1,6})\r\n%b\r\n" % (_HEADERS, _HEADERS)
 )
 # Most objects are a few kB. Keep this small: a body that is arriving here is not counted in flight.
 _LARGEST_PLAIN_CALL = 2**17  # bytes

@@ -1,4 +1,4 @@
-"""POST /convert: reads a review's bytes, submits it, and writes the answer's bytes."""
+"""POST /convert, and the guard's paths: reads a review, submits it, and writes the answer."""
 
 import asyncio
 import contextlib
@@ -9,7 +9,8 @@ from http import HTTPStatus
 
 from aiohttp import hdrs, web
 
-from convsvc.kube import review
+from convsvc.kube import admission, review
+from convsvc.kube.guard import GuardPath
 from convsvc.kube.review import Head
 from convsvc.server.dispatch import Dispatcher, HttpAnswer
 from convsvc.server.http.body import QUICK_TO_PARSE, BodyError, BodyReader, read_target
@@ -20,6 +21,7 @@ from convsvc.worker.outcome import Incident, ReviewOutcome
 _JSON = {hdrs.CONTENT_TYPE: "application/json"}
 _NO_HEAD = Head("", "", "", "")
 _USAGE = "reviews go to POST /convert"
+_GUARD_PATHS = {path.value: path for path in GuardPath}
 
 
 @dataclass
@@ -29,33 +31,37 @@ class Webhook:
 
     def take_plain_call(self, connection: Connection, target: str, body: bytes) -> bool:
         """Take a small review that has arrived whole, or return False to leave it to `handle`."""
+        path, limit = read_target(target)
+        if guard := _GUARD_PATHS.get(path):
+            head = admission.peek(body)
         # `peek` fails for an object with a top-level field that sorts before "kind".
-        if (head := review.peek(body)) is None and len(body) <= QUICK_TO_PARSE:
+        elif (head := review.peek(body)) is None and len(body) <= QUICK_TO_PARSE:
             with contextlib.suppress(review.NotAReviewError):
                 head = review.read_head(body)
         if head is None or len(body) > self.reader.room:
             return False
-        call = self.reader.admit(head, body, connection.began, read_target(target)[1])
+        call = self.reader.admit(head, body, connection.began, limit)
+        call.guard = guard
         self.dispatcher.submit(call, partial(self._answer_plainly, connection, call))
         return True
 
     def _answer_plainly(self, connection: Connection, call: ReviewCall, answer: HttpAnswer) -> None:
         self.reader.release(call)
         if answer.error:
-            connection.refuse(HTTPStatus.BAD_REQUEST, answer.error)
+            connection.refuse(answer.status, answer.error)
         else:
             connection.closing |= answer.close_connection
             connection.answer(b"".join(answer.pieces))
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         path, limit = read_target(request.raw_path)
-        if path != "/convert":
+        if path != "/convert" and path not in _GUARD_PATHS:
             return refusal(HTTPStatus.NOT_FOUND, _USAGE)
         if request.method != hdrs.METH_POST:
             return refusal(HTTPStatus.METHOD_NOT_ALLOWED, _USAGE, Allow="POST")
         connection = connection_of(request)
         call = self.reader.admit(_NO_HEAD, b"", connection.began or time.monotonic(), limit)
-        call.headers, error_status = request.headers, HTTPStatus.BAD_REQUEST
+        call.headers, call.guard, error_status = request.headers, _GUARD_PATHS.get(path), None
         answered: asyncio.Future[HttpAnswer] = asyncio.Future()
         try:
             try:
@@ -64,14 +70,14 @@ class Webhook:
             except BodyError as error:
                 # The rest of the body is unread, so the connection cannot be used again.
                 error_status, connection.closing = error.status, True
-                call.head = review.peek(call.chunks[0]) or _NO_HEAD
+                call.head = (admission if call.guard else review).peek(call.chunks[0]) or _NO_HEAD
                 failure = Incident(error.problem, error.fix)
                 outcome = ReviewOutcome(error.result, failure, unreadable=call.head is _NO_HEAD)
                 self.dispatcher.refuse(call, answered.set_result, outcome)
             answer = await asyncio.shield(answered)
             connection.closing |= answer.close_connection
             if answer.error:
-                return refusal(error_status, answer.error)
+                return refusal(error_status or answer.status, answer.error)
             if len(answer.pieces) == 1:
                 return web.Response(body=answer.pieces[0], headers=_JSON)
             call.chunks.clear()

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import msgspec
 
+from convsvc.kube.guard import GuardPath
 from convsvc.kube.review import Head
 from convsvc.worker.outcome import FailedSteps
 
@@ -26,6 +27,8 @@ class ReviewCall(msgspec.Struct, eq=False, gc=False):
     # The converter's "group/Kind". All calls that have no converter share the empty name.
     kind: str = ""
     quarantine: bool = False
+    # Set for an AdmissionReview.
+    guard: GuardPath | None = None
     # The request's headers, which may name the caller's trace.
     headers: Mapping[str, str] = {}
     failed: FailedSteps = {}

@@ -156,6 +156,9 @@ def failure_of(
         failure = Incident(problem, fix, at.path, at.object, at.from_version, at.to_version)
         return ReviewOutcome(result, failure)
     to = printable(call.head.desired.rpartition("/")[2])
+    if call.guard:
+        problem = f"A write of {printable(call.head.kind)} in {to}: {problem}"
+        return ReviewOutcome(result, Incident(problem, fix))
     if call.size <= _LARGEST_TO_NAME:
         with contextlib.suppress(ConvsvcError, ValueError):
             (only,) = map(review.read_object, review.read_review(b"".join(call.chunks))[1])

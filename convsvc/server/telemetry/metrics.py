@@ -6,6 +6,7 @@ from functools import partial
 import prometheus_client as prometheus
 from prometheus_client.registry import Collector
 
+from convsvc.engine.guard.refusal import RefusalReason
 from convsvc.kube.metadata import ANNOTATION_LIMIT
 from convsvc.worker.outcome import Notice, ReviewOutcome, ReviewResult
 
@@ -14,6 +15,7 @@ UNKNOWN = "unknown"
 _SECONDS = (2e-4, 5e-4, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2, 2.5, 6, 30)
 _SHARES = (0.01, 0.1, 0.5, 0.8, 1)
 _KIND = ("group", "kind")
+_GUARD_RESULTS = ("allowed", "patched", "refused", "failed")
 
 
 class Metrics(Collector):
@@ -41,6 +43,12 @@ class Metrics(Collector):
         self.stash_entries = counter("stash_entries", text, (*_KIND, "action"))
         text = "Stash sizes, as a share of the annotation limit."
         self.stash_size = histogram("stash_size_ratio", text, _KIND, buckets=_SHARES)
+        text = "Admission reviews answered, by how they ended."
+        self.guard_reviews = counter("guard_reviews", text, (*_KIND, "result"))
+        text = "Writes that the guard refused."
+        self.guard_refusals = counter("guard_refusals", text, (*_KIND, "reason"))
+        text = "From an admission review's first byte to its answer."
+        self.guard_duration = histogram("guard_duration_seconds", text, _KIND, buckets=_SECONDS)
         text = "Webhook connections that failed or were cut off."
         self.connections_dropped = counter("connections_dropped", text, ["cause"])
         self.worker_restarts = counter("worker_restarts", "Workers that were replaced.", ["cause"])
@@ -98,3 +106,26 @@ class ReviewMetrics:
             self._notices[notice].inc(incident.count)
         for size in outcome.stash_sizes:
             self._size.observe(size / ANNOTATION_LIMIT)
+
+
+class GuardMetrics:
+    """The series of the guard's reviews of one kind."""
+
+    def __init__(self, metrics: Metrics, group: str, kind: str) -> None:
+        self._reviews = {r: metrics.guard_reviews.labels(group, kind, r) for r in _GUARD_RESULTS}
+        reasons = RefusalReason if kind != UNKNOWN else ()
+        self._refusals = {r: metrics.guard_refusals.labels(group, kind, r.value) for r in reasons}
+        self._duration = metrics.guard_duration.labels(group, kind)
+        self._queue_wait = metrics.queue_wait
+
+    def count(self, outcome: ReviewOutcome, duration: float, waited: float | None) -> None:
+        if outcome.failure is None:
+            self._reviews["patched" if outcome.patched else "allowed"].inc()
+        elif outcome.refusal:
+            self._reviews["refused"].inc()
+            self._refusals[outcome.refusal].inc()
+        else:
+            self._reviews["failed"].inc()
+        self._duration.observe(duration)
+        if waited is not None:
+            self._queue_wait.observe(waited)

@@ -37,7 +37,7 @@ class Tracer:
         self._provider = TracerProvider(resource=resource, shutdown_on_exit=False)
         self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
         tracer = self._provider.get_tracer("convsvc")
-        self._start_span = partial(tracer.start_span, "POST /convert", kind=trace.SpanKind.SERVER)
+        self._start_span = partial(tracer.start_span, kind=trace.SpanKind.SERVER)
         self._extract = propagate.extract
         self._error = trace.StatusCode.ERROR
 
@@ -45,13 +45,14 @@ class Tracer:
         """Record a review that has just ended, in the caller's trace if its headers name one."""
         end = time.time_ns()
         group, _, to_version = call.head.desired.rpartition("/")
+        route = call.guard.value if call.guard else "/convert"
         attributes = {
             "http.request.method": "POST",
-            "http.route": "/convert",
+            "http.route": route,
             "convsvc.review.uid": call.head.uid,
             "convsvc.group": group,
             "convsvc.kind": call.head.kind,
-            "convsvc.to_version": to_version,
+            "convsvc.to_version": None if call.guard else to_version,
             "convsvc.objects": sum(outcome.objects.values()) or None,
             "convsvc.result": outcome.result.value,
             "convsvc.queue_wait_seconds": call.waited if call.queued else None,
@@ -59,7 +60,8 @@ class Tracer:
         known = {name: value for name, value in attributes.items() if value not in (None, "")}
         known |= {name: text[:_TEXT_LIMIT] for name, text in known.items() if isinstance(text, str)}
         start = end - int(duration * 1e9)
-        span = self._start_span(self._extract(call.headers), attributes=known, start_time=start)
+        parent = self._extract(call.headers)
+        span = self._start_span(f"POST {route}", parent, attributes=known, start_time=start)
         if outcome.failure is not None:
             span.set_attribute("error.type", outcome.result.value)
             span.set_status(self._error, str(outcome.failure)[:_TEXT_LIMIT])

@@ -11,7 +11,7 @@ import psutil
 from convsvc.server.scheduler.call import ReviewCall
 from convsvc.server.workers.forkserver import ForkServer
 from convsvc.worker.children import kill
-from convsvc.worker.messages import LENGTHS
+from convsvc.worker.messages import LENGTHS, CallNote
 from convsvc.worker.outcome import ReviewOutcome
 from convsvc.worker.progress import ProgressPage
 
@@ -45,7 +45,9 @@ class Worker(asyncio.Protocol):
 
     def send(self, call: ReviewCall) -> None:
         """Hand the worker a call. A large body goes out as the chunks that came in."""
-        note = msgspec.msgpack.encode(call.failed) if call.failed else b""
+        note = b""
+        if call.failed or call.guard:
+            note = msgspec.msgpack.encode(CallNote(call.failed, call.guard))
         start = LENGTHS.pack(len(note), call.size) + note
         if len(call.chunks) == 1:
             self._transport.write(start + call.chunks[0])

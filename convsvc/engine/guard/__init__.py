@@ -1,0 +1,1 @@
+"""The guard's judgement of one write. docs/guard.md states the rules."""
