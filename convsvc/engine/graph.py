@@ -112,6 +112,8 @@ class VersionGraph:
         obj = load()
         if not route.ways:
             return obj
+        if options.source_in_quarantine:
+            quarantine.check_complete(obj)
         last = route.ways[-1][-1]
         target = last.target
         state = ConvertState(self._name, options, stats, obj, route.ways[-1])
@@ -142,7 +144,15 @@ class VersionGraph:
                 bare = self._convert(obj, route, again)
                 if same(with_defaults(bare, target), with_defaults(result, target)):
                     result = bare
-        return self._put_stash(result, state) if state.stash and any(state.stash) else result
+        try:
+            if options.may_leave_out and route.edits_metadata:
+                _check_size(result)
+            return self._put_stash(result, state) if state.stash and any(state.stash) else result
+        except ConversionError as error:
+            if not options.may_leave_out:
+                raise
+            stats.quarantined = f"{error.path}: {error.problem}"
+            return quarantine.as_incomplete(result, load(), stats.quarantined)
 
     def _again(self, obj: JsonObject, route: VersionRoute, state: ConvertState) -> ConvertState:
         options = msgspec.structs.replace(state.options, explain=None)
@@ -190,7 +200,8 @@ class VersionGraph:
             obj = hop(obj, way, state)
         if route.edits_metadata:
             check_sections(obj, before)
-            _check_size(obj)
+            if not state.options.may_leave_out:
+                _check_size(obj)
         return obj if found is None else without_empty_sections(obj, keep=found)
 
     def _take_stash(
@@ -243,7 +254,7 @@ def _empty_parts(obj: JsonObject) -> list[str]:
 
 
 def _check_size(obj: JsonObject) -> None:
-    size = annotation_bytes(obj["metadata"]["annotations"])
+    size = annotation_bytes(read_metadata(obj).get("annotations") or {})
     if size > ANNOTATION_LIMIT:
         raise ConversionError(
             f"the annotations come to {size:,} bytes, and Kubernetes allows {ANNOTATION_LIMIT:,}",

@@ -14,6 +14,8 @@ NO_STEP = -1
 class ConvertOptions(msgspec.Struct, kw_only=True):
     # A field whose step fails travels in the stash, and the object converts all the same.
     quarantine: bool = False
+    # An object whose stash does not fit converts without it, and cannot be converted back.
+    may_leave_out: bool = False
     # Quarantine is on for the version that the object is in. Fields then return from quarantine
     # without their step being tried, since that step may hang.
     source_in_quarantine: bool = False

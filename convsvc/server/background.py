@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 
 from convsvc.cluster import canary
-from convsvc.cluster.controller.state import ControllerStatus, Installation
+from convsvc.cluster.controller.state import ControllerStatus, Installation, OnCrd
 from convsvc.errors import UsageError
 from convsvc.kube.crd import ServiceRef
 from convsvc.server.scheduler.call import ReviewCall
@@ -28,10 +28,13 @@ _LARGEST_CANARY = 512 * 1024  # bytes
 class BackgroundTasks(AsyncExitStack):
     """Provides the certificate, answers canaries and runs the controller, from `start` to exit."""
 
-    def __init__(self, settings: Settings, ready_kinds: Callable[[], dict[str, list[str]]]) -> None:
+    def __init__(
+        self, settings: Settings, ready_kinds: Callable[[], dict[str, list[str]]], on_crd: OnCrd
+    ) -> None:
         super().__init__()
         self._settings = settings
         self._ready_kinds = ready_kinds
+        self._on_crd = on_crd
         self._service = ServiceRef.parse(settings.service) if settings.service else None
         # Pods on the host network can share a host name.
         self._replica = f"{socket.gethostname()}/{secrets.token_hex(3)}"
@@ -104,7 +107,11 @@ class BackgroundTasks(AsyncExitStack):
         policy = Policy(settings.leaf_lifetime, settings.ca_lifetime, settings.ca_overlap)
         secret, period = settings.cert_secret, settings.canary_period
         installation = Installation(service, crds, secret, policy, period, *kubeconfig)
-        self._run(run_controller(installation, self.certificate, self.controller, self._reply))
+        self._run(
+            run_controller(
+                installation, self.certificate, self.controller, self._reply, self._on_crd
+            )
+        )
 
     def _run(self, work: Coroutine[None, None, None]) -> None:
         task = asyncio.create_task(work)

@@ -33,6 +33,9 @@ def of_converters(converters: Converters) -> Iterator[Metric]:
     failed = {(source,): source in failures for source in (*sources, *failures)}
     text = "Whether a source failed when it was last loaded."
     yield _gauge("converter_load_failed", text, failed, "source")
+    states = {(crd, of["state"]): 1 for crd, of in converters.schemas.states().items()}
+    text = "1 for whether the workers have each --wire CRD's schemas."
+    yield _gauge("schema_state", text, states, "crd", "state")
 
 
 def of_workers(pools: list[WorkerPool], memory_limit: int) -> Iterator[Metric]:

@@ -27,6 +27,6 @@ def preflight(settings: Settings) -> tuple[list[str], bool]:
 
 
 async def _load(settings: Settings) -> Generation:
-    generation = await Generation.load(settings, Metrics())
+    generation = await Generation.load(settings, Metrics(), {})
     await generation.pool.close()
     return generation

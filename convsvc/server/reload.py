@@ -10,6 +10,7 @@ from convsvc.errors import ConvsvcError
 from convsvc.kube.review import Head
 from convsvc.plugins.discovery import fingerprint
 from convsvc.plugins.files import Stamp, stamp
+from convsvc.server.schemas import ClusterSchemas
 from convsvc.server.settings import Settings
 from convsvc.server.telemetry.metrics import UNKNOWN, GuardMetrics, Metrics, ReviewMetrics
 from convsvc.server.workers.generation import Generation
@@ -38,8 +39,9 @@ class Converters:
     def __init__(self, settings: Settings, metrics: Metrics) -> None:
         self.current: Generation | None = None
         self.loaded = asyncio.Event()
-        # Set this to load again, whether or not a file has changed.
-        self.reload_asked = asyncio.Event()
+        self._reload_asked = False
+        self._wake = asyncio.Event()
+        self.schemas = ClusterSchemas(settings.wire, settings.service, self._wake.set)
         self._settings = settings
         self._metrics = metrics
         self._routes: dict[tuple[str, str], ReviewRoute] = {}
@@ -52,6 +54,11 @@ class Converters:
         # If the latest reload was refused: the errors of the sources to blame, and the reason.
         self._refused: dict[str, str] = {}
         self._reload_error: str | None = None
+
+    def ask_to_reload(self) -> None:
+        """Load again, whether or not a file has changed."""
+        self._reload_asked = True
+        self._wake.set()
 
     def route(self, head: Head) -> ReviewRoute:
         exact = self._routes.get((head.desired, head.kind))
@@ -72,6 +79,7 @@ class Converters:
             "converters": [_describe(info) for info in kinds],
             "failed": [{"source": name, "error": error} for name, error in self.failures().items()],
             "reloadError": self._reload_error,
+            "schemas": self.schemas.states(),
         }
 
     def pools(self) -> list[WorkerPool]:
@@ -88,30 +96,34 @@ class Converters:
     async def load(self) -> None:
         """Load for the first time. Raises ConvsvcError if the service cannot start."""
         self._files, _ = await asyncio.to_thread(self._stamp_files)
-        generation = await Generation.load(self._settings, self._metrics)
+        crds = self.schemas.candidates()
+        generation = await Generation.load(self._settings, self._metrics, crds)
         if problem := generation.unusable():
             await generation.pool.close()
             raise ConvsvcError(problem)
-        self._switch(generation)
+        self._switch(generation, crds)
 
     async def watch(self) -> None:
-        """Reload on a changed file, on request or if the fork server ends, until cancelled."""
+        """Reload on a changed file or schema, on request or if the fork server ends."""
         assert self.current is not None
         while True:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_POLL_PERIOD):
-                    await self.reload_asked.wait()
+                    await self._wake.wait()
+            self._wake.clear()
             seen = await asyncio.to_thread(self._stamp_files)
-            if seen != (self._files, self._read):
+            if changed := seen != (self._files, self._read):
                 await asyncio.sleep(_SETTLE_TIME)
                 settled = seen == await asyncio.to_thread(self._stamp_files)
-                if not (settled or self.reload_asked.is_set()):
+                if not (settled or self._reload_asked):
                     continue
-            elif self.current.pool.fork_server.alive and not self.reload_asked.is_set():
-                continue
-            self.reload_asked.clear()
-            self._files, self._read = seen
-            await self._reload(self.current)
+            counted = changed or self._reload_asked or not self.current.pool.fork_server.alive
+            if counted or self.schemas.any_pending():
+                self._reload_asked = False
+                self._files, self._read = seen
+                result = "success" if await self._reload(self.current) else "failure"
+                # A new schema alone is no change of the converters, and has a metric of its own.
+                self._metrics.reloads.labels(result).inc(counted)
 
     async def close(self) -> None:
         if self.current is not None:
@@ -121,33 +133,34 @@ class Converters:
     def _stamp_files(self) -> tuple[str, dict[str, Stamp]]:
         return fingerprint(self._settings.converters), {file: stamp(file) for file in self._read}
 
-    async def _reload(self, old: Generation) -> None:
+    async def _reload(self, old: Generation) -> bool:
         if not old.pool.fork_server.alive:
             _log.error("the fork server has ended; loading the converters again")
+        crds = self.schemas.candidates()
         try:
-            new = await Generation.load(self._settings, self._metrics)
+            new = await Generation.load(self._settings, self._metrics, crds)
         except (ConvsvcError, OSError) as error:
-            self._refuse(str(error), {})
-            return
+            self._refuse(str(error), {}, crds)
+            return False
         # Without their fork server the old converters cannot serve on, so take what loads.
         broken = new.breaks(old) if old.pool.fork_server.alive else {}
         if problem := new.unusable() or "; ".join(broken.values()):
             self._read = {**self._read, **new.read}
-            self._refuse(problem, {**new.failures, **broken})
+            self._refuse(problem, {**new.failures, **broken}, crds)
             await new.pool.close()
-            return
-        self._switch(new)
-        self._metrics.reloads.labels("success").inc()
+            return False
+        self._switch(new, crds)
         retiring = asyncio.create_task(old.pool.retire())
         self._retiring[retiring] = old.pool
         retiring.add_done_callback(self._retiring.pop)
+        return True
 
-    def _refuse(self, problem: str, failures: dict[str, str]) -> None:
+    def _refuse(self, problem: str, failures: dict[str, str], crds: dict[str, list[bytes]]) -> None:
         self._refused, self._reload_error = failures, problem
-        self._metrics.reloads.labels("failure").inc()
+        self.schemas.refused(crds, problem)
         _log.error("reload refused; the old converters serve on", extra={"cause": problem})
 
-    def _switch(self, new: Generation) -> None:
+    def _switch(self, new: Generation, crds: dict[str, list[bytes]]) -> None:
         old, self.current = self.current, new
         self._refused, self._reload_error = {}, None
         self._read = new.read
@@ -157,6 +170,7 @@ class Converters:
         for info in new.kinds.values():
             self._add_routes(info)
         self.loaded.set()
+        self.schemas.loaded(crds, new.kinds)
         for source, error in new.failures.items():
             _log.error("converter failed to load", extra={"source": source, "cause": error})
         for warning in new.quarantine_warnings():

@@ -58,7 +58,9 @@ class Service:
         self._settings = settings
         self._metrics = Metrics()
         self._converters = Converters(settings, self._metrics)
-        self._background = BackgroundTasks(settings, self._converters.ready_kinds)
+        self._background = BackgroundTasks(
+            settings, self._converters.ready_kinds, self._converters.schemas.update
+        )
         self._reporter = Reporter(tracing.from_environment())
         self._reader = BodyReader(settings.timeout)
         self._stop = asyncio.Event()
@@ -68,7 +70,7 @@ class Service:
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGTERM, self._on_signal, False)
         loop.add_signal_handler(signal.SIGINT, self._on_signal, True)
-        loop.add_signal_handler(signal.SIGHUP, self._converters.reload_asked.set)
+        loop.add_signal_handler(signal.SIGHUP, self._converters.ask_to_reload)
         in_cluster = bool(os.environ.get("KUBERNETES_SERVICE_HOST"))
         host = self._settings.host or (None if in_cluster else "127.0.0.1")
         async with contextlib.AsyncExitStack() as stack:

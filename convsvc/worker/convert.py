@@ -63,7 +63,7 @@ class Reviewer:
         group, _, self._to = head.desired.rpartition("/")
         opening, closing = review.success(head)
         part = bytearray(opening)
-        quarantine = False
+        quarantine = may_leave_out = False
         try:
             for index, raw in enumerate(objects):
                 obj = None
@@ -73,6 +73,9 @@ class Reviewer:
                 if index == 0:
                     self._converter = self._converter_for(obj, group)
                     quarantine = f"{head.desired}/{obj.kind}" in self._quarantine
+                    # What is left out on the way to the storage version would be lost.
+                    crd = self._converter.crd
+                    may_leave_out = quarantine and not (crd and crd.storage == self._to)
                 elif obj.kind != self._converter.kind or obj.group != group:
                     problem = f"the review began with a {self._converter.name}"
                     raise ConversionError(f"{problem}, and holds one kind only")
@@ -80,6 +83,7 @@ class Reviewer:
                     self._name_object()
                 options = ConvertOptions(
                     quarantine=quarantine,
+                    may_leave_out=may_leave_out,
                     source_in_quarantine=f"{group}/{obj.version}/{obj.kind}" in self._quarantine,
                     failed=failed.get(index),
                     on_step=self._on_step,

@@ -17,7 +17,9 @@ import msgspec
 
 from convsvc.engine.steps.base import mistake
 from convsvc.errors import ConvsvcError, render
+from convsvc.kube.crd import Crd
 from convsvc.plugins import loading
+from convsvc.plugins.converter import Converter
 from convsvc.plugins.files import noting_reads
 from convsvc.plugins.loading import Registry, SampleFolder
 from convsvc.worker import messages
@@ -83,6 +85,7 @@ def run_fork_server(control: socket.socket) -> None:
 def _load(plan: messages.LoadPlan, control: socket.socket) -> tuple[Registry, messages.LoadReport]:
     report = messages.LoadReport()
     by_name: dict[str, loading.LoadedConverter] = {}
+    registry: dict[str, Converter] = {}
     read_samples = cache(SampleFolder)
     pid = os.getpid()
     for source in plan.sources:
@@ -102,17 +105,32 @@ def _load(plan: messages.LoadPlan, control: socket.socket) -> tuple[Registry, me
         for loaded in found:
             first = by_name.setdefault(loaded.converter.name, loaded)
             if first is loaded:
-                report.converters[loaded.converter.name] = _describe(loaded, plan)
+                name, crds = loaded.converter.name, plan.crds.get(loaded.converter.name, [])
+                registry[name], crd, unfit = _following(loaded.converter, crds)
+                info = report.converters[name] = _describe(loaded, registry[name], plan)
+                info.crd, info.unfit = crd, unfit
             elif first.converter is not loaded.converter:
                 report.duplicates.add(source.name)
                 places = f"in {first.source.name} and in {source.name}"
                 problem = f"there are two converters for {loaded.converter.name}, {places}"
                 report.failures[source.name] = render(problem, "remove one")
-    return {name: loaded.converter for name, loaded in by_name.items()}, report
+    return registry, report
 
 
-def _describe(loaded: loading.LoadedConverter, plan: messages.LoadPlan) -> messages.ConverterInfo:
-    converter = loaded.converter
+def _following(converter: Converter, crds: list[bytes]) -> tuple[Converter, int | None, str | None]:
+    """Return the converter with the first CRD that it fits, its index, and the first misfit."""
+    unfit = None
+    for index, document in enumerate(crds):
+        try:
+            return converter.following(Crd(msgspec.json.decode(document))), index, unfit
+        except ConvsvcError as error:
+            unfit = unfit or messages.sendable(error)
+    return converter, None, unfit
+
+
+def _describe(
+    loaded: loading.LoadedConverter, converter: Converter, plan: messages.LoadPlan
+) -> messages.ConverterInfo:
     group, kind = converter.group, converter.kind
     return messages.ConverterInfo(
         name=converter.name,

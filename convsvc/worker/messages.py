@@ -34,6 +34,8 @@ class LoadPlan(msgspec.Struct):
     # Each entry is "group/version/Kind".
     quarantine: frozenset[str]
     memory_limit: int
+    # By "group/Kind": CRDs from the cluster, as JSON. A converter takes the first that it fits.
+    crds: dict[str, list[bytes]] = {}
 
 
 class ConverterInfo(msgspec.Struct):
@@ -50,6 +52,9 @@ class ConverterInfo(msgspec.Struct):
     source: str
     # The file name and the JSON of each sample.
     samples: list[tuple[str, bytes]]
+    # Which of the plan's CRDs it took, and why it does not fit the first.
+    crd: int | None = None
+    unfit: str | None = None
     # The front sets this if a sample does not convert. The converter then does not serve.
     error: str | None = None
     # The time and the message of its latest failed review.

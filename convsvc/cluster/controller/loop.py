@@ -9,7 +9,7 @@ from convsvc.cluster.canary import Reply, canary_name
 from convsvc.cluster.client import Cluster, connect
 from convsvc.cluster.controller.canary import CanaryReconciler
 from convsvc.cluster.controller.secret import SecretReconciler
-from convsvc.cluster.controller.state import ControllerStatus, Installation
+from convsvc.cluster.controller.state import ControllerStatus, Installation, OnCrd
 from convsvc.cluster.controller.watched import ControllerContext, Watched
 from convsvc.cluster.controller.wiring import WiringReconciler
 from convsvc.cluster.errors import ClusterError
@@ -30,6 +30,7 @@ async def run_controller(
     serving: ServingCertificate,
     status: ControllerStatus,
     own_reply: Callable[[], Reply],
+    on_crd: OnCrd,
 ) -> None:
     """Keep the Secret, the canary and the wiring right, until cancelled."""
     service, period, policy = installation.service, installation.period, installation.policy
@@ -41,6 +42,16 @@ async def run_controller(
         context = ControllerContext(
             cluster, service, serving, status, own_reply, canary, crds, wake_wiring
         )
+        wake_schemas = asyncio.Event()
+        for each in crds:
+            each.wakes.append(wake_schemas)
+
+        async def hand_over() -> bool:
+            for each in crds:
+                if each.tried.is_set() and not each.error:
+                    await on_crd(each.name, each.object)
+            return True
+
         watches = [each.follow for each in (canary, *crds)]
         secret = None
         async with asyncio.TaskGroup() as tasks:
@@ -50,6 +61,7 @@ async def run_controller(
                 # Often enough that no renewal, and no step of a rotation, is much later than due.
                 interval = min(period, policy.overlap / 4, policy.leaf_lifetime / 8)
                 tasks.create_task(repeat(secret.step, interval, wake_secret))
+            tasks.create_task(repeat(hand_over, period, wake_schemas))
             for follow in watches:
                 # When the API server ends a watch, start the next without waiting a period.
                 tasks.create_task(repeat(follow, period, after_success=FIRST_RETRY))

@@ -1,15 +1,19 @@
 """The controller's settings, and its status. The server imports this without the client."""
 
 import logging
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
-from convsvc.kube.crd import ServiceRef
+from convsvc.kube.crd import Crd, ServiceRef
 from convsvc.kube.values import JsonObject
 from convsvc.tls.managed import Policy
 
 log = logging.getLogger(__name__)
+
+# Is given the name of a CRD in `--wire`, and that CRD or None, after each change.
+OnCrd = Callable[[str, Crd | None], Awaitable[None]]
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,12 @@ from collections import Counter
 from dataclasses import replace
 from functools import cached_property
 
-from convsvc.engine.guard.create import check_new_stash
 from convsvc.engine.guard.refusal import RefusalReason, WriteRefusedError
 from convsvc.engine.guard.trip import ConvertTo, GuardedKind, RoundTrips
+from convsvc.engine.quarantine import check_complete
 from convsvc.engine.stash.format import STASH
 from convsvc.engine.stash.sent import SentStash, stash_of, with_stash
+from convsvc.errors import ConversionError
 from convsvc.kube.crd import version_of
 from convsvc.kube.metadata import EDITABLE, read_metadata, without_empty_sections
 from convsvc.kube.paths import FieldPath, field_names, format_path
@@ -78,6 +79,11 @@ class GuardedWrite:
         if old is not None and same(_content(new), _content(old)):
             return
         self._check_known_fields()
+        try:
+            check_complete(old or new)
+        except ConversionError as error:
+            why, fix = RefusalReason.UNCONVERTIBLE, error.fix or ""
+            raise WriteRefusedError(why, "", None, error.problem, fix) from None
         if _is_too_deep(new) and not _is_too_deep(old or {}):
             problem = f"it is nested over {_DEEPEST:,} levels deep, so it could not be converted"
             fix = "flatten the object"
@@ -88,6 +94,9 @@ class GuardedWrite:
         trips = self._with_old_stash(new) if changes_stash else self._trips(new)
         self._check_converts(trips)
         if old is None and self._sent.annotations:
+            # Imported only now, because validation loads RE2, which costs each worker memory.
+            from convsvc.engine.guard.create import check_new_stash
+
             bare = with_stash(new, {})
             check_new_stash(kind, self._sent, trips, lambda: self._trips(bare), may_write_status)
         self._check_doubtful(trips)

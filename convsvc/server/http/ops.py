@@ -55,7 +55,7 @@ class OpsHandler:
             "certificate": self.background.certificate.unready(),
             # Once passed, this never fails: a fault that stops workers would hit every replica.
             "workers": None if self.converters.current else "the workers have not answered yet",
-            "converters": self.converters.unready(),
+            "converters": self.converters.unready() or self.converters.schemas.unready(),
             "drain": "the service is shutting down" if self.stopping.is_set() else None,
         }
 

@@ -32,9 +32,9 @@ class Generation:
         self.read = report.read
 
     @classmethod
-    async def load(cls, settings: Settings, metrics: Metrics) -> Self:
+    async def load(cls, settings: Settings, metrics: Metrics, crds: dict[str, list[bytes]]) -> Self:
         """Load the converters in new processes, and convert their samples there."""
-        fork_server, report = await _start_fork_server(settings)
+        fork_server, report = await _start_fork_server(settings, crds)
         pool = WorkerPool(fork_server, settings, metrics)
         generation = cls(settings, pool, report)
         try:
@@ -126,7 +126,9 @@ class Generation:
         return outcome, b"".join(pieces).removeprefix(opening).removesuffix(closing)
 
 
-async def _start_fork_server(settings: Settings) -> tuple[ForkServer, LoadReport]:
+async def _start_fork_server(
+    settings: Settings, crds: dict[str, list[bytes]]
+) -> tuple[ForkServer, LoadReport]:
     """Start fork servers until one has loaded, each without the sources that ended earlier ones."""
     fatal: dict[str, str] = {}
     paths = settings.converters
@@ -136,7 +138,7 @@ async def _start_fork_server(settings: Settings) -> tuple[ForkServer, LoadReport
             # Look for the sources while the fork server's Python starts.
             sources = await asyncio.to_thread(discover, paths, bundled=settings.bundled)
             untried = [source for source in sources if source.name not in fatal]
-            plan = LoadPlan(untried, frozenset(settings.quarantine), settings.worker_memory)
+            plan = LoadPlan(untried, frozenset(settings.quarantine), settings.worker_memory, crds)
             report = await fork_server.load(plan, settings.load_timeout)
         except BaseException as error:
             await fork_server.close()
