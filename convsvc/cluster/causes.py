@@ -4,7 +4,7 @@ import json
 import re
 from enum import Enum
 
-from convsvc.cluster.errors import ApiError, ClusterError
+from convsvc.cluster.errors import ApiError, ClusterError, Unreachable
 from convsvc.kube.managed_fields import Member, format_member, members
 from convsvc.kube.values import JsonObject
 
@@ -94,6 +94,13 @@ _BAD_ANSWER = re.compile(
     r"failed: (an error on the server|the server |expected (webhook )?response)"
     r"|Kind=\w+ returned |there is no converter for "
 )
+_WEBHOOK = "conversion webhook for "
+# etcd without a leader, an admission webhook that is away, and a conversion webhook's 503 or 429.
+_PASSING = re.compile(
+    r"^etcdserver: (leader changed|no leader|request timed out|too many requests)"
+    r"|^Internal error occurred: failed calling webhook "
+    r"|failed: the server (is currently unable|has received too many)"
+)
 # The start of an authorizer's refusal. An admission policy's own words come later in its message.
 _FORBIDDEN = re.compile(r'[^:]*forbidden: User ".*?" cannot ')
 
@@ -102,7 +109,7 @@ def classify(error: ClusterError) -> Cause | None:
     """Return the cause of a failed call to a webhook, or None if the error is not about one."""
     if not isinstance(error, ApiError):
         return None
-    _, webhook, rest = error.message.partition("conversion webhook for ")
+    _, webhook, rest = error.message.partition(_WEBHOOK)
     if not webhook:
         # When a request's own `?timeout=` ends it, the error does not mention the webhook.
         return Cause.SILENT if error.status == 504 else None
@@ -121,6 +128,26 @@ def classify(error: ClusterError) -> Cause | None:
 def is_bad_answer(message: str) -> bool:
     """Tell whether a webhook's failure is one that no object's content could explain."""
     return _BAD_ANSWER.search(message) is not None
+
+
+def names_webhook(error: ApiError) -> bool:
+    return _WEBHOOK in error.message
+
+
+def is_busy(error: ApiError) -> bool:
+    """Tell whether the API server turned a call away for now, and not because of a webhook."""
+    unexplained = error.status == 429 or (error.status >= 500 and error.retry_after is not None)
+    return unexplained and not names_webhook(error)
+
+
+def is_outage(error: ClusterError) -> bool:
+    """Tell whether an error may pass, as when a webhook or the API server restarts or is busy."""
+    if not isinstance(error, ApiError):
+        return isinstance(error, Unreachable)
+    if not names_webhook(error):
+        return error.status in (429, 502, 503, 504) or bool(_PASSING.search(error.message))
+    away = Cause.SILENT, Cause.REFUSED, Cause.NO_ENDPOINTS, Cause.DROPPED
+    return classify(error) in away or bool(_PASSING.search(error.message))
 
 
 def is_denial(error: ApiError) -> bool:

@@ -1,6 +1,7 @@
 """A thin client for the Kubernetes API: any verb on any path, in plain dicts."""
 
 import asyncio
+import math
 import signal
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
@@ -10,10 +11,11 @@ from typing import Literal, TypeVar
 
 import httpx2
 import msgspec
-from lightkube import ConfigError
 
+from convsvc.cluster.causes import is_busy
 from convsvc.cluster.errors import ApiError, ClusterError, Unreachable, ignoring
-from convsvc.cluster.kubeconfig import Access, PluginAuth, find_access
+from convsvc.cluster.kubeconfig import Access, find_access
+from convsvc.cluster.transport import LoginTransport
 from convsvc.errors import ConvsvcError
 from convsvc.kube.values import Json, JsonObject
 from convsvc.text import one_line
@@ -27,12 +29,17 @@ CONNECT_TIMEOUT = 5.0
 WATCH_SECONDS = 300
 # Objects in a page of a list, as in kubectl.
 PAGE_SIZE = 500
+# Seconds between tries on a busy API server that names no time. kubectl too tries ten more times.
+BUSY_PAUSES = (1.0,) * 10
 PATCH_TYPES = {
     "merge": "application/merge-patch+json",
     "json": "application/json-patch+json",
     "apply": "application/apply-patch+yaml",
 }
 VERBS = {"POST": "create", "PUT": "update", "PATCH": "patch", "DELETE": "delete"}
+# Seconds. The API server asks for 32 at most, and only a proxy for more.
+_LONGEST_RETRY_AFTER = 60
+_METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 _DRY_RUN = {"dryRun": "All"}
 
 Params = Mapping[str, str | int]
@@ -47,20 +54,16 @@ async def connect(
 ) -> AsyncIterator["Cluster"]:
     """Open a client for the cluster that kubectl would use. It makes no call yet."""
     access = await asyncio.to_thread(find_access, kubeconfig, context)
-    if isinstance(access.auth, PluginAuth):
-        await access.auth.log_in()  # Now, since a login may outlast a call's timeout.
+    credential = await access.login.credential()
     try:
         http = httpx2.AsyncClient(
             base_url=access.server,
-            verify=access.tls,
-            auth=access.auth,
-            proxy=access.proxy,
-            headers=[("User-Agent", FIELD_MANAGER), *access.headers],
+            transport=LoginTransport(access, credential),
+            trust_env=False,
+            headers=[(b"User-Agent", FIELD_MANAGER.encode()), *access.headers],
             timeout=httpx2.Timeout(None, connect=CONNECT_TIMEOUT),
-            # Each watch holds a connection, and callers bound their own concurrency.
-            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=32),
         )
-    except (httpx2.InvalidURL, ValueError, ImportError) as error:
+    except (httpx2.InvalidURL, ValueError, OSError) as error:
         raise ClusterError(f"cannot use the cluster's address or proxy: {error}") from error
     async with http:
         yield Cluster(http, access, observer)
@@ -72,7 +75,7 @@ class Cluster:
     def __init__(self, http: httpx2.AsyncClient, access: Access, observer: Observer | None) -> None:
         self.server = access.server
         self.namespace = access.namespace
-        self._http = http
+        self._http, self._login = http, access.login
         self._observer = observer or (lambda *_: None)
         self._extensions = {"sni_hostname": access.server_name} if access.server_name else {}
 
@@ -85,7 +88,24 @@ class Cluster:
         headers: Mapping[str, str] | None = None,
         timeout: float = TIMEOUT,
     ) -> JsonObject:
+        """Make a call, and again while the API server asks for that with Retry-After."""
+        return await retry(
+            lambda: self.send(method, path, body, params, headers, timeout),
+            lambda error: error.retry_after is not None and is_busy(error),
+            BUSY_PAUSES,
+        )
+
+    async def send(
+        self,
+        method: str,
+        path: str,
+        body: Json = None,
+        params: Params | None = None,
+        headers: Mapping[str, str] | None = None,
+        timeout: float = TIMEOUT,
+    ) -> JsonObject:
         """Make one call. `timeout` is ours; the API server's own goes in `params`."""
+        await self._login.credential()  # First, since a login may outlast the call's timeout.
         call = _describe(method, path, params or {})
         server_timeout = float(str((params or {}).get("timeout", "inf")).removesuffix("s"))
         json_only = {"Accept": "application/json", "Content-Type": "application/json"}
@@ -148,11 +168,21 @@ class Cluster:
         with ignoring(404):
             await self.request("DELETE", path, params=_DRY_RUN if dry_run else {}, timeout=timeout)
 
-    async def pages(self, path: str, params: Params | None = None) -> AsyncIterator[JsonObject]:
+    async def pages(
+        self, path: str, params: Params | None = None, *, metadata_only: bool = False
+    ) -> AsyncIterator[JsonObject]:
         """Yield each page of a list, with its `items` and `metadata`."""
+        headers = {"Accept": f"{_METADATA_LIST},application/json"} if metadata_only else None
         query = {"limit": PAGE_SIZE, **(params or {})}
         while True:
-            page = await self.get(path, params=query)
+            try:
+                page = await self.request("GET", path, params=query, headers=headers)
+            except ApiError as error:
+                # A list that outlasts etcd's history, 5 minutes, can go on in the present state.
+                if error.status != 410 or error.continue_token in ("", query.get("continue")):
+                    raise
+                query["continue"] = error.continue_token
+                continue
             page["items"] = page.get("items") or []
             yield page
             if not (token := page.get("metadata", {}).get("continue")):
@@ -197,7 +227,7 @@ class Cluster:
                 cause = one_line(str(error)) or "the connection was lost"
             problem = f"cannot reach the API server at {self.server} to {call[0]} {call[1]}"
             raise Unreachable(f"{problem}: {cause}") from error
-        except (ConfigError, httpx2.InvalidURL) as error:
+        except httpx2.InvalidURL as error:
             raise ClusterError(f"cannot {call[0]} {call[1]}: {one_line(str(error))}") from error
 
     def _check(self, call: tuple[str, str, str], response: httpx2.Response) -> None:
@@ -207,7 +237,10 @@ class Cluster:
                 status = msgspec.json.decode(response.content, type=JsonObject)
             except msgspec.DecodeError:
                 status = {"message": response.text[:200]}  # Such as a proxy's error page.
-            raise ApiError(response.status_code, status, *call[:2])
+            error = ApiError(response.status_code, status, *call[:2])
+            if (seconds := response.headers.get("Retry-After", "")).isdecimal():
+                error.retry_after = min(int(seconds), _LONGEST_RETRY_AFTER)
+            raise error
 
     def _decode(self, content: bytes) -> JsonObject:
         try:
@@ -266,15 +299,24 @@ async def poll(holds: Callable[[], Awaitable[bool]], *, seconds: float, interval
 
 
 async def retry(
-    call: Callable[[], Awaitable[_T]], when: Callable[[ApiError], bool], pauses: Iterable[float]
+    call: Callable[[], Awaitable[_T]],
+    when: Callable[[ApiError], bool],
+    pauses: Iterable[float],
+    within: float = math.inf,
 ) -> _T:
-    """Make a call, and again after each of `pauses` seconds while `when` accepts its error."""
-    left = iter(pauses)
+    """Make a call, and again after each of `pauses` seconds while `when` accepts its error.
+
+    An error's Retry-After replaces the pause. No try starts after `within` seconds.
+    """
+    left, deadline = iter(pauses), time.monotonic() + within
     while True:
         try:
             return await call()
         except ApiError as error:
             if not when(error) or (pause := next(left, None)) is None:
+                raise
+            pause = pause if error.retry_after is None else error.retry_after
+            if time.monotonic() + pause > deadline:
                 raise
         await asyncio.sleep(pause)
 

@@ -3,16 +3,14 @@
 import asyncio
 import time
 
-from convsvc.cluster.causes import Cause, classify
-from convsvc.cluster.client import Cluster, Params, retry
+from convsvc.cluster.causes import Cause, classify, is_busy
+from convsvc.cluster.client import BUSY_PAUSES, Cluster, Params, retry
 from convsvc.cluster.errors import ApiError, ClusterError
 from convsvc.kube.values import Json, JsonObject
 from convsvc.text import one_line
 
 # Seconds that we wait beyond the API server's own timeout, since its error says more than ours.
 _MARGIN = 5.0
-# Seconds between tries after a 429 that names no webhook: the server is busy, or a cache starts.
-_BUSY_PAUSES = (0.5, 1.0, 2.0)
 # A quarter of the reads that an API server takes at once by default. A call to a silent webhook
 # costs it nothing but the wait.
 _IN_FLIGHT = 100
@@ -80,10 +78,10 @@ async def _try(
     async def send() -> JsonObject:
         nonlocal began
         began = time.monotonic()
-        return await cluster.request(method, path, create, query, headers, timeout + _MARGIN)
+        return await cluster.send(method, path, create, query, headers, timeout + _MARGIN)
 
     try:
-        answer = await retry(send, lambda e: e.status == 429 and not classify(e), _BUSY_PAUSES)
+        answer = await retry(send, is_busy, BUSY_PAUSES, within=timeout + _MARGIN)
     except ClusterError as error:
         return RequestOutcome(error, time.monotonic() - began, timeout)
     return RequestOutcome(answer, time.monotonic() - began, timeout)

@@ -31,6 +31,10 @@ class ApiError(ClusterError):
         self.status: int = status
         self.message = str(answer.get("message") or f"HTTP {status}")
         self.details: JsonObject = answer.get("details") or {}
+        # Where an expired list can go on.
+        self.continue_token: str = (answer.get("metadata") or {}).get("continue", "")
+        # In seconds, from the answer's header.
+        self.retry_after: int | None = None
         if status == 401:
             problem = "the API server does not accept these credentials; the login may have expired"
         else:

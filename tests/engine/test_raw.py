@@ -55,4 +55,4 @@ def test_importing_convsvc_loads_no_heavy_library():
     code = "import sys, convsvc; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
     assert "convsvc.engine" in loaded.split()
-    assert not {"aiohttp", "asyncio", "lightkube", "pydantic", "rich", "typer"} & {*loaded.split()}
+    assert not {"aiohttp", "asyncio", "httpx2", "pydantic", "rich", "typer"} & {*loaded.split()}
