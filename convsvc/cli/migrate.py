@@ -11,7 +11,8 @@ from typer import Option
 
 from convsvc.cli.options import Context, CrdName, DryRun, Kubeconfig, Output, OutputFormat
 from convsvc.cluster.migrate.options import MigrationOptions, ShowProgress
-from convsvc.errors import UsageError
+from convsvc.errors import DefinitionError, UsageError
+from convsvc.kube.paths import FieldPath
 from convsvc.text import escaped
 
 if TYPE_CHECKING:
@@ -33,6 +34,16 @@ Settle = Annotated[
 DropStash = Annotated[
     bool, Option("--drop-stash", help="Delete the retired versions' stashed data for good.")
 ]
+Patience = Annotated[
+    float, Option(min=0, help="Seconds to wait for a webhook or an API server that is away.")
+]
+AcceptLoss = Annotated[
+    list[str] | None,
+    Option(metavar="PATH", help="A field that the webhook may drop or change. Repeatable."),
+]
+IgnoreDependents = Annotated[
+    bool, Option("--ignore-dependents", help="Go on although something needs an old version.")
+]
 
 
 def command(
@@ -41,12 +52,15 @@ def command(
         None, metavar="VERSION", help="A version to stop using and serving. Repeatable."
     ),
     drop_stash: DropStash = False,
+    accept_loss: AcceptLoss = None,
+    ignore_dependents: IgnoreDependents = False,
     force: bool = Option(
-        False, "--force", help="Go on with no webhook, and lose fields or owners."
+        False, "--force", help="Go on where it cannot be shown that nothing is lost."
     ),
     rate: Rate = MigrationOptions.rate,
     page_size: PageSize = MigrationOptions.page_size,
     settle: Settle = MigrationOptions.settle,
+    patience: Patience = MigrationOptions.patience,
     dry_run: DryRun = False,
     output: Output = OutputFormat.TEXT,
     kubeconfig: Kubeconfig = None,
@@ -59,10 +73,24 @@ def command(
     if drop_stash and not retire:
         raise UsageError("--drop-stash needs --retire, to say whose data to delete")
 
+    choices = read_paths(accept_loss), ignore_dependents, drop_stash, force, dry_run
     with progress_bar() as progress:
-        flags = MigrationOptions(rate, page_size, settle, drop_stash, force, dry_run, progress)
+        flags = MigrationOptions(rate, page_size, settle, patience, *choices, progress, tell)
         report = run_connected(kubeconfig, context, lambda c: migrate(c, crd, retire or [], flags))
     show([report], output, as_list=False)
+
+
+def read_paths(texts: list[str] | None) -> list[FieldPath]:
+    from convsvc.engine.versions import read_field_path
+
+    try:
+        return [read_field_path(text, "--accept-loss") for text in texts or []]
+    except DefinitionError as error:
+        raise UsageError(error.problem) from None
+
+
+def tell(line: str) -> None:
+    typer.echo(escaped(line), err=True)
 
 
 @contextlib.contextmanager

@@ -35,6 +35,8 @@ def command(
     service: options.Service = None,
     url: options.Url = None,
     drop_stash: migrate.DropStash = False,
+    accept_loss: migrate.AcceptLoss = None,
+    ignore_dependents: migrate.IgnoreDependents = False,
     force: bool = Option(False, "--force", help="Override a refusal, at the cost that it names."),
     message_file: Path | None = Option(
         None, help="With --check, also write a failure here, such as /dev/termination-log."
@@ -42,6 +44,7 @@ def command(
     rate: migrate.Rate = MigrationOptions.rate,
     page_size: migrate.PageSize = MigrationOptions.page_size,
     settle: migrate.Settle = MigrationOptions.settle,
+    patience: migrate.Patience = MigrationOptions.patience,
     dry_run: options.DryRun = False,
     output: options.Output = options.OutputFormat.TEXT,
     kubeconfig: options.Kubeconfig = None,
@@ -74,8 +77,10 @@ def command(
     if len(crds) != (0 if everything else 1):
         raise UsageError("name one CRD, or use --all --service NS/NAME")
 
+    choices = migrate.read_paths(accept_loss), ignore_dependents, drop_stash, force, dry_run
     with migrate.progress_bar() as progress:
-        flags = MigrationOptions(rate, page_size, settle, drop_stash, force, dry_run, progress)
+        tell = migrate.tell
+        flags = MigrationOptions(rate, page_size, settle, patience, *choices, progress, tell)
         if target:
             reports = run(lambda cluster: unwire_all(cluster, target, kept, flags))
         else:

@@ -1,13 +1,14 @@
 """A thin client for the Kubernetes API: any verb on any path, in plain dicts."""
 
 import asyncio
+import copy
 import math
 import signal
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal, Self, TypeVar
 
 import httpx2
 import msgspec
@@ -45,6 +46,7 @@ _DRY_RUN = {"dryRun": "All"}
 Params = Mapping[str, str | int]
 # Called with each call's verb, resource, object name and HTTP status (None if there was no answer).
 Observer = Callable[[str, str, str, int | None], None]
+RetryPolicy = Callable[[Callable[[], Awaitable[JsonObject]]], Awaitable[JsonObject]]
 _T = TypeVar("_T")
 
 
@@ -78,6 +80,13 @@ class Cluster:
         self._http, self._login = http, access.login
         self._observer = observer or (lambda *_: None)
         self._extensions = {"sni_hostname": access.server_name} if access.server_name else {}
+        self._retry: RetryPolicy = _while_busy
+
+    def retrying(self, policy: RetryPolicy) -> Self:
+        """Return a client on the same connections, whose `policy` makes and repeats each call."""
+        other = copy.copy(self)
+        other._retry = policy
+        return other
 
     async def request(
         self,
@@ -88,12 +97,8 @@ class Cluster:
         headers: Mapping[str, str] | None = None,
         timeout: float = TIMEOUT,
     ) -> JsonObject:
-        """Make a call, and again while the API server asks for that with Retry-After."""
-        return await retry(
-            lambda: self.send(method, path, body, params, headers, timeout),
-            lambda error: error.retry_after is not None and is_busy(error),
-            BUSY_PAUSES,
-        )
+        """Make a call, and by default again while the API server asks so with Retry-After."""
+        return await self._retry(lambda: self.send(method, path, body, params, headers, timeout))
 
     async def send(
         self,
@@ -319,6 +324,10 @@ async def retry(
             if time.monotonic() + pause > deadline:
                 raise
         await asyncio.sleep(pause)
+
+
+async def _while_busy(call: Callable[[], Awaitable[JsonObject]]) -> JsonObject:
+    return await retry(call, lambda e: e.retry_after is not None and is_busy(e), BUSY_PAUSES)
 
 
 def is_conflict(error: ApiError) -> bool:

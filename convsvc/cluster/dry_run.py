@@ -1,4 +1,4 @@
-"""Making the API server call a webhook without storing anything, and classifying the answer."""
+"""Making the API server call a webhook without storing anything."""
 
 import asyncio
 import time
@@ -6,6 +6,7 @@ import time
 from convsvc.cluster.causes import Cause, classify, is_busy
 from convsvc.cluster.client import BUSY_PAUSES, Cluster, Params, retry
 from convsvc.cluster.errors import ApiError, ClusterError
+from convsvc.kube.crd import Crd, version_of
 from convsvc.kube.values import Json, JsonObject
 from convsvc.text import one_line
 
@@ -63,6 +64,21 @@ class Requests:
         # The first may wait for a new connection, or behind our own burst of requests.
         outcomes = [await _try(self.cluster, path, self.timeout) for _ in range(2)]
         return min(outcomes, key=lambda outcome: outcome.seconds)
+
+
+async def read_in(cluster: Cluster, crd: Crd, obj: JsonObject, version: str) -> JsonObject:
+    """Read an object again, in `version`. A read by name is never answered from a cache."""
+    return await cluster.get(crd.path_of(obj, version))
+
+
+async def round_trip(cluster: Cluster, crd: Crd, obj: JsonObject, manager: str) -> JsonObject:
+    """Return what an object would read as in its version, had it been written again unchanged.
+
+    The API server converts it to the storage version and back, status included, and stores nothing.
+    """
+    unchanged = {"metadata": {"resourceVersion": obj["metadata"]["resourceVersion"]}}
+    path = crd.path_of(obj, version_of(obj))
+    return await cluster.patch(path, unchanged, dry_run=True, manager=manager)
 
 
 async def _try(

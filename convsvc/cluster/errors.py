@@ -50,3 +50,8 @@ def ignoring(status: int) -> Iterator[None]:
     except ApiError as error:
         if error.status != status:
             raise
+
+
+def overtaken(resource: str) -> ApiError:
+    """Return the conflict for a write that we saw between two of our own reads."""
+    return ApiError(409, {"message": "the object has changed"}, "patch", resource)

@@ -16,6 +16,8 @@ CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 CRD_HEADER = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
 DNS_LABEL = r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?"
 INJECT_FROM = "cert-manager.io/inject-ca-from"
+_VERSION = re.compile(r"v(\d+)(?:(alpha|beta)(\d+))?")
+_STAGES = ("alpha", "beta", None)
 # Each asks cert-manager or OpenShift to write the CRD's caBundle.
 _INJECTORS = (
     INJECT_FROM,
@@ -188,6 +190,13 @@ class Crd:
 def version_of(obj: JsonObject) -> str:
     """Return the version, without its group, of an object or of a `managedFields` entry."""
     return str(obj.get("apiVersion", "")).rpartition("/")[2]
+
+
+def oldest_first(versions: list[str]) -> list[str]:
+    """Sort by age. Kubernetes' own order, by preference, would put v2alpha1 before v1."""
+    matches = filter(None, map(_VERSION.fullmatch, versions))
+    ages = {m[0]: (int(m[1]), _STAGES.index(m[2]), int(m[3] or 0)) for m in matches}
+    return sorted(versions, key=ages.__getitem__) if len(ages) == len(versions) else versions
 
 
 def name_of(obj: JsonObject) -> str:

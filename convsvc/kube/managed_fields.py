@@ -12,6 +12,8 @@ from convsvc.kube.values import Json, JsonObject
 # A path as `fieldsV1` writes it: `f:name` for a field, `k:{"key":1}` for an item of a map list,
 # and `v:1` for an item of a set.
 Member: TypeAlias = tuple[str, ...]
+# A top-level field that no object has. An entry lists below it the fields that it is to get back.
+_CLAIMS = "f:convsvc/claims"
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,30 @@ def combined(entries: list[JsonObject]) -> list[JsonObject]:
             entry = with_members(later, members(entry) | members(found[key]))
         found[key] = entry
     return [entry for entry in found.values() if entry.get("fieldsV1")]
+
+
+def with_claims(entries: list[JsonObject], fields: Iterable[Member]) -> list[JsonObject]:
+    """Return entries in which each owner of these fields has a claim to them, for `reclaimed`.
+
+    A write takes each field that it changes from its owners, but leaves their claims.
+    """
+    starts, result = list(fields), []
+    for entry in entries:
+        owned = members(entry)
+        claims = {(_CLAIMS, *p) for p in owned if any(p[: len(s)] == s for s in starts)}
+        result.append(with_members(entry, owned | claims) if claims else entry)
+    return result
+
+
+def reclaimed(entries: list[JsonObject], writer: str) -> list[JsonObject] | None:
+    """Return entries without `writer`'s and with each claim met, or None if that is no change."""
+    result = []
+    for entry in (entry for entry in entries if entry.get("manager") != writer):
+        if _CLAIMS in entry.get("fieldsV1", {}):
+            entry = with_members(entry, (p[p[0] == _CLAIMS :] for p in members(entry)))
+        result.append(entry)
+    # To the API server, an empty list means "leave managedFields as they are".
+    return None if result == entries else result or [{}]
 
 
 def format_member(path: Member) -> str:

@@ -46,6 +46,13 @@ uninstall:
   # that a reinstall under the same name is trusted at once. Conversions fail until then.
   keepWiring: false
 
+migrations:
+  # Runs of `migrate` or `unwire` after an upgrade, in order: {crd, retire: [VERSION], args: []} or
+  # {crd, keep: VERSION, handBack: false, args: []}. docs/retiring.md has an example.
+  jobs: []
+  # For each Job. Give Helm a longer --timeout.
+  deadlineSeconds: 3300
+
 # Flags of `convsvc serve`.
 timeout: 2s
 drainDelaySeconds: 5

@@ -72,9 +72,9 @@ async def test_a_loss_is_reported_and_refused(sandbox, written, case):
     async with connect(sandbox.kubeconfig) as cluster:
         [diagnosis] = (await examine(cluster, [name], timeout=30, max_objects=1)).crds
         assert ("schemas-differ" in {finding.id for finding in diagnosis.findings}) == lost
-        run = migrate(cluster, name, [], MigrationOptions(50, 500, 0, dry_run=True))
+        run = migrate(cluster, name, [], MigrationOptions(50, 500, 0))
         if lost:
             with pytest.raises(ConvsvcError, match="a rewrite would destroy it"):
                 await run
         else:
-            assert (await run).counts.rewritten == 1
+            assert (await run).counts.done["rewritten"] == 1

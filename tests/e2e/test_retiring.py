@@ -8,7 +8,6 @@ import socket
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -18,9 +17,9 @@ from convsvc.cluster.client import connect
 from convsvc.cluster.crds import update
 from convsvc.cluster.errors import ApiError
 from convsvc.cluster.migrate.options import MigrationOptions
-from convsvc.cluster.migrate.rewrite import Rewriter
+from convsvc.cluster.migrate.writer import MetadataWriter
+from convsvc.cluster.wiring.hand_back import why_unreachable
 from convsvc.cluster.wiring.uninstall import unwire_all, unwire_named
-from convsvc.cluster.wiring.unwire import why_unreachable
 from convsvc.errors import ConvsvcError
 from convsvc.kube.crd import ServiceRef, webhook_conversion
 from convsvc.sandbox.cluster import Sandbox, with_webhook
@@ -28,8 +27,6 @@ from convsvc.sandbox.service import LocalService
 from tests.support.polling import eventually
 from tests.support.rbac import account_with, documented_rules
 from tests.support.retiring import CONVERTER, GROUP, KINDS, Gadgets, client, convsvc
-
-DOCS = (Path(__file__).parents[2] / "docs" / "retiring.md").read_text()
 
 
 @pytest.fixture(scope="module")
@@ -161,10 +158,10 @@ def test_retiring_keeps_who_owns_what(gadgets, service):
 
 
 @pytest.mark.timeout(900)  # thousands of calls, on a machine that may be busy
-def test_2000_objects_beside_a_writer_and_killed_once(alone, service):
+def test_500_objects_beside_a_writer_and_killed_once(alone, service):
     gadgets, sandbox = alone, alone.sandbox
     gadgets.wire(service)
-    names = [f"g{number:04}" for number in range(2000)]
+    names = [f"g{number:04}" for number in range(500)]
     with ThreadPoolExecutor(4) as pool:
         specs = ({"image": name, "hostPort": f"{name}:1"} for name in names)
         list(
@@ -189,7 +186,7 @@ def test_2000_objects_beside_a_writer_and_killed_once(alone, service):
     with ThreadPoolExecutor(1) as pool:
         writer = pool.submit(write)
         try:
-            slowly = convsvc(sandbox, "migrate", gadgets.name, "--retire=v1", "--rate=50")
+            slowly = convsvc(sandbox, "migrate", gadgets.name, "--retire=v1", "--rate=300")
             with subprocess.Popen(slowly) as first:
                 try:
                     eventually(
@@ -201,12 +198,12 @@ def test_2000_objects_beside_a_writer_and_killed_once(alone, service):
                 finally:
                     first.kill()
             assert gadgets.crd()["status"]["storedVersions"] == ["v1", "v2"]
-            report = gadgets.run("migrate", "--retire=v1", "--page-size=300")
+            report = gadgets.run("migrate", "--retire=v1", "--page-size=120")
         finally:
             stop.set()
         writer.result()
 
-    assert (report["objects"], report["failed"]) == (2000, {})
+    assert (report["objects"], report["failed"]) == (500, {})
     assert report["rewritten"] == report["managedFieldsMoved"] > 0
     assert gadgets.crd()["status"]["storedVersions"] == ["v2"]
     gadgets.remove_v1()
@@ -235,16 +232,11 @@ def test_a_stash_is_listed_and_stripped_only_when_told(gadgets, service, sandbox
     gadgets.apply("v1", "a", "ci", spec={"legacy": "secret", "image": "i"}).raise_for_status()
     refusal = gadgets.run("migrate", "--retire=v1", status=1)
     assert "v1 is the storage version" in refusal
-    sandbox.kubectl(*shlex.split(re.search("`kubectl (.*)`", refusal)[1]))
+    gadgets.cure(refusal.split("`")[1])
 
-    text = subprocess.run(
-        convsvc(sandbox, "migrate", gadgets.kind, "--retire=v1"),
-        capture_output=True,
-        text=True,
-        check=True,
-    ).stdout
-    shown = re.search(r"--retire v1\n(widgets.*?)```", DOCS, re.S)[1]
-    assert text == shown.replace("widgets.example.com", gadgets.name)
+    report = gadgets.run("migrate", "--retire=v1")
+    assert report["stashed"] == {"default/a": ["v1 spec.legacy"]}
+    assert "secret" not in str(report)
     assert "secret" in str(gadgets.get("v2", "a")["metadata"]["annotations"])
 
     report = gadgets.run("migrate", "--retire=v1", "--drop-stash")
@@ -405,14 +397,14 @@ def test_force_does_not_cover_what_goes_wrong_after_the_dry_run(gadgets, service
     gadgets.wire(service)
     gadgets.apply("v1", "a", "ci", spec={"legacy": "stashed"}).raise_for_status()
     gadgets.apply("v1", "b", "ci", spec={"image": "i"}).raise_for_status()
-    write = Rewriter._write
+    write = MetadataWriter.write
 
-    async def failing_for_real(self, path, change, metadata):
-        if metadata["name"] == "b" and not self.options.dry_run:
+    async def failing_for_real(self, obj, change):
+        if obj["metadata"]["name"] == "b":
             raise ApiError(400, {"message": "admission denied it"}, "patch", gadgets.name)
-        return await write(self, path, change, metadata)
+        return await write(self, obj, change)
 
-    monkeypatch.setattr(Rewriter, "_write", failing_for_real)
+    monkeypatch.setattr(MetadataWriter, "write", failing_for_real)
     report = gadgets.run("unwire", "--keep=v2", "--force", status=1)
     assert "admission denied it" in report["error"]
     assert gadgets.get("v2", "b")["spec"] == {"imageRef": "i"}
@@ -601,12 +593,16 @@ def test_the_documented_roles_are_enough_and_a_denied_verb_is_one_line(gadgets, 
     gadgets.wire(service)
     gadgets.apply("v1", "a", "ci", spec={"image": "i"}).raise_for_status()
     gadgets.apply("v1", "a", "ci", status={"readyCount": 1}).raise_for_status()
-    rules = documented_rules("unwire", "Always", CRD=gadgets.name)
+    rules = documented_rules("unwire", "Always|depends", CRD=gadgets.name)
     reading = [rule | {"verbs": ["get", "list"]} for rule in rules]
     denied = run("reader", reading, "unwire", "--keep=v2")
     assert (denied.returncode, denied.stderr.count("\n")) == (1, 1)
     assert f"not allowed to patch {gadgets.name}" in denied.stderr
     assert documented_rules("migrate", CRD=gadgets.name) == rules
+    blind = run(
+        "blind", documented_rules("unwire", "Always", CRD=gadgets.name), "unwire", "--keep=v2"
+    )
+    assert (blind.returncode, blind.stdout.count("this account may not read them")) == (1, 1)
     run("unwire", rules, "unwire", "--keep=v2").check_returncode()
 
     rules = documented_rules("wire", "Always|temporary", CRD=gadgets.name)

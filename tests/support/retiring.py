@@ -5,6 +5,7 @@ import contextlib
 import copy
 import io
 import json
+import shlex
 import ssl
 import sys
 from unittest import mock
@@ -89,7 +90,7 @@ CONVERTER += f"converters = [converter(kind) for kind in {KINDS}]\n"
 def convsvc(sandbox, *args, kubeconfig=None):
     """The command line for a cluster command, with no wait for other API servers."""
     where = f"--kubeconfig={kubeconfig or sandbox.kubeconfig}"
-    quick = [] if args[0] == "wire" else ["--settle=0.3", "--rate=2000"]
+    quick = [] if args[0] == "wire" else ["--settle=0.3", "--rate=2000", "--patience=1"]
     return [sys.executable, "-m", "convsvc", args[0], *quick, where, *args[1:]]
 
 
@@ -213,6 +214,12 @@ class Gadgets:
             app.main()
         assert stop.value.code == status, out.getvalue() + err.getvalue()
         return json.loads(out.getvalue()) if out.getvalue() else err.getvalue()
+
+    def cure(self, command):
+        """Run a kubectl command that a report gives."""
+        program, *arguments = shlex.split(command)
+        assert program == "kubectl"
+        self.sandbox.kubectl(*arguments)
 
     def delete(self):
         """Without a webhook, deletion cannot hang."""

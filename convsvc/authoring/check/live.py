@@ -9,13 +9,13 @@ from convsvc.authoring.check.collector import StuckError
 from convsvc.authoring.check.faults import ConversionFailedError, ObjectFault
 from convsvc.authoring.check.findings import CheckFinding, CheckOptions, Rule
 from convsvc.authoring.check.messages import CheckProgress
-from convsvc.authoring.check.simulator import bare
 from convsvc.cluster import crds
 from convsvc.cluster.client import Cluster, connect, run_connected
 from convsvc.cluster.errors import ApiError, NoSuchCrd
+from convsvc.engine.comparison import comparable, differences_between
 from convsvc.errors import DefinitionError
 from convsvc.kube.crd import Crd, name_of, version_of
-from convsvc.kube.values import JsonObject, differing_paths
+from convsvc.kube.values import JsonObject
 from convsvc.plugins.converter import Converter
 
 # Objects in a page. Each page must be checked in the five minutes before its token expires.
@@ -24,8 +24,6 @@ _PAGE = 100
 _READ_SECONDS = 40
 # A webhook that fails on so many objects in a row is down, and each try may take those 30 s.
 _FAILURES_IN_A_ROW = 3
-# The rest of `metadata` is the API server's own, and may differ between versions.
-_COMPARED_METADATA = ("name", "namespace", "labels", "annotations")
 
 
 def with_cluster_crd(converter: Converter, options: CheckOptions) -> Converter:
@@ -100,9 +98,10 @@ class _LiveCheck:
     def _record_differences(self, obj: JsonObject, theirs: JsonObject) -> None:
         server, to = self._checker.server, version_of(theirs)
         results = {"the cluster's webhook": theirs, "this converter": server.convert(obj, to).obj}
-        sides = {title: _compared(server.stored(result)) for title, result in results.items()}
-        one, other = sides.values()
-        for path in dict.fromkeys(map(server.schema(to).generalised, differing_paths(one, other))):
+        schema = server.schema(to)
+        sides = {title: comparable(result, schema) for title, result in results.items()}
+        one, other = results.values()
+        for path in differences_between(one, other, schema):
             problem = "the cluster's webhook gives another result"
             fix = "correct the step for this field, unless you mean clients to see the change"
             versions = f"{version_of(obj)} -> {to}"
@@ -122,8 +121,3 @@ class _LiveCheck:
         self._in_a_row[to] += 1
         if self._in_a_row[to] == _FAILURES_IN_A_ROW:
             self._failures[to].details.append("It kept failing, so no further object was compared.")
-
-
-def _compared(obj: JsonObject) -> JsonObject:
-    metadata = {key: part for key, part in obj["metadata"].items() if key in _COMPARED_METADATA}
-    return bare({**obj, "metadata": metadata})

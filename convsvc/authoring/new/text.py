@@ -9,14 +9,12 @@ from convsvc.authoring.suggest import differences, source
 from convsvc.authoring.suggest.differences import Difference, SchemaComparison, StepSpec
 from convsvc.authoring.suggest.grouping import SharedSteps, nest, share
 from convsvc.authoring.suggest.source import Expression, python_step, python_text, yaml_text
-from convsvc.kube.crd import Crd
+from convsvc.kube.crd import Crd, oldest_first
 from convsvc.kube.paths import EACH, format_path
 
 # In characters; the widest usual ruff setting. Ruff would rejoin a split string that fits in it.
 _LONGEST_LINE = 100
 _HEADING = "Each version lists how it differs from the one before; the reverse is derived."
-_VERSION = re.compile(r"v(\d+)(?:(alpha|beta)(\d+))?")
-_STAGES = ("alpha", "beta", None)
 
 
 class VersionPlan(NamedTuple):
@@ -28,7 +26,7 @@ class VersionPlan(NamedTuple):
 
 
 def plan(crd: Crd) -> list[VersionPlan]:
-    versions = _oldest_first(list(crd.schemas))
+    versions = oldest_first(list(crd.schemas))
     plans = [VersionPlan(versions[0], [], [], [])]
     for older, newer in pairwise(versions):
         comparison = SchemaComparison(crd.schemas[older], crd.schemas[newer], (older, newer))
@@ -40,13 +38,6 @@ def plan(crd: Crd) -> list[VersionPlan]:
         calls = [step for step in calls if step not in last]
         plans.append(VersionPlan(newer, calls, questions, last))
     return plans
-
-
-def _oldest_first(versions: list[str]) -> list[str]:
-    # Sort by age. Kubernetes' own order, by preference, would put v2alpha1 before v1.
-    matches = filter(None, map(_VERSION.fullmatch, versions))
-    ages = {m[0]: (int(m[1]), _STAGES.index(m[2]), int(m[3] or 0)) for m in matches}
-    return sorted(versions, key=ages.__getitem__) if len(ages) == len(versions) else versions
 
 
 def python_converter(name: str, plans: list[VersionPlan]) -> str:

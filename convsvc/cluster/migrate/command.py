@@ -1,19 +1,15 @@
 """`convsvc migrate`: every object into the storage version, and old versions out of use."""
 
-import asyncio
-import json
-import shlex
-from dataclasses import replace
+from collections.abc import Iterator
 
 from convsvc.cluster.client import Cluster
 from convsvc.cluster.crds import find_crd
-from convsvc.cluster.migrate import versions
-from convsvc.cluster.migrate.options import MigrationOptions
-from convsvc.cluster.migrate.ownership import OwnershipMigrator
-from convsvc.cluster.migrate.report import MigrationReport, why_incomplete
-from convsvc.cluster.migrate.rewrite import RewriteCounts, RewriteOptions, Rewriter
+from convsvc.cluster.migrate import steps, versions
+from convsvc.cluster.migrate.migration import Migration, MigrationRun, hidden_storage, patch_command
+from convsvc.cluster.migrate.options import MigrationOptions, PassMode, RewriteOptions
+from convsvc.cluster.migrate.report import MigrationReport
 from convsvc.errors import ConvsvcError, UsageError
-from convsvc.kube.crd import Crd
+from convsvc.kube.crd import Crd, oldest_first
 from convsvc.kube.losses import losses
 from convsvc.kube.paths import format_path
 
@@ -31,90 +27,66 @@ async def migrate(
     gone = [version for version in retire if version not in crd.schemas]
     if gone and not flags.drop_stash:
         raise UsageError(f"{crd.name} has no version {gone[0]}, only {', '.join(crd.schemas)}")
-    _check_storage(crd, retire)
-    if not flags.force:
-        _refuse_pruning(crd)
-    options = RewriteOptions(crd.storage, frozenset(retire), rewrite=True, guess_owners=flags.force)
-    migration = Migration(cluster, crd, flags)
-    report = migration.report
+    staying = [version for version in crd.served if version not in retire]
+    if not staying:
+        raise UsageError(f"{crd.name} would be left with no served version")
+    target = crd.storage if crd.storage in staying else oldest_first(staying)[-1]
+    unmet = list(_preconditions(crd, target, retire, flags.force))
+    if unmet and not flags.dry_run:
+        raise ConvsvcError(f"{crd.name}: {unmet[0].problem}", fix=unmet[0].fix)
+
+    migration = Migration(MigrationRun(cluster, flags), crd)
+    migration.going = going = frozenset(retire).difference(gone)
+    report, force = migration.report, flags.force
+    report.version = target
     report.warnings += [f"The CRD has no version {v}, so only stashes are changed." for v in gone]
-    if (await migration.run(options)).stashed:
+    if force and (hidden := hidden_storage(crd, target)):
+        report.warnings.append(f"Forced, though {hidden.problem}.")
+    options = RewriteOptions(
+        target, frozenset(retire), rewrite=True, guess_owners=force, write_unchecked=force
+    )
+    await _run(migration, options, str(unmet[0]) if unmet else None)
+    if report.counts and report.counts.stashed and not report.error:
         report.warnings.append(_STASH_KEPT if flags.drop_stash else _STASH_HARMLESS)
+    command = ["convsvc", "migrate", crd.name, *(f"--retire={v}" for v in dict.fromkeys(retire))]
+    report.steps = steps.before_running(report, flags, command, unmet)
+    if going:
+        report.steps += steps.after_migrate(going, target)
     return report
 
 
-class Migration:
-    """The stages of leaving a version, for `migrate` and `unwire`. Each is noted in `report`."""
-
-    def __init__(self, cluster: Cluster, crd: Crd, flags: MigrationOptions) -> None:
-        self.cluster, self.flags = cluster, flags
-        self.crd = crd  # As last read or written.
-        self.report = MigrationReport(crd.name, flags.dry_run, crd.storage)
-        # By target version. What one pass learns about field owners spares the next its dry runs.
-        self._migrators: dict[str, OwnershipMigrator] = {}
-
-    async def run(self, options: RewriteOptions) -> RewriteCounts:
-        """Go through every stage, and return the counts of all passes."""
-        if self.crd.stored != (options.version,) and not self.flags.dry_run:
-            await versions.wait_for_storage(self.cluster, self.crd)
-            await asyncio.sleep(self.flags.settle)
-        return await self.finish(options, await self.rewrite(options, "rewriting"))
-
-    async def rewrite(
-        self, options: RewriteOptions, stage: str, earlier: RewriteCounts | None = None
-    ) -> RewriteCounts:
-        """Make one pass over the objects. What it does is added to what an `earlier` pass did."""
-        cluster, crd, flags = self.cluster, self.crd, self.flags
-        options = replace(options, dry_run=options.dry_run or flags.dry_run)
-        new = OwnershipMigrator(cluster, crd, options.version, flags)
-        migrator = self._migrators.setdefault(options.version, new)
-        counts = replace(earlier or RewriteCounts(), objects=0, stashed={})
-        return await Rewriter(cluster, crd, options, migrator, flags, stage, counts).run()
-
-    async def finish(self, options: RewriteOptions, counts: RewriteCounts) -> RewriteCounts:
-        """If a pass left no object behind, trim `storedVersions` and stop serving old versions."""
-        cluster, report = self.cluster, self.report
-        report.counts = counts
-        if error := why_incomplete(counts, "storedVersions and the served versions are unchanged"):
-            report.error = error
-            return counts
-        if self.crd.stored != (options.version,):
-            if not self.flags.dry_run:
-                self.crd = await versions.trim_stored_versions(cluster, self.crd)
-            report.changes.append(f"set storedVersions to {options.version} alone")
-        unserve = {version: False for version in self.crd.served if version in options.retiring}
-        if unserve:
-            report.changes.append(f"stop serving {', '.join(unserve)}")
-        if unserve and not self.flags.dry_run:
-            self.crd = await versions.change(cluster, self.crd, lambda c: c.patch(served=unserve))
-            for version in unserve:
-                await versions.wait_until_unserved(cluster, self.crd, version)
-            await asyncio.sleep(self.flags.settle)
-            # Until now, a client could write through an old version and so add managedFields in it.
-            report.counts = await self.rewrite(replace(options, rewrite=False), "checking", counts)
-            report.error = why_incomplete(report.counts)
-        return report.counts
+async def _run(migration: Migration, options: RewriteOptions, refusal: str | None) -> None:
+    report, dry_run = migration.report, migration.flags.dry_run
+    found = await migration.scan(options, PassMode.DRY_RUN if dry_run else PassMode.PLAN)
+    await migration.find_dependents(options.version)
+    # An object that fails by itself holds up only `storedVersions`, and the others are rewritten.
+    unseen = steps.why_incomplete(found, steps.NOTHING_CHANGED) if found.gave_up else None
+    unsafe = steps.why_unsafe(found, steps.NOTHING_CHANGED)
+    report.error = unsafe or refusal or unseen or migration.why_still_needed()
+    if not report.error:
+        if not dry_run:
+            await versions.return_fields(migration.cluster, migration.crd)
+        await migration.retire(options, found)
 
 
-def _check_storage(crd: Crd, retire: list[str]) -> None:
-    if crd.storage in retire or crd.storage not in crd.served:
+def _preconditions(crd: Crd, target: str, retire: list[str], force: bool) -> Iterator[ConvsvcError]:
+    """Yield what must change in the CRD before a run, in the order in which to change it."""
+    if not (force or crd.webhook or not crd.prunes):
+        misfits = (
+            (v, p) for v in crd.stored for p, _ in losses(crd.schemas[v], crd.schemas[target])
+        )
+        if first := next(misfits, None):
+            misfit = (
+                f"{format_path(first[1]) or 'the top level'} of {first[0]} does not fit {target}"
+            )
+            problem = f"it has no conversion webhook, and {misfit}: a rewrite would destroy it"
+            yield ConvsvcError(
+                problem, fix="run convsvc wire first, or accept the loss with --force"
+            )
+    if not force and (hidden := hidden_storage(crd, target)):
+        yield hidden
+    if crd.storage != target:
         why = "cannot be retired" if crd.storage in retire else "is not served"
-        others = [version for version in crd.served if version not in retire]
-        if not others:
-            raise UsageError(f"{crd.name} would be left with no served version")
-        patch = shlex.quote(json.dumps(crd.patch(storage=others[-1]), separators=(",", ":")))
-        run = f"`kubectl patch crd {crd.name} --type=json -p {patch}`"
-        fix = f"first give another version storage: true in the CRD's manifest, or run {run}"
-        raise ConvsvcError(f"{crd.name}: {crd.storage} is the storage version, and {why}", fix=fix)
-
-
-def _refuse_pruning(crd: Crd) -> None:
-    """Refuse a rewrite that, with no webhook to convert them, would destroy fields."""
-    if crd.webhook or not crd.prunes:
-        return
-    for old in crd.stored:
-        for path, _ in losses(crd.schemas[old], crd.schemas[crd.storage]):
-            misfit = f"{format_path(path) or 'the top level'} of {old} does not fit {crd.storage}"
-            problem = f"has no conversion webhook, and {misfit}: a rewrite would destroy it"
-            fix = "run convsvc wire first, or accept the loss with --force"
-            raise ConvsvcError(f"{crd.name} {problem}", fix=fix)
+        run = patch_command(crd, crd.patch(storage=target))
+        fix = f"give {target} storage: true in the CRD's manifest and apply it, or run `{run}`"
+        yield ConvsvcError(f"{crd.storage} is the storage version, and {why}", fix=fix)

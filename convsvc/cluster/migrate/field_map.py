@@ -5,16 +5,14 @@ conflicts: a dry-run apply that changes one field is refused with the names, in 
 the owned fields that would change with it. So we send one such apply for each distinct field.
 """
 
-import re
-import string
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
 from convsvc.engine.stash.annotation import is_stash_key
 from convsvc.engine.stash.format import STASH
 from convsvc.kube.managed_fields import Member, OwnableField, convertible, key_fields, members
-from convsvc.kube.schema import Schema
-from convsvc.kube.values import Json, JsonObject, same
+from convsvc.kube.values import Json, JsonObject
+from convsvc.kube.variations import variations
 
 # Bounds the memory for remembered answers, since list items with unique keys never repeat a path.
 _MOST_ANSWERS = 50_000
@@ -23,14 +21,6 @@ _STASH_HEADER = ("f:metadata", "f:annotations", f"f:{STASH}")
 
 # Applies a value to a field in a dry run. Returns the old fields in conflict, or None if it failed.
 Ask = Callable[[OwnableField, Json], Awaitable[set[Member] | None]]
-_NEXT_DIGIT = str.maketrans(string.digits, "1234567891")
-_NEXT_LETTER = str.maketrans(
-    string.ascii_letters, string.ascii_lowercase[1:] + "a" + string.ascii_uppercase[1:] + "A"
-)
-# A duration or a quantity, whose units must stay as they are.
-_MEASURE = re.compile(r"(?:[-+]?[\d.]+[a-zA-Zµ]{0,2})+")
-# In embedded YAML or JSON, a word that is neither a key nor a constant.
-_EMBEDDED_VALUE = re.compile(r"""\b(?!(?:true|false|null)\b)(?<!\\)\w+\b(?![\w./-]*["']?:)""")
 
 
 @dataclass
@@ -46,6 +36,8 @@ class _Sources:
 class FieldMap:
     """For each field of one object in the new version, the old fields that it comes from."""
 
+    # The old fields that have an owner. Nothing is known of any other.
+    owned: frozenset[Member] = frozenset()
     sources: dict[Member, set[Member]] = field(default_factory=dict)
     without_counterpart: set[Member] = field(default_factory=set)
     # Some owned field has another path in the new version.
@@ -69,7 +61,7 @@ class FieldMapper:
         leaves = [each for each in fields.values() if each.leaf]
         # A manager owns a stash annotation only if it sent that annotation itself.
         leaves = [e for e in leaves if e.path in owned or not is_stash_key(e.path[-1][2:])]
-        found = FieldMap()
+        found = FieldMap(owned)
         for leaf in (leaf for leaf in leaves if leaf.path in owned):
             # A path that both versions have may still be another field, as when two were swapped.
             if leaf.shape not in self._unmoved_shapes and leaf.path[0] != "f:metadata":
@@ -135,52 +127,3 @@ def _guess(found: FieldMap, moved: frozenset[Member], unsure: list[OwnableField]
 def _common_ending(a: Member, b: Member) -> int:
     pairs = zip(reversed(a), reversed(b), strict=False)
     return next((count for count, (x, y) in enumerate(pairs) if x != y), min(len(a), len(b)))
-
-
-def variations(value: Json, schema: Schema) -> list[Json]:
-    """Return up to three other values. The first differs in as many parts as it can."""
-    found: list[Json] = []
-    for attempt, vary_text in enumerate((_every_part, _digits, _last_character)):
-        other = _vary(value, schema, attempt, vary_text)
-        if not any(same(other, known) for known in [value, *found]):
-            found.append(other)
-    return found
-
-
-def _vary(value: Json, schema: Schema, attempt: int, vary_text: Callable[[str], str]) -> Json:
-    others = [choice for choice in schema.enum or [] if not same(choice, value)]
-    if others:
-        return others[attempt % len(others)]
-    if isinstance(value, bool):
-        return not value
-    if isinstance(value, int | float):
-        # A small step would be lost where the old version counts in larger units.
-        return value * 2 + 1 if abs(value) < 2**61 else value // 2
-    if isinstance(value, str):
-        return vary_text(value)
-    if isinstance(value, list):
-        return [_vary(item, schema.items, attempt, vary_text) for item in value]
-    if isinstance(value, dict):
-        return {k: _vary(v, schema.known_at((k,)), attempt, vary_text) for k, v in value.items()}
-    return value
-
-
-def _every_part(text: str) -> str:
-    if text in ("true", "false"):
-        return "false" if text == "true" else "true"
-    if _MEASURE.fullmatch(text):
-        return _digits(text)
-    if "\n" in text or text.startswith(("{", "[")):
-        return _EMBEDDED_VALUE.sub(lambda word: _digits(word[0]).translate(_NEXT_LETTER), text)
-    return _digits(text).translate(_NEXT_LETTER)
-
-
-def _digits(text: str) -> str:
-    return text.translate(_NEXT_DIGIT)
-
-
-def _last_character(text: str) -> str:
-    if text in ("true", "false"):
-        return text
-    changed = re.sub(r"\d(?=\D*$)", lambda digit: _digits(digit[0]), text)
-    return changed if changed != text else f"{text}x"

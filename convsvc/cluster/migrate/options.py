@@ -1,8 +1,10 @@
-"""The flags that `migrate` and `unwire` share."""
+"""The flags that `migrate` and `unwire` share, and what one pass over the objects is to do."""
 
-import asyncio
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from convsvc.kube.paths import FieldPath
 
 # Called with the stage, how many objects are done, and how many there are.
 ShowProgress = Callable[[str, int, int], None]
@@ -10,7 +12,7 @@ ShowProgress = Callable[[str, int, int], None]
 OBJECT_TIMEOUT = {"timeout": "10s"}
 
 
-@dataclass
+@dataclass(frozen=True)
 class MigrationOptions:
     """The flags of one command. All the CRDs that it works on share one `rate`."""
 
@@ -20,15 +22,39 @@ class MigrationOptions:
     page_size: int = 500
     # Seconds for every API server to learn of a CRD's change: as long as one waits for its peers.
     settle: float = 5.0
+    # Seconds to wait for an outage to end: long enough for a pod to be replaced.
+    patience: float = 90.0
+    accept_loss: Sequence[FieldPath] = ()
+    ignore_dependents: bool = False
     drop_stash: bool = False
     force: bool = False
     dry_run: bool = False
     progress: ShowProgress = lambda stage, done, total: None
-    _next: float = field(default=0.0, init=False)
+    # Called with a line about what the command is waiting for.
+    tell: Callable[[str], None] = lambda line: None
 
-    async def turn(self) -> None:
-        """Wait until one more request may be sent."""
-        now = asyncio.get_running_loop().time()
-        start = max(now, self._next)
-        self._next = start + 1 / self.rate
-        await asyncio.sleep(start - now)
+
+class PassMode(Enum):
+    # Look for losses alone, and stop at the first.
+    LOSSES = auto()
+    # Also work out each change.
+    PLAN = auto()
+    # Also send each write as a dry run.
+    DRY_RUN = auto()
+    WRITE = auto()
+
+
+@dataclass(frozen=True)
+class RewriteOptions:
+    version: str
+    retiring: frozenset[str] = frozenset()
+    # Write the object even if nothing in it changes.
+    rewrite: bool = False
+    # No convsvc will convert the object afterwards, so none of its stash will be of use.
+    unwiring: bool = False
+    # If the webhook does not answer, match owned fields by their place and name.
+    guess_owners: bool = False
+    # Write an object even if the dry run that would show a loss fails.
+    write_unchecked: bool = False
+    check_losses: bool = True
+    mode: PassMode = PassMode.WRITE

@@ -6,16 +6,14 @@ from dataclasses import dataclass, field
 
 from convsvc.cluster.causes import fields_in_conflict, is_denial
 from convsvc.cluster.client import Cluster
-from convsvc.cluster.errors import ApiError
+from convsvc.cluster.errors import ApiError, overtaken
 from convsvc.cluster.migrate.field_map import FieldMap, FieldMapper
-from convsvc.cluster.migrate.options import OBJECT_TIMEOUT, MigrationOptions
+from convsvc.cluster.migrate.options import OBJECT_TIMEOUT
 from convsvc.kube import managed_fields
 from convsvc.kube.crd import Crd, version_of
+from convsvc.kube.guard import MIGRATE_MANAGER
 from convsvc.kube.managed_fields import Member, OwnableField, key_fields, members
 from convsvc.kube.values import Json, JsonObject, same
-
-# The field manager of the dry-run applies. It owns nothing, so each change of a field conflicts.
-_MANAGER = "convsvc-migrate-probe"
 
 _Fields = dict[Member, OwnableField]
 _Values = list[tuple[Member, Json]]
@@ -34,6 +32,8 @@ class MovedOwners:
     lost: set[str] = field(default_factory=set)
     # The webhook's error, if it made us match moved fields by place and name alone.
     guessed: str | None = None
+    # By old version.
+    maps: dict[str, FieldMap] = field(default_factory=dict)
 
 
 @dataclass
@@ -43,7 +43,6 @@ class OwnershipMigrator:
     cluster: Cluster
     crd: Crd
     version: str
-    flags: MigrationOptions
     # By old version.
     _mappers: dict[str, FieldMapper] = field(default_factory=lambda: defaultdict(FieldMapper))
     # Objects share most fields, so we ask about one object at a time and reuse the answers.
@@ -67,6 +66,7 @@ class OwnershipMigrator:
             if found is None:
                 found = await FieldMapper().map(old, fields, _no_answer)
                 moved.guessed = moved.guessed or (failure if found.moved else None)
+            moved.maps[version] = found
             api_version = f"{self.crd.group}/{self.version}"
             moved.entries += [restate(entry, found, fields, api_version) for entry in old]
             moved.lost |= {
@@ -95,7 +95,7 @@ class OwnershipMigrator:
             found = await self._mappers[version].map(_entries_in(obj, version), fields, ask)
             if tried and not await self._unchanged(obj, version, tried):
                 del self._mappers[version]  # Some of its answers may be about the changed object.
-                raise ApiError(409, {"message": "the object has changed"}, "patch", self.crd.name)
+                raise overtaken(self.crd.name)
             return found
 
     async def _apply(self, obj: JsonObject, body: JsonObject) -> JsonObject | str:
@@ -108,10 +108,15 @@ class OwnershipMigrator:
         metadata = body.get("metadata", {}) | {"name": obj["metadata"]["name"]}
         api_version = f"{self.crd.group}/{self.version}"
         body = body | {"apiVersion": api_version, "kind": self.crd.kind, "metadata": metadata}
-        await self.flags.turn()
         try:
+            # This manager owns nothing, so each change of a field conflicts.
             await self.cluster.patch(
-                path, body, kind="apply", dry_run=True, manager=_MANAGER, params=OBJECT_TIMEOUT
+                path,
+                body,
+                kind="apply",
+                dry_run=True,
+                manager=MIGRATE_MANAGER,
+                params=OBJECT_TIMEOUT,
             )
         except ApiError as error:
             if error.status == 409:
@@ -127,7 +132,6 @@ class OwnershipMigrator:
 
     async def _unchanged(self, obj: JsonObject, version: str, tried: _Values) -> bool:
         """Tell whether the object still has the same owners, and none of the `tried` values."""
-        await self.flags.turn()
         now = await self.cluster.find(self.crd.path_of(obj, self.version))
         if now is None or _owned(now, version) != _owned(obj, version):
             return False

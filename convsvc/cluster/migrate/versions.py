@@ -8,11 +8,14 @@ from convsvc.cluster.client import Cluster, poll
 from convsvc.cluster.crds import update
 from convsvc.errors import ConvsvcError
 from convsvc.kube.crd import Crd
+from convsvc.kube.guard import MIGRATE_MANAGER
+from convsvc.kube.managed_fields import reclaimed, with_claims
 from convsvc.kube.values import JsonObject
 
-MANAGER = "convsvc-migrate"
 # Discovery follows a change within a second; far longer means that something undoes the change.
 _DISCOVERY_SECONDS = 60
+# The fields of a CRD that we change, and that a manifest may have.
+_CHANGED = [("f:spec", "f:versions"), ("f:spec", "f:conversion")]
 
 
 async def change(cluster: Cluster, crd: Crd, patch: Callable[[Crd], list[JsonObject]]) -> Crd:
@@ -24,24 +27,60 @@ async def change(cluster: Cluster, crd: Crd, patch: Callable[[Crd], list[JsonObj
     def basis(crd: Crd) -> object:
         return crd.uid, crd.webhook, list(crd.schemas), crd.served, crd.storage, crd.stored
 
+    sent = False
+
     def checked(now: Crd) -> list[JsonObject]:
-        if basis(now) != basis(crd):
+        nonlocal sent
+        # An earlier try may have gone through, and lost only its answer.
+        if basis(now) != basis(crd) and (not sent or patch(now)):
             raise _changed_meanwhile(crd, "its webhook or its versions")
+        sent = True
         return patch(now)
 
-    return await update(cluster, crd.name, checked, manager=MANAGER)
+    return await write(cluster, crd, checked)
 
 
-async def trim_stored_versions(cluster: Cluster, crd: Crd) -> Crd:
-    """Record that every object is in the storage version, if the spec is still that of `crd`."""
+async def write(cluster: Cluster, crd: Crd, patch: Callable[[Crd], list[JsonObject]]) -> Crd:
+    """Patch the CRD, and leave each field to its owner, whose next apply would else conflict."""
+
+    def claiming(now: Crd) -> list[JsonObject]:
+        operations = patch(now)
+        if not (operations and now.managed_fields):
+            return operations
+        return [*operations, _set_owners(with_claims(now.managed_fields, _CHANGED))]
+
+    written = await update(cluster, crd.name, claiming, manager=MIGRATE_MANAGER)
+    await return_fields(cluster, written)
+    return written
+
+
+async def return_fields(cluster: Cluster, crd: Crd) -> None:
+    """Give back the fields that our writes have taken, also those of a run that was killed."""
+
+    def returned(now: Crd) -> list[JsonObject]:
+        entries = reclaimed(now.managed_fields, MIGRATE_MANAGER)
+        return [_set_owners(entries)] if entries else []
+
+    if returned(crd):
+        await update(cluster, crd.name, returned, manager=MIGRATE_MANAGER)
+
+
+def _set_owners(entries: list[JsonObject]) -> JsonObject:
+    return {"op": "add", "path": "/metadata/managedFields", "value": entries}
+
+
+async def trim_stored_versions(cluster: Cluster, crd: Crd, stored: tuple[str, ...]) -> Crd:
+    """Record that every object is in one of these versions, if the spec is still that of `crd`."""
 
     def trim(now: Crd) -> list[JsonObject]:
         # Any change of the spec could hide a storage version that was switched and switched back.
         if (now.uid, now.generation) != (crd.uid, crd.generation):
             raise _changed_meanwhile(crd, "its spec, so storedVersions was left as it is")
-        return now.patch(stored=(crd.storage,))
+        return now.patch(stored=stored)
 
-    return await update(cluster, crd.name, trim, subresource="/status", manager=MANAGER)
+    trimmed = await update(cluster, crd.name, trim, subresource="/status", manager=MIGRATE_MANAGER)
+    await return_fields(cluster, trimmed)
+    return trimmed
 
 
 def _changed_meanwhile(crd: Crd, what: str) -> ConvsvcError:

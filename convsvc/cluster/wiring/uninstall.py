@@ -8,6 +8,8 @@ from convsvc.cluster.annotations import UNWIRED, Replaced, Unwired
 from convsvc.cluster.client import Cluster
 from convsvc.cluster.crds import find_crd, list_crds, select_crd
 from convsvc.cluster.errors import NoSuchCrd, ignoring
+from convsvc.cluster.migrate import versions
+from convsvc.cluster.migrate.migration import MigrationRun
 from convsvc.cluster.migrate.options import MigrationOptions
 from convsvc.cluster.migrate.report import MigrationReport
 from convsvc.cluster.wiring.unwire import kept_version, unwire
@@ -57,10 +59,12 @@ async def unwire_named(
     kept = _versions_to_keep([crd], keep)
     earlier = Unwired.read(crd)
     if earlier and crd.webhook and earlier.restored == str(crd.webhook):
+        if not options.dry_run:
+            await versions.return_fields(cluster, crd)
         warning = f"It has its own webhook back, {crd.webhook}, so there is nothing to do."
         advice = f"To take that off too, first remove the annotation {UNWIRED}."
         return [MigrationReport(crd.name, options.dry_run, warnings=[f"{warning} {advice}"])]
-    return [await unwire(cluster, crd, kept.get(crd.name), options)]
+    return [await unwire(MigrationRun(cluster, options), crd, kept.get(crd.name))]
 
 
 async def unwire_all(
@@ -73,15 +77,18 @@ async def unwire_all(
     for crd in wired:
         if not Replaced.read(crd):
             kept_version(crd, kept.get(crd.name))  # Raises before any CRD is changed.
-    slots = asyncio.Semaphore(_AT_ONCE)
+    run, slots = MigrationRun(cluster, options), asyncio.Semaphore(_AT_ONCE)
 
     async def one(crd: Crd) -> MigrationReport:
         async with slots:
             try:
-                return await unwire(cluster, crd, kept.get(crd.name), options)
+                return await unwire(run, crd, kept.get(crd.name))
             except ConvsvcError as error:
                 return MigrationReport(crd.name, dry_run, error=str(error))
 
+    for crd in everything if not dry_run else ():
+        if UNWIRED in crd.annotations and crd not in wired:  # A killed run may have unwired it.
+            await versions.return_fields(cluster, crd)
     reports = list(await asyncio.gather(*map(one, wired)))
     if any(report.error for report in reports):
         return reports

@@ -5,25 +5,21 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from convsvc.cluster.annotations import REPLACED, Replaced, Unwired
-from convsvc.cluster.causes import Cause, classify, is_denial
-from convsvc.cluster.client import Cluster, retry
-from convsvc.cluster.crds import update
-from convsvc.cluster.errors import ApiError, ClusterError
-from convsvc.cluster.migrate import versions
-from convsvc.cluster.migrate.command import Migration
-from convsvc.cluster.migrate.options import OBJECT_TIMEOUT, MigrationOptions
-from convsvc.cluster.migrate.report import MigrationReport, why_incomplete
-from convsvc.cluster.migrate.rewrite import RewriteCounts, RewriteOptions
-from convsvc.cluster.probe import CanaryFailed, probe, temporary_canary
-from convsvc.errors import UsageError, render
-from convsvc.kube.crd import Crd, ca_bundle_of, target_of
+from convsvc.cluster.annotations import REPLACED, UNWIRED, Replaced, Unwired
+from convsvc.cluster.causes import is_denial
+from convsvc.cluster.errors import ApiError
+from convsvc.cluster.migrate import steps, versions
+from convsvc.cluster.migrate.counts import RewriteCounts
+from convsvc.cluster.migrate.migration import Migration, MigrationRun, hidden_storage
+from convsvc.cluster.migrate.options import OBJECT_TIMEOUT, PassMode, RewriteOptions
+from convsvc.cluster.migrate.report import MigrationReport
+from convsvc.cluster.wiring.hand_back import hand_back, why_unreachable
+from convsvc.errors import ConvsvcError, UsageError, render
+from convsvc.kube.crd import Crd, target_of
 from convsvc.kube.values import JsonObject
 from convsvc.text import counted
-from convsvc.tls.issue import read_certificates
 
-# Seconds between tries while a new CRD is not served yet, which takes 6 s with several API servers.
-_UNSERVED_PAUSES = (0.2,) * 150
+_WEBHOOK_STAYS = "the webhook stays"
 
 
 class Obstacle(NamedTuple):
@@ -36,18 +32,18 @@ class Obstacle(NamedTuple):
     cost: str
 
 
-async def unwire(
-    cluster: Cluster, crd: Crd, keep: str | None, flags: MigrationOptions
-) -> MigrationReport:
+async def unwire(run: MigrationRun, crd: Crd, keep: str | None) -> MigrationReport:
     """Put back the webhook that `wire` replaced, or else leave one version and no webhook."""
-    unwiring = _Unwiring(cluster, crd, flags)
+    unwiring = _Unwiring(run, crd)
     report = unwiring.report
     if crd.webhook is None:
+        if not run.flags.dry_run:
+            await versions.return_fields(run.cluster, crd)
         report.warnings.append("It has no conversion webhook, so there is nothing to do.")
         return report
     former = Replaced.read(crd)
     if former and crd.served and target_of(former.conversion):
-        if cause := await why_unreachable(cluster, former.conversion):
+        if cause := await why_unreachable(run.impatient, former.conversion):
             report.warnings.append(f"The webhook that wire replaced does not answer ({cause}).")
         elif await unwiring.restore(former):
             return report
@@ -56,6 +52,9 @@ async def unwire(
     except UsageError as error:
         raise UsageError(" ".join([*report.warnings, error.problem]), fix=error.fix) from None
     await unwiring.keep_one(keep)
+    command = ["convsvc", "unwire", crd.name, f"--keep={keep}"]
+    before = steps.before_running(report, run.flags, command, unwiring.unmet)
+    report.steps = before + steps.after_unwire(keep)
     return report
 
 
@@ -73,64 +72,139 @@ def kept_version(crd: Crd, keep: str | None) -> str:
 
 
 class _Unwiring(Migration):
+    def __init__(self, run: MigrationRun, crd: Crd) -> None:
+        super().__init__(run, crd)
+        # The refusals that the report's lists do not cover, for its steps.
+        self.unmet: list[ConvsvcError] = []
+
     async def restore(self, former: Replaced) -> bool:
         """Hand the CRD back, or refuse to. Return False if the former webhook cannot convert it."""
         report, flags = self.report, self.flags
         # The former webhook knows nothing of a stash, so no client would see its data.
         # An object has the stash of the version that it is stored in, and that may be any of these.
         for version in [v for v in self.crd.served if v in self.crd.stored] or self.crd.served[:1]:
-            options = RewriteOptions(version, unwiring=True)
+            options = RewriteOptions(version, unwiring=True, check_losses=False)
             found = await self._scan(options)
             if isinstance(found, str):
                 report.warnings.append(f"Its objects' stashes could not be searched: {found}")
             elif found.stashed and not self._allowed([_stranded(found)]):
                 return True
         if not flags.dry_run:
-            if failure := await hand_back(self.cluster, self.crd, former, flags.settle):
+            if failure := await hand_back(self.run.impatient, self.crd, former, flags.settle):
                 warning = f"The webhook that wire replaced does not convert: {failure}."
                 report.warnings.append(warning)
                 return False
             if flags.drop_stash:
-                report.counts = await self.rewrite(options, "deleting stashes")
-                report.error = why_incomplete(report.counts) if report.counts.failed else None
+                version = self.crd.storage if self.crd.storage in self.crd.served else version
+                counts = await self.rewrite(
+                    RewriteOptions(version, unwiring=True), "deleting stashes"
+                )
+                failure = steps.why_incomplete(counts) if counts.failed else None
+                report.error = steps.why_unsafe(counts, "stashes are left") or failure
         report.changes.append("put back the webhook that wire replaced; every version stays served")
         return True
 
     async def keep_one(self, keep: str) -> None:
         """Retire every version but `keep`, and only then remove the webhook."""
         crd, report, flags = self.crd, self.report, self.flags
-        report.version = keep
+        report.version, self.going = keep, frozenset(crd.served) - {keep}
         others, rewrite = frozenset(crd.schemas) - {keep}, crd.stored != (keep,)
-        options = RewriteOptions(keep, others, rewrite, unwiring=True, guess_owners=flags.force)
+        options = RewriteOptions(keep, others, rewrite, unwiring=True)
+        options = replace(options, guess_owners=flags.force, write_unchecked=flags.force)
         # Change nothing until a dry run has passed. With the webhook dead, a new storage version
         # would make the objects impossible even to delete.
         found = await self._scan(options)
+        await self.find_dependents(keep)
         known = list(_obstacles(found, crd, keep))
-        if not self._allowed(known):
+        if not await self._may_go_on(found, known):
             return
         forced = {obstacle.kind for obstacle in known}
-        options = replace(options, guess_owners="guessed" in forced)
+        options = replace(
+            options, guess_owners="guessed" in forced, write_unchecked="unchecked" in forced
+        )
+        listed = found if isinstance(found, RewriteCounts) and not found.gave_up else None
+        if not flags.dry_run and not await self._switch_storage(options, forced, bool(listed)):
+            return
         if crd.storage != keep:
             report.changes.append(f"make {keep} the storage version")
-        if not flags.dry_run:
-            self.crd = await versions.change(
-                self.cluster, crd, lambda now: now.patch(storage=keep, annotations=_unwired(now))
-            )
-        if isinstance(found, RewriteCounts) and not found.gave_up:
-            if flags.dry_run:
-                await self.finish(options, found)
-            else:
-                counts, report.error = await self.run(options), None
-                # Clients have written since the dry run, and the webhook may have died.
-                now_known = _obstacles(counts, self.crd, keep)
-                if late := [obstacle for obstacle in now_known if obstacle.kind not in forced]:
-                    return self._refuse(late)
+        if listed:
+            counts, report.error = await self.retire(options, listed), None
+            # Clients have written since the dry run, and the webhook may have died.
+            if not await self._may_still_go_on(counts, forced):
+                return
         if not flags.dry_run:
             await versions.change(self.cluster, self.crd, lambda now: _without_webhook(now, others))
         stop = f"stop serving {', '.join(v for v in crd.served if v != keep)}"
         if len(crd.served) > 1 and stop not in report.changes:
             report.changes.append(stop)
         report.changes.append("remove the webhook")
+
+    async def _may_go_on(self, found: RewriteCounts | str, obstacles: list[Obstacle]) -> bool:
+        """Refuse a loss even with --force, and else what no flag allows."""
+        if isinstance(found, RewriteCounts) and found.lost:
+            self.report.error = steps.why_unsafe(found, _WEBHOOK_STAYS)
+            if not self.flags.dry_run:
+                await self._switch_back()
+        elif self._allowed(obstacles) and (needed := self.why_still_needed()):
+            self.report.error = f"{_WEBHOOK_STAYS}, since {needed}"
+        return not self.report.error
+
+    async def _may_still_go_on(self, counts: RewriteCounts, forced: set[str]) -> bool:
+        obstacles = _obstacles(counts, self.crd, str(self.report.version))
+        if not counts.lost and (late := [each for each in obstacles if each.kind not in forced]):
+            self._refuse(late)
+            return False
+        return await self._may_go_on(counts, [])
+
+    async def _switch_storage(self, options: RewriteOptions, forced: set[str], check: bool) -> bool:
+        """Store the version that stays. Undo that unless each object's round trip is then exact.
+
+        Only now can a dry run show a value that the webhook changes, as opposed to one it drops.
+        """
+        before, keep = self.crd, options.version
+        check = check and before.storage != keep
+        unwritten = await self._revisions(keep) if check else None
+        self.crd = await versions.change(
+            self.cluster, before, lambda now: now.patch(storage=keep, annotations=_unwired(now))
+        )
+        if not check:
+            return True
+        try:
+            found = await self.scan(options, PassMode.LOSSES)
+            if not found.lost and await self._may_still_go_on(found, forced):
+                return True
+        except (asyncio.CancelledError, ApiError):
+            await self._switch_back()
+            raise
+        self.report.error = steps.why_unsafe(found, _WEBHOOK_STAYS) or self.report.error
+        await self._switch_back(quietly=True)
+        await self.wait_for_storage(settle=True)
+        if await self._revisions(keep) == unwritten:
+            self.crd = await versions.trim_stored_versions(self.cluster, self.crd, before.stored)
+        else:
+            warning = f"Objects were written while {keep} was the storage version for this check"
+            self.report.warnings.append(f"{warning}, so it stays in storedVersions.")
+        return False
+
+    async def _switch_back(self, *, quietly: bool = False) -> None:
+        """Undo the change of the storage version, by this run or by one that was killed."""
+        record = Unwired.read(self.crd)
+        if not record or record.restored or tuple(record.served) != self.crd.served:
+            return
+        if record.storage != self.crd.storage and not quietly:
+            self.report.changes.append(f"make {record.storage} the storage version again")
+        self.crd = await versions.change(
+            self.cluster,
+            self.crd,
+            lambda now: now.patch(storage=record.storage, annotations={UNWIRED: None}),
+        )
+
+    async def _revisions(self, version: str) -> int:
+        """Return a number that changes whenever an object is written."""
+        path, query, total = self.crd.objects_path(version), {"limit": self.flags.page_size}, 0
+        async for page in self.cluster.pages(path, query, metadata_only=True):
+            total += sum(hash(item["metadata"]["resourceVersion"]) for item in page["items"])
+        return total
 
     async def _scan(self, options: RewriteOptions) -> RewriteCounts | str:
         """Return the counts of a dry run over all objects, or why they cannot even be listed."""
@@ -142,12 +216,11 @@ class _Unwiring(Migration):
             if error.status == 504:
                 return error.message
         try:
-            self.report.counts = await self.rewrite(replace(options, dry_run=True), "looking")
+            return await self.scan(options, PassMode.DRY_RUN)
         except ApiError as error:
             if is_denial(error):
                 raise
             return error.message
-        return self.report.counts
 
     def _allowed(self, obstacles: list[Obstacle]) -> bool:
         """Tell whether to go on. The report gets the refusal, or with --force the cost."""
@@ -160,12 +233,16 @@ class _Unwiring(Migration):
 
     def _refuse(self, obstacles: list[Obstacle]) -> None:
         reasons = (f"{render(o.problem, o.fix)} With --force, {o.cost}." for o in obstacles)
-        self.report.error = f"the webhook stays, since {' Also, '.join(reasons)}"
+        self.report.error = f"{_WEBHOOK_STAYS}, since {' Also, '.join(reasons)}"
+        listed = ("failed", "quarantined")
+        self.unmet = [ConvsvcError(o.problem, fix=o.fix) for o in obstacles if o.kind not in listed]
 
 
 def _without_webhook(crd: Crd, retired: frozenset[str]) -> list[JsonObject]:
     served = dict.fromkeys(retired, False)
-    return crd.patch(served=served, conversion={"strategy": "None"}, annotations={REPLACED: None})
+    # The chart's policy admits this change only from a CRD that then has the annotation.
+    notes = {REPLACED: None, **_unwired(crd)}
+    return crd.patch(served=served, conversion={"strategy": "None"}, annotations=notes)
 
 
 def _unwired(crd: Crd) -> dict[str, str]:
@@ -187,6 +264,9 @@ def _obstacles(found: RewriteCounts | str, crd: Crd, keep: str) -> Iterator[Obst
         "them back)"
     )
     guessed = "the owners of moved fields are guessed by name, or lost"
+    unknown = "a field that the webhook drops is lost"
+    if hidden := hidden_storage(crd, keep):
+        yield Obstacle("hidden", hidden.problem, str(hidden.fix), unknown)
     if isinstance(found, str):
         cost = pruned if others else "managedFields and stashes stay as they are"
         yield Obstacle("unlisted", f"its objects cannot be listed as {keep}: {found}", fix, cost)
@@ -196,6 +276,9 @@ def _obstacles(found: RewriteCounts | str, crd: Crd, keep: str) -> Iterator[Obst
         problem = f"{objects} cannot be moved to {keep}, the first with this error: {first}"
         cost = f"{pruned}; {guessed}" if others else guessed
         yield Obstacle("failed", problem, f"resolve each object's error, or {fix}", cost)
+    if found.unchecked:
+        problem = f"no dry run shows that {counted(len(found.unchecked), 'object')} lose nothing"
+        yield Obstacle("unchecked", problem, fix, unknown)
     if found.owners_guessed:
         yield Obstacle("guessed", "the webhook does not answer", fix, guessed)
     if found.quarantined:
@@ -216,72 +299,3 @@ def _stranded(found: RewriteCounts) -> Obstacle:
         "remove those fields, keep the version that has them, or delete them with --drop-stash",
         "they stay in the annotations, where no client sees them until convsvc wire is run again",
     )
-
-
-async def why_unreachable(cluster: Cluster, conversion: JsonObject) -> str | None:
-    """Say why the API server cannot reach this webhook, or return None if it can.
-
-    A temporary canary finds out, so that the real CRD never points at a dead webhook.
-    """
-    bundle = ca_bundle_of(conversion)
-    if bundle and not read_certificates(bundle):  # The canary would never be established.
-        return "its caBundle is a placeholder"
-    async with temporary_canary(cluster, conversion) as group:
-        try:
-            await retry(lambda: probe(cluster, group), lambda e: e.status == 404, _UNSERVED_PAUSES)
-        except CanaryFailed as failure:
-            # Another program cannot convert a canary, but any answer shows that the call arrived.
-            if failure.cause not in (Cause.FAILED, Cause.WRONG_ANSWER):
-                return str(failure.cause).replace("_", " ")
-    return None
-
-
-async def hand_back(cluster: Cluster, crd: Crd, former: Replaced, settle: float) -> str | None:
-    """Put the former webhook back. If it cannot convert an object, undo that and say why."""
-    sample, target = await _any_object(cluster, crd), target_of(former.conversion)
-    # `served` is what a later `wire` serves again. Only an unfinished `unwire` has unserved any.
-    served = earlier.served if (earlier := Unwired.read(crd)) else []
-    record = Unwired(served=served, storage=crd.storage, restored=str(target))
-    notes = former.annotations | {REPLACED: None} | record.as_annotation()
-
-    def switch(now: Crd) -> list[JsonObject]:
-        return now.patch(conversion=former.conversion, annotations=notes)
-
-    def undo(now: Crd) -> list[JsonObject]:
-        before = {key: crd.annotations.get(key) for key in notes}
-        switched = now.webhook == target
-        return now.patch(conversion=crd.conversion, annotations=before) if switched else []
-
-    try:
-        await versions.change(cluster, crd, switch)
-        failure = await _why_unreadable(cluster, crd, sample, settle) if sample else None
-    except (asyncio.CancelledError, ClusterError):
-        # Left in place, the untested webhook would pass for a working one in a second run.
-        await update(cluster, crd.name, undo, manager=versions.MANAGER)
-        raise
-    if failure:
-        await update(cluster, crd.name, undo, manager=versions.MANAGER)
-        await asyncio.sleep(settle)
-    return failure
-
-
-async def _why_unreadable(cluster: Cluster, crd: Crd, obj: JsonObject, settle: float) -> str | None:
-    await asyncio.sleep(settle)
-    try:
-        for version in crd.served:
-            await cluster.get(crd.path_of(obj, version), params=OBJECT_TIMEOUT)
-    except ApiError as error:
-        if classify(error):
-            return error.message
-    return None
-
-
-async def _any_object(cluster: Cluster, crd: Crd) -> JsonObject | None:
-    """Return one object, read through whichever version still works."""
-    for version in crd.served:
-        try:
-            return await cluster.first(crd.objects_path(version), OBJECT_TIMEOUT)
-        except ApiError as error:
-            if is_denial(error):
-                raise
-    return None

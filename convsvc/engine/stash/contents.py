@@ -2,14 +2,21 @@
 
 from collections.abc import Mapping
 
+from msgspec import UNSET
+
 from convsvc.engine.options import ConvertStats
 from convsvc.engine.stash import annotation, format1
 from convsvc.engine.stash.annotation import format_of, is_stash_key
-from convsvc.engine.stash.entries import joined, value_paths
+from convsvc.engine.stash.entries import joined
+from convsvc.engine.stash.format import leaves
 from convsvc.engine.stash.packing import DAMAGE
+from convsvc.engine.stash.spellings import is_spelling
+from convsvc.kube.paths import format_path
 
 
-def paths_held(annotations: Mapping[str, str]) -> dict[str, list[str]] | None:
+def paths_held(
+    annotations: Mapping[str, str], *, spellings: bool = True
+) -> dict[str, list[str]] | None:
     """Return the paths of the values in a stash, by version, or None if it is damaged or newer."""
     rest, stats = dict(annotations), ConvertStats()
     stash = annotation.take(rest, stats)
@@ -19,8 +26,13 @@ def paths_held(annotations: Mapping[str, str]) -> dict[str, list[str]] | None:
     paths: dict[str, set[str]] = {version: set() for version, _ in old.kept}
     for entry in (*joined(stash), *old.entries("")):
         held = paths.setdefault(entry.version, set())
-        held.update(value_paths(entry))
+        values = ((path, leaf) for path, leaf in leaves(entry.change) if leaf.value is not UNSET)
+        held.update(format_path(p) for p, leaf in values if spellings or not is_spelling(leaf))
     return {version: sorted(held) for version, held in sorted(paths.items())}
+
+
+def has_format_1(annotations: Mapping[str, str]) -> bool:
+    return any(is_stash_key(key) and format_of(text) == 1 for key, text in annotations.items())
 
 
 def without_versions(annotations: Mapping[str, str], versions: set[str]) -> dict[str, str | None]:

@@ -4,9 +4,10 @@ import time
 import pytest
 
 from convsvc.cluster.causes import fields_in_conflict
-from convsvc.cluster.migrate.field_map import FieldMapper, variations
+from convsvc.cluster.migrate.field_map import FieldMapper
 from convsvc.cluster.migrate.options import MigrationOptions
 from convsvc.cluster.migrate.ownership import restate
+from convsvc.cluster.migrate.pacer import Pacer
 from convsvc.kube.managed_fields import (
     combined,
     fields_of,
@@ -16,6 +17,7 @@ from convsvc.kube.managed_fields import (
     with_members,
 )
 from convsvc.kube.schema import Schema
+from convsvc.kube.variations import variations
 from tests.support.retiring import V2
 
 PORT = ("f:spec", "f:listeners", 'k:{"name":"é<"}', "f:number")
@@ -105,6 +107,6 @@ def test_one_managers_entries_become_one_with_the_later_time():
 
 
 async def test_requests_side_by_side_share_one_rate():
-    limits, start = MigrationOptions(rate=100, page_size=1, settle=0), time.monotonic()
-    await asyncio.gather(*(limits.turn() for _ in range(21)))
+    limits, start = Pacer(MigrationOptions(rate=100)), time.monotonic()
+    await asyncio.gather(*(limits(lambda: asyncio.sleep(0)) for _ in range(21)))
     assert time.monotonic() - start > 0.19

@@ -1,0 +1,128 @@
+"""Finding out, by dry runs, what a field of one version becomes in another.
+
+No request shows a round trip that starts in the storage version. But on each write the API server
+converts the old and the new object to each field manager's version, and takes from that manager the
+fields that differ. So we send a dry run that changes one field, with a made-up manager that owns
+all of the other version, and see what that manager is left with.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from convsvc.cluster.causes import is_denial, is_outage
+from convsvc.cluster.client import Cluster, is_conflict
+from convsvc.cluster.errors import ApiError, overtaken
+from convsvc.engine.comparison import comparable, is_accepted
+from convsvc.engine.stash.format import STASH
+from convsvc.kube.crd import Crd, version_of
+from convsvc.kube.guard import MIGRATE_MANAGER
+from convsvc.kube.managed_fields import Member, fields_of, members, with_members
+from convsvc.kube.paths import FieldPath
+from convsvc.kube.pruning import is_default
+from convsvc.kube.schema import Schema
+from convsvc.kube.values import ABSENT, Json, JsonObject, descendants, same, value_at
+from convsvc.kube.variations import variations
+
+_WITNESS = "convsvc-witness"
+# No object has this field, so the witness keeps it unless the webhook fails.
+_ALWAYS_KEPT = (f"f:{_WITNESS}",)
+_METADATA = [
+    ("f:metadata", "f:labels"),
+    ("f:metadata", "f:annotations"),
+    ("f:metadata", "f:annotations", f"f:{STASH}"),
+]
+# Bounds the memory for remembered answers, since a map's keys may never repeat.
+_MOST_ANSWERS = 10_000
+
+
+class Influence:
+    """Asks about the objects of one CRD. `obj` and `other` are one object in two versions."""
+
+    def __init__(self, cluster: Cluster, crd: Crd) -> None:
+        self._cluster, self._crd = cluster, crd
+        self._answers: dict[tuple[str, str, FieldPath], bool] = {}
+
+    async def idle_fields(
+        self, obj: JsonObject, other: JsonObject, accepted: Sequence[FieldPath], *, doubtful: bool
+    ) -> list[FieldPath]:
+        """Return the fields of `obj` whose value has no effect on `other`, which so cannot hold it.
+
+        An answer is reused for the same path in later objects. `doubtful` includes the fields that
+        admit no other value, and values such as 0 that a webhook may write as absence.
+        """
+        schema, found = self._crd.schemas[version_of(obj)], []
+        for path, value in descendants(comparable(obj, schema)):
+            is_parent = isinstance(value, dict | list) and (value or len(path) == 1)
+            if is_parent or path == ("apiVersion",) or is_accepted(path, accepted):
+                continue
+            if same(value, value_at(other, path)) or is_default(value, schema.known_at(path)):
+                continue
+            has_effect = await self._has_effect(obj, other, path) if value or doubtful else None
+            if has_effect is False or (has_effect is None and doubtful):
+                found.append(schema.generalised(path))
+        return list(dict.fromkeys(found))
+
+    async def _has_effect(self, obj: JsonObject, other: JsonObject, path: FieldPath) -> bool | None:
+        # A webhook may keep only a list's first item, so the second stands for all the later.
+        shape = tuple(min(key, 1) if isinstance(key, int) else key for key in path)
+        key = version_of(obj), version_of(other), shape
+        if key not in self._answers:
+            if (changed := await self.changed_by(obj, other, path)) is None:
+                return None
+            if len(self._answers) >= _MOST_ANSWERS:
+                self._answers.clear()
+            self._answers[key] = bool(changed)
+        return self._answers[key]
+
+    async def changed_by(
+        self, obj: JsonObject, other: JsonObject, path: FieldPath
+    ) -> set[Member] | None:
+        """Return the fields of `other` that change with one of `obj`; None if no try passes."""
+        if obj["metadata"]["resourceVersion"] != other["metadata"]["resourceVersion"]:
+            raise overtaken(self._crd.name)
+        if (value := value_at(obj, path)) is ABSENT:  # It has only a default.
+            return None
+        schema = self._crd.schemas[version_of(obj)].known_at(path)
+        watched = {_ALWAYS_KEPT, *_watched(other, self._crd.schemas[version_of(other)])}
+        witness = {"manager": _WITNESS, "operation": "Update", "fieldsType": "FieldsV1"}
+        witness = with_members(witness | {"apiVersion": other["apiVersion"]}, watched)
+        changed = None
+        for attempt in (*variations(value, schema), ABSENT):
+            kept = await self._try(obj, path, attempt, witness)
+            if kept and (changed := watched - kept):
+                break
+        return changed
+
+    async def _try(
+        self, obj: JsonObject, path: FieldPath, value: Json, witness: JsonObject
+    ) -> set[Member]:
+        """Return what the witness owns after a change; nothing if that is refused."""
+        pointer = "".join(f"/{str(key).replace('~', '~0').replace('/', '~1')}" for key in path)
+        edit = {"op": "remove"} if value is ABSENT else {"op": "replace", "value": value}
+        metadata = {
+            "managedFields": [witness],
+            "resourceVersion": obj["metadata"]["resourceVersion"],
+        }
+        patch = [{"op": "add", "path": f"/metadata/{k}", "value": v} for k, v in metadata.items()]
+        patch.append(edit | {"path": pointer})
+        url = self._crd.path_of(obj, version_of(obj))
+        try:
+            answer = await self._cluster.patch(
+                url, patch, kind="json", dry_run=True, manager=MIGRATE_MANAGER
+            )
+        except ApiError as error:
+            if is_conflict(error) or is_denial(error) or is_outage(error) or error.status == 404:
+                raise
+            return set()
+        entries = answer["metadata"].get("managedFields", [])
+        return {path for e in entries if e.get("manager") == _WITNESS for path in members(e)}
+
+
+def _watched(obj: JsonObject, schema: Schema) -> Iterator[Member]:
+    """Yield an object's fields, and those that it may gain."""
+    yield from _METADATA
+    yield from ((f"f:{name}",) for name in schema.fields if not schema.is_envelope(name))
+    for path, field in fields_of(obj, schema).items():
+        if field.leaf:
+            yield path
+        if isinstance(field.value, dict) and not field.schema.atomic and path[0] != "f:metadata":
+            yield from ((*path, f"f:{n}") for n in field.schema.fields if n not in field.value)

@@ -1,0 +1,84 @@
+"""Comparing two forms of one object in one version. The results are paths, and never values.
+
+Both are first pruned and defaulted as the API server would. Stashes, quarantine marks and the API
+server's own metadata are set aside. A path in `accepted` covers all that lies below it.
+"""
+
+from collections.abc import Iterable, Sequence
+
+import msgspec
+
+from convsvc.engine.stash.annotation import is_stash_key
+from convsvc.engine.stash.format import QUARANTINE_LABEL, QUARANTINE_REASON
+from convsvc.kube.paths import FieldPath, overlap
+from convsvc.kube.pruning import prune_and_default
+from convsvc.kube.schema import UNKNOWN, Schema
+from convsvc.kube.values import ABSENT, Json, JsonObject, differing_paths, value_at
+
+_MARKS = {"labels": QUARANTINE_LABEL, "annotations": QUARANTINE_REASON}
+
+
+def differences_between(
+    one: JsonObject, other: JsonObject, schema: Schema, accepted: Sequence[FieldPath] = ()
+) -> list[FieldPath]:
+    """Return the paths at which two objects differ, with EACH for an index or a map's key."""
+    one, other = comparable(one, schema), comparable(other, schema)
+    return _reported(_differing(one, other), schema, accepted)
+
+
+def lost_between(
+    before: JsonObject, after: JsonObject, schema: Schema, accepted: Sequence[FieldPath] = ()
+) -> list[FieldPath]:
+    """Return the paths at which `after` lacks a value of `before`, or has another.
+
+    What is only added is no loss. Nor is the order of a list that the schema calls a map or a set.
+    """
+    before, after = (_in_order(comparable(obj, schema), schema) for obj in (before, after))
+    # Go clients write an empty `status` for none, so an empty top-level object is no value.
+    before = {name: value for name, value in before.items() if value != {}}
+    paths = (path for path in _differing(before, after) if value_at(before, path) is not ABSENT)
+    return _reported(paths, schema, accepted)
+
+
+def comparable(obj: JsonObject, schema: Schema) -> JsonObject:
+    """Return the part of an object that is compared."""
+    metadata = obj.get("metadata") or {}
+    kept = {name: metadata[name] for name in ("name", "namespace") if name in metadata}
+    for section, mark in _MARKS.items():
+        texts = (metadata.get(section) or {}).items()
+        if own := {key: text for key, text in texts if key != mark and not is_stash_key(key)}:
+            kept[section] = own
+    return {**prune_and_default(obj, schema), "metadata": kept}
+
+
+def is_accepted(path: FieldPath, accepted: Sequence[FieldPath]) -> bool:
+    return any(len(each) <= len(path) and overlap(each, path) for each in accepted)
+
+
+def _differing(one: JsonObject, other: JsonObject) -> Iterable[FieldPath]:
+    """Compare so that each label and annotation has a path, even if one side has none at all."""
+    empty: JsonObject = {section: {} for section in _MARKS}
+    one, other = (obj | {"metadata": empty | obj["metadata"]} for obj in (one, other))
+    return differing_paths(one, other)
+
+
+def _reported(
+    paths: Iterable[FieldPath], schema: Schema, accepted: Sequence[FieldPath]
+) -> list[FieldPath]:
+    return list(dict.fromkeys(schema.generalised(p) for p in paths if not is_accepted(p, accepted)))
+
+
+def _in_order(value: Json, schema: Schema) -> Json:
+    """Return a value with its sets sorted, and its map-lists sorted by key."""
+    if isinstance(value, dict):
+        return {key: _in_order(child, schema.field(key) or UNKNOWN) for key, child in value.items()}
+    if not isinstance(value, list):
+        return value
+
+    def identity(item: Json) -> bytes:
+        keyed = schema.list_keys and isinstance(item, dict)
+        parts = [item.get(name) for name in schema.list_keys] if keyed else item
+        return msgspec.json.encode(parts, order="sorted")
+
+    items = [_in_order(item, schema.items) for item in value]
+    return items if schema.list_type == "atomic" else sorted(items, key=identity)

@@ -1,0 +1,103 @@
+{{- with .Values.migrations.jobs }}
+{{- $name := print (include "convsvc.name" $) "-migrate" }}
+{{- $role := print (include "convsvc.clusterName" $) ":migrate" }}
+{{- $annotations := include "convsvc.hookAnnotations" (list 0 "post-upgrade") | fromYaml }}
+{{- $_ := set $annotations "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded,hook-failed" }}
+# These rights are wide, so they have an account of their own, which Helm deletes when the Jobs end.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "convsvc.metadata" (list $ "-migrate") | nindent 2 }}
+  annotations:
+    {{- toYaml $annotations | nindent 4 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $role | quote }}
+  labels:
+    {{- include "convsvc.labels" $ | nindent 4 }}
+  annotations:
+    {{- toYaml $annotations | nindent 4 }}
+rules:
+  {{- range . }}
+  {{- $crd := splitn "." 2 .crd }}
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [{{ .crd | quote }}]
+    verbs: [get, patch]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions/status]
+    resourceNames: [{{ .crd | quote }}]
+    verbs: [patch]
+  - apiGroups: [{{ $crd._1 | quote }}]
+    resources: [{{ $crd._0 | quote }}, {{ print $crd._0 "/status" | quote }}]
+    verbs: [get, list, patch]
+  {{- if or .retire .keep }}
+  # Any object may name an old version as its owner's, and Helm keeps releases in these two.
+  - {apiGroups: ["*"], resources: ["*"], verbs: [list]}
+  - {apiGroups: [""], resources: [secrets, configmaps], verbs: [get]}
+  {{- end }}
+  {{- if or .keep .handBack }}
+  # `unwire` takes the CRD out of the guard.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    verbs: [get, list, patch]
+  {{- end }}
+  {{- if .handBack }}
+  # A temporary canary tests the former webhook, and its name is random.
+  - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [create, get, delete]}
+  - {apiGroups: ["*"], resources: [conversioncanaries], verbs: [create]}
+  {{- end }}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $role | quote }}
+  labels:
+    {{- include "convsvc.labels" $ | nindent 4 }}
+  annotations:
+    {{- toYaml $annotations | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: {{ $role | quote }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ $name | quote }}
+    namespace: {{ $.Release.Namespace | quote }}
+{{- range $index, $job := . }}
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  {{- include "convsvc.metadata" (list $ (print "-migrate-" $index)) | nindent 2 }}
+  annotations:
+    {{- include "convsvc.hookAnnotations" (list (add1 $index) "post-upgrade") | nindent 4 }}
+    helm.sh/hook-output-log-policy: hook-succeeded,hook-failed
+spec:
+  {{- include "convsvc.hookJob" (list $ "migrate" $.Values.migrations.deadlineSeconds) | nindent 2 }}
+      serviceAccountName: {{ $name | quote }}
+      containers:
+        - name: migrate
+          {{- include "convsvc.container" $ | nindent 10 }}
+          args:
+            - {{ or .keep .handBack | empty | ternary "migrate" "unwire" }}
+            - {{ .crd | quote }}
+            {{- range .retire }}
+            - {{ print "--retire=" . | quote }}
+            {{- end }}
+            {{- with .keep }}
+            - {{ print "--keep=" . | quote }}
+            {{- end }}
+            {{- range .args }}
+            - {{ quote . }}
+            {{- end }}
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        - name: tmp
+          emptyDir: {medium: Memory, sizeLimit: 16Mi}
+{{- end }}
+{{- end }}
