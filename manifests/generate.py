@@ -1,4 +1,4 @@
-"""Write the kustomize and OLM manifests from the chart, which is their one source."""
+"""Write the chart's webhooks from the package, and the other manifests from the chart."""
 
 import json
 import subprocess
@@ -8,6 +8,8 @@ from typing import Any
 
 import yaml
 
+from convsvc.kube.crd import ServiceRef
+from convsvc.kube.guard import configurations
 from convsvc.sandbox.tools import tool
 
 Document = dict[str, Any]
@@ -16,6 +18,7 @@ HERE = Path(__file__).resolve().parent
 NAMESPACE = "convsvc-system"
 BASE = "converters.existingConfigMap=convsvc-converters"  # An overlay generates it.
 HEADER = "# Generated from the chart by `make manifests`. Do not edit.\n"
+GUARD = HERE / "chart" / "files" / "guard.yaml"
 OLM_CONVERTER = HERE.parent / "converters" / "cronjob"
 
 
@@ -35,6 +38,13 @@ def render(*settings: str, release: str = "convsvc", namespace: str = NAMESPACE)
     lines = result.stdout.splitlines()
     text = "\n".join(line for line in lines if line.strip() != "app.kubernetes.io/managed-by: Helm")
     return [document for document in yaml.safe_load_all(text) if document]
+
+
+def guard_webhooks() -> str:
+    """Return the webhooks by kind, for the chart to fill in its CRDs, Service and timeout."""
+    pair = configurations("", ["PLURAL.GROUP"], ServiceRef("NAMESPACE", "NAME"), b"")
+    header = HEADER.replace("the chart", "convsvc/kube/guard.py")
+    return header + _dump([{each["kind"]: each["webhooks"] for each in pair}])
 
 
 def generate() -> dict[Path, str]:
@@ -124,6 +134,8 @@ def _bundle() -> dict[str, list[Document]]:
     one_a_version = {sample["apiVersion"]: sample for sample in samples}
     annotations["alm-examples"] = json.dumps(list(one_a_version.values()), indent=2) + "\n"
 
+    csv["spec"]["webhookdefinitions"] += _olm_guard(crd["metadata"]["name"], webhook)
+
     # An upgrade replaces the CRD with this one before OLM wires it again. Calls that fail for that
     # moment are better than strategy None, under which a write loses fields.
     service = {
@@ -148,6 +160,27 @@ def _bundle() -> dict[str, list[Document]]:
     }
 
 
+def _olm_guard(crd: str, conversion: Document) -> Iterator[Document]:
+    """Yield the guard's webhooks that fail open.
+
+    OLM has no matchConditions, so one that fails closed would refuse every write in an outage.
+    """
+    route = {key: conversion[key] for key in ("deploymentName", "containerPort", "targetPort")}
+    for configuration in configurations("", [crd], ServiceRef("", ""), b""):
+        for hook in configuration["webhooks"]:
+            if hook["failurePolicy"] == "Ignore":
+                del hook["matchConditions"]
+                yield {
+                    "type": configuration["kind"].replace(
+                        "WebhookConfiguration", "AdmissionWebhook"
+                    ),
+                    "generateName": hook.pop("name"),
+                    **route,
+                    "webhookPath": hook.pop("clientConfig")["service"]["path"],
+                    **hook,
+                }
+
+
 def _represent_text(dumper: yaml.SafeDumper, text: str) -> yaml.ScalarNode:
     style = "|" if "\n" in text else None
     return dumper.represent_scalar("tag:yaml.org,2002:str", text, style=style)
@@ -156,5 +189,6 @@ def _represent_text(dumper: yaml.SafeDumper, text: str) -> yaml.ScalarNode:
 _Dumper.add_representer(str, _represent_text)
 
 if __name__ == "__main__":
+    GUARD.write_text(guard_webhooks())
     for target, content in generate().items():
         target.write_text(content)

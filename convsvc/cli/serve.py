@@ -52,6 +52,7 @@ _HELP: dict[str, dict[str, tuple[str | None, str]]] = {
         "service": ("NS/NAME[:PORT]", "The Service in front of the pods; turns the canary on."),
         "cert_secret": ("NAME", "Keep certificates in this Secret, in the Service's namespace."),
         "wire": ("CRD", "Point this CRD (plural.group) at the Service once the canary passes."),
+        "no_guard": (None, "Do not install or keep the guard's admission webhooks."),
         "canary_period": ("TIME", "Time between canary calls."),
         "leaf_lifetime": ("TIME", "Lifetime of a managed serving certificate."),
         "ca_lifetime": ("TIME", "Lifetime of a managed CA."),

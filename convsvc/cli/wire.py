@@ -25,6 +25,7 @@ def command(
         None, help="The CA of its certificate. Default: the one that its canary trusts."
     ),
     take_over: bool = Option(False, "--take-over", help="Replace another webhook, and record it."),
+    no_guard: bool = Option(False, "--no-guard", help="Do not install the guard for it."),
     dry_run: options.DryRun = False,
     output: options.Output = options.OutputFormat.TEXT,
     kubeconfig: options.Kubeconfig = None,
@@ -49,17 +50,18 @@ def command(
     except CertificateError as error:
         raise UsageError(f"--ca-file: {error}") from error
     ca = write_certificates(authorities)
-    result = run_connected(
-        kubeconfig, context, lambda cluster: wire(cluster, crd, target, ca, take_over, dry_run)
-    )
+    flags = {"take_over": take_over, "guard": not no_guard, "dry_run": dry_run}
+    result = run_connected(kubeconfig, context, lambda c: wire(c, crd, target, ca, **flags))
     if output is options.OutputFormat.JSON:
         typer.echo(json.dumps({**vars(result), "target": str(target), "dryRun": dry_run}))
         return
     replicas = counted(result.replicas, "replica")
     typer.echo(f"The API server reaches {target}: {replicas}, with a converter for every version.")
-    if not result.changes:
+    if result.changes:
+        typer.echo(f"A real run would change {result.crd}:" if dry_run else f"Wired {result.crd}:")
+    else:
         typer.echo(f"{result.crd} is wired already.")
-        return
-    typer.echo(f"A real run would change {result.crd}:" if dry_run else f"Wired {result.crd}:")
     for change in result.changes:
         typer.echo(f"  - {one_line(change)}")
+    for warning in result.warnings:
+        typer.echo(f"Warning: {one_line(warning)}")

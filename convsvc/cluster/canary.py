@@ -26,6 +26,8 @@ class Reply(msgspec.Struct, frozen=True):
     kinds: dict[str, list[str]]
     # The subject of the CA that signed the replica's certificate.
     issuer: str = ""
+    # Seconds that the API server should wait for its guard, or 0 if none is to be installed.
+    guard_timeout: int = 0
 
 
 def canary_group(service: ServiceRef) -> str:

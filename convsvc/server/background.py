@@ -60,7 +60,9 @@ class BackgroundTasks(AsyncExitStack):
 
     def _reply(self) -> canary.Reply:
         issuer = leaf.issuer.rfc4514_string() if (leaf := self.certificate.leaf) else ""
-        return canary.Reply(self._replica, self._ready_kinds(), issuer)
+        # A guard that we cannot read would miss a CA rotation, and then refuse writes.
+        timeout = 0 if self.controller.guard_denied else self._settings.guard_timeout
+        return canary.Reply(self._replica, self._ready_kinds(), issuer, timeout)
 
     def _start_certificates(self, in_cluster: bool) -> None:
         settings = self._settings
@@ -106,7 +108,9 @@ class BackgroundTasks(AsyncExitStack):
         crds = tuple(dict.fromkeys(settings.wire))
         policy = Policy(settings.leaf_lifetime, settings.ca_lifetime, settings.ca_overlap)
         secret, period = settings.cert_secret, settings.canary_period
-        installation = Installation(service, crds, secret, policy, period, *kubeconfig)
+        installation = Installation(
+            service, crds, secret, policy, period, *kubeconfig, settings.guard_timeout, in_cluster
+        )
         self._run(
             run_controller(
                 installation, self.certificate, self.controller, self._reply, self._on_crd

@@ -61,6 +61,8 @@ def of_controller(status: ControllerStatus) -> Iterator[Metric]:
     yield _gauge("canary_failure", "1 for the cause of a failing canary.", cause, "cause")
     states = {(crd, wiring.state): 1 for crd, wiring in status.wiring.items()}
     yield _gauge("wiring_state", "1 for each --wire CRD's state.", states, "crd", "state")
+    guards = {(crd, guard.state): 1 for crd, guard in status.guard.items()}
+    yield _gauge("guard_state", "1 for the guard's state for a wired CRD.", guards, "crd", "state")
     unconverted = {(crd,): holds for crd, holds in status.unconverted.items()}
     text = "Whether a --wire CRD uses several versions on the strategy None."
     yield _gauge("crd_unconverted", text, unconverted, "crd")

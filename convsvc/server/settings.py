@@ -22,6 +22,8 @@ _SEPARATORS = {"converters": os.pathsep, "quarantine": r"[,\s]", "wire": r"[,\s]
 _FEWEST_WORKERS = 2
 # One front cannot keep more workers busy.
 _MOST_WORKERS = 8
+# The most that Kubernetes allows as a webhook's timeoutSeconds.
+_LONGEST_ADMISSION = 30
 # A certificate must end before the year 10000.
 _CENTURY = 36500 * 86400  # seconds
 
@@ -99,6 +101,7 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     service: str | None = None
     cert_secret: Annotated[str, _SECRET_NAME] | None = None
     wire: tuple[Annotated[str, _CRD_NAME], ...] = ()
+    no_guard: bool = False
     # A usual scrape interval. A shorter period would tell Prometheus nothing more.
     canary_period: _Seconds = Field("30s", ge=0.1, validate_default=True)
     # 30 days. Renewal at half of that leaves two weeks to notice that it fails.
@@ -113,6 +116,11 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     @property
     def worker_count(self) -> int:
         return self.workers or min(max(math.ceil(self.cpu_limit), _FEWEST_WORKERS), _MOST_WORKERS)
+
+    @property
+    def guard_timeout(self) -> int:
+        """Whole seconds for the API server to wait, so that our own timeout is answered first."""
+        return 0 if self.no_guard else min(math.ceil(self.timeout) + 1, _LONGEST_ADMISSION)
 
     @classmethod
     def read(cls, flags: Mapping[str, object], environment: Mapping[str, str]) -> Self:

@@ -119,6 +119,18 @@ rules:
   - conversioncanaries
   verbs:
   - create
+- apiGroups:
+  - admissionregistration.k8s.io
+  resources:
+  - mutatingwebhookconfigurations
+  - validatingwebhookconfigurations
+  resourceNames:
+  - guard.convsvc.convsvc-system.convsvc.internal
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -354,6 +366,130 @@ spec:
           name: convsvc-converters
 ---
 apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: guard.convsvc.convsvc-system.convsvc.internal
+  labels:
+    app.kubernetes.io/name: convsvc
+    app.kubernetes.io/instance: convsvc
+    app.kubernetes.io/version: 0.2.0
+    convsvc/guard: 'true'
+webhooks:
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: convsvc
+      namespace: convsvc-system
+      path: /mutate
+      port: 443
+  failurePolicy: Ignore
+  matchConditions:
+  - expression: '!(has(request.options) && has(request.options.fieldManager) && request.options.fieldManager
+      == ''convsvc-migrate'' && authorizer.group(''apiextensions.k8s.io'').resource(''customresourcedefinitions'').name(request.resource.resource
+      + ''.'' + request.resource.group).check(''patch'').allowed())'
+    name: not-migrate
+  - expression: (object != null && has(object.metadata.annotations) && object.metadata.annotations.exists(k,
+      (k == 'convsvc/stash' || k.startsWith('convsvc/stash.')))) || (oldObject != null && has(oldObject.metadata.annotations)
+      && oldObject.metadata.annotations.exists(k, (k == 'convsvc/stash' || k.startsWith('convsvc/stash.'))))
+    name: has-stash
+  matchPolicy: Exact
+  name: keep.guard.convsvc.internal
+  reinvocationPolicy: IfNeeded
+  rules: []
+  sideEffects: None
+  timeoutSeconds: 2
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: guard.convsvc.convsvc-system.convsvc.internal
+  labels:
+    app.kubernetes.io/name: convsvc
+    app.kubernetes.io/instance: convsvc
+    app.kubernetes.io/version: 0.2.0
+    convsvc/guard: 'true'
+webhooks:
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: convsvc
+      namespace: convsvc-system
+      path: /validate
+      port: 443
+  failurePolicy: Ignore
+  matchConditions:
+  - expression: '!(has(request.options) && has(request.options.fieldManager) && request.options.fieldManager
+      == ''convsvc-migrate'' && authorizer.group(''apiextensions.k8s.io'').resource(''customresourcedefinitions'').name(request.resource.resource
+      + ''.'' + request.resource.group).check(''patch'').allowed())'
+    name: not-migrate
+  - expression: '!((object != null && has(object.metadata.annotations) && object.metadata.annotations.exists(k,
+      (k == ''convsvc/stash'' || k.startsWith(''convsvc/stash.'')) && !(oldObject != null && has(oldObject.metadata.annotations)
+      && k in oldObject.metadata.annotations && oldObject.metadata.annotations[k] == object.metadata.annotations[k])))
+      || (oldObject != null && has(oldObject.metadata.annotations) && oldObject.metadata.annotations.exists(k,
+      (k == ''convsvc/stash'' || k.startsWith(''convsvc/stash.'')) && !(object != null && has(object.metadata.annotations)
+      && k in object.metadata.annotations && object.metadata.annotations[k] == oldObject.metadata.annotations[k]))))'
+    name: same
+  matchPolicy: Exact
+  name: writes.guard.convsvc.internal
+  rules: []
+  sideEffects: None
+  timeoutSeconds: 3
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: convsvc
+      namespace: convsvc-system
+      path: /validate
+      port: 443
+  failurePolicy: Fail
+  matchConditions:
+  - expression: '!(has(request.options) && has(request.options.fieldManager) && request.options.fieldManager
+      == ''convsvc-migrate'' && authorizer.group(''apiextensions.k8s.io'').resource(''customresourcedefinitions'').name(request.resource.resource
+      + ''.'' + request.resource.group).check(''patch'').allowed())'
+    name: not-migrate
+  - expression: (object != null && has(object.metadata.annotations) && object.metadata.annotations.exists(k,
+      (k == 'convsvc/stash' || k.startsWith('convsvc/stash.')) && !(oldObject != null && has(oldObject.metadata.annotations)
+      && k in oldObject.metadata.annotations && oldObject.metadata.annotations[k] == object.metadata.annotations[k])))
+      || (oldObject != null && has(oldObject.metadata.annotations) && oldObject.metadata.annotations.exists(k,
+      (k == 'convsvc/stash' || k.startsWith('convsvc/stash.')) && !(object != null && has(object.metadata.annotations)
+      && k in object.metadata.annotations && object.metadata.annotations[k] == oldObject.metadata.annotations[k])))
+    name: changes-stash
+  - expression: '!(oldObject == null && (object != null && has(object.metadata.annotations) && object.metadata.annotations.exists(k,
+      (k == ''convsvc/stash'' || k.startsWith(''convsvc/stash.'')))) && [''update'', ''patch''].exists(verb,
+      authorizer.requestResource.subresource(''status'').check(verb).allowed()))'
+    name: no-restore
+  matchPolicy: Exact
+  name: stash.guard.convsvc.internal
+  rules: []
+  sideEffects: None
+  timeoutSeconds: 3
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: convsvc
+      namespace: convsvc-system
+      path: /validate/restore
+      port: 443
+  failurePolicy: Fail
+  matchConditions:
+  - expression: '!(has(request.options) && has(request.options.fieldManager) && request.options.fieldManager
+      == ''convsvc-migrate'' && authorizer.group(''apiextensions.k8s.io'').resource(''customresourcedefinitions'').name(request.resource.resource
+      + ''.'' + request.resource.group).check(''patch'').allowed())'
+    name: not-migrate
+  - expression: oldObject == null && (object != null && has(object.metadata.annotations) && object.metadata.annotations.exists(k,
+      (k == 'convsvc/stash' || k.startsWith('convsvc/stash.')))) && ['update', 'patch'].exists(verb, authorizer.requestResource.subresource('status').check(verb).allowed())
+    name: restore
+  matchPolicy: Exact
+  name: restores.guard.convsvc.internal
+  rules: []
+  sideEffects: None
+  timeoutSeconds: 3
+---
+apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: conversion.convsvc.convsvc-system.convsvc.internal
@@ -408,6 +544,51 @@ spec:
       [v1], clientConfig: {service: {namespace: "convsvc-system", name: "convsvc", port: 443, path: /convert}}}}'
 ---
 apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: guard.convsvc.convsvc-system.convsvc.internal
+  labels:
+    app.kubernetes.io/name: convsvc
+    app.kubernetes.io/instance: convsvc
+    app.kubernetes.io/version: 0.2.0
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - admissionregistration.k8s.io
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      - UPDATE
+      - DELETE
+      resources:
+      - mutatingwebhookconfigurations
+      - validatingwebhookconfigurations
+  matchConditions:
+  - name: by-the-pods
+    expression: request.userInfo.username == 'system:serviceaccount:convsvc-system:convsvc'
+  variables:
+  - name: pair
+    expression: '[dyn(oldObject), dyn(object)]'
+  - name: sameMetadata
+    expression: variables.pair.all(a, variables.pair.all(b, a.metadata.all(key, key in ['generation',
+      'managedFields', 'resourceVersion'] || key in b.metadata && a.metadata[key] == b.metadata[key])))
+  - name: sameOrder
+    expression: object.?webhooks.orValue([]).map(w, w.name) == oldObject.?webhooks.orValue([]).map(w,
+      w.name)
+  - name: sameWebhooks
+    expression: variables.pair.all(a, variables.pair.all(b, a.?webhooks.orValue([]).all(v, b.webhooks.all(w,
+      v.name != w.name || v.all(key, key == 'clientConfig' || key in w && v[key] == w[key]) && v.clientConfig.all(key,
+      key == 'caBundle' || key in w.clientConfig && v.clientConfig[key] == w.clientConfig[key])))))
+  validations:
+  - expression: request.operation == 'UPDATE' && request.name == 'guard.convsvc.convsvc-system.convsvc.internal'
+      && variables.sameMetadata && variables.sameOrder && variables.sameWebhooks
+    reason: Forbidden
+    message: convsvc's pods may change only the caBundle of their own webhooks
+---
+apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: conversion.convsvc.convsvc-system.convsvc.internal
@@ -417,5 +598,18 @@ metadata:
     app.kubernetes.io/version: 0.2.0
 spec:
   policyName: conversion.convsvc.convsvc-system.convsvc.internal
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: guard.convsvc.convsvc-system.convsvc.internal
+  labels:
+    app.kubernetes.io/name: convsvc
+    app.kubernetes.io/instance: convsvc
+    app.kubernetes.io/version: 0.2.0
+spec:
+  policyName: guard.convsvc.convsvc-system.convsvc.internal
   validationActions:
   - Deny

@@ -294,7 +294,7 @@ spec:
               convsvc_wiring_state{job="convsvc", state!~"wired|unwired|absent"} > 0
             )
             unless on (job, namespace, crd)
-            ALERTS{job="convsvc", alertname="ConvsvcUnconverted", alertstate="firing"}
+            ALERTS{job="convsvc", alertname=~"Convsvc(Unconverted|GuardMissing)", alertstate="firing"}
             unless on (job, namespace) ALERTS{
               job="convsvc", alertstate="firing",
               alertname=~"Convsvc(Down|Unreachable|PermissionDenied|CanaryNotRunning)"
@@ -311,6 +311,83 @@ spec:
               /converters on the operations port says why.
             runbook_url: docs/runbook.md#convsvcwiringdrifted
 
+        - alert: ConvsvcGuardMissing
+          expr: |
+            group by (job, namespace, crd) (
+              convsvc_guard_state{job="convsvc", state!~"installed|off"} > 0
+            )
+            unless on (job, namespace) ALERTS{
+              job="convsvc", alertstate="firing",
+              alertname=~"Convsvc(Down|PermissionDenied|CanaryNotRunning)"
+            }
+          for: 9m
+          labels:
+            severity: warning
+          annotations:
+            summary: Writes of {{ $labels.crd }} are not guarded.
+            description: >-
+              {{ range printf "max by (state) (convsvc_guard_state{namespace='%s', crd='%s'}) > 0" $labels.namespace $labels.crd | query -}}
+              Its guard's state is {{ .Labels.state }}.
+              {{ end -}}
+              One write that cannot be converted can freeze the kind.
+            runbook_url: docs/runbook.md#convsvcguardmissing
+
+        - alert: ConvsvcGuardFailing
+          # The API server's metric has only the webhook's name, which every installation shares.
+          expr: |
+            (
+              group by (job, namespace) (
+                rate(convsvc_guard_reviews_total{job="convsvc", result="failed"}[5m]) > 0
+              )
+              or (
+                group by (job, namespace) (convsvc_guard_state{job="convsvc", state="installed"} > 0)
+                and on ()
+                rate(apiserver_admission_webhook_fail_open_count{name=~".*[.]guard[.]convsvc[.]internal"}[5m]) > 0
+              )
+            )
+            unless on (job, namespace) ALERTS{
+              job="convsvc", alertstate="firing",
+              alertname=~"Convsvc(Down|Unreachable|TimingOut|Shedding|Failing|GuardMissing)"
+            }
+          for: 10m
+          labels:
+            severity: warning
+          annotations:
+            summary: The guard gives no verdict on some writes.
+            description: Ordinary writes pass unchecked, and changes of a stash are refused.
+            runbook_url: docs/runbook.md#convsvcguardfailing
+
+        - alert: ConvsvcGuardRefusing
+          # A person reads the refusal and corrects the write. A controller keeps sending it.
+          expr: |
+            sum by (job, namespace, group, kind, reason) (
+              rate(convsvc_guard_refusals_total{job="convsvc"}[10m])
+            ) > 0
+          for: 20m
+          labels:
+            severity: warning
+          annotations:
+            summary: The guard keeps refusing writes of {{ $labels.kind }}.{{ $labels.group }}.
+            description: The reason is {{ $labels.reason }}. The log names the object and the path.
+            runbook_url: docs/runbook.md#convsvcguardrefusing
+
+        - alert: ConvsvcSchemaNotFollowed
+          expr: |
+            group by (job, namespace, crd, state) (
+              convsvc_schema_state{job="convsvc", state!="current"} > 0
+            )
+            unless on (job, namespace) ALERTS{
+              job="convsvc", alertstate="firing",
+              alertname=~"Convsvc(Down|PermissionDenied|CanaryNotRunning)"
+            }
+          for: 9m
+          labels:
+            severity: warning
+          annotations:
+            summary: convsvc does not convert {{ $labels.crd }} by the cluster's schemas.
+            description: They are {{ $labels.state }}, so a field that only they have can be lost.
+            runbook_url: docs/runbook.md#convsvcschemanotfollowed
+
         - alert: ConvsvcCARotationBlocked
           expr: |
             group by (job, namespace, crd) (convsvc_ca_rotation_blocked{job="convsvc"} > 0)
@@ -322,6 +399,6 @@ spec:
           labels:
             severity: warning
           annotations:
-            summary: The CRD {{ $labels.crd }} does not trust convsvc's next CA.
+            summary: '{{ $labels.crd }} does not trust convsvc''s next CA.'
             description: The old CA stays in use until it does.
             runbook_url: docs/runbook.md#convsvccarotationblocked

@@ -48,6 +48,7 @@ def build() -> str:
         "Latency": rows.latency(),
         "Versions in use": rows.versions(),
         "Saturation": rows.saturation(),
+        "The guard": rows.guard(),
         "Stash": rows.stash(),
         "Certificates and wiring": rows.certificates(),
     }

@@ -222,6 +222,64 @@ def saturation() -> Panels:
     ]
 
 
+def guard() -> Panels:
+    """Return the panels of admission reviews, and of what keeps fields from being lost."""
+    reviews, refusals = "convsvc_guard_reviews_total", "convsvc_guard_refusals_total"
+    failed = rate(reviews, f'{KIND}, result="failed"', "group, kind")
+    refused = rate(refusals, KIND, "group, kind, reason")
+    ours = 'name=~".*[.]guard[.]convsvc[.]internal"'
+    skipped = rate("apiserver_admission_webhook_fail_open_count", ours, "name")
+    return [
+        graph(
+            "Writes reviewed",
+            "A patched write had its stash carried over or renewed.",
+            "reqps",
+            {"{{result}}": rate(reviews, KIND, "result")},
+        ),
+        graph(
+            "Writes refused",
+            "The client's error and the log have the object, the path and the fix.",
+            "reqps",
+            {"{{kind}}.{{group}}: {{reason}}": f"{refused} > 0"},
+        ).no_value("none"),
+        graph(
+            "Writes with no verdict",
+            "The API server's count is of writes that it let through, for all installations.",
+            "reqps",
+            {
+                "{{kind}}.{{group}}": f"{failed} > 0",
+                "API server: {{name}}": f"{skipped} > 0 and on () convsvc_build_info{{{HERE}}}",
+            },
+        ).no_value("none"),
+        graph(
+            "p99 of a review",
+            "A write waits for one review, or for two if it updates an object with a stash.",
+            "s",
+            {
+                "{{kind}}.{{group}}": quantile(
+                    0.99, "convsvc_guard_duration_seconds", KIND, "group, kind"
+                )
+            },
+        ),
+        faults(
+            "Wired CRDs with no guard",
+            "Replicas that report each state. A guard that is turned off is not shown.",
+            _states_but("convsvc_guard_state", "installed|off"),
+            width=8,
+        ).height(8),
+        faults(
+            "Schemas not followed",
+            "Replicas that cannot read a CRD, or whose steps do not fit it.",
+            _states_but("convsvc_schema_state", "current"),
+            width=8,
+        ).height(8),
+    ]
+
+
+def _states_but(metric: str, fine: str) -> dict[str, str]:
+    return {"{{crd}}: {{state}}": f'sum by (crd, state) ({metric}{{{HERE}, state!~"{fine}"}}) > 0'}
+
+
 def stash() -> Panels:
     """Return the panels of what travels in the stash annotations."""
     entries = rate("convsvc_stash_entries_total", KIND, "kind, action")

@@ -14,10 +14,22 @@ from pathlib import Path
 import pytest
 import yaml
 
+from convsvc.kube.crd import ServiceRef
+from convsvc.kube.guard import configurations
 from convsvc.sandbox.cluster import Sandbox
 from convsvc.sandbox.tools import tool
 from convsvc.tls.issue import new_ca, new_leaf
-from tests.support.chart import CHART, CRD, CRONJOB, OTHERS_CRDS, REPOSITORY, example, helm
+from tests.support.chart import (
+    CHART,
+    CRD,
+    CRONJOB,
+    OTHERS_CRDS,
+    REPOSITORY,
+    example,
+    helm,
+    kustomize,
+    one,
+)
 from tests.support.kubelet import Api, Kubelet
 from tests.support.pod import can_run_pods
 from tests.support.polling import eventually
@@ -77,6 +89,13 @@ class Operator:
         assert self.schedule("v1") == "30 6 * * 1-5"
         eventually(lambda: self.schedule("v2") == {"minute": "30", "hour": "6", "dayOfWeek": "1-5"})
 
+    def refuses_a_bad_schedule(self):
+        patch = "--type=merge", '--patch={"spec": {"schedule": "@every 90m"}}', "--dry-run=server"
+        result = self.box.kubectl(
+            "patch", CRD.replace(".", ".v1.", 1), "report", *patch, check=False
+        )
+        return "denied the request" in result.stderr
+
     def leftovers(self):
         kinds = (
             "crd,clusterroles,clusterrolebindings,roles,rolebindings,serviceaccounts,secrets,"
@@ -122,6 +141,7 @@ def test_helm_from_install_to_uninstall(operator, node):
     operator.run(example("sh", "helm install"))
     operator.wait_until_wired()
     operator.expect_both_versions()
+    assert operator.refuses_a_bad_schedule()
     assert len(node.ready()) == 2
     for pod in node.ready():
         metrics = pod.get("ops", "/metrics").text
@@ -289,11 +309,17 @@ def test_kustomize_from_install_to_uninstall(operator, node):
     overlay = example("yaml", "configMapGenerator").replace("base # or convsvc/manifests/", "")
     write_overlay(operator, overlay)
 
+    built = kustomize(operator.folder)
+    for expected in configurations("", [CRD], ServiceRef(NAMESPACE, "convsvc"), b""):
+        assert one(built, expected["kind"])["webhooks"] == expected["webhooks"]
+
     operator.run(example("sh", "kubectl apply --server-side"))
     asked = operator.api(f"/apis/cert-manager.io/v1/namespaces/{NAMESPACE}/certificates/convsvc")
     box.apply(issue(asked["spec"]["secretName"], asked["spec"]["dnsNames"])[0])
     operator.wait_until_wired()
     operator.expect_both_versions()
+
+    eventually(operator.refuses_a_bad_schedule)
 
     # A second sync finds nothing to change, though the pods have written to the canary.
     operator.run("kubectl diff --server-side -k .")
@@ -307,7 +333,7 @@ def test_the_olm_bundle_converts_when_installed_as_olm_does(operator, tmp_path):
     box, bundle = operator.box, REPOSITORY / "manifests/olm/manifests"
     csv = yaml.safe_load((bundle / "cronjob-conversion.clusterserviceversion.yaml").read_text())
     crd = yaml.safe_load((bundle / "crd.yaml").read_text())
-    (webhook,) = csv["spec"]["webhookdefinitions"]
+    webhook, *admission = csv["spec"]["webhookdefinitions"]
     (deployment,) = csv["spec"]["install"]["spec"]["deployments"]
     assert webhook["deploymentName"] == deployment["name"]
     name, spec = f"{deployment['name']}-service", deployment["spec"]
@@ -337,6 +363,8 @@ def test_the_olm_bundle_converts_when_installed_as_olm_does(operator, tmp_path):
         )
         eventually(node.ready)
         operator.expect_both_versions()
+        box.apply(*(as_olm_installs(each, client) for each in admission))
+        eventually(operator.refuses_a_bad_schedule)
         # OLM updates a Deployment in place, so it cannot roll to or from the selector of 0.1.0.
         old = OLD_DEPLOYMENT.read_text().replace(
             "instance: convsvc", "instance: cronjob-conversion"
@@ -349,8 +377,29 @@ def test_the_olm_bundle_converts_when_installed_as_olm_does(operator, tmp_path):
             v["name"] for v in operator.api(f"{CRDS}/{CRD}")["spec"]["versions"] if v["served"]
         ]
         assert served == ["v1"]
+        box.kubectl(
+            "delete", "mutatingwebhookconfigurations,validatingwebhookconfigurations", "--all"
+        )
         box.kubectl("delete", "deployments,services,secrets", "--all", "-n", NAMESPACE)
     box.kubectl("delete", "pods", "--all", "-n", NAMESPACE, "--force")
+
+
+def as_olm_installs(definition, client):
+    """Return the webhook configuration that OLM makes of an entry in `webhookdefinitions`."""
+    fields = "rules failurePolicy matchPolicy sideEffects timeoutSeconds admissionReviewVersions"
+    hook = {
+        key: definition[key] for key in [*fields.split(), "reinvocationPolicy"] if key in definition
+    }
+    hook["name"] = definition["generateName"]
+    hook["clientConfig"] = client | {
+        "service": client["service"] | {"path": definition["webhookPath"]}
+    }
+    return {
+        "apiVersion": "admissionregistration.k8s.io/v1",
+        "kind": definition["type"].replace("AdmissionWebhook", "WebhookConfiguration"),
+        "metadata": {"name": hook["name"]},
+        "webhooks": [hook],
+    }
 
 
 def issue(secret_name, names):

@@ -10,7 +10,8 @@ import pytest
 
 from convsvc import Converter, Version, removed
 from convsvc.cluster.canary import canary_name
-from convsvc.kube.crd import ServiceRef
+from convsvc.kube.crd import ServiceRef, webhook_conversion
+from convsvc.kube.guard import configurations
 from convsvc.sandbox.cluster import with_webhook
 from convsvc.sandbox.service import LocalService
 from convsvc.tls.issue import new_ca, new_leaf
@@ -41,12 +42,12 @@ CRD = {
         ],
     },
 }
-# It serves two versions, and has no converter.
-COGS_NAME = f"cogs.{calls.GROUP}"
-COGS = CRD | {
-    "metadata": {"name": COGS_NAME},
-    "spec": CRD["spec"] | {"names": {"kind": "Cog", "plural": "cogs"}},
-}
+
+
+def another_crd(kind, conversion=None):
+    names = {"kind": kind, "plural": f"{kind.lower()}s"}
+    spec = CRD["spec"] | {"names": names, "conversion": conversion or {"strategy": "None"}}
+    return CRD | {"metadata": {"name": f"{names['plural']}.{calls.GROUP}"}, "spec": spec}
 
 
 @pytest.fixture
@@ -72,24 +73,26 @@ def neglected(sandbox, tmp_path_factory, monkeypatch):
     with socket.socket() as closed:
         closed.bind((sandbox.add_service(NAME, NAME, 9443), 9443))
         ref = ServiceRef(NAME, NAME, 9443)
-        cluster_rules, namespace_rules = least_rules(ref, [CRD_NAME, COGS_NAME], create=True)
+        crds = another_crd("Cog"), another_crd("Gear", webhook_conversion(ref, ca.cert_pem))
+        names = [CRD_NAME, *(crd["metadata"]["name"] for crd in crds)]
+        cluster_rules, namespace_rules = least_rules(ref, names, create=True)
         rules = [r for r in cluster_rules + namespace_rules if r["resources"] != ["events"]]
+        rules.remove(cluster_rules[-1])  # It may not install the guard either.
         role = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole"}
-        sandbox.apply(COGS, {**role, "metadata": {"name": NAME}, "rules": rules})
+        sandbox.apply(*crds, {**role, "metadata": {"name": NAME}, "rules": rules})
         binding = (f"--clusterrole={NAME}", f"--serviceaccount={NAME}:{NAME}")
         sandbox.kubectl("create", "clusterrolebinding", NAME, *binding)
         with LocalService(
             "--bundled",
             f"--cert-dir={certificates}",
             f"--service={ref}",
-            f"--wire={CRD_NAME}",
-            f"--wire={COGS_NAME}",
+            *(f"--wire={name}" for name in (*names, "unreadables.example.com")),
             "--canary-period=1",
             f"--kubeconfig={sandbox.kubeconfig_for(NAME, NAME)}",
         ) as service:
             yield service
     made = (f"clusterrole/{NAME}", f"clusterrolebinding/{NAME}", f"crd/{canary_name(ref)}")
-    sandbox.kubectl("delete", "--ignore-not-found", *made, f"crd/{COGS_NAME}")
+    sandbox.kubectl("delete", "--ignore-not-found", *made, *(f"crd/{name}" for name in names[1:]))
 
 
 def scrape_configs(sandbox, **services):
@@ -109,7 +112,7 @@ def scrape_configs(sandbox, **services):
         "authorization": {"credentials": user["user"]["token"]},
         "static_configs": [{"targets": [sandbox.url.removeprefix("https://")]}],
         "metric_relabel_configs": [
-            {"source_labels": ["__name__"], "regex": ".*conversion.*", "action": "keep"}
+            {"source_labels": ["__name__"], "regex": ".*(conversion|fail_open).*", "action": "keep"}
         ],
     }
     return [{"job_name": "convsvc", "static_configs": ours}, api_server]
@@ -120,6 +123,26 @@ def create_sprocket(sandbox, do):
     del obj["metadata"]["namespace"]
     path = f"/apis/{calls.V1}/sprockets?dryRun=All"
     return sandbox.kubectl("create", "--raw", path, "-f", "-", input=json.dumps(obj), check=False)
+
+
+@pytest.fixture
+def write_to_the_guard(sandbox, converting, neglected):
+    """Return a function that has one write refused, one fail, and one pass the guard unseen."""
+    guard = configurations(NAME, [f"cogs.{calls.GROUP}"], ServiceRef(NAME, NAME, 9443), b"")
+    sandbox.apply(*guard)
+    kind = {"group": calls.GROUP, "version": "v1", "kind": "Sprocket"}
+    cog = {"apiVersion": calls.V2, "kind": "Cog", "metadata": {"name": "a"}}
+
+    def write():
+        for obj in (calls.thing("refuse", kind="Sprocket"), "no object"):
+            request = {"uid": "1", "kind": kind, "object": obj}
+            review = {"apiVersion": "admission.k8s.io/v1", "request": request}
+            calls.post(converting, json.dumps(review).encode(), path="/validate")
+        path = f"/apis/{calls.V2}/cogs?dryRun=All"
+        sandbox.kubectl("create", "--raw", path, "-f", "-", input=json.dumps(cog))
+
+    yield write
+    sandbox.kubectl("delete", *(f"{each['kind']}/{NAME}" for each in guard))
 
 
 def cause_faults(service, folder):
@@ -139,7 +162,7 @@ def cause_faults(service, folder):
 
 
 def test_faults_show_on_the_dashboard_and_raise_their_alerts(
-    sandbox, converting, neglected, tmp_path
+    sandbox, converting, neglected, write_to_the_guard, tmp_path
 ):
     with prometheus(scrape_configs(sandbox, converting=converting, neglected=neglected)) as query:
 
@@ -167,6 +190,7 @@ def test_faults_show_on_the_dashboard_and_raise_their_alerts(
         def all_is_shown():
             # The API server's series for failures appears with the first, so a rate needs more.
             assert "the job is not allowed" in create_sprocket(sandbox, "refuse").stderr
+            write_to_the_guard()
             queries = dashboard_queries(
                 namespace=".*", kind=".*", __rate_interval="5m", __range="1h"
             )
@@ -181,6 +205,8 @@ def test_faults_show_on_the_dashboard_and_raise_their_alerts(
                 ("ConvsvcStashNearLimit", "Gizmo"),
                 ("ConvsvcStashDropped", "Widget"),
                 ("ConvsvcStashStranded", "Gadget"),
+                ("ConvsvcGuardRefusing", "Sprocket"),
+                ("ConvsvcGuardFailing", None),
             }
             assert ("ConvsvcSlow", "Widget") in alerts("converting")
             assert alerts("neglected") == {
@@ -188,6 +214,8 @@ def test_faults_show_on_the_dashboard_and_raise_their_alerts(
                 ("ConvsvcCertificateExpiring", None),
                 ("ConvsvcWiringDrifted", None),
                 ("ConvsvcUnconverted", None),
+                ("ConvsvcGuardMissing", None),
+                ("ConvsvcSchemaNotFollowed", None),
                 ("ConvsvcPermissionDenied", None),
             }
             return True

@@ -34,7 +34,7 @@ def site(tmp_path_factory):
     ):
         values = f"--set=service.port={PORT},conversionPolicy.exempt={{{site.names['Exempt']}}}"
         chart = render(*FILES, values, namespace=site.namespace)
-        box.apply(*(each for each in chart if "AdmissionPolicy" in each["kind"]))
+        box.apply(*(each for each in chart if each["metadata"]["name"].startswith("conversion.")))
         site.grant(*LISTED)
         for kind in LISTED:
             site.install_crd(kind)

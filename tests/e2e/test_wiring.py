@@ -5,11 +5,14 @@ import contextlib
 import json
 import signal
 import subprocess
+import sys
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from convsvc.cluster import annotations
+from convsvc.cluster.controller.secret import ROTATE
+from convsvc.cluster.wiring.guard import COLLECTIONS, guard_name, guarded_crds
 from convsvc.kube.crd import Crd, ServiceRef, webhook_conversion
 from convsvc.tls.issue import new_ca, new_leaf
 from tests.support.installation import Installation, address_of, silent_port, state, tls_port
@@ -119,12 +122,63 @@ def test_wire_by_url_writes_no_key_and_a_second_run_writes_nothing(site):
     both.write_bytes(site.ca.key_pem + site.ca.cert_pem)
     arguments = ["--url", site.replica.url, "--ca-file", both, "-o", "json"]
     report = json.loads(site.wire(*arguments, kind="Manual").stdout)
-    assert report["changes"] == [f"point conversion at {site.replica.url}"]
+    assert report["changes"] == [f"point conversion at {site.replica.url}", "guard its writes"]
     wired = site.crd("Manual")
     assert Crd.parse(wired).ca_bundle == site.ca.cert_pem
     assert json.loads(site.wire(*arguments, kind="Manual").stdout)["changes"] == []
     assert site.crd("Manual") == wired
     assert site.probes() == []
+
+
+def guard_of(site, target):
+    """Name the CRDs that a guard selects, or give None if neither configuration exists."""
+    pair = [site.api.get(f"{collection}/{guard_name(target)}") for collection in COLLECTIONS]
+    return guarded_crds(pair, target) if any(pair) else None
+
+
+def test_serve_outside_a_cluster_installs_the_guard_and_brings_it_back(site):
+    widgets = site.names["Widget"]
+    for _ in range(2):
+        eventually(lambda: widgets in (guard_of(site, site.service) or ()))
+        eventually(lambda: site.replica.metric("guard_state", crd=widgets, state="installed"))
+        site.api.write("DELETE", f"{COLLECTIONS[1]}/{guard_name(site.service)}")
+    eventually(lambda: widgets in guard_of(site, site.service))
+
+
+def test_the_guard_that_wire_made_moves_with_the_crd_and_goes_with_unwire(site):
+    name, url = site.names["Manual"], site.replica.url
+    by_url = "--url", url, "--ca-file", site.ca_file, "--take-over"
+    site.wire(*by_url, kind="Manual")
+    assert guard_of(site, url) == {name}
+
+    assert site.wire("--take-over", "--no-guard", kind="Manual").returncode == 0
+    assert guard_of(site, url) is None
+    assert "guard its writes" in site.wire("--dry-run", kind="Manual").stdout
+    assert name not in guard_of(site, site.service)
+    site.wire(kind="Manual")
+    assert name in guard_of(site, site.service)
+
+    site.wire(*by_url, kind="Manual")
+    assert (guard_of(site, url), name in guard_of(site, site.service)) == ({name}, False)
+    site.patch_crd({"metadata": {"annotations": None}}, "Manual")  # Leave nothing to hand back to.
+    unwire = [sys.executable, "-m", "convsvc", "unwire", "--all", "--url", url, "--keep=v1"]
+    subprocess.run([*unwire, "--settle=0", "--kubeconfig", site.sandbox.kubeconfig], check=True)
+    assert guard_of(site, url) is None
+
+
+def test_a_role_with_no_right_to_webhooks_still_wires_and_rotates(sandbox, tmp_path):
+    with Installation(sandbox, tmp_path) as site:
+        site.grant("Widget", guard=False)
+        site.install_crd()
+        name, quick = site.names["Widget"], ["--canary-period=0.5", "--ca-overlap=1"]
+        [replica] = site.start("--cert-secret", "certs", f"--wire={name}", *quick)
+        eventually(lambda: replica.metric("guard_state", crd=name, state="unknown"))
+        assert state(replica, name) == "wired"
+        assert "Its writes are not guarded" in site.wire().stdout
+        assert guard_of(site, site.service) is None
+        [old] = site.trusted()
+        site.api.write("PATCH", site.secret_path, {"metadata": {"annotations": {ROTATE: "now"}}})
+        eventually(lambda: old not in site.trusted())
 
 
 def test_wire_needs_a_converter_for_every_version(site):

@@ -6,8 +6,10 @@ import pytest
 import yaml
 
 from convsvc.cluster.canary import canary_crd, canary_group
+from convsvc.cluster.wiring.guard import guard_name
 from convsvc.engine.stash.format import FORMAT
 from convsvc.kube.crd import ServiceRef
+from convsvc.kube.guard import configurations
 from convsvc.server.settings import Settings
 from tests.support.chart import (
     CHART,
@@ -127,7 +129,9 @@ def test_the_pods_and_the_preflight_name_the_stash_format_that_the_engine_writes
 def test_no_role_reaches_objects_or_another_crd(default):
     canary = one(default, "CustomResourceDefinition")
     for rule in one(default, "ClusterRole", "convsvc:convsvc-system")["rules"]:
-        if rule["apiGroups"] != [canary["spec"]["group"]]:
+        if rule["apiGroups"] == ["admissionregistration.k8s.io"]:
+            assert rule["resourceNames"] == [guard_name(SERVICE)]
+        elif rule["apiGroups"] != [canary["spec"]["group"]]:
             assert rule["resources"] == ["customresourcedefinitions"]
             assert {CRD, canary["metadata"]["name"]} >= set(rule["resourceNames"]) != set()
 
@@ -137,6 +141,32 @@ def test_the_roles_are_the_least_that_the_service_needs(variant, secret):
     found = render(*VARIANTS[variant])
     roles = one(found, "ClusterRole", "convsvc:convsvc-system"), one(found, "Role")
     assert tuple(role["rules"] for role in roles) == least_rules(SERVICE, [CRD], secret)
+
+
+@pytest.mark.parametrize(
+    ("variant", "timeout"),
+    [
+        ("files", "2s"),
+        ("cert-manager", "2500ms"),
+        ("secret", "0.1"),
+        ("files", "7"),
+        ("files", "0.1m1.5s"),
+        ("files", "1m"),
+    ],
+)
+def test_the_guard_is_the_one_that_wire_would_install(variant, timeout):
+    crds = [CRD, "nulls.on.example.com"]
+    found = render(*VARIANTS[variant], f"--set=timeout={timeout},crds={{{','.join(crds)}}}")
+    seconds = Settings.read({"timeout": timeout}, {}).guard_timeout
+    for expected in configurations(guard_name(SERVICE), crds, SERVICE, b"", seconds):
+        rendered = one(found, expected["kind"], guard_name(SERVICE))
+        assert rendered["webhooks"] == expected["webhooks"]
+
+
+def test_without_the_guard_the_pods_have_no_right_to_webhooks():
+    found = render(*FILES, "--set=guard.enabled=false")
+    assert "webhookconfiguration" not in json.dumps(found).lower()
+    assert "--no-guard" in arguments(found)
 
 
 def test_the_canary_is_the_one_that_the_service_expects(default):

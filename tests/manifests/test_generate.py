@@ -14,8 +14,9 @@ def by_name(found):
     return {(d["kind"], d["metadata"]["name"]): d for d in found if d["kind"] != "Namespace"}
 
 
-def test_nothing_has_drifted_from_the_chart(script):
-    for path, text in script["generate"]().items():
+def test_nothing_has_drifted_from_its_source(script):
+    files = {script["GUARD"]: script["guard_webhooks"](), **script["generate"]()}
+    for path, text in files.items():
         assert path.read_text() == text, f"{path} is out of date: run `make manifests`"
 
 

@@ -45,3 +45,9 @@ def test_the_bundle_image_is_labelled_as_its_metadata_says():
     labels = re.findall(r"(operators\.\S+)=(\S+)", (OLM / "bundle.Dockerfile").read_text())
     metadata = yaml.safe_load((OLM / "metadata" / "annotations.yaml").read_text())
     assert dict(labels) == metadata["annotations"]
+
+
+def test_the_guard_has_no_webhook_that_blocks_writes_in_an_outage(csv):
+    _, *admission = csv["spec"]["webhookdefinitions"]
+    found = [(each["webhookPath"], each["failurePolicy"]) for each in admission]
+    assert found == [("/mutate", "Ignore"), ("/validate", "Ignore")]

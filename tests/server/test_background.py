@@ -8,7 +8,8 @@ import pytest
 
 from convsvc.cluster import annotations, canary
 from convsvc.cluster.causes import Cause
-from convsvc.cluster.controller.state import WiringState
+from convsvc.cluster.controller.state import GuardState, WiringState
+from convsvc.cluster.wiring.guard import guard_name
 from convsvc.errors import ConvsvcError
 from convsvc.kube import review
 from convsvc.kube.crd import Crd, ServiceRef
@@ -85,17 +86,21 @@ def test_the_documented_role_is_the_one_that_the_tests_grant():
     names = {
         "CANARY": canary.canary_name(service),
         "CRD": crd,
+        "GUARD": guard_name(service),
         "SECRET": "certs",
         "SERVICE": "hook",
     }
     in_cluster, in_namespace = least_rules(service, [crd], "certs", create=True)
     documented = documented_rules("serve", **names)
-    assert sorted(documented, key=str) == sorted(in_cluster + in_namespace, key=str)
+    granted = [
+        r | {"resources": [one]} for r in in_cluster + in_namespace for one in r["resources"]
+    ]
+    assert sorted(documented, key=str) == sorted(granted, key=str)
 
 
 def test_every_cause_and_state_is_documented():
     page = WIRING_PAGE.read_text()
-    assert [name for name in (*Cause, *WiringState) if f"`{name}`" not in page] == []
+    assert [name for name in (*Cause, *WiringState, *GuardState) if f"`{name}`" not in page] == []
 
 
 def test_format_1_of_the_records_is_still_read():

@@ -62,7 +62,13 @@ def wiring(state):
     }
 
 
+def state_of(metric, healthy, faulty):
+    name = f'convsvc_{metric}_state{{{{crd="widgets.example.com", state="{{}}"}}}}'
+    return {name.format(healthy): gauge(1, None), name.format(faulty): gauge(None, 1)}
+
+
 NORMAL = {
+    'convsvc_guard_state{crd="widgets.example.com", state="installed"}': gauge(1),
     "up{}": gauge(1),
     'convsvc_ready{gate="certificate"}': gauge(1),
     'convsvc_ready{gate="converters"}': gauge(1),
@@ -88,7 +94,14 @@ CANARY_FAILS = {
 }
 UNREADY = {'convsvc_ready{gate="converters"}': gauge(1, 0)}
 SYNTAX_ERROR = {'convsvc_converter_load_failed{source="widget.py"}': gauge(0, 1)}
-FIREWALL = CANARY_FAILS | api_server_fails() | {reviews("success"): counter(30, 0)}
+FAILS_OPEN = {
+    'apiserver_admission_webhook_fail_open_count{name="writes.guard.convsvc.internal"}': counter(
+        0, 1
+    )
+}
+GUARD_FAILS = {f'convsvc_guard_reviews_total{{{WIDGET}, result="failed"}}': counter(0, 1)}
+REFUSALS = f'convsvc_guard_refusals_total{{{WIDGET}, reason="unconvertible"}}'
+FIREWALL = CANARY_FAILS | FAILS_OPEN | api_server_fails() | {reviews("success"): counter(30, 0)}
 POISON = {reviews("error"): counter(0, 300)} | api_server_fails()
 STUCK = (
     {reviews("timeout"): counter(0, 10), reviews("shed"): counter(0, 50)}
@@ -172,7 +185,23 @@ FAULTS = {
     "the CRD was unwired on purpose": (wiring("unwired"), []),
     "an unwired CRD serves its versions again": (wiring("unwired") | UNCONVERTED, ["Unconverted"]),
     "a CRD on None has no converter": (wiring("no_converter") | UNCONVERTED, ["Unconverted"]),
-    "the role is removed": (DENIED | wiring("denied") | BLOCKED, ["PermissionDenied"]),
+    "the guard is deleted": (state_of("guard", "installed", "missing"), ["GuardMissing"]),
+    "the guard has no caBundle": (
+        state_of("guard", "installed", "untrusted") | wiring("unproven") | FAILS_OPEN,
+        ["GuardMissing"],
+    ),
+    "the guard is turned off": (state_of("guard", "installed", "off"), []),
+    "the guard gives no verdict": (GUARD_FAILS, ["GuardFailing"]),
+    "the guard's answers come too late": (FAILS_OPEN, ["GuardFailing"]),
+    "a stuck converter stops the guard too": (STUCK | GUARD_FAILS, ["TimingOut"]),
+    "a person's write is refused": ({REFUSALS: counter(0, *once(3))}, []),
+    "a controller's writes are refused": ({REFUSALS: counter(0, 1, 0, 0, 0)}, ["GuardRefusing"]),
+    "the steps do not fit the CRD": (state_of("schema", "current", "unfit"), ["SchemaNotFollowed"]),
+    "the CRD cannot be read": (state_of("schema", "current", "unread"), ["SchemaNotFollowed"]),
+    "the role is removed": (
+        DENIED | wiring("denied") | BLOCKED | state_of("guard", "installed", "unknown"),
+        ["PermissionDenied"],
+    ),
     "the canary's CRD is deleted": (
         {"convsvc_canary_success{}": gauge(1, None)}
         | {'convsvc_canary_failure{cause="missing"}': gauge(None, 1)},

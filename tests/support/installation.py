@@ -16,6 +16,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from convsvc.cluster import canary
+from convsvc.cluster.wiring.guard import COLLECTIONS, guard_name
 from convsvc.kube import review
 from convsvc.kube.crd import CRDS, Crd, ServiceRef, crd_path
 from convsvc.sandbox.service import LocalService
@@ -88,10 +89,11 @@ class Installation(contextlib.ExitStack):
     def close_port(self):
         self._proxy.close()
 
-    def grant(self, *wired):
+    def grant(self, *wired, guard=True):
         """Give the service account the documented role, and no more."""
         names = [self.names[kind] for kind in wired]
         rules = least_rules(self.service, names, self._secret, create=True)
+        rules[0][:] = [rule for rule in rules[0] if guard or "admission" not in str(rule)]
         subject = {"kind": "ServiceAccount", "name": "convsvc", "namespace": self.namespace}
         group = "rbac.authorization.k8s.io"
         documents = []
@@ -250,6 +252,8 @@ class Installation(contextlib.ExitStack):
 
     def _remove(self):
         self.revoke()
+        for collection in COLLECTIONS:
+            self.api.call("DELETE", f"{collection}/{guard_name(self.service)}")
         for crd in self.api.get(CRDS)["items"]:
             if self.namespace in crd["spec"]["group"]:
                 path = crd_path(crd["metadata"]["name"])

@@ -6,11 +6,16 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from convsvc.cluster.canary import PLURAL, canary_group, canary_name
+from convsvc.cluster.wiring.guard import guard_name
 from convsvc.kube.crd import ServiceRef
 from convsvc.kube.values import JsonObject
 from tests.support.polling import eventually
 
 PAGE = Path(__file__).parents[2] / "docs" / "permissions.md"
+_WEBHOOKS = (
+    "admissionregistration.k8s.io",
+    "mutatingwebhookconfigurations validatingwebhookconfigurations",
+)
 
 
 def least_rules(
@@ -18,20 +23,22 @@ def least_rules(
 ) -> tuple[list[JsonObject], list[JsonObject]]:
     """Return the rules of the ClusterRole, and of the Role in the Service's namespace.
 
-    With `create`, the pods may make the canary CRD themselves. They make it, and a Secret that is
-    missing, by server-side apply: the one way to create that RBAC can limit to a name.
+    With `create`, the pods may make the canary CRD and the guard themselves. They make the first,
+    and a missing Secret, by server-side apply: the one way to create that RBAC can limit to a name.
     """
     canary = canary_name(service)
     definitions = ("apiextensions.k8s.io", "customresourcedefinitions")
     cluster = [
         _rule(*definitions, "get list watch patch", [canary, *crds]),
         _rule(canary_group(service), PLURAL, "create"),
+        _rule(*_WEBHOOKS, "get list watch patch", [guard_name(service)]),
     ]
     namespace = [_rule("", "events", "create"), _rule("discovery.k8s.io", "endpointslices", "list")]
     if secret:
         namespace.append(_rule("", "secrets", "get list watch update create patch", [secret]))
     if create:
         cluster.append(_rule(*definitions, "create", [canary]))
+        cluster.append(_rule(*_WEBHOOKS, "create"))
         namespace.append(_rule("", "services", "get", [service.name]))
     return cluster, namespace
 
@@ -69,6 +76,6 @@ def account_with(sandbox, name, rules):
         sandbox.kubectl("delete", "clusterrolebinding,clusterrole", name)
 
 
-def _rule(group: str, resource: str, verbs: str, names: Sequence[str] = ()) -> JsonObject:
+def _rule(group: str, resources: str, verbs: str, names: Sequence[str] = ()) -> JsonObject:
     limit = {"resourceNames": list(names)} if names else {}
-    return {"apiGroups": [group], "resources": [resource], **limit, "verbs": verbs.split()}
+    return {"apiGroups": [group], "resources": resources.split(), **limit, "verbs": verbs.split()}

@@ -7,12 +7,15 @@ from contextlib import suppress
 
 from convsvc.cluster.canary import Reply, canary_name
 from convsvc.cluster.client import Cluster, connect
+from convsvc.cluster.controller.bundles import Bundles
 from convsvc.cluster.controller.canary import CanaryReconciler
+from convsvc.cluster.controller.guard import GuardReconciler
 from convsvc.cluster.controller.secret import SecretReconciler
 from convsvc.cluster.controller.state import ControllerStatus, Installation, OnCrd
 from convsvc.cluster.controller.watched import ControllerContext, Watched
 from convsvc.cluster.controller.wiring import WiringReconciler
 from convsvc.cluster.errors import ClusterError
+from convsvc.cluster.wiring.guard import COLLECTIONS, guard_name
 from convsvc.errors import ConvsvcError
 from convsvc.kube.crd import CRDS, Crd
 from convsvc.tls.serving import ServingCertificate
@@ -32,15 +35,19 @@ async def run_controller(
     own_reply: Callable[[], Reply],
     on_crd: OnCrd,
 ) -> None:
-    """Keep the Secret, the canary and the wiring right, until cancelled."""
+    """Keep the Secret, the canary, the guard and the wiring right, until cancelled."""
     service, period, policy = installation.service, installation.period, installation.policy
 
     async def run(cluster: Cluster) -> None:
         wake_secret, wake_canary, wake_wiring = asyncio.Event(), asyncio.Event(), asyncio.Event()
         canary = Watched(cluster, CRDS, canary_name(service), Crd, [wake_canary, wake_wiring])
         crds = [Watched(cluster, CRDS, name, Crd, [wake_wiring]) for name in installation.crds]
+        guards = [
+            Watched(cluster, collection, guard_name(service), dict, [wake_wiring])
+            for collection in (COLLECTIONS if installation.guard_timeout else ())
+        ]
         context = ControllerContext(
-            cluster, service, serving, status, own_reply, canary, crds, wake_wiring
+            cluster, service, serving, status, own_reply, canary, crds, guards, wake_wiring
         )
         wake_schemas = asyncio.Event()
         for each in crds:
@@ -52,7 +59,7 @@ async def run_controller(
                     await on_crd(each.name, each.object)
             return True
 
-        watches = [each.follow for each in (canary, *crds)]
+        watches = [each.follow for each in (canary, *crds)] + [each.follow for each in guards]
         secret = None
         async with asyncio.TaskGroup() as tasks:
             if name := installation.secret:
@@ -66,7 +73,10 @@ async def run_controller(
                 # When the API server ends a watch, start the next without waiting a period.
                 tasks.create_task(repeat(follow, period, after_success=FIRST_RETRY))
             tasks.create_task(repeat(CanaryReconciler(context).step, period, wake_canary))
-            tasks.create_task(repeat(WiringReconciler(context, secret).step, period, wake_wiring))
+            bundles = Bundles(context, secret)
+            guard = GuardReconciler(context, bundles, installation)
+            wiring = WiringReconciler(context, bundles, guard)
+            tasks.create_task(repeat(wiring.step, period, wake_wiring))
 
     async def attempt() -> bool:
         try:

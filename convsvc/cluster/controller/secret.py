@@ -194,7 +194,7 @@ async def _all_switched(context: ControllerContext, ca: Pair) -> bool:
 
 
 async def _not_trusting(context: ControllerContext, ca: Pair) -> list[str]:
-    """Name the CRDs that lack the CA or cannot be read. Waiting is safe: the present CA works."""
+    """Name the CRDs, and the guard, that lack the CA or cannot be read. The present CA works on."""
 
     def lacks(crd: Crd | None) -> bool:
         if crd is None or not crd.points_at(context.service):
@@ -209,6 +209,12 @@ async def _not_trusting(context: ControllerContext, ca: Pair) -> list[str]:
                 blocked.append(name)
         except ApiError:
             blocked.append(name)
+    # An account that has never been allowed to read the guard has none to keep.
+    unread = any(w.error and (w.object or w.error.status != 403) for w in context.guards)
+    untried = not all(w.tried.is_set() for w in context.guards)
+    bundles = map(read_certificates, context.guard_bundles())
+    if unread or untried or any(ca.certificate not in each for each in bundles):
+        blocked.append(context.guards[0].name)
     return sorted(blocked)
 
 

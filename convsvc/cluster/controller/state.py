@@ -28,6 +28,9 @@ class Installation:
     period: float
     kubeconfig: Path | None
     context: str | None
+    # Seconds that the API server waits for the guard, or 0 with `--no-guard`.
+    guard_timeout: int
+    in_cluster: bool
 
 
 class WiringState(StrEnum):
@@ -50,6 +53,22 @@ class WiringStatus:
     detail: str = ""
 
 
+class GuardState(StrEnum):
+    """Whether the writes of a wired CRD in `--wire` reach the guard."""
+
+    INSTALLED = "installed"
+    MISSING = "missing"
+    UNTRUSTED = "untrusted"
+    UNKNOWN = "unknown"
+    OFF = "off"
+
+
+@dataclass(frozen=True)
+class GuardStatus:
+    state: GuardState
+    detail: str = ""
+
+
 @dataclass(frozen=True)
 class CanaryResult:
     """The last canary call. `success` is None if none could be made."""
@@ -67,6 +86,9 @@ class ControllerStatus:
     wiring: dict[str, WiringStatus] = field(default_factory=dict)
     # For each installed CRD in `--wire`, whether it uses several versions on the strategy `None`.
     unconverted: dict[str, bool] = field(default_factory=dict)
+    guard: dict[str, GuardStatus] = field(default_factory=dict)
+    # Whether the account may not read the guard's configurations, and so cannot keep them.
+    guard_denied: bool = False
     rotation_blocked: list[str] = field(default_factory=list)
     denied: set[tuple[str, str, str]] = field(default_factory=set)
     reachable: bool | None = None
@@ -98,11 +120,20 @@ class ControllerStatus:
             fields = {"crd": crd, "state": str(wiring.state), "cause": wiring.detail}
             log.log(logging.INFO if fine else logging.WARNING, "wiring changed", extra=fields)
 
+    def set_guard(self, states: dict[str, GuardStatus]) -> None:
+        before, self.guard = self.guard, states
+        for crd, now in states.items():
+            if crd not in before or before[crd].state != now.state:
+                fine = now.state in (GuardState.INSTALLED, GuardState.OFF)
+                fields = {"crd": crd, "state": str(now.state), "cause": now.detail}
+                log.log(logging.INFO if fine else logging.WARNING, "guard changed", extra=fields)
+
     def status(self) -> JsonObject:
         """Return the status as JSON, for `/converters`."""
         return {
             "canary": vars(self.canary) if self.canary else None,
             "wiring": {crd: vars(wiring) for crd, wiring in self.wiring.items()},
+            "guard": {crd: vars(guard) for crd, guard in self.guard.items()},
             "unconverted": [crd for crd, holds in self.unconverted.items() if holds],
             "caRotationWaitsFor": self.rotation_blocked,
             "apiServerReachable": self.reachable,

@@ -1,7 +1,7 @@
 """The objects that the controller watches, and all else that its reconcilers share."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
@@ -9,7 +9,7 @@ from convsvc.cluster.canary import Reply
 from convsvc.cluster.client import Cluster
 from convsvc.cluster.controller.state import ControllerStatus
 from convsvc.cluster.errors import ClusterError
-from convsvc.kube.crd import Crd, ServiceRef
+from convsvc.kube.crd import Crd, ServiceRef, ca_bundle_of, target_of
 from convsvc.kube.values import JsonObject
 from convsvc.tls.serving import ServingCertificate
 
@@ -65,4 +65,17 @@ class ControllerContext:
     canary: Watched[Crd]
     # The CRDs in `--wire`.
     crds: list[Watched[Crd]]
+    # The guard's two webhook configurations, or none with `--no-guard`.
+    guards: list[Watched[JsonObject]]
     wake_wiring: asyncio.Event
+
+    def own_webhooks(self, configuration: JsonObject) -> Iterator[tuple[int, JsonObject]]:
+        """Yield the webhooks that call our Service, each with its index."""
+        for index, hook in enumerate(configuration.get("webhooks") or []):
+            target = target_of({"webhook": hook})
+            if isinstance(target, ServiceRef) and target.host == self.service.host:
+                yield index, hook
+
+    def guard_bundles(self) -> set[bytes]:
+        hooks = (hook for each in self.guards for _, hook in self.own_webhooks(each.object or {}))
+        return {ca_bundle_of({"webhook": hook}) for hook in hooks}

@@ -5,15 +5,13 @@ import logging
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
-
-from cryptography import x509
 
 from convsvc.cluster.annotations import UNWIRED
 from convsvc.cluster.canary import Reply, is_canary
 from convsvc.cluster.client import FIELD_MANAGER
+from convsvc.cluster.controller.bundles import Bundles
 from convsvc.cluster.controller.events import announce
-from convsvc.cluster.controller.secret import SecretReconciler
+from convsvc.cluster.controller.guard import GuardReconciler
 from convsvc.cluster.controller.state import WiringState as State
 from convsvc.cluster.controller.state import WiringStatus
 from convsvc.cluster.controller.watched import ControllerContext, Watched
@@ -22,7 +20,7 @@ from convsvc.cluster.errors import ClusterError
 from convsvc.cluster.probe import Unproven, missing_converter, scan_replicas
 from convsvc.errors import render
 from convsvc.kube.crd import Crd, webhook_conversion
-from convsvc.tls.issue import is_ours, read_certificates, write_certificates
+from convsvc.tls.issue import write_certificates
 
 log = logging.getLogger(__name__)
 
@@ -31,19 +29,6 @@ MAX_REPAIRS = 3
 REPAIR_WINDOW_SECONDS = 3600.0
 # Seconds. Each repair closes the kind's watches, but each pause on `None` can cost data.
 LONGEST_PAUSE = 8
-
-
-def next_bundle(present: bytes, cas: list[x509.Certificate], *, managed: bool) -> bytes | None:
-    """Return the caBundle to write, or None if the present one will do."""
-    trusted = read_certificates(present)
-    stale = managed and any(is_ours(ca) and ca not in cas for ca in trusted)
-    if not cas or (set(cas) <= set(trusted) and not stale):
-        return None
-    if managed:
-        return write_certificates(cas)
-    # The kubelet updates each pod's files in its own time, so the last CA stays beside the new.
-    valid = [ca for ca in trusted if ca.not_valid_after_utc > datetime.now(UTC)]
-    return write_certificates([*cas, *valid[: len(cas)]])
 
 
 @dataclass
@@ -81,19 +66,26 @@ class _Repairs:
 class WiringReconciler:
     """Writes only what differs, since each change of `spec.conversion` closes every watch."""
 
-    def __init__(self, context: ControllerContext, secret: SecretReconciler | None) -> None:
+    def __init__(
+        self, context: ControllerContext, bundles: Bundles, guard: GuardReconciler
+    ) -> None:
         self._context = context
-        self._secret = secret
+        self._bundles = bundles
+        self._guard = guard
         self._repairs = {each.name: _Repairs() for each in (context.canary, *context.crds)}
         # One scan of the replicas serves every CRD of a step.
         self._replies: list[Reply] | Unproven | None = None
 
     async def step(self) -> bool:
         """Reconcile the canary and each CRD. Return False if that should be done again soon."""
-        context, settled = self._context, True
+        context = self._context
         self._replies = None
         crds = [each.object for each in context.crds if each.object]
         context.status.unconverted = {crd.name: _is_losing_data(crd) for crd in crds}
+        # The guard first, so that it trusts us by the time that a CRD is wired. If that
+        # fails, wiring still goes on: a CRD on `None` loses data.
+        settled = await self._guard.step()
+        untrusted = self._guard.is_untrusted()
         for watched in (context.canary, *context.crds):
             if not watched.tried.is_set():
                 continue
@@ -105,6 +97,8 @@ class WiringReconciler:
                     continue
                 state = State.DENIED if error.status == 403 else State.UNKNOWN
                 wiring = WiringStatus(state, str(error))
+            if untrusted and wiring.state is State.WIRED:
+                wiring = WiringStatus(State.UNPROVEN, "the guard's caBundle lacks our CA")
             settled &= wiring.state in (State.WIRED, State.UNWIRED, State.ABSENT, State.FOREIGN)
             if watched is not context.canary:
                 context.status.set_wiring(watched.name, wiring)
@@ -126,7 +120,7 @@ class WiringReconciler:
             fix = f"run `convsvc wire {crd.name} --service {service} --take-over`"
             detail = render(f"it uses another webhook, {crd.webhook}", fix)
             return WiringStatus(State.FOREIGN, detail)
-        if self._secret and (injected := ", ".join(crd.injectors)):
+        if self._bundles.secret and (injected := ", ".join(crd.injectors)):
             detail = render("another controller writes its caBundle", f"remove {injected} from it")
             return WiringStatus(State.CONTESTED, detail)
         if crd.webhook == service:
@@ -138,15 +132,13 @@ class WiringReconciler:
         return await self._write(crd, write_certificates(serving.authorities))
 
     async def _reconcile_bundle(self, crd: Crd) -> WiringStatus:
-        bundle = next_bundle(crd.ca_bundle, self._cas(), managed=self._secret is not None)
+        bundle = self._bundles.after(crd.ca_bundle)
         if bundle is None or crd.injectors:
             self._repairs[crd.name].reached(self._goal(crd))
             self._context.status.forget_denial("patch", crd.name)
             return WiringStatus(State.WIRED)
-        # The Secret is read after the CRD, whose resourceVersion is the write's precondition. So a
-        # replica that lags behind the Secret cannot undo what an up-to-date one wrote.
-        if self._secret and await self._secret.stored_authorities() != self._cas():
-            return WiringStatus(State.WIRED)  # The Secret's watch is about to wake us again.
+        if await self._bundles.lags():
+            return WiringStatus(State.WIRED)
         return await self._write(crd, bundle)
 
     async def _prove_and_wire(self, crd: Crd) -> WiringStatus:
@@ -190,16 +182,8 @@ class WiringReconciler:
                 await announce(self._context, "ConversionReset", message, fine=False)
         return WiringStatus(State.WIRED)
 
-    def _cas(self) -> list[x509.Certificate]:
-        """Return the CAs that each caBundle must hold."""
-        canary, authorities = self._context.canary.object, self._context.serving.authorities
-        if authorities or self._secret or canary is None:
-            return authorities
-        # Files without a ca.crt, as from OpenShift: an injector fills the canary, and we copy that.
-        return read_certificates(canary.ca_bundle)
-
     def _goal(self, crd: Crd) -> object:
-        return crd.uid, frozenset(self._cas())
+        return crd.uid, frozenset(self._bundles.cas())
 
 
 def _is_losing_data(crd: Crd) -> bool:

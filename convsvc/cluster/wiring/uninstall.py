@@ -7,11 +7,12 @@ from convsvc.cluster import canary
 from convsvc.cluster.annotations import UNWIRED, Replaced, Unwired
 from convsvc.cluster.client import Cluster
 from convsvc.cluster.crds import find_crd, list_crds, select_crd
-from convsvc.cluster.errors import NoSuchCrd, ignoring
+from convsvc.cluster.errors import ApiError, NoSuchCrd, ignoring
 from convsvc.cluster.migrate import versions
 from convsvc.cluster.migrate.migration import MigrationRun
 from convsvc.cluster.migrate.options import MigrationOptions
 from convsvc.cluster.migrate.report import MigrationReport
+from convsvc.cluster.wiring.guard import remove_guard
 from convsvc.cluster.wiring.unwire import kept_version, unwire
 from convsvc.errors import ConvsvcError, UsageError
 from convsvc.kube.crd import Crd, ServiceRef, WebhookTarget, crd_path
@@ -63,8 +64,12 @@ async def unwire_named(
             await versions.return_fields(cluster, crd)
         warning = f"It has its own webhook back, {crd.webhook}, so there is nothing to do."
         advice = f"To take that off too, first remove the annotation {UNWIRED}."
-        return [MigrationReport(crd.name, options.dry_run, warnings=[f"{warning} {advice}"])]
-    return [await unwire(MigrationRun(cluster, options), crd, kept.get(crd.name))]
+        reports = [MigrationReport(crd.name, options.dry_run, warnings=[f"{warning} {advice}"])]
+    else:
+        reports = [await unwire(MigrationRun(cluster, options), crd, kept.get(crd.name))]
+    if crd.webhook or earlier:  # One that was never wired keeps its guard, for when it is.
+        await _unguard(cluster, reports, options.dry_run)
+    return reports
 
 
 async def unwire_all(
@@ -90,7 +95,9 @@ async def unwire_all(
         if UNWIRED in crd.annotations and crd not in wired:  # A killed run may have unwired it.
             await versions.return_fields(cluster, crd)
     reports = list(await asyncio.gather(*map(one, wired)))
-    if any(report.error for report in reports):
+    failed = any(report.error for report in reports)
+    await _unguard(cluster, reports, dry_run, emptied=None if failed else target)
+    if failed:
         return reports
     for crd in filter(canary.is_canary, everything):
         if isinstance(target, ServiceRef) and crd.name == canary.canary_name(target):
@@ -104,6 +111,24 @@ async def unwire_all(
         await cluster.delete(crd_path(crd.name), dry_run=dry_run)
         reports.append(MigrationReport(crd.name, dry_run, changes=["delete this canary"]))
     return reports
+
+
+async def _unguard(
+    cluster: Cluster,
+    reports: list[MigrationReport],
+    dry_run: bool,
+    emptied: WebhookTarget | None = None,
+) -> None:
+    """Remove the guard of each CRD that was unwired."""
+    done = {report.crd: report for report in reports if not report.error}
+    try:
+        for name in await remove_guard(cluster, done, emptied=emptied, dry_run=dry_run):
+            done[name].changes.append("remove its guard")
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        for report in done.values():
+            report.warnings.append(f"If it has a guard, that stays: {error}")
 
 
 def _versions_to_keep(crds: list[Crd], keep: list[str]) -> dict[str, str]:

@@ -8,8 +8,9 @@ from convsvc.cluster.annotations import REPLACED, UNWIRED, Replaced, Unwired, an
 from convsvc.cluster.canary import Reply, canary_crd, canary_group, canary_name
 from convsvc.cluster.client import Cluster
 from convsvc.cluster.crds import find_crd, read_crd, update
-from convsvc.cluster.errors import ApiError, ClusterError
+from convsvc.cluster.errors import ApiError, ClusterError, ignoring
 from convsvc.cluster.probe import Unproven, missing_converter, scan_replicas, temporary_canary
+from convsvc.cluster.wiring.guard import ConditionsDropped, install_guard, remove_guard
 from convsvc.errors import ConvsvcError, UsageError
 from convsvc.kube.crd import CRDS, Crd, ServiceRef, WebhookTarget, webhook_conversion
 from convsvc.kube.values import JsonObject
@@ -28,10 +29,18 @@ class WireResult:
     crd: str
     replicas: int
     changes: list[str]
+    warnings: list[str]
 
 
 async def wire(
-    cluster: Cluster, name: str, target: WebhookTarget, ca: bytes, take_over: bool, dry_run: bool
+    cluster: Cluster,
+    name: str,
+    target: WebhookTarget,
+    ca: bytes,
+    *,
+    take_over: bool,
+    guard: bool,
+    dry_run: bool,
 ) -> WireResult:
     """Wire a CRD, or raise and leave it as it is. With no `ca`, use the canary's caBundle."""
 
@@ -62,10 +71,62 @@ async def wire(
         patch, changes[:] = _plan(crd, target, bundle)
         return patch if changes else []
 
-    await update(cluster, name, change, dry_run=dry_run)
+    crd = await update(cluster, name, change, dry_run=dry_run)
     if isinstance(target, ServiceRef) and await _restore_canary(cluster, target, dry_run):
         changes.append("bring back the installation's canary")
-    return WireResult(name, len(replies), changes)
+    result = WireResult(name, len(replies), changes, [])
+    with ignoring(403):  # Wiring needs no right to webhook configurations.
+        if await remove_guard(cluster, [name], spare=target, dry_run=dry_run):
+            changes.append("remove the guard of the convsvc that it used before")
+    if guard:
+        await _guard(cluster, crd, target, bundle, replies, result, dry_run)
+    return result
+
+
+async def _guard(
+    cluster: Cluster,
+    crd: Crd,
+    target: WebhookTarget,
+    bundle: bytes,
+    replies: list[Reply],
+    result: WireResult,
+    dry_run: bool,
+) -> None:
+    """Install the guard, or warn of why not. The CRD is wired either way."""
+    timeouts = [reply.guard_timeout for reply in replies]
+    if not all(timeouts):
+        cause = "a replica has --no-guard, may not read the guard's webhooks, or is too old"
+        result.warnings.append(f"Its writes are not guarded: {cause}.")
+        return
+    # Whoever injects the CRD's caBundle must do the same for the guard.
+    metadata = _helm_metadata(await _service(cluster, target))
+    metadata["annotations"] |= crd.injectors
+    try:
+        if await install_guard(
+            cluster, [crd.name], target, bundle, max(timeouts), metadata=metadata, dry_run=dry_run
+        ):
+            result.changes.append("guard its writes")
+    except (ApiError, ConditionsDropped) as error:
+        if isinstance(error, ApiError) and error.status != 403:
+            raise
+        result.warnings.append(f"The guard was not set up: {error}")
+
+
+async def _service(cluster: Cluster, target: WebhookTarget) -> JsonObject:
+    """Return the Service, or an object with no metadata if it cannot be read."""
+    with suppress(ApiError):
+        if isinstance(target, ServiceRef):
+            return await cluster.get(target.api_path)
+    return {"metadata": {}}
+
+
+def _helm_metadata(service: JsonObject) -> JsonObject:
+    """If Helm owns the Service, it must be able to upgrade and remove what belongs with it."""
+    parts = {part: service["metadata"].get(part, {}) for part in ("labels", "annotations")}
+    return {
+        part: {key: text for key, text in values.items() if key.startswith(HELM_KEYS)}
+        for part, values in parts.items()
+    }
 
 
 def _plan(crd: Crd, target: WebhookTarget, bundle: bytes) -> tuple[list[JsonObject], list[str]]:
@@ -116,18 +177,13 @@ async def _prove(cluster: Cluster, target: WebhookTarget, ca: bytes) -> tuple[by
 
 async def _restore_canary(cluster: Cluster, service: ServiceRef, dry_run: bool) -> bool:
     """Undo what `unwire --all` did to the installation, and tell whether it had done anything."""
-    found = None
-    with suppress(ApiError):
-        found = await cluster.get(service.api_path)
-    if found is None or UNWIRED not in annotations_of(found):
+    found = await _service(cluster, service)
+    if UNWIRED not in annotations_of(found):
         return False
     if await read_crd(cluster, canary_name(service)) is None:
-        # If Helm owns the Service it owned the canary, and must be able to upgrade and remove it.
         document = canary_crd(canary_group(service))
-        for part in ("labels", "annotations"):
-            of_service = found["metadata"].get(part, {})
-            of_helm = {key: text for key, text in of_service.items() if key.startswith(HELM_KEYS)}
-            document["metadata"].setdefault(part, {}).update(of_helm)
+        for part, values in _helm_metadata(found).items():
+            document["metadata"].setdefault(part, {}).update(values)
         await cluster.create(CRDS, document, dry_run=dry_run)
     unmark = {"metadata": {"annotations": {UNWIRED: None}}}
     await cluster.patch(service.api_path, unmark, dry_run=dry_run)

@@ -50,3 +50,13 @@ Helm reads `--set-file converters.files.a.py=...` as {a: {py: ...}}, so nested k
 - {{ print "--quarantine=" . | quote }}
 {{- end }}
 {{- end }}
+
+{{/* Whole seconds, above `timeout` so that the pods' own answer arrives first. Kubernetes allows 30. */}}
+{{- define "convsvc.guardTimeout" -}}
+{{- $seconds := 0.0 }}
+{{- range regexFindAll "[0-9.]+[a-z]*" (toString .Values.timeout) -1 }}
+{{- $unit := get (dict "ms" 0.001 "s" 1 "" 1 "m" 60) (regexFind "[a-z]+" .) }}
+{{- $seconds = addf $seconds (mulf (regexFind "[0-9.]+" .) $unit) }}
+{{- end }}
+{{- min (add1 (ceil $seconds)) 30 }}
+{{- end }}

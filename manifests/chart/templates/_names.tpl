@@ -49,3 +49,7 @@ labels:
 {{- define "convsvc.canaryGroup" -}}
 {{ include "convsvc.name" . }}.{{ .Release.Namespace }}.convsvc.internal
 {{- end }}
+
+{{- define "convsvc.guardName" -}}
+guard.{{ include "convsvc.canaryGroup" . }}
+{{- end }}

@@ -66,6 +66,9 @@ spec:
             {{- else }}
             - --cert-dir=/etc/convsvc/tls
             {{- end }}
+            {{- if not .Values.guard.enabled }}
+            - --no-guard
+            {{- end }}
             {{- range .Values.crds }}
             - {{ print "--wire=" . | quote }}
             {{- end }}

@@ -24,6 +24,13 @@ rules:
   - apiGroups: [{{ include "convsvc.canaryGroup" . }}]
     resources: [conversioncanaries]
     verbs: [create]
+  {{- if .Values.guard.enabled }}
+  # The policy in guard.yaml limits the patch to the caBundle.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [{{ include "convsvc.guardName" . }}]
+    verbs: [get, list, watch, patch]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

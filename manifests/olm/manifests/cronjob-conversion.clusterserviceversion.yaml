@@ -234,3 +234,48 @@ spec:
     admissionReviewVersions:
     - v1
     sideEffects: None
+  - type: MutatingAdmissionWebhook
+    generateName: keep.guard.convsvc.internal
+    deploymentName: cronjob-conversion
+    containerPort: 443
+    targetPort: 10250
+    webhookPath: /mutate
+    admissionReviewVersions:
+    - v1
+    failurePolicy: Ignore
+    matchPolicy: Exact
+    rules:
+    - apiGroups:
+      - batch.tutorial.kubebuilder.io
+      apiVersions:
+      - '*'
+      operations:
+      - UPDATE
+      resources:
+      - cronjobs
+    sideEffects: None
+    timeoutSeconds: 2
+    reinvocationPolicy: IfNeeded
+  - type: ValidatingAdmissionWebhook
+    generateName: writes.guard.convsvc.internal
+    deploymentName: cronjob-conversion
+    containerPort: 443
+    targetPort: 10250
+    webhookPath: /validate
+    admissionReviewVersions:
+    - v1
+    failurePolicy: Ignore
+    matchPolicy: Exact
+    rules:
+    - apiGroups:
+      - batch.tutorial.kubebuilder.io
+      apiVersions:
+      - '*'
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - cronjobs
+      - cronjobs/status
+    sideEffects: None
+    timeoutSeconds: 3

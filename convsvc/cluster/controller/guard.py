@@ -1,0 +1,99 @@
+"""Keeping the guard's caBundles right, and reporting which wired CRDs it covers."""
+
+import base64
+import logging
+
+from convsvc.cluster.annotations import UNWIRED
+from convsvc.cluster.controller.bundles import Bundles
+from convsvc.cluster.controller.state import GuardState, GuardStatus, Installation
+from convsvc.cluster.controller.watched import ControllerContext, Watched
+from convsvc.cluster.errors import ClusterError
+from convsvc.cluster.wiring.guard import ConditionsDropped, guarded_crds, install_guard
+from convsvc.errors import render
+from convsvc.kube.crd import ca_bundle_of
+from convsvc.kube.values import JsonObject
+from convsvc.tls.issue import read_certificates, write_certificates
+
+log = logging.getLogger(__name__)
+
+
+class GuardReconciler:
+    """A pod only keeps the bundles. Outside a cluster, it also installs the guard."""
+
+    def __init__(self, context: ControllerContext, bundles: Bundles, flags: Installation) -> None:
+        self._context = context
+        self._bundles = bundles
+        self._flags = flags
+        # The CRDs that this process has installed the guard for, with its own timeout.
+        self._installed: set[str] = set()
+
+    async def step(self) -> bool:
+        """Return False if this should be done again soon. A failure holds up no wiring."""
+        context, failure = self._context, ""
+        crds = [each.object for each in context.crds if each.object]
+        here = [crd for crd in crds if crd.points_at(context.service)]
+        wired = {crd.name for crd in here if UNWIRED not in crd.annotations}
+        if not context.guards:
+            context.status.set_guard(dict.fromkeys(wired, GuardStatus(GuardState.OFF)))
+            return True
+        for watched in context.guards:
+            await watched.tried.wait()
+        errors = [watched.error for watched in context.guards if watched.error]
+        context.status.guard_denied = any(error.status == 403 for error in errors)
+        try:
+            if errors:
+                raise errors[0].with_traceback(None)
+            for watched in context.guards:
+                await self._keep_bundles(watched)
+            if not self._flags.in_cluster and await self._install(wired):
+                return False  # The watches are about to bring the result.
+        except (ClusterError, ConditionsDropped) as error:
+            failure = str(error)
+        context.status.set_guard(self._states(wired, failure))
+        return not failure
+
+    def is_untrusted(self) -> bool:
+        """Tell whether a webhook is installed that cannot reach us for lack of a CA."""
+        cas, context = set(self._bundles.cas()), self._context
+        return not all(cas & set(read_certificates(each)) for each in context.guard_bundles())
+
+    async def _keep_bundles(self, watched: Watched[JsonObject]) -> None:
+        if (found := watched.object) is None:
+            return
+        patch = []
+        for index, hook in self._context.own_webhooks(found):
+            if bundle := self._bundles.after(ca_bundle_of({"webhook": hook})):
+                path, text = f"/webhooks/{index}/clientConfig/caBundle", base64.b64encode(bundle)
+                patch.append({"op": "add", "path": path, "value": text.decode()})
+        resource = f"{watched.collection.rpartition('/')[2]}.admissionregistration.k8s.io"
+        if not patch:
+            self._context.status.denied.discard(("patch", resource, watched.name))
+        elif not await self._bundles.lags():
+            version = found["metadata"]["resourceVersion"]
+            patch.append({"op": "replace", "path": "/metadata/resourceVersion", "value": version})
+            path = f"{watched.collection}/{watched.name}"
+            watched.object = await self._context.cluster.patch(path, patch, kind="json")
+            log.info("wrote the guard's caBundle", extra={"resource": resource})
+
+    async def _install(self, wired: set[str]) -> bool:
+        context, cas = self._context, self._bundles.cas()
+        if not (cas and (needed := wired - (self._installed & self._guarded()))):
+            return False
+        bundle, timeout = write_certificates(cas), self._flags.guard_timeout
+        changed = await install_guard(context.cluster, needed, context.service, bundle, timeout)
+        self._installed |= needed
+        return changed
+
+    def _guarded(self) -> set[str]:
+        return guarded_crds([each.object for each in self._context.guards], self._context.service)
+
+    def _states(self, wired: set[str], failure: str) -> dict[str, GuardStatus]:
+        if any(watched.error for watched in self._context.guards):
+            return dict.fromkeys(wired, GuardStatus(GuardState.UNKNOWN, failure))
+        fix = f"run `convsvc wire` with --service {self._context.service}"
+        detail = failure or render("the guard's webhooks do not select it", fix)
+        states = dict.fromkeys(wired, GuardStatus(GuardState.MISSING, detail))
+        present = GuardStatus(GuardState.INSTALLED)
+        if self.is_untrusted():
+            present = GuardStatus(GuardState.UNTRUSTED, failure or "its caBundle lacks our CA")
+        return states | dict.fromkeys(wired & self._guarded(), present)

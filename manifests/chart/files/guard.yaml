@@ -1,0 +1,140 @@
+# Generated from convsvc/kube/guard.py by `make manifests`. Do not edit.
+MutatingWebhookConfiguration:
+- name: keep.guard.convsvc.internal
+  admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      namespace: NAMESPACE
+      name: NAME
+      port: 443
+      path: /mutate
+  failurePolicy: Ignore
+  matchConditions:
+  - name: not-migrate
+    expression: '!(has(request.options) && has(request.options.fieldManager) && request.options.fieldManager
+      == ''convsvc-migrate'' && authorizer.group(''apiextensions.k8s.io'').resource(''customresourcedefinitions'').name(request.resource.resource
+      + ''.'' + request.resource.group).check(''patch'').allowed())'
+  - name: has-stash
+    expression: (object != null && has(object.metadata.annotations) && object.metadata.annotations.exists(k,
+      (k == 'convsvc/stash' || k.startsWith('convsvc/stash.')))) || (oldObject != null && has(oldObject.metadata.annotations)
+      && oldObject.metadata.annotations.exists(k, (k == 'convsvc/stash' || k.startsWith('convsvc/stash.'))))
+  matchPolicy: Exact
+  rules:
+  - apiGroups:
+    - GROUP
+    apiVersions:
+    - '*'
+    operations:
+    - UPDATE
+    resources:
+    - PLURAL
+  sideEffects: None
+  timeoutSeconds: 2
+  reinvocationPolicy: IfNeeded
+ValidatingWebhookConfiguration:
+- name: writes.guard.convsvc.internal
+  admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      namespace: NAMESPACE
+      name: NAME
+      port: 443
+      path: /validate
+  failurePolicy: Ignore
+  matchConditions:
+  - name: not-migrate
+    expression: '!(has(request.options) && has(request.options.fieldManager) && request.options.fieldManager
+      == ''convsvc-migrate'' && authorizer.group(''apiextensions.k8s.io'').resource(''customresourcedefinitions'').name(request.resource.resource
+      + ''.'' + request.resource.group).check(''patch'').allowed())'
+  - name: same
+    expression: '!((object != null && has(object.metadata.annotations) && object.metadata.annotations.exists(k,
+      (k == ''convsvc/stash'' || k.startsWith(''convsvc/stash.'')) && !(oldObject != null && has(oldObject.metadata.annotations)
+      && k in oldObject.metadata.annotations && oldObject.metadata.annotations[k] == object.metadata.annotations[k])))
+      || (oldObject != null && has(oldObject.metadata.annotations) && oldObject.metadata.annotations.exists(k,
+      (k == ''convsvc/stash'' || k.startsWith(''convsvc/stash.'')) && !(object != null && has(object.metadata.annotations)
+      && k in object.metadata.annotations && object.metadata.annotations[k] == oldObject.metadata.annotations[k]))))'
+  matchPolicy: Exact
+  rules:
+  - apiGroups:
+    - GROUP
+    apiVersions:
+    - '*'
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - PLURAL
+    - PLURAL/status
+  sideEffects: None
+  timeoutSeconds: 3
+- name: stash.guard.convsvc.internal
+  admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      namespace: NAMESPACE
+      name: NAME
+      port: 443
+      path: /validate
+  failurePolicy: Fail
+  matchConditions:
+  - name: not-migrate
+    expression: '!(has(request.options) && has(request.options.fieldManager) && request.options.fieldManager
+      == ''convsvc-migrate'' && authorizer.group(''apiextensions.k8s.io'').resource(''customresourcedefinitions'').name(request.resource.resource
+      + ''.'' + request.resource.group).check(''patch'').allowed())'
+  - name: changes-stash
+    expression: (object != null && has(object.metadata.annotations) && object.metadata.annotations.exists(k,
+      (k == 'convsvc/stash' || k.startsWith('convsvc/stash.')) && !(oldObject != null && has(oldObject.metadata.annotations)
+      && k in oldObject.metadata.annotations && oldObject.metadata.annotations[k] == object.metadata.annotations[k])))
+      || (oldObject != null && has(oldObject.metadata.annotations) && oldObject.metadata.annotations.exists(k,
+      (k == 'convsvc/stash' || k.startsWith('convsvc/stash.')) && !(object != null && has(object.metadata.annotations)
+      && k in object.metadata.annotations && object.metadata.annotations[k] == oldObject.metadata.annotations[k])))
+  - name: no-restore
+    expression: '!(oldObject == null && (object != null && has(object.metadata.annotations) && object.metadata.annotations.exists(k,
+      (k == ''convsvc/stash'' || k.startsWith(''convsvc/stash.'')))) && [''update'', ''patch''].exists(verb,
+      authorizer.requestResource.subresource(''status'').check(verb).allowed()))'
+  matchPolicy: Exact
+  rules:
+  - apiGroups:
+    - GROUP
+    apiVersions:
+    - '*'
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - PLURAL
+  sideEffects: None
+  timeoutSeconds: 3
+- name: restores.guard.convsvc.internal
+  admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      namespace: NAMESPACE
+      name: NAME
+      port: 443
+      path: /validate/restore
+  failurePolicy: Fail
+  matchConditions:
+  - name: not-migrate
+    expression: '!(has(request.options) && has(request.options.fieldManager) && request.options.fieldManager
+      == ''convsvc-migrate'' && authorizer.group(''apiextensions.k8s.io'').resource(''customresourcedefinitions'').name(request.resource.resource
+      + ''.'' + request.resource.group).check(''patch'').allowed())'
+  - name: restore
+    expression: oldObject == null && (object != null && has(object.metadata.annotations) && object.metadata.annotations.exists(k,
+      (k == 'convsvc/stash' || k.startsWith('convsvc/stash.')))) && ['update', 'patch'].exists(verb, authorizer.requestResource.subresource('status').check(verb).allowed())
+  matchPolicy: Exact
+  rules:
+  - apiGroups:
+    - GROUP
+    apiVersions:
+    - '*'
+    operations:
+    - CREATE
+    resources:
+    - PLURAL
+  sideEffects: None
+  timeoutSeconds: 3
