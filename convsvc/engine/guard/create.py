@@ -46,7 +46,7 @@ def check_new_stash(
 
 
 def _status_fields(stash: SentStash) -> Iterator[tuple[str, str]]:
-    for entry in stash.whole_entries():
+    for entry in (*stash.whole_entries(), *stash.format1_entries()):
         change = entry.change
         if (status := change.fields.get("status")) is not None:
             path = next((path for path, _ in leaves(status, ("status",))), ("status",))

@@ -101,7 +101,13 @@ def find(values: list[Json], kept: Items, schema: Schema) -> tuple[Found, list[I
             elif indexes:
                 doubtful.append(record)
     if unkeyed := [record for record in records if record.content]:
-        doubtful += _ByContent(values, kept, schema, found).match(unkeyed)
+        by_key, unsure = dict(found), _ByContent(values, kept, schema, found).match(unkeyed)
+        # The digests leave out defaults, and may have been made with another schema or with none.
+        if len(found) < len(by_key) + len(unkeyed) and schema is not UNKNOWN:
+            still_unsure = _ByContent(values, kept, UNKNOWN, by_key).match(unkeyed)
+            if len(by_key) > len(found) and all(by_key.get(at) is r for at, r in found.items()):
+                found, unsure = by_key, still_unsure
+        doubtful += unsure
     return found, doubtful
 
 

@@ -51,10 +51,13 @@ class SentStash:
                 yield entry, path, leaf
 
     def whole_entries(self) -> list[Entry]:
-        """Return the own entries with their pieces joined, and those of format 1."""
+        """Return the own entries with their pieces joined."""
         own = SentStash(self.annotations, self._converter).own  # Joining changes the records.
-        old = OldStash(list(self.format1.values())).entries(self._converter)
-        return [*joined(entry for entry in own if not entry.defaults), *old]
+        return joined(entry for entry in own if not entry.defaults)
+
+    def format1_entries(self) -> Iterator[Entry]:
+        """Yield the entries of format 1. Their values may be from between two steps."""
+        return OldStash(list(self.format1.values())).entries(self._converter)
 
     def values(self) -> Counter[tuple[str, FieldPath, bytes]]:
         """Return each own value, with its version and path."""
