@@ -78,11 +78,13 @@ def read_request(body: bytes | memoryview) -> AdmissionRequest:
         raise ConversionError("the review is not JSON as an API server writes it") from None
 
 
-def allowed(head: Head, annotations: JsonObject | None = None) -> bytes:
-    """Write the answer that admits a write, with other annotations if they are given."""
-    if annotations is None:
+def allowed(head: Head, metadata: JsonObject | None = None) -> bytes:
+    """Write the answer that admits a write, with other values for some fields of its metadata."""
+    if not metadata:
         return _answer(head, allowed=True)
-    patch = json.encode([{"op": "add", "path": "/metadata/annotations", "value": annotations}])
+    patch = json.encode(
+        [{"op": "add", "path": f"/metadata/{k}", "value": metadata[k]} for k in metadata]
+    )
     return _answer(head, allowed=True, patchType="JSONPatch", patch=b64encode(patch).decode())
 
 

@@ -45,7 +45,7 @@ class Admitter:
     def _judge(
         self, request: admission.AdmissionRequest, path: GuardPath
     ) -> tuple[ReviewOutcome, bytes]:
-        annotations, new, name = None, request.object, f"{request.kind.group}/{request.kind.kind}"
+        changes, new, name = {}, request.object, f"{request.kind.group}/{request.kind.kind}"
         converter = self._registry.get(name)
         if converter is None or request.kind.version not in converter.versions:
             problem = f"there is no converter for {name} in {request.kind.version}"
@@ -56,15 +56,15 @@ class Admitter:
                 old = request.old_object
                 write = GuardedWrite(converter.guarded, new, old, convert_new, convert_old)
                 if path is GuardPath.MUTATE:
-                    annotations = write.annotations_to_store()
+                    changes = write.metadata_to_replace()
                 else:
                     write.check(may_write_status=path is GuardPath.RESTORE)
             except ConversionError as error:
                 error.object = describe(new)
                 error.from_version = error.to_version and printable(version_of(new))
                 raise
-        outcome = ReviewOutcome(ReviewResult.SUCCESS, patched=annotations is not None)
-        return outcome, admission.allowed(request.head, annotations)
+        outcome = ReviewOutcome(ReviewResult.SUCCESS, patched=bool(changes))
+        return outcome, admission.allowed(request.head, changes)
 
     def _convert(
         self,

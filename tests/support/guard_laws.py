@@ -25,9 +25,9 @@ def admit(converter, new, old=None, *, mutate=True, may_write_status=True):
     def write():
         return GuardedWrite(converter.guarded, new, old, convert, convert)
 
-    if mutate and (annotations := write().annotations_to_store()) is not None:
-        new = with_value(new, ("metadata", "annotations"), annotations or ABSENT)
-        assert write().annotations_to_store() is None, "a second call must change nothing"
+    if mutate and (changes := write().metadata_to_replace()):
+        new = with_value(new, ("metadata", "annotations"), changes["annotations"] or ABSENT)
+        assert not write().metadata_to_replace(), "a second call must change nothing"
     write().check(may_write_status=may_write_status)
     return new
 

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import replace
 from functools import cached_property
 
+from convsvc.engine.guard.owners import with_old_owners
 from convsvc.engine.guard.refusal import RefusalReason, WriteRefusedError
 from convsvc.engine.guard.trip import ConvertTo, GuardedKind, RoundTrips
 from convsvc.engine.quarantine import check_complete
@@ -45,21 +46,21 @@ class GuardedWrite:
         self._sent = SentStash(stash_of(new), kind.name)
         self._stored = SentStash(stash_of(old or {}), kind.name)
 
-    def annotations_to_store(self) -> JsonObject | None:
-        """Return the annotations with the stash that an update should have, if they differ.
+    def metadata_to_replace(self) -> JsonObject:
+        """Return the fields of `metadata` that give an update the stash that it should have.
 
         A write that `check` will refuse is left as it is, or only gets the old stash back.
         """
         old, sent, stored = self._old, self._sent, self._stored
         if old is None or _is_stale(self._new, old):
-            return None
+            return {}
         # The API server has yet to give the object its old status and system metadata.
         edited = {key: read_metadata(self._new).get(key) or {} for key in EDITABLE}
         new = without_empty_sections({**self._new, "metadata": read_metadata(old) | edited})
         if self._kind.has_status_subresource(self._version):
             new = with_value(new, ("status",), old.get("status", ABSENT))
         if same(_content(new), _content(old)):
-            return None
+            return {}
         honest = self._with_old_stash(new)
         if not sent.adds_nothing_to(stored):
             # A manifest or an apply may bring the same values in other bytes.
@@ -67,11 +68,17 @@ class GuardedWrite:
             added = theirs.renewed.values() - honest.renewed.values()
             unread = not theirs.renewed.hides_nothing_from(honest.renewed)
             if added or unread or theirs.dropped > honest.dropped + self._before.dropped:
-                return None
+                return {}
         wanted = stored.with_foreign_of(sent) if honest.doubtful else honest.renewed.annotations
         if wanted == sent.annotations:
-            return None
-        return dict(with_stash(self._new, wanted)["metadata"].get("annotations", {}))
+            return {}
+        metadata = with_stash(self._new, wanted)["metadata"]
+        changes = {"annotations": metadata.get("annotations", {})}
+        owners = metadata.get("managedFields", [])
+        if not stored.adds_nothing_to(sent):
+            owners = with_old_owners(self._kind, owners, self._before, honest)
+            changes |= {"managedFields": owners} if owners else {}
+        return changes
 
     def check(self, *, may_write_status: bool) -> None:
         """Raise WriteRefusedError if the object, as it is about to be stored, would do harm."""
