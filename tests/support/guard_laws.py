@@ -6,6 +6,8 @@ What a write should do is what it does with no guard, when a client that keeps t
 import json
 from contextlib import suppress
 
+import pytest
+
 from convsvc.engine.guard.refusal import WriteRefusedError
 from convsvc.engine.guard.write import GuardedWrite
 from convsvc.engine.options import ConvertOptions
@@ -57,18 +59,20 @@ def honestly(case, new, old):
     """Admit a write that forges nothing. Return None if its content is rightly refused."""
     try:
         return admit(case.converter, new, old)
-    except WriteRefusedError as refusal:
-        assert refusal.path and refusal.problem and refusal.fix
-        if refusal.why == "doubtful":
-            kept = with_value(new, ("metadata",), old["metadata"])
-            assert counted(case.converter, kept, refusal.to_version)[1].stash_dropped
-        elif refusal.why == "unconvertible":
-            with suppress(ConversionError):
-                views(case, new)
-                raise
-        elif refusal.why != "inexact":
-            raise
-        return None
+    except WriteRefusedError as error:
+        refusal = error
+    assert all([refusal.path, refusal.problem, refusal.fix])
+    if refusal.why == "doubtful":
+        kept = with_value(new, ("metadata",), old["metadata"])
+        assert counted(case.converter, kept, refusal.to_version)[1].stash_dropped
+    elif refusal.why == "unconvertible":
+        with pytest.raises(ConversionError):
+            views(case, new)
+    else:  # A value that is rounded does not come back without its stash.
+        assert refusal.why == "inexact", refusal
+        there = without_stash(case.converter.convert(new, refusal.to_version))
+        assert case.converter.convert(there, new["apiVersion"])["spec"] != new["spec"]
+    return None
 
 
 def an_update_has_the_same_result_with_the_old_stash_none_or_a_renewed_one(case):
