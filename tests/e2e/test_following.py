@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 
 import pytest
 
@@ -72,10 +73,19 @@ def test_a_field_that_an_upgrade_adds_survives(site, group, storage):
     site.change_versions(crd)
     reloads = site.metric("convsvc_reloads_total")
     v1, v2 = handles(site, crd, "second")
-    eventually(
-        lambda: all("probe" in str(s) or s["state"] == "current" for s in site.schema_states(crd))
-    )
-    v2.create({"celsius": 900, "probe": 3})
+
+    def create():
+        """Write as soon as the API server has the field. The guard holds or refuses the write."""
+        try:
+            return v2.create({"celsius": 900, "probe": 3}, fieldValidation="Strict")
+        except Refused as refusal:
+            early = re.search(
+                'unknown field "spec.probe"|has not taken up the schema', str(refusal)
+            )
+        assert early
+        return None
+
+    eventually(create, interval=0.01)
     v1.patch({"spec": {"heat": 901, "flue": 2}})
     v2.patch({"spec": {"celsius": 902}})
     assert (v1.get()["spec"], v2.get()["spec"]) == (
@@ -86,7 +96,7 @@ def test_a_field_that_an_upgrade_adds_survives(site, group, storage):
 
 
 def test_a_schema_that_the_steps_do_not_fit_is_reported_and_the_last_good_one_serves(site):
-    v1, v2 = handles(site, UNFIT, "a")
+    _, v2 = handles(site, UNFIT, "a")
     v2.create({"celsius": 900, "vent": 3})
     broken = kiln_crd("unfit", "v1", v2=["vent", "probe"])
     del broken["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"][

@@ -1,4 +1,4 @@
-"""The same writes to a CRD with two versions, and to one that has a single version with every field."""
+"""The same writes to a CRD with two versions, and to one with a single version and every field."""
 
 import copy
 import json

@@ -18,6 +18,7 @@ from convsvc.engine.steps.base import (
 )
 from convsvc.errors import ConversionError
 from convsvc.kube.metadata import check_value
+from convsvc.kube.pruning import is_default
 from convsvc.kube.schema import UNKNOWN, Schema
 from convsvc.kube.values import ABSENT, TYPE_NAMES, Json, same, type_name
 
@@ -151,7 +152,9 @@ class ValueStep(Step):
                 return function(value)
             result = forward(value)
             if running.rounded is not None and forward.rounded and type(value) in forward.takes:
-                running.rounded += [(self, lost) for lost in forward.rounded(value, result)]
+                # No client has chosen a default, so refusing one would refuse every plain create.
+                lost = [] if is_default(value, source) else forward.rounded(value, result)
+                running.rounded += [(self, one) for one in lost]
             # A value already of the target's type must come back only if the source allows it.
             owed = type(value) in forward.takes or (typed and source.has_type(value))
             if owed and running.exact:
