@@ -12,6 +12,7 @@ from . import cases
 from .cold_list import cold_list
 from .contenders import build_go
 from .corpus import Corpus
+from .guard import guarded_writes
 from .harness import Harness
 from .page import describe_machine, write_page
 from .results import Row, markdown, resources_table, results_table
@@ -22,6 +23,7 @@ CASES = {
     "many-callers": cases.many_callers,
     "large-reviews": cases.large_reviews,
     "cold-list": cold_list,
+    "guard": guarded_writes,
     "small-beside-large": cases.small_beside_large,
     "growth": cases.growth,
     "memory": cases.memory,

@@ -25,7 +25,7 @@ _LIMIT = 120  # The API server gives up on a list after 60 s, and says why.
 
 def cold_list(harness: Harness) -> Iterator[Row]:
     """`kubectl get` of 2,000 Subnetworks in their other version, with the caches empty."""
-    workload, crd, changes = subnetworks(_COUNT), _crd(), itertools.count()
+    workload, crd, changes = subnetworks(_COUNT), subnetwork_crd(), itertools.count()
     with Sandbox() as box, harness.both(workload) as (ours, go):
         box.apply(crd)
         asyncio.run(_create(box, crd, workload.objects))
@@ -49,7 +49,8 @@ def cold_list(harness: Harness) -> Iterator[Row]:
     yield compared(title, "s", loads, lambda load: load.seconds, Target("at most", 1, of_go=True))
 
 
-def _crd() -> Object:
+def subnetwork_crd() -> Object:
+    """Return the shipped CRD, without its subresources."""
     crd: Any = read_documents(bundled_folder() / "subnetwork/crd.yaml")[0]
     for version in crd["spec"]["versions"]:
         del version["subresources"]  # So that one create stores the status too.

@@ -1,4 +1,4 @@
-"""The demo: a CRD in two versions on a real API server, and then a converter that hangs."""
+"""The demo: a CRD in two versions on a real API server, a converter that hangs, and the guard."""
 
 import contextlib
 import shutil
@@ -49,6 +49,7 @@ def run(*, keep: bool) -> None:
         demo.read_both_versions()
         demo.edit_without_loss()
         demo.stall()
+        demo.refuse()
         demo.repair()
         if keep:
             demo.stay()
@@ -70,7 +71,7 @@ class _Demo:
             "the reverse conversion is derived."
         )
         self.screen.code("python", {self.converter.name: self.converter.read_text()})
-        crd: Any = yaml.load(self.converter.with_name("crd.yaml").read_text())
+        crd = self._crd()
         self.box.apply(with_webhook(crd, self.service.url, self.service.ca_pem))
         self.screen.say(f"The CRD {crd['metadata']['name']} is installed, and points at convsvc.")
 
@@ -128,10 +129,25 @@ class _Demo:
         _expect(bool(counted), "the timeout should be counted")
         self.screen.lines(["...", *counted, "..."], "yellow")
 
+    def refuse(self) -> None:
+        self.screen.step("Refuse a bad write")
+        self.screen.say(
+            "One such object fails every list of its kind, so it should never be stored. The guard "
+            "sees to that. The chart installs it, and from here on the demo has it too."
+        )
+        self._kubectl("delete", _OLD, "lost-city")
+        self.box.guard([self._crd()], self.service.url, self.service.ca_pem)
+        error = self._create("lost-city", "atlantis1", [{"flowSampling": 1}], check=False)
+        self.screen.output(error, "red")
+        _expect("denied the request" in error, "the guard should refuse the write")
+        self.screen.say("The converter still has its bug, and a plain list works:")
+        self._kubectl("get", "subnetworks")
+
     def repair(self) -> None:
         self.screen.step("Fix it")
         self.screen.say("The first converter is put back, with no restart.")
         self._reload((bundled_folder() / "subnetwork" / self.converter.name).read_text())
+        self._create("lost-city", "atlantis1", [{"flowSampling": 1}])
         self._kubectl("get", _NEW, "frontend", "backend", "lost-city")
 
     def stay(self) -> None:
@@ -146,17 +162,24 @@ class _Demo:
             while True:
                 signal.pause()
 
+    def _crd(self) -> Any:
+        return yaml.load(self.converter.with_name("crd.yaml").read_text())
+
     def _kubectl(self, *arguments: str) -> None:
         self.screen.command("kubectl", *arguments)
         self.screen.output(self.box.kubectl(*arguments).stdout)
 
-    def _create(self, name: str, region: str, log_config: list[Any]) -> None:
+    def _create(self, name: str, region: str, log_config: list[Any], check: bool = True) -> str:
+        """Create a Subnetwork, and return kubectl's error."""
         subnetwork = {"apiVersion": f"{_GROUP}/v1beta1", "kind": "Subnetwork"}
         spec = {"forProvider": {"region": region, "logConfig": log_config}}
         manifest = self.box.folder / f"{name}.yaml"
         manifest.write_text(yaml.dump({**subnetwork, "metadata": {"name": name}, "spec": spec}))
         self.screen.command("kubectl", "create", "-f", manifest.name)
-        self.screen.output(self.box.kubectl("create", "-f", manifest).stdout)
+        result = self.box.kubectl("create", "-f-", input=manifest.read_text(), check=check)
+        if result.stdout:
+            self.screen.output(result.stdout)
+        return result.stderr
 
     def _show_both(self, name: str) -> list[Any]:
         objects: list[Any] = []

@@ -30,6 +30,9 @@ def test_the_demo_tells_its_story_stays_up_and_leaves_nothing(tmp_path):
             assert "│ - flowSampling: 0.5 │ │ flowSampling: 0.5 │" in words
             assert "lost-city, v1beta1 -> v1beta2: spec.forProvider.region" in words
             assert re.search(r'convsvc_reviews_total\{.*result="timeout".*\} [1-9]', printed)
+            refusal, _, after = words.partition("a plain list works: $ kubectl get subnetworks")
+            assert "denied the request: Subnetwork lost-city, v1beta1 -> v1beta2" in refusal
+            assert re.match(r" NAME .*backend .*frontend ", after.partition("Fix it")[0])
 
             export, get, doctor = re.findall(r"\$ (.*)", printed.partition("Your turn")[2])
             own_turn = subprocess.run(
