@@ -176,10 +176,10 @@ class _Demo:
         manifest = self.box.folder / f"{name}.yaml"
         manifest.write_text(yaml.dump({**subnetwork, "metadata": {"name": name}, "spec": spec}))
         self.screen.command("kubectl", "create", "-f", manifest.name)
-        result = self.box.kubectl("create", "-f-", input=manifest.read_text(), check=check)
+        result = self.box.kubectl("create", "-f", manifest, check=check)
         if result.stdout:
             self.screen.output(result.stdout)
-        return result.stderr
+        return result.stderr.replace(str(manifest), manifest.name)
 
     def _show_both(self, name: str) -> list[Any]:
         objects: list[Any] = []
