@@ -185,7 +185,7 @@ def test_a_write_whose_stash_would_not_fit_is_refused(in_v1):
 
 
 def test_a_write_that_is_too_deep_to_come_back_from_a_conversion_is_refused(in_v1):
-    deep = '{"a":' * 9_996 + "1" + "}" * 9_996
+    deep = '{"a":' + "[" * 9_996 + "]" * 9_996 + "}"
     body = json.dumps(in_v1.v1.manifest({"free": "HERE"})).replace('"HERE"', deep)
     with pytest.raises(Refused, match="nested"):
         in_v1.v1.call("POST", body)
