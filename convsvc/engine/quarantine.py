@@ -47,7 +47,7 @@ def check_complete(obj: JsonObject) -> None:
     """Refuse an object that `as_incomplete` made, since storing it would lose what it lacks."""
     if (read_metadata(obj).get("labels") or {}).get(_INCOMPLETE) == _owner(obj):
         problem = "this version shows the object without a field that is too large to stash"
-        raise ConversionError(problem, fix="write the object through the storage version")
+        raise ConversionError(problem, fix="write or delete the object through the storage version")
 
 
 def _owner(obj: JsonObject) -> str:

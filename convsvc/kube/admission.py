@@ -40,6 +40,7 @@ class AdmissionRequest(_Routing, rename="camel"):
 
     object: JsonObject | None = None
     old_object: JsonObject | None = None
+    sub_resource: str = ""
 
 
 class _RoutingReview(msgspec.Struct, rename="camel"):

@@ -41,6 +41,8 @@ _CHANGES_STASH = " || ".join(
     _any_stash_key(one, _lacks(one, other))
     for one, other in (("object", "oldObject"), ("oldObject", "object"))
 )
+_OF_STATUS = "has(request.subResource) && request.subResource == 'status'"
+_NEEDS_STASH = f"{_OF_STATUS} ? {_CHANGES_STASH} : {_HAS_STASH}"
 _STATUS = "authorizer.requestResource.subresource('status')"
 _RESTORES = (
     f"oldObject == null && {_any_stash_key('object')}"
@@ -67,8 +69,8 @@ def configurations(
     def webhook(
         label: str, path: GuardPath, policy: str, operations: list[str], when: dict[str, str]
     ) -> JsonObject:
-        # A write of /status cannot change annotations, but can hold what does not convert.
-        suffixes = ("", "/status") if label == "writes" else ("",)
+        # A write of /status cannot change the stash, so the webhooks that fail closed skip it.
+        suffixes = ("", "/status") if policy == "Ignore" else ("",)
         rules = [
             {
                 "apiGroups": [group],
@@ -93,7 +95,7 @@ def configurations(
         }
 
     both = ["CREATE", "UPDATE"]
-    mutating = webhook("keep", GuardPath.MUTATE, "Ignore", ["UPDATE"], {"has-stash": _HAS_STASH})
+    mutating = webhook("keep", GuardPath.MUTATE, "Ignore", ["UPDATE"], {"stash": _NEEDS_STASH})
     mutating |= {"reinvocationPolicy": "IfNeeded", "timeoutSeconds": _MUTATING_TIMEOUT}
     changes = {"changes-stash": _CHANGES_STASH, "no-restore": f"!({_RESTORES})"}
     validating = [

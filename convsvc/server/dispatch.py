@@ -1,9 +1,8 @@
 """The one path of every review that has been read: route it, have it answered, report it."""
 
 import asyncio
-import contextlib
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from http import HTTPStatus
@@ -21,8 +20,6 @@ from convsvc.worker.outcome import LONGEST_MESSAGE, ReviewOutcome, ReviewResult
 
 # List at most this many load failures, to keep kubectl's error readable.
 _MOST_FAILURES_LISTED = 5
-# How much of its deadline a write may wait for the workers to get a new schema.
-_SHARE_FOR_SCHEMA = 0.75
 
 Pieces = list[bytes]
 
@@ -46,7 +43,7 @@ class Dispatcher:
     answer_canary: Callable[[ReviewCall], bytes | None]
     _waiting_for_load: set[asyncio.Task[None]] = field(default_factory=set)
 
-    def submit(self, call: ReviewCall, send: Send, *, may_wait: bool = True) -> None:
+    def submit(self, call: ReviewCall, send: Send) -> None:
         """Take a review. `send` is called once, by the deadline, and maybe before this returns."""
         route = self.converters.route(call.head)
         info, generation = route.converter, self.converters.current
@@ -54,45 +51,24 @@ class Dispatcher:
             # The next canary must connect anew, and so tests the certificate and the network.
             send(HttpAnswer([canary], close_connection=True))
         elif generation is None:
-            self._later(self._submit_after_load(call, send))
+            task = asyncio.create_task(self._submit_after_load(call, send))
+            self._waiting_for_load.add(task)
+            task.add_done_callback(self._waiting_for_load.discard)
         elif call.guard and info and self.converters.schemas.is_elsewhere(info.name):
             answer = [admission.allowed(call.head)]
             self._finish(call, route, send, ReviewOutcome(ReviewResult.SUCCESS), answer)
-        elif call.guard and info and may_wait and self.converters.schemas.is_pending(info.name):
-            self._later(self._submit_with_schema(call, send, info.name))
         elif info and info.error:
             problem = f"its converter failed to load: {info.error}"
             self.refuse(call, send, failure_of(call, ReviewResult.ERROR, problem))
         else:  # A review of an unknown kind goes to a worker too, which writes the Failure.
             if info:
                 call.kind, call.quarantine = info.name, route.quarantine and not call.guard
+                call.crd = self.converters.schemas.unloaded(info.name)
             generation.pool.submit(call, partial(self._finish, call, route, send))
 
     def refuse(self, call: ReviewCall, send: Send, outcome: ReviewOutcome) -> None:
         """Answer and report a review that does not go to a worker."""
         self._finish(call, self.converters.route(call.head), send, outcome, [])
-
-    def _later(self, work: Coroutine[None, None, None]) -> None:
-        self._waiting_for_load.add(task := asyncio.create_task(work))
-        task.add_done_callback(self._waiting_for_load.discard)
-
-    async def _submit_with_schema(self, call: ReviewCall, send: Send, kind: str) -> None:
-        """Hold a write that follows a change of its CRD, so that no new field of it is lost."""
-        schemas = self.converters.schemas
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout((call.deadline - time.monotonic()) * _SHARE_FOR_SCHEMA):
-                while schemas.is_pending(kind):
-                    await schemas.settled.wait()
-        if schemas.lacks_first(kind, call.head.desired.rpartition("/")[2]):
-            problem = "convsvc is still taking up the CRD's schemas, and could lose a field"
-            outcome = failure_of(call, ReviewResult.ERROR, problem, "try again in a few seconds")
-            # The mutating webhook never refuses, so that no write is counted twice.
-            outcome.refusal = (
-                None if call.guard is GuardPath.MUTATE else RefusalReason.UNKNOWN_FIELD
-            )
-            self.refuse(call, send, outcome)
-        else:
-            self.submit(call, send, may_wait=False)
 
     async def _submit_after_load(self, call: ReviewCall, send: Send) -> None:
         try:

@@ -118,7 +118,7 @@ class Converters:
                 if not (settled or self._reload_asked):
                     continue
             counted = changed or self._reload_asked or not self.current.pool.fork_server.alive
-            if counted or self.schemas.any_pending():
+            if counted or self.schemas.any_untried():
                 self._reload_asked = False
                 self._files, self._read = seen
                 result = "success" if await self._reload(self.current) else "failure"

@@ -1,4 +1,8 @@
-"""The schemas of the CRDs in `--wire`, on their way from the cluster to the workers."""
+"""The schemas of the CRDs in `--wire`, on their way from the cluster to the workers.
+
+A new schema goes to a worker with its next call, so that no conversion uses an old one. The
+converters are then loaded again, so that the workers share it and none has to compile it.
+"""
 
 import asyncio
 import logging
@@ -32,8 +36,8 @@ class _FollowedCrd:
     was_read: bool = False
     # Such as "example.com/Widget".
     kind: str = ""
-    storage: str = ""
     # The uid and generation that were last seen, and all that conversion needs of them, as JSON.
+    # These texts are compared by identity, since each call does so and they can be large.
     seen: tuple[str, int] | None = None
     newest: bytes = b""
     # What the last load was given, and what the workers have.
@@ -53,9 +57,7 @@ class ClusterSchemas:
         self._by_kind: dict[str, _FollowedCrd] = {}
         self._service = ServiceRef.parse(service) if service else ""
         self._on_change = on_change
-        self._ready_by: float | None = time.monotonic() + _FIRST_READ
-        # Is set, and replaced, after each load.
-        self.settled = asyncio.Event()
+        self._ready_by = time.monotonic() + _FIRST_READ
 
     async def update(self, name: str, crd: Crd | None) -> None:
         """Take a CRD as the cluster has it now, or None if the cluster has none."""
@@ -64,14 +66,15 @@ class ClusterSchemas:
             self._by_kind.pop(followed.kind, None)
             self._crds[name] = _FollowedCrd(None, was_read=True)
             return
-        followed.kind, followed.storage = f"{crd.group}/{crd.kind}", crd.storage
+        followed.kind = f"{crd.group}/{crd.kind}"
         self._by_kind[followed.kind] = followed
         left = crd.webhook is not None or UNWIRED in crd.annotations
         followed.elsewhere = left and not crd.points_at(self._service)
         if followed.seen != (seen := (crd.uid, crd.generation)):
-            followed.newest = await asyncio.to_thread(_essentials, crd)
+            newest = await asyncio.to_thread(_essentials, crd)
             followed.seen, followed.was_read = seen, True
-            if followed.newest != followed.tried:
+            if newest != followed.newest:
+                followed.newest = newest
                 self._on_change()
 
     def candidates(self) -> dict[str, list[bytes]]:
@@ -89,43 +92,29 @@ class ClusterSchemas:
                 crd.state = None
             else:
                 self._set(name, info.unfit)
-        self._settle()
 
     def refused(self, given: Mapping[str, list[bytes]], problem: str) -> None:
         for name, crd in self._crds.items():
-            if crd.kind in given and given[crd.kind][0] != crd.tried:
+            if crd.kind in given and given[crd.kind][0] is not crd.tried:
                 crd.tried = given[crd.kind][0]
                 self._set(name, f"the converters did not load again: {problem}")
-        self._settle()
 
-    def is_pending(self, kind: str) -> bool:
-        """Tell whether a new schema is on its way to the workers."""
+    def unloaded(self, kind: str) -> bytes:
+        """Return a kind's newest CRD if the converters were not loaded with it, or else nothing."""
         crd = self._by_kind.get(kind)
-        return crd is not None and crd.newest != crd.tried
+        return crd.newest if crd and crd.newest is not crd.serving else b""
 
-    def lacks_first(self, kind: str, version: str) -> bool:
-        """Tell whether a write would be converted before the first schemas have arrived."""
-        crd = self._by_kind.get(kind)
-        return (
-            crd is not None and self.is_pending(kind) and not crd.tried and version != crd.storage
-        )
-
-    def any_pending(self) -> bool:
-        return any(map(self.is_pending, self._by_kind))
+    def any_untried(self) -> bool:
+        return any(crd.newest is not crd.tried for crd in self._by_kind.values())
 
     def is_elsewhere(self, kind: str) -> bool:
         return kind in self._by_kind and self._by_kind[kind].elsewhere
 
     def unready(self) -> str | None:
-        """Say why a new replica should wait. Once it need not, it never has to again."""
-        if self._ready_by is None:
-            return None
-        for name, crd in self._crds.items():
-            if not crd.was_read and time.monotonic() < self._ready_by:
+        """Say why a new replica should wait."""
+        if time.monotonic() < self._ready_by:
+            for name in (name for name, crd in self._crds.items() if not crd.was_read):
                 return f"the CRD {name} has not been read yet"
-            if crd.newest and not crd.tried:
-                return f"the workers do not have the schemas of {name} yet"
-        self._ready_by = None
         return None
 
     def states(self) -> dict[str, dict[str, str]]:
@@ -141,10 +130,6 @@ class ClusterSchemas:
             crd.state, crd.cause = state, unfit or ""
             fields = {"crd": name, "state": state.value, **({"cause": unfit} if unfit else {})}
             _log.log(logging.ERROR if unfit else logging.INFO, "schema changed", extra=fields)
-
-    def _settle(self) -> None:
-        self.settled.set()
-        self.settled = asyncio.Event()
 
 
 def _essentials(crd: Crd) -> bytes:

@@ -56,7 +56,7 @@ class Admitter:
                 old = request.old_object
                 write = GuardedWrite(converter.guarded, new, old, convert_new, convert_old)
                 if path is GuardPath.MUTATE:
-                    changes = write.metadata_to_replace()
+                    changes = write.metadata_to_replace(of_status=request.sub_resource == "status")
                 else:
                     write.check(may_write_status=path is GuardPath.RESTORE)
             except ConversionError as error:

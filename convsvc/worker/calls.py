@@ -7,9 +7,12 @@ from typing import BinaryIO
 
 import msgspec
 
+from convsvc.plugins.loading import Registry
 from convsvc.worker.admit import Admitter
 from convsvc.worker.convert import Reviewer
+from convsvc.worker.following import following
 from convsvc.worker.messages import LENGTHS, CallNote
+from convsvc.worker.progress import ProgressPage
 
 # A call of up to this size takes one read, and its answer one write.
 _BUFFER_SIZE = 2**18  # bytes
@@ -18,14 +21,17 @@ _HUGE_PAGE = 2**21  # bytes
 _NO_NOTE = CallNote()
 
 
-def serve_calls(descriptor: int, reviewer: Reviewer, admitter: Admitter) -> None:
+def serve_calls(
+    descriptor: int, loaded: Registry, quarantine: frozenset[str], page: ProgressPage
+) -> None:
     """Answer the front's calls until it hangs up.
 
     The socket stays open until the process exits. The front kills a worker whose socket closes,
     and SIGKILL would hide the real exit status.
     """
     encode, decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(CallNote).decode
-    pid = os.getpid()
+    pid, registry = os.getpid(), dict(loaded)
+    reviewer, admitter = Reviewer(registry, quarantine, page), Admitter(registry, quarantine, page)
     with (
         open(descriptor, "rb", _BUFFER_SIZE, closefd=False) as reader,
         open(descriptor, "wb", _BUFFER_SIZE, closefd=False) as writer,
@@ -41,6 +47,9 @@ def serve_calls(descriptor: int, reviewer: Reviewer, admitter: Admitter) -> None
         while lengths := reader.read(LENGTHS.size):
             note_size, size = LENGTHS.unpack(lengths)
             note = decode(reader.read(note_size)) if note_size else _NO_NOTE
+            if note.crd:
+                kind, crd = note.crd
+                registry[kind] = following(loaded[kind], [crd] if crd else [])[0]
             rest: bytes | bytearray
             if note.guard:
                 outcome, rest = admitter.answer(_read_body(reader, size), note.guard)

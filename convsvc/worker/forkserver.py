@@ -17,16 +17,14 @@ import msgspec
 
 from convsvc.engine.steps.base import mistake
 from convsvc.errors import ConvsvcError, render
-from convsvc.kube.crd import Crd
 from convsvc.plugins import loading
 from convsvc.plugins.converter import Converter
 from convsvc.plugins.files import noting_reads
 from convsvc.plugins.loading import Registry, SampleFolder
 from convsvc.worker import messages
-from convsvc.worker.admit import Admitter
 from convsvc.worker.calls import serve_calls
 from convsvc.worker.children import ChildWaiter, adopt_orphans, kill, reap, set_limit
-from convsvc.worker.convert import Reviewer
+from convsvc.worker.following import following
 from convsvc.worker.outcome import OUT_OF_MEMORY
 from convsvc.worker.progress import ProgressPage
 
@@ -106,7 +104,7 @@ def _load(plan: messages.LoadPlan, control: socket.socket) -> tuple[Registry, me
             first = by_name.setdefault(loaded.converter.name, loaded)
             if first is loaded:
                 name, crds = loaded.converter.name, plan.crds.get(loaded.converter.name, [])
-                registry[name], crd, unfit = _following(loaded.converter, crds)
+                registry[name], crd, unfit = following(loaded.converter, crds)
                 info = report.converters[name] = _describe(loaded, registry[name], plan)
                 info.crd, info.unfit = crd, unfit
             elif first.converter is not loaded.converter:
@@ -115,17 +113,6 @@ def _load(plan: messages.LoadPlan, control: socket.socket) -> tuple[Registry, me
                 problem = f"there are two converters for {loaded.converter.name}, {places}"
                 report.failures[source.name] = render(problem, "remove one")
     return registry, report
-
-
-def _following(converter: Converter, crds: list[bytes]) -> tuple[Converter, int | None, str | None]:
-    """Return the converter with the first CRD that it fits, its index, and the first misfit."""
-    unfit = None
-    for index, document in enumerate(crds):
-        try:
-            return converter.following(Crd(msgspec.json.decode(document))), index, unfit
-        except ConvsvcError as error:
-            unfit = unfit or messages.sendable(error)
-    return converter, None, unfit
 
 
 def _describe(
@@ -158,8 +145,7 @@ def _fork_on_request(
         os.set_inheritable(calls, False)
         progress = ProgressPage(page)
         os.close(page)
-        shared = registry, quarantine, progress
-        serve_calls(calls, Reviewer(*shared), Admitter(*shared))
+        serve_calls(calls, registry, quarantine, progress)
 
     try:
         while True:

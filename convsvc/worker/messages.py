@@ -25,6 +25,8 @@ class CallNote(msgspec.Struct, frozen=True, array_like=True):
 
     failed: FailedSteps = {}
     guard: GuardPath | None = None
+    # A kind, and the CRD to use for it from now on. An empty one means the one that was loaded.
+    crd: tuple[str, bytes] | None = None
 
 
 class LoadPlan(msgspec.Struct):

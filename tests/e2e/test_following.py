@@ -75,7 +75,7 @@ def test_a_field_that_an_upgrade_adds_survives(site, group, storage):
     v1, v2 = handles(site, crd, "second")
 
     def create():
-        """Write as soon as the API server has the field. The guard holds or refuses the write."""
+        """Write as soon as the API server has the field. A replica that is behind refuses."""
         try:
             return v2.create({"celsius": 900, "probe": 3}, fieldValidation="Strict")
         except Refused as refusal:
@@ -133,6 +133,8 @@ def test_with_quarantine_one_oversized_stash_fails_no_list_and_loses_nothing(sit
     with pytest.raises(Refused, match="too large to stash"):
         v2.replace({"celsius": 3})
     assert v1.patch({"spec": {"heat": 4}})["spec"] == {"heat": 4, "log": log}
-    v2.call("DELETE")
+    with pytest.raises(Refused, match="delete the object through the storage version"):
+        v2.call("DELETE")
+    v1.call("DELETE")
     with pytest.raises(Refused, match="not found"):
         v1.get()

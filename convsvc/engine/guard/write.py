@@ -46,7 +46,7 @@ class GuardedWrite:
         self._sent = SentStash(stash_of(new), kind.name)
         self._stored = SentStash(stash_of(old or {}), kind.name)
 
-    def metadata_to_replace(self) -> JsonObject:
+    def metadata_to_replace(self, *, of_status: bool = False) -> JsonObject:
         """Return the fields of `metadata` that give an update the stash that it should have.
 
         A write that `check` will refuse is left as it is, or only gets the old stash back.
@@ -54,6 +54,9 @@ class GuardedWrite:
         old, sent, stored = self._old, self._sent, self._stored
         if old is None or _is_stale(self._new, old):
             return {}
+        if of_status:  # The API server keeps the old annotations, but not what their owners had.
+            new = with_value(old, ("status",), self._new.get("status", ABSENT))
+            return self._old_owners(self._trips(new))
         # The API server has yet to give the object its old status and system metadata.
         edited = {key: read_metadata(self._new).get(key) or {} for key in EDITABLE}
         new = without_empty_sections({**self._new, "metadata": read_metadata(old) | edited})
@@ -72,13 +75,15 @@ class GuardedWrite:
         wanted = stored.with_foreign_of(sent) if honest.doubtful else honest.renewed.annotations
         if wanted == sent.annotations:
             return {}
-        metadata = with_stash(self._new, wanted)["metadata"]
-        changes = {"annotations": metadata.get("annotations", {})}
-        owners = metadata.get("managedFields", [])
-        if not stored.adds_nothing_to(sent):
-            owners = with_old_owners(self._kind, owners, self._before, honest)
-            changes |= {"managedFields": owners} if owners else {}
-        return changes
+        annotations = with_stash(self._new, wanted)["metadata"].get("annotations", {})
+        return {"annotations": annotations, **self._old_owners(honest)}
+
+    def _old_owners(self, after: RoundTrips) -> JsonObject:
+        if self._stored.adds_nothing_to(self._sent):
+            return {}
+        sent = read_metadata(self._new).get("managedFields", [])
+        owners = with_old_owners(self._kind, sent, self._before, after)
+        return {"managedFields": owners} if owners != sent else {}
 
     def check(self, *, may_write_status: bool) -> None:
         """Raise WriteRefusedError if the object, as it is about to be stored, would do harm."""
@@ -183,17 +188,20 @@ class GuardedWrite:
         """
         sent, stored = self._sent, self._stored
         added = sent.values() - (stored.values() | honest.renewed.values())
-        harmed = [(version, path) for version, path, _ in added]
+        harmed: list[tuple[str, FieldPath]] = []
         theirs = self._trips(self._new)
         for version in sorted(honest.views.keys() & theirs.views.keys()):
             right, shown = (with_stash(trips.views[version], {}) for trips in (honest, theirs))
             harmed += [(version, path) for path in differing_paths(right, shown)]
         # Some values show in no view, such as those of an object that does not convert.
-        harmed += [(v, path) for v, path, _ in honest.renewed.values() - theirs.renewed.values()]
+        lacking = honest.renewed.values() - theirs.renewed.values()
+        harmed += [(version, path) for version, path, _ in (*lacking, *added)]
         sound = sent.hides_nothing_from(stored) and honest.renewed.hides_nothing_from(sent)
         if sound and not harmed and theirs.errors.keys() <= honest.errors.keys():
             return
-        version, path = harmed[0] if harmed else ("", ("metadata", "annotations"))
+        # A forged entry may name any version and any path, so prefer a field that a version shows.
+        known = [(version, path) for version, path in harmed if version in self._kind.versions]
+        version, path = known[0] if known else ("", ("metadata", "annotations"))
         if sent.adds_nothing_to(stored):
             problem = f"the write lacks the {STASH} annotations, and they were not put back in time"
             fix = "try again, or keep those annotations, as kubectl apply and edit do"

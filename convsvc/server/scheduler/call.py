@@ -29,6 +29,8 @@ class ReviewCall(msgspec.Struct, eq=False, gc=False):
     quarantine: bool = False
     # Set for an AdmissionReview.
     guard: GuardPath | None = None
+    # The cluster's CRD, as JSON, while it is not the one that the converter was loaded with.
+    crd: bytes = b""
     # The request's headers, which may name the caller's trace.
     headers: Mapping[str, str] = {}
     failed: FailedSteps = {}

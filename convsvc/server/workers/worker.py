@@ -27,6 +27,8 @@ class Worker(asyncio.Protocol):
         self._on_answer = on_answer
         self._on_disconnect = on_disconnect
         self._cpu = 0.0
+        # By kind: the last CRD that was sent with a call.
+        self._crds: dict[str, bytes] = {}
         self._unread = b""
         self._outcome: ReviewOutcome | None = None
         self._body: list[bytes] = []
@@ -45,9 +47,11 @@ class Worker(asyncio.Protocol):
 
     def send(self, call: ReviewCall) -> None:
         """Hand the worker a call. A large body goes out as the chunks that came in."""
-        note = b""
-        if call.failed or call.guard:
-            note = msgspec.msgpack.encode(CallNote(call.failed, call.guard))
+        note, crd = b"", None
+        if call.crd is not self._crds.get(call.kind, b""):
+            self._crds[call.kind], crd = call.crd, (call.kind, call.crd)
+        if call.failed or call.guard or crd:
+            note = msgspec.msgpack.encode(CallNote(call.failed, call.guard, crd))
         start = LENGTHS.pack(len(note), call.size) + note
         if len(call.chunks) == 1:
             self._transport.write(start + call.chunks[0])
