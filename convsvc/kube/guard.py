@@ -95,7 +95,7 @@ def configurations(
         }
 
     both = ["CREATE", "UPDATE"]
-    mutating = webhook("keep", GuardPath.MUTATE, "Ignore", ["UPDATE"], {"stash": _NEEDS_STASH})
+    mutating = webhook("keep", GuardPath.MUTATE, "Ignore", both, {"stash": _NEEDS_STASH})
     mutating |= {"reinvocationPolicy": "IfNeeded", "timeoutSeconds": _MUTATING_TIMEOUT}
     changes = {"changes-stash": _CHANGES_STASH, "no-restore": f"!({_RESTORES})"}
     validating = [

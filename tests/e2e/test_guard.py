@@ -393,6 +393,17 @@ def test_a_manifest_from_convert_applies_twice(site, kiln, folder, flags):
     )
 
 
+def test_an_applied_stash_belongs_to_no_manager(site, crd, kiln):
+    kiln.v2.create({"vents": 2})
+    copy, stash = Kiln(site, crd, f"{kiln.v1.name}-copy"), stash_of(kiln.v1.get())
+    first, second = (copy.v1.apply({"heat": 1}, "export", stash) for _ in range(2))
+    assert first == second
+    copy.v2.apply({"vents": 3}, "other", force=False)
+    assert copy.hidden() == (3, None)
+    copy.v2.apply({"celsius": 1}, "other")
+    assert copy.hidden() == (None, None)
+
+
 def test_migrate_drops_a_stash_and_its_field_manager_alone_does_not(site, name):
     protected = Kiln(site, KILNS["v1"], name).inspected()
     everything = dict.fromkeys(stash_of(protected.v1.get()))

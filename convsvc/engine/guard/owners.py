@@ -1,20 +1,23 @@
-"""Giving stashed fields back to their managers, after an update that lacked the stash.
-
-The API server updates `managedFields` before admission, and so takes those fields for deleted.
-"""
+"""Keeping `managedFields` as if there were no stash, and each version could show every field."""
 
 from convsvc.engine.guard.trip import GuardedKind, RoundTrips
+from convsvc.engine.stash.annotation import is_stash_key
 from convsvc.kube.crd import version_of
 from convsvc.kube.managed_fields import combined, fields_of, members, with_members
 from convsvc.kube.metadata import read_metadata
 from convsvc.kube.schema import UNKNOWN
-from convsvc.kube.values import JsonObject, same
+from convsvc.kube.values import JsonObject, same, value_at
+
+_ANNOTATIONS = ("f:metadata", "f:annotations")
 
 
 def with_old_owners(
     kind: GuardedKind, entries: list[JsonObject], before: RoundTrips, after: RoundTrips
 ) -> list[JsonObject]:
-    """Return `entries` with what the old managers of other versions owned, if it is unchanged."""
+    """Return `entries` with what the old managers of other versions owned, if it is unchanged.
+
+    The API server updates them before admission, so it took a missing stash for a deletion.
+    """
     # A manager applies in one version at a time, so one that has moved owns nothing in the other.
     applies = {_applier(entry): version_of(entry) for entry in entries if _applier(entry)}
     restored = []
@@ -29,6 +32,25 @@ def with_old_owners(
         unchanged = (p for p in kept if not old[p].leaf or same(old[p].value, new[p].value))
         restored.append(with_members(entry, unchanged))
     return combined([*entries, *restored])
+
+
+def without_stash_owners(entries: list[JsonObject]) -> list[JsonObject]:
+    """Return `entries` with no owner of a stash annotation.
+
+    An owned annotation would cause conflicts, and an apply could not remove the field that it holds.
+    """
+
+    def disowned(entry: JsonObject) -> JsonObject:
+        owned = value_at(entry, ("fieldsV1", *_ANNOTATIONS))
+        keys = [key for key in owned if is_stash_key(key[2:])] if type(owned) is dict else []
+        return (
+            with_members(entry, members(entry) - {(*_ANNOTATIONS, k) for k in keys})
+            if keys
+            else entry
+        )
+
+    kept = list(map(disowned, entries))
+    return entries if kept == entries else combined(kept)
 
 
 def _applier(entry: JsonObject) -> tuple[str, ...]:

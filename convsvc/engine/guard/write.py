@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import replace
 from functools import cached_property
 
-from convsvc.engine.guard.owners import with_old_owners
+from convsvc.engine.guard.owners import with_old_owners, without_stash_owners
 from convsvc.engine.guard.refusal import RefusalReason, WriteRefusedError
 from convsvc.engine.guard.trip import ConvertTo, GuardedKind, RoundTrips
 from convsvc.engine.quarantine import check_complete
@@ -47,43 +47,42 @@ class GuardedWrite:
         self._stored = SentStash(stash_of(old or {}), kind.name)
 
     def metadata_to_replace(self, *, of_status: bool = False) -> JsonObject:
-        """Return the fields of `metadata` that give an update the stash that it should have.
-
-        A write that `check` will refuse is left as it is, or only gets the old stash back.
-        """
-        old, sent, stored = self._old, self._sent, self._stored
-        if old is None or _is_stale(self._new, old):
+        """Return the fields of `metadata` that give the write the right stash and owners."""
+        new, old, changes = self._new, self._old, {}
+        owners = sent_owners = read_metadata(new).get("managedFields") or []
+        if old is not None and _is_stale(new, old):
             return {}
-        if of_status:  # The API server keeps the old annotations, but not what their owners had.
-            new = with_value(old, ("status",), self._new.get("status", ABSENT))
-            return self._old_owners(self._trips(new))
-        # The API server has yet to give the object its old status and system metadata.
+        if old is not None and (honest := self._honest(old, of_status)):
+            # A doubtful entry stays as it was, so that `check` sees the doubt and refuses.
+            stash = honest.renewed.annotations
+            stash = self._stored.with_foreign_of(self._sent) if honest.doubtful else stash
+            if stash != self._sent.annotations and not of_status:
+                changes["annotations"] = with_stash(new, stash)["metadata"].get("annotations", {})
+            if not self._stored.adds_nothing_to(self._sent):
+                owners = with_old_owners(self._kind, owners, self._before, honest)
+        owners = without_stash_owners(owners)
+        return changes | ({"managedFields": owners} if owners != sent_owners else {})
+
+    def _honest(self, old: JsonObject, of_status: bool) -> RoundTrips | None:
+        """Return an update's trips with the old stash, unless it changes nothing or forges one."""
+        # The API server has yet to put back what this write may not change.
+        if of_status:
+            return self._trips(with_value(old, ("status",), self._new.get("status", ABSENT)))
         edited = {key: read_metadata(self._new).get(key) or {} for key in EDITABLE}
         new = without_empty_sections({**self._new, "metadata": read_metadata(old) | edited})
         if self._kind.has_status_subresource(self._version):
             new = with_value(new, ("status",), old.get("status", ABSENT))
         if same(_content(new), _content(old)):
-            return {}
+            return None
         honest = self._with_old_stash(new)
-        if not sent.adds_nothing_to(stored):
-            # A manifest or an apply may bring the same values in other bytes.
-            theirs = RoundTrips(new, self._kind, self._convert_new)
-            added = theirs.renewed.values() - honest.renewed.values()
-            unread = not theirs.renewed.hides_nothing_from(honest.renewed)
-            if added or unread or theirs.dropped > honest.dropped + self._before.dropped:
-                return {}
-        wanted = stored.with_foreign_of(sent) if honest.doubtful else honest.renewed.annotations
-        if wanted == sent.annotations:
-            return {}
-        annotations = with_stash(self._new, wanted)["metadata"].get("annotations", {})
-        return {"annotations": annotations, **self._old_owners(honest)}
-
-    def _old_owners(self, after: RoundTrips) -> JsonObject:
-        if self._stored.adds_nothing_to(self._sent):
-            return {}
-        sent = read_metadata(self._new).get("managedFields", [])
-        owners = with_old_owners(self._kind, sent, self._before, after)
-        return {"managedFields": owners} if owners != sent else {}
+        if self._sent.adds_nothing_to(self._stored):
+            return honest
+        # A manifest or an apply may bring the same values in other bytes.
+        theirs = self._trips(new)
+        added = theirs.renewed.values() - honest.renewed.values()
+        unread = not theirs.renewed.hides_nothing_from(honest.renewed)
+        damaged = theirs.dropped > honest.dropped + self._before.dropped
+        return None if added or unread or damaged else honest
 
     def check(self, *, may_write_status: bool) -> None:
         """Raise WriteRefusedError if the object, as it is about to be stored, would do harm."""
