@@ -37,17 +37,17 @@ def with_old_owners(
 def without_stash_owners(entries: list[JsonObject]) -> list[JsonObject]:
     """Return `entries` with no owner of a stash annotation.
 
-    An owned annotation would cause conflicts, and an apply could not remove the field that it holds.
+    An owner would get conflicts, and would keep an apply from removing the field that is stashed.
     """
 
     def disowned(entry: JsonObject) -> JsonObject:
         owned = value_at(entry, ("fieldsV1", *_ANNOTATIONS))
-        keys = [key for key in owned if is_stash_key(key[2:])] if type(owned) is dict else []
-        return (
-            with_members(entry, members(entry) - {(*_ANNOTATIONS, k) for k in keys})
-            if keys
-            else entry
-        )
+        keys = {key for key in owned if key != "."} if type(owned) is dict else set()
+        if not (stash := {(*_ANNOTATIONS, key) for key in keys if is_stash_key(key[2:])}):
+            return entry
+        # The map of annotations may be there only for the stash, and then goes with it.
+        whole = {_ANNOTATIONS} if len(stash) == len(keys) else set()
+        return with_members(entry, members(entry) - stash - whole)
 
     kept = list(map(disowned, entries))
     return entries if kept == entries else combined(kept)
