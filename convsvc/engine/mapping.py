@@ -47,7 +47,9 @@ class VersionMapping:
         self._gap = find_gap(shape, self.target)
         self.hidden_defaults = hidden_defaults(shape, self.target, self._is_new)
         roots = {path[0] if path else None for step in steps for path in step.paths()}
-        self.edits_metadata = not roots.isdisjoint({"metadata", None})
+        # With a schema on one side only, all of the object is pruned, and so its metadata too.
+        one_schema = (self.source is UNKNOWN) != (self.target is UNKNOWN)
+        self.edits_metadata = one_schema or not roots.isdisjoint({"metadata", None})
         gap_roots = self._gap.roots() if self._gap else []
         filled = self.hidden_defaults.defaulted if self.hidden_defaults else ()
         # The top-level fields that are read, or None for all of the object.

@@ -64,7 +64,7 @@ def test_the_guide_from_new_to_check_to_serve(tmp_path):
     (tmp_path / "widget/test_widget.py").write_text(tests)
     command = [sys.executable, "-m", "pytest", "-q", "widget"]
     run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert "4 passed" in run.stdout, run.stdout + run.stderr
+    assert "5 passed" in run.stdout, run.stdout + run.stderr
 
 
 def test_the_five_shipped_converters_pass():

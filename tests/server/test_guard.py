@@ -7,6 +7,7 @@ import pytest
 
 from convsvc.sandbox.service import LocalService
 from tests.support.calls import GROUP, MISBEHAVING, V2, assert_converts, post, thing
+from tests.support.installation import silent_port
 from tests.support.polling import eventually
 
 
@@ -77,3 +78,18 @@ def test_what_the_guard_cannot_judge_is_an_http_error_and_no_verdict(service):
     for path in ("/mutate", "/validate", "/validate/restore"):
         assert post(service, b'{"kind": "ConversionReview"}', path=path)[0] == 400
     assert service.metric("reviews_total", result="unknown_kind") == 0
+
+
+def test_a_replica_whose_api_server_is_down_starts_after_a_wait_and_says_so(tmp_path):
+    name = f"widgets.{GROUP}"
+    with silent_port() as (host, port):
+        cluster = {"name": "c", "cluster": {"server": f"https://{host}:{port}"}}
+        context = {"name": "c", "context": {"cluster": "c"}}
+        config = {"clusters": [cluster], "contexts": [context], "current-context": "c"}
+        (file := tmp_path / "kubeconfig").write_text(json.dumps(config))
+        flags = "--service", "a/b", "--wire", name, "--kubeconfig", file
+        with LocalService("--converters", MISBEHAVING, *flags, ready=False) as service:
+            eventually(lambda: service.events("converters loaded"))
+            assert_converts(service)
+            eventually(lambda: service.get("/readyz")[0] == 200)
+            assert service.metric("schema_state", crd=name, state="unread") == 1
