@@ -389,10 +389,17 @@ webhooks:
       == ''convsvc-migrate'' && authorizer.group(''apiextensions.k8s.io'').resource(''customresourcedefinitions'').name(request.resource.resource
       + ''.'' + request.resource.group).check(''patch'').allowed())'
     name: not-migrate
-  - expression: (object != null && has(object.metadata.annotations) && object.metadata.annotations.exists(k,
-      (k == 'convsvc/stash' || k.startsWith('convsvc/stash.')))) || (oldObject != null && has(oldObject.metadata.annotations)
-      && oldObject.metadata.annotations.exists(k, (k == 'convsvc/stash' || k.startsWith('convsvc/stash.'))))
-    name: has-stash
+  - expression: 'has(request.subResource) && request.subResource == ''status'' ? (object != null && has(object.metadata.annotations)
+      && object.metadata.annotations.exists(k, (k == ''convsvc/stash'' || k.startsWith(''convsvc/stash.''))
+      && !(oldObject != null && has(oldObject.metadata.annotations) && k in oldObject.metadata.annotations
+      && oldObject.metadata.annotations[k] == object.metadata.annotations[k]))) || (oldObject != null
+      && has(oldObject.metadata.annotations) && oldObject.metadata.annotations.exists(k, (k == ''convsvc/stash''
+      || k.startsWith(''convsvc/stash.'')) && !(object != null && has(object.metadata.annotations) &&
+      k in object.metadata.annotations && object.metadata.annotations[k] == oldObject.metadata.annotations[k])))
+      : (object != null && has(object.metadata.annotations) && object.metadata.annotations.exists(k, (k
+      == ''convsvc/stash'' || k.startsWith(''convsvc/stash.'')))) || (oldObject != null && has(oldObject.metadata.annotations)
+      && oldObject.metadata.annotations.exists(k, (k == ''convsvc/stash'' || k.startsWith(''convsvc/stash.''))))'
+    name: stash
   matchPolicy: Exact
   name: keep.guard.convsvc.internal
   reinvocationPolicy: IfNeeded

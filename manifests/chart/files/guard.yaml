@@ -15,10 +15,17 @@ MutatingWebhookConfiguration:
     expression: '!(has(request.options) && has(request.options.fieldManager) && request.options.fieldManager
       == ''convsvc-migrate'' && authorizer.group(''apiextensions.k8s.io'').resource(''customresourcedefinitions'').name(request.resource.resource
       + ''.'' + request.resource.group).check(''patch'').allowed())'
-  - name: has-stash
-    expression: (object != null && has(object.metadata.annotations) && object.metadata.annotations.exists(k,
-      (k == 'convsvc/stash' || k.startsWith('convsvc/stash.')))) || (oldObject != null && has(oldObject.metadata.annotations)
-      && oldObject.metadata.annotations.exists(k, (k == 'convsvc/stash' || k.startsWith('convsvc/stash.'))))
+  - name: stash
+    expression: 'has(request.subResource) && request.subResource == ''status'' ? (object != null && has(object.metadata.annotations)
+      && object.metadata.annotations.exists(k, (k == ''convsvc/stash'' || k.startsWith(''convsvc/stash.''))
+      && !(oldObject != null && has(oldObject.metadata.annotations) && k in oldObject.metadata.annotations
+      && oldObject.metadata.annotations[k] == object.metadata.annotations[k]))) || (oldObject != null
+      && has(oldObject.metadata.annotations) && oldObject.metadata.annotations.exists(k, (k == ''convsvc/stash''
+      || k.startsWith(''convsvc/stash.'')) && !(object != null && has(object.metadata.annotations) &&
+      k in object.metadata.annotations && object.metadata.annotations[k] == oldObject.metadata.annotations[k])))
+      : (object != null && has(object.metadata.annotations) && object.metadata.annotations.exists(k, (k
+      == ''convsvc/stash'' || k.startsWith(''convsvc/stash.'')))) || (oldObject != null && has(oldObject.metadata.annotations)
+      && oldObject.metadata.annotations.exists(k, (k == ''convsvc/stash'' || k.startsWith(''convsvc/stash.''))))'
   matchPolicy: Exact
   rules:
   - apiGroups:
@@ -26,9 +33,11 @@ MutatingWebhookConfiguration:
     apiVersions:
     - '*'
     operations:
+    - CREATE
     - UPDATE
     resources:
     - PLURAL
+    - PLURAL/status
   sideEffects: None
   timeoutSeconds: 2
   reinvocationPolicy: IfNeeded

@@ -250,9 +250,11 @@ spec:
       apiVersions:
       - '*'
       operations:
+      - CREATE
       - UPDATE
       resources:
       - cronjobs
+      - cronjobs/status
     sideEffects: None
     timeoutSeconds: 2
     reinvocationPolicy: IfNeeded
