@@ -20,3 +20,10 @@ def corpus():
     if not CORPUS.is_dir():
         pytest.skip(f"there is no corpus at {CORPUS}")
     return CORPUS
+
+
+@pytest.fixture(scope="module")
+def own_sandbox():
+    """An API server for one file, whose tests may stop it or depend on all that it holds."""
+    with Sandbox() as box:
+        yield box

@@ -8,10 +8,11 @@ import pytest
 from convsvc.sandbox.cluster import with_webhook
 from convsvc.sandbox.service import LocalService
 from tests.support.broken_webhooks import run_doctor
+from tests.support.polling import eventually
 from tests.support.retiring import GROUP, Gadgets, client
 from tests.support.schemas import TEXT, crd_of, fields, map_of
 
-KINDS = [f"Stashed{number}" for number in range(12)]  # one for each test
+KINDS = [f"Stashed{number}" for number in range(14)]  # one for each test
 SPECS = (
     fields(image=TEXT, note=TEXT, legacy=TEXT, many=map_of(TEXT)),
     fields(imageRef=TEXT, note=TEXT, extra=TEXT),
@@ -153,3 +154,28 @@ def test_a_stash_of_a_later_release_is_reported_and_left_alone(gadgets):
     report = gadgets.run("migrate", "--retire=v1", "--drop-stash")
     assert "cannot read" in report["stashed"]["default/c"][0]
     assert notes(gadgets, "v3", "c") == later
+
+
+@pytest.mark.parametrize("stash_format", [1])
+def test_format_1_is_rewritten_on_an_object_that_is_in_the_storage_version(gadgets):
+    before = [gadgets.get(version, "a")["spec"] for version in ("v1", "v2", "v3")]
+    assert gadgets.run("migrate", "--dry-run")["stashesUpgraded"] == 2
+    assert notes(gadgets, "v3", "a")["convsvc/stash"] == FORMAT_1["a"]
+    report = gadgets.run("migrate")
+    assert (report["stashesUpgraded"], report["stashFormat1"]) == (2, [])
+    assert [notes(gadgets, "v3", name)["convsvc/stash"] for name in "ab"] == ['{"format":2}'] * 2
+    assert [gadgets.get(version, "a")["spec"] for version in ("v1", "v2", "v3")] == before
+    assert [e["manager"] for e in gadgets.get("v3", "a")["metadata"]["managedFields"]] == ["git"]
+
+
+@pytest.mark.parametrize("stash_format", [1])
+def test_format_1_stays_where_every_other_version_would_drop_a_field(gadgets):
+    def add_a_field_that_no_step_names(spec):
+        schema = spec["versions"][2]["schema"]["openAPIV3Schema"]
+        schema["properties"]["spec"]["properties"]["fuel"] = TEXT
+
+    gadgets.edit_crd(add_a_field_that_no_step_names)
+    eventually(lambda: "fuel" in gadgets.patch("v3", "a", "p", spec={"fuel": "w"}).json()["spec"])
+    report = gadgets.run("migrate")
+    assert (report["stashesUpgraded"], report["stashFormat1"]) == (1, ["default/a"])
+    assert gadgets.get("v3", "a")["spec"]["fuel"] == "w"

@@ -97,36 +97,35 @@ def convsvc(sandbox, *args, kubeconfig=None):
 class Gadgets:
     """One such CRD in the sandbox, and its objects."""
 
-    def __init__(self, sandbox, api, kind):
-        self.sandbox, self.api, self.kind = sandbox, api, kind
+    def __init__(self, sandbox, api, kind, group=GROUP):
+        self.sandbox, self.api, self.kind, self.group = sandbox, api, kind, group
         self.plural = f"{kind.lower()}s"
-        self.name = f"{self.plural}.{GROUP}"
+        self.name = f"{self.plural}.{group}"
         self.crd_path = f"/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{self.name}"
 
-    def definition(self):
+    def definition(self, service=None, storage="v1"):
         versions = [
             {
                 "name": name,
                 "served": True,
-                "storage": name == "v1",
+                "storage": name == storage,
                 "subresources": {"status": {}},
                 "schema": {"openAPIV3Schema": copy.deepcopy(schema)},
             }
             for name, schema in (("v1", V1), ("v2", V2))
         ]
         names = {"kind": self.kind, "plural": self.plural}
-        return {
+        crd = {
             "apiVersion": "apiextensions.k8s.io/v1",
             "kind": "CustomResourceDefinition",
             "metadata": {"name": self.name},
             "spec": {"group": GROUP, "names": names, "scope": "Namespaced", "versions": versions},
         }
+        return with_webhook(crd, service.url, service.ca_pem) if service else crd
 
     def wire(self, service):
         """Point the CRD at `service`, and wait until the API server calls it."""
-        conversion = with_webhook(self.definition(), service.url, service.ca_pem)["spec"][
-            "conversion"
-        ]
+        conversion = self.definition(service)["spec"]["conversion"]
         self.edit_crd(lambda spec: spec.update(conversion=conversion))
         probe = self.body("v2", "probe", spec={"imageRef": "pruned while the strategy is None"})
 
@@ -169,12 +168,14 @@ class Gadgets:
         )
 
     def path(self, version, name="", namespace="default"):
-        return f"/apis/{GROUP}/{version}/namespaces/{namespace}/{self.plural}/{name}".rstrip("/")
+        return f"/apis/{self.group}/{version}/namespaces/{namespace}/{self.plural}/{name}".rstrip(
+            "/"
+        )
 
     def body(self, version, name, **content):
         metadata = {"name": name, **content.pop("metadata", {})}
         return {
-            "apiVersion": f"{GROUP}/{version}",
+            "apiVersion": f"{self.group}/{version}",
             "kind": self.kind,
             "metadata": metadata,
             **content,
