@@ -30,6 +30,8 @@ class ConvertOptions(msgspec.Struct, kw_only=True):
     # Skip the reverse conversion when every step says that its result is exact. The result is
     # the same without, only slower.
     trust_exact: bool = True
+    # Server-side apply sends fragments with no `metadata`, and yet refuses an answer without it.
+    needs_metadata: bool = False
 
 
 class Rounding(NamedTuple):

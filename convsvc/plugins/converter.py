@@ -151,7 +151,10 @@ class Converter:
         try:
             route = self._route(source.version, to)
             load = partial(open_fields, source.fields, route.roots, route.edits_metadata)
-            return _encode(self._graph.follow(route, load, options, stats))
+            result = self._graph.follow(route, load, options, stats)
+            if options.needs_metadata:
+                result.setdefault("metadata", {})
+            return _encode(result)
         except RecursionError:
             raise about(too_deep(), source.identity(), source.version, to) from None
         except ConversionError as error:

@@ -87,6 +87,7 @@ class Reviewer:
                     source_in_quarantine=f"{group}/{obj.version}/{obj.kind}" in self._quarantine,
                     failed=failed.get(index),
                     on_step=self._on_step,
+                    needs_metadata=True,
                 )
                 if index:
                     part += b","

@@ -67,6 +67,11 @@ def test_the_answer_echoes_version_and_uid_and_keeps_the_order(service, version,
     assert (status, json.loads(answer)) == (200, {**envelope, "response": response})
 
 
+def test_a_fragment_without_metadata_gets_what_the_api_server_demands(service):
+    fragment = {name: part for name, part in thing().items() if name != "metadata"}
+    assert converted(service, fragment)["metadata"] == {}
+
+
 def test_a_review_of_nothing_succeeds(service):
     assert reviewed(service, [], V2)["response"]["convertedObjects"] == []
 
