@@ -133,6 +133,7 @@ def test_the_guide_from_start_to_end(projects, group):
     add_objects(project)
     owner = {"apiVersion": f"{group}/v1", "kind": "Widget", "name": "b", "blockOwnerDeletion": True}
     owner["uid"] = widgets.get("v1", "b")["metadata"]["uid"]
+    widgets.api.delete("/api/v1/namespaces/default/configmaps/child")  # Left by a failed case.
     child = {"metadata": {"name": "child", "ownerReferences": [owner]}}
     widgets.api.post("/api/v1/namespaces/default/configmaps", json=child).raise_for_status()
 
@@ -165,7 +166,8 @@ def test_the_chart_runs_both_commands_as_jobs_whose_role_goes_with_them(projects
         return [name for name in project.operator.leftovers() if "migrate" in name]
 
     failing = re.sub('"keep".*]}', f'"retire": ["v2"], "args": [{quick}]}}', script)
-    assert "no served version" in project.run(failing, succeeds=False)
+    printed = project.run(failing, succeeds=False)
+    assert "no served version" in printed, printed
     assert [name for name in leftovers() if not name.startswith(("job", "pod"))] == []
 
     printed = project.run(script.replace('"--drop-stash"', f'"--drop-stash", {quick}'))
