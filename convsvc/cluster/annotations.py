@@ -46,6 +46,8 @@ class Unwired(_CrdRecord, frozen=True, kw_only=True):
     storage: str
     # The webhook that `unwire` put back, which a second run must not take off.
     restored: str | msgspec.UnsetType = msgspec.UNSET
+    # Our own `spec.conversion`, until that webhook has been tested and the command has finished.
+    fallback: JsonObject | msgspec.UnsetType = msgspec.UNSET
 
 
 def annotations_of(obj: JsonObject) -> dict[str, str]:

@@ -39,7 +39,7 @@ class Influence:
 
     def __init__(self, cluster: Cluster, crd: Crd) -> None:
         self._cluster, self._crd = cluster, crd
-        self._answers: dict[tuple[str, str, FieldPath], bool] = {}
+        self._answers: dict[tuple[str, str, FieldPath], bool | None] = {}
 
     async def idle_fields(
         self, obj: JsonObject, other: JsonObject, accepted: Sequence[FieldPath], *, doubtful: bool
@@ -66,11 +66,10 @@ class Influence:
         shape = tuple(min(key, 1) if isinstance(key, int) else key for key in path)
         key = version_of(obj), version_of(other), shape
         if key not in self._answers:
-            if (changed := await self.changed_by(obj, other, path)) is None:
-                return None
+            changed = await self.changed_by(obj, other, path)
             if len(self._answers) >= _MOST_ANSWERS:
                 self._answers.clear()
-            self._answers[key] = bool(changed)
+            self._answers[key] = None if changed is None else bool(changed)
         return self._answers[key]
 
     async def changed_by(

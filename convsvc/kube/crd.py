@@ -129,10 +129,7 @@ class Crd:
         return self.webhook is None and len({*self.served, *self.stored}) > 1
 
     def points_at(self, target: WebhookTarget) -> bool:
-        """Tell whether conversions go to this URL, or to this Service at any port and path."""
-        if isinstance(self.webhook, ServiceRef) and isinstance(target, ServiceRef):
-            return self.webhook.host == target.host
-        return self.webhook == target
+        return same_webhook(self.webhook, target)
 
     def objects_path(self, version: str, namespace: str | None = None, name: str = "") -> str:
         """Return the URL path of an object or a list. A cluster-scoped kind ignores `namespace`."""
@@ -213,6 +210,13 @@ def target_of(conversion: JsonObject) -> WebhookTarget | None:
         namespace, name = to.get("namespace", ""), to.get("name", "")
         return ServiceRef(namespace, name, to.get("port", 443), to.get("path", "/"))
     return _get(conversion, "webhook.clientConfig.url", "") or None
+
+
+def same_webhook(one: WebhookTarget | None, other: WebhookTarget) -> bool:
+    """Tell whether two targets are one URL, or one Service at any port and path."""
+    if isinstance(one, ServiceRef) and isinstance(other, ServiceRef):
+        return one.host == other.host
+    return one == other
 
 
 def ca_bundle_of(conversion: JsonObject) -> bytes:

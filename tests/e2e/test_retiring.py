@@ -490,15 +490,16 @@ def test_the_webhook_that_wire_replaced_is_put_back_if_it_works(
         if former == "is dead":
             old.process.kill()
             old.process.wait()
-        settle = "--settle=5" if former == "refuses the kind" else "--settle=0"
-        if former == "answers":
+        settle = "--settle=3" if former == "refuses the kind" else "--settle=0"
+        if former != "is dead":
             line = convsvc(gadgets.sandbox, "unwire", gadgets.name, "--settle=600")
             with subprocess.Popen(line) as stopped:
                 try:
                     eventually(lambda: gadgets.crd()["spec"]["conversion"] == conversion)
                 finally:
-                    stopped.terminate()
-            assert gadgets.crd()["spec"] == ours["spec"]
+                    stopped.terminate() if former == "answers" else stopped.kill()
+            # What a kill leaves, the next run undoes.
+            assert (gadgets.crd()["spec"] == ours["spec"]) == (former == "answers")
         result = gadgets.run("unwire", settle, status=0 if former == "answers" else 2)
         if former == "answers":
             assert "nothing to do" in gadgets.run("unwire", "--keep=v2")["warnings"][0]

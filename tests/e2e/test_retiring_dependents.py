@@ -7,6 +7,7 @@ import pytest
 from convsvc.cluster.migrate.last_applied import LAST_APPLIED
 from convsvc.sandbox.service import LocalService
 from tests.support.chart import helm
+from tests.support.polling import eventually
 from tests.support.retiring import CONVERTER, GROUP, KINDS, Gadgets, client
 
 ADMISSION = "admissionregistration.k8s.io/v1"
@@ -20,7 +21,7 @@ def unused(own_sandbox, tmp_path_factory):
         LocalService(f"--converters={path}", "--timeout=25") as service,
         client(own_sandbox) as api,
     ):
-        made = [Gadgets(own_sandbox, api, kind) for kind in KINDS[:7]]
+        made = [Gadgets(own_sandbox, api, kind) for kind in KINDS[:8]]
         own_sandbox.apply(*(one.definition(service, storage="v2") for one in made))
         yield made
 
@@ -191,3 +192,14 @@ def test_spellings_go_with_no_flag_and_data_does_not(gadgets):
     after = gadgets.get("v2", "spelt")
     assert after["spec"] == {"timeoutSeconds": 300, "config": {"a": 2, "b": 1}}
     assert "annotations" not in after["metadata"]
+
+
+def test_another_kind_whose_webhook_is_dead_is_searched_as_it_is_stored(gadgets, unused):
+    other, owned = unused.pop(), {"ownerReferences": [reference(gadgets, "owner")]}
+    other.store_as("v1")
+    other.run("migrate")
+    other.apply("v1", "a", "controller", metadata=owned).raise_for_status()
+    dead = {"url": "https://127.0.0.1:1"}
+    other.edit_crd(lambda spec: spec["conversion"]["webhook"]["clientConfig"].update(dead))
+    eventually(lambda: other.api.get(other.path("v2")).is_error)
+    assert list(listed(gadgets.run("unwire", "--keep=v2", status=1))) == [f"{other.name} default/a"]

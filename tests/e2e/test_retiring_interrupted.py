@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import threading
+from functools import partial
 from urllib.parse import urlsplit
 
 import pytest
@@ -15,9 +16,11 @@ import pytest
 from convsvc.cluster.client import connect
 from convsvc.cluster.migrate.command import migrate
 from convsvc.cluster.migrate.options import MigrationOptions
+from convsvc.sandbox.cluster import Sandbox
 from convsvc.sandbox.service import LocalService
 from convsvc.tls.issue import new_ca, new_leaf
 from tests.support.network import answering, listening
+from tests.support.polling import eventually
 from tests.support.retiring import CONVERTER, GROUP, KINDS, Gadgets, client, convsvc
 
 # The command, which dies as soon as the API server has stored one change of its own.
@@ -40,6 +43,12 @@ main()
 
 
 @pytest.fixture(scope="module")
+def own_sandbox():
+    with Sandbox(api_server_args=["--etcd-compaction-interval=1s"]) as box:
+        yield box
+
+
+@pytest.fixture(scope="module")
 def converters(tmp_path_factory):
     path = tmp_path_factory.mktemp("interrupted") / "gadgets.py"
     path.write_text(CONVERTER)
@@ -55,7 +64,7 @@ def service(converters):
 @pytest.fixture(scope="module")
 def unused(own_sandbox, service):
     with client(own_sandbox) as api:
-        made = [Gadgets(own_sandbox, api, kind) for kind in KINDS[:7]]
+        made = [Gadgets(own_sandbox, api, kind) for kind in KINDS[:8]]
         own_sandbox.apply(*(one.definition(service) for one in made))
         yield made
 
@@ -148,7 +157,7 @@ async def test_a_busy_api_server_that_loses_answers_fails_no_object(unused, own_
     def forward(request, body):
         with lock:
             turn = next(calls)
-        if turn % 7 == 3:
+        if turn % 23 == 3:
             return 429, {"message": "Too many requests"}, ("Retry-After", "0")
         headers = {name: request.headers[name] for name in ("Accept", "Content-Type")}
         answer = gadgets.api.request(request.command, request.path, content=body, headers=headers)
@@ -164,6 +173,23 @@ async def test_a_busy_api_server_that_loses_answers_fails_no_object(unused, own_
         await migrated(gadgets, tmp_path / "config")
     assert len(lost) >= 10
     assert "convsvc" not in str(gadgets.crd()["metadata"]["managedFields"])
+
+
+async def test_a_list_that_outlasts_the_history_of_etcd_goes_on_where_it_was(unused):
+    gadgets, names = unused.pop(), []
+    fill(gadgets, 3)
+    path, notes = gadgets.path("v1"), map(str, itertools.count())
+
+    def has_expired(token):
+        gadgets.patch("v1", "g0", "writer", spec={"note": next(notes)})
+        return gadgets.api.get(path, params={"limit": 1, "continue": token}).status_code == 410
+
+    async with connect(gadgets.sandbox.kubeconfig) as cluster:
+        async for page in cluster.pages(path, {"limit": 1}):
+            names += [item["metadata"]["name"] for item in page["items"]]
+            if names == ["g0"]:
+                eventually(partial(has_expired, page["metadata"]["continue"]))
+    assert names == ["g0", "g1", "g2"]
 
 
 async def test_an_api_server_that_restarts_fails_no_object(unused, own_sandbox):

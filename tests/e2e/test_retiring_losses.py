@@ -50,7 +50,7 @@ SOUND = {
     "sorted": lambda o: o["spec"]["probes"].sort(key=lambda probe: probe["name"]),
     "copied": lambda o: None,
 }
-OTHERS = ("late", "accepted", "hidden", "refusing", "written")
+OTHERS = ("late", "accepted", "hidden", "refusing", "written", "invalid")
 hooks = {}  # By kind. Only the object `a` is affected.
 
 
@@ -217,3 +217,16 @@ def test_an_object_that_cannot_be_checked_is_written_only_by_force(kilns):
     assert objects(kind) == before
     report = kind.run("migrate", "--force")
     assert (len(report["unchecked"]), report["rewritten"]) == (3, 3)
+
+
+def test_an_object_that_is_not_valid_in_the_old_version_is_checked_all_the_same(kilns):
+    def tighten(spec):
+        old = spec["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]
+        old["required"] = ["fuel"]
+        old["properties"]["heat"] = NUMBER | {"maximum": 1000}
+
+    kind = kilns("invalid")
+    kind.store_as("v2")
+    kind.edit_crd(tighten)
+    kind.apply("v2", "new", "ci", spec={"celsius": 2000}).raise_for_status()
+    assert kind.run("migrate")["objects"] == 4

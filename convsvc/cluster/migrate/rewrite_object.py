@@ -111,11 +111,15 @@ class ObjectRewrite:
                 context.cluster, context.crd, obj, context.influence, context.flags.accept_loss
             )
         except ApiError as error:
-            passing = is_conflict(error) or is_denial(error) or error.status == 404
-            if passing or not context.options.write_unchecked:
+            if is_conflict(error) or is_denial(error) or error.status == 404:
                 raise
-            counts.unchecked[self._name] = error.message
-            return True
+            if context.options.write_unchecked:
+                counts.unchecked[self._name] = error.message
+                return True
+            if error.status >= 429:  # The caller may try again.
+                raise
+            why = "the dry run through an old version is refused, so only --force rewrites it"
+            raise ObjectFailedError(f"{why}: {error.message}") from error
         if found.lost:
             counts.lost[self._name] = found.lost
         if context.options.retiring:

@@ -14,8 +14,8 @@ from convsvc.kube.values import JsonObject
 
 # Discovery follows a change within a second; far longer means that something undoes the change.
 _DISCOVERY_SECONDS = 60
-# The fields of a CRD that we change, and that a manifest may have.
-_CHANGED = [("f:spec", "f:versions"), ("f:spec", "f:conversion")]
+# Its owner keeps this field of a CRD. What we change of `spec.conversion` is left with no owner.
+_VERSIONS = ("f:spec", "f:versions")
 
 
 async def change(cluster: Cluster, crd: Crd, patch: Callable[[Crd], list[JsonObject]]) -> Crd:
@@ -41,13 +41,13 @@ async def change(cluster: Cluster, crd: Crd, patch: Callable[[Crd], list[JsonObj
 
 
 async def write(cluster: Cluster, crd: Crd, patch: Callable[[Crd], list[JsonObject]]) -> Crd:
-    """Patch the CRD, and leave each field to its owner, whose next apply would else conflict."""
+    """Patch the CRD, and keep no field, or the next apply of its manifest would conflict."""
 
     def claiming(now: Crd) -> list[JsonObject]:
         operations = patch(now)
         if not (operations and now.managed_fields):
             return operations
-        return [*operations, _set_owners(with_claims(now.managed_fields, _CHANGED))]
+        return [*operations, _set_owners(with_claims(now.managed_fields, [_VERSIONS]))]
 
     written = await update(cluster, crd.name, claiming, manager=MIGRATE_MANAGER)
     await return_fields(cluster, written)

@@ -8,11 +8,11 @@ from convsvc.cluster.annotations import UNWIRED, Replaced, Unwired
 from convsvc.cluster.client import Cluster
 from convsvc.cluster.crds import find_crd, list_crds, select_crd
 from convsvc.cluster.errors import ApiError, NoSuchCrd, ignoring
-from convsvc.cluster.migrate import versions
 from convsvc.cluster.migrate.migration import MigrationRun
 from convsvc.cluster.migrate.options import MigrationOptions
 from convsvc.cluster.migrate.report import MigrationReport
 from convsvc.cluster.wiring.guard import remove_guard
+from convsvc.cluster.wiring.hand_back import recovered
 from convsvc.cluster.wiring.unwire import kept_version, unwire
 from convsvc.errors import ConvsvcError, UsageError
 from convsvc.kube.crd import Crd, ServiceRef, WebhookTarget, crd_path
@@ -58,16 +58,14 @@ async def unwire_named(
     """Unwire one CRD, unless its webhook is the one that an earlier run put back."""
     crd = await find_crd(cluster, name)
     kept = _versions_to_keep([crd], keep)
-    earlier = Unwired.read(crd)
-    if earlier and crd.webhook and earlier.restored == str(crd.webhook):
-        if not options.dry_run:
-            await versions.return_fields(cluster, crd)
+    crd = crd if options.dry_run else await recovered(cluster, crd, options.settle)
+    if crd.webhook and _is_unwired(crd):
         warning = f"It has its own webhook back, {crd.webhook}, so there is nothing to do."
         advice = f"To take that off too, first remove the annotation {UNWIRED}."
         reports = [MigrationReport(crd.name, options.dry_run, warnings=[f"{warning} {advice}"])]
     else:
         reports = [await unwire(MigrationRun(cluster, options), crd, kept.get(crd.name))]
-    if crd.webhook or earlier:  # One that was never wired keeps its guard, for when it is.
+    if crd.webhook or _is_unwired(crd):  # One that was never wired keeps its guard for later.
         await _unguard(cluster, reports, options.dry_run)
     return reports
 
@@ -77,6 +75,8 @@ async def unwire_all(
 ) -> list[MigrationReport]:
     """Unwire each CRD that uses `target`. When none is left, remove the canaries."""
     everything, dry_run = await list_crds(cluster), options.dry_run
+    if not dry_run:
+        everything = [await recovered(cluster, crd, options.settle, target) for crd in everything]
     wired = [crd for crd in everything if crd.points_at(target) and not canary.is_canary(crd)]
     kept = _versions_to_keep(everything, keep)
     for crd in wired:
@@ -91,12 +91,12 @@ async def unwire_all(
             except ConvsvcError as error:
                 return MigrationReport(crd.name, dry_run, error=str(error))
 
-    for crd in everything if not dry_run else ():
-        if UNWIRED in crd.annotations and crd not in wired:  # A killed run may have unwired it.
-            await versions.return_fields(cluster, crd)
     reports = list(await asyncio.gather(*map(one, wired)))
     failed = any(report.error for report in reports)
-    await _unguard(cluster, reports, dry_run, emptied=None if failed else target)
+    # A run that was killed may have unwired a CRD, and left its guard.
+    earlier = [MigrationReport(crd.name, dry_run) for crd in everything if _is_unwired(crd)]
+    await _unguard(cluster, reports + earlier, dry_run, emptied=None if failed else target)
+    reports += [report for report in earlier if report.changes]
     if failed:
         return reports
     for crd in filter(canary.is_canary, everything):
@@ -111,6 +111,11 @@ async def unwire_all(
         await cluster.delete(crd_path(crd.name), dry_run=dry_run)
         reports.append(MigrationReport(crd.name, dry_run, changes=["delete this canary"]))
     return reports
+
+
+def _is_unwired(crd: Crd) -> bool:
+    record = Unwired.read(crd)
+    return record is not None and (crd.webhook is None or record.restored == str(crd.webhook))
 
 
 async def _unguard(

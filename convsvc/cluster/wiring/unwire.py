@@ -13,7 +13,7 @@ from convsvc.cluster.migrate.counts import RewriteCounts
 from convsvc.cluster.migrate.migration import Migration, MigrationRun, hidden_storage
 from convsvc.cluster.migrate.options import OBJECT_TIMEOUT, PassMode, RewriteOptions
 from convsvc.cluster.migrate.report import MigrationReport
-from convsvc.cluster.wiring.hand_back import hand_back, why_unreachable
+from convsvc.cluster.wiring.hand_back import confirm, hand_back, why_unreachable
 from convsvc.errors import ConvsvcError, UsageError, render
 from convsvc.kube.crd import Crd, target_of
 from convsvc.kube.values import JsonObject
@@ -37,8 +37,6 @@ async def unwire(run: MigrationRun, crd: Crd, keep: str | None) -> MigrationRepo
     unwiring = _Unwiring(run, crd)
     report = unwiring.report
     if crd.webhook is None:
-        if not run.flags.dry_run:
-            await versions.return_fields(run.cluster, crd)
         report.warnings.append("It has no conversion webhook, so there is nothing to do.")
         return report
     former = Replaced.read(crd)
@@ -101,6 +99,7 @@ class _Unwiring(Migration):
                 )
                 failure = steps.why_incomplete(counts) if counts.failed else None
                 report.error = steps.why_unsafe(counts, "stashes are left") or failure
+            await confirm(self.cluster, self.crd)
         report.changes.append("put back the webhook that wire replaced; every version stays served")
         return True
 

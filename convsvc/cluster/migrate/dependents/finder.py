@@ -4,9 +4,10 @@ import asyncio
 import shlex
 from collections import defaultdict
 from collections.abc import AsyncIterator
+from dataclasses import replace
 
 from convsvc.cluster.client import Cluster
-from convsvc.cluster.errors import ApiError
+from convsvc.cluster.errors import ApiError, Unreachable
 from convsvc.cluster.migrate.dependents import admission, helm
 from convsvc.cluster.migrate.dependents.dependent import Dependent, Found, Retirement
 from convsvc.cluster.migrate.dependents.owners import owned_by
@@ -23,6 +24,7 @@ class DependentFinder:
     def __init__(self, cluster: Cluster, flags: MigrationOptions) -> None:
         # With patience of its own, which another project's dead API must not take from the rest.
         self._cluster, self._flags = cluster.retrying(Pacer(flags)), flags
+        self._impatient = cluster.retrying(Pacer(replace(flags, patience=0)))
         self._lock = asyncio.Lock()
         self._waiting: list[Retirement] = []
         self._results: dict[str, list[Dependent]] = {}
@@ -42,42 +44,48 @@ class DependentFinder:
     async def _search(self, retirements: list[Retirement]) -> AsyncIterator[Found]:
         unread: dict[str, ApiError] = {}
         paths = await self._resources(unread)
-        for done, (resource, path) in enumerate(paths.items()):
+        for done, (resource, versions) in enumerate(paths.items()):
             self._flags.progress("looking for dependents", done, len(paths))
             others = [each for each in retirements if each.crd.name != resource]
-            try:
-                async for found in self._search_in(resource, path, others):
-                    yield found
-            except ApiError as error:
-                if error.status == 401:
-                    raise
-                if error.status != 404:  # It was removed meanwhile.
-                    unread[resource] = error
+            # A kind whose webhook is dead can still be listed in the version that it is stored in.
+            tries = [(self._impatient, path) for path in versions if len(versions) > 1]
+            for cluster, path in [*tries, (self._cluster, versions[0])] if others else ():
+                try:
+                    async for found in self._search_in(cluster, resource, path, others):
+                        yield found
+                except Unreachable:
+                    if cluster is self._cluster:
+                        raise
+                except ApiError as error:
+                    if error.status == 401:
+                        raise
+                    if cluster is self._cluster and error.status != 404:  # 404: it is gone.
+                        unread[resource] = error
+                else:
+                    break
         self._flags.progress("looking for dependents", len(paths), len(paths))
         for dependent in _unchecked(unread):
             for retirement in retirements:
                 yield retirement.crd.name, dependent
 
     async def _search_in(
-        self, resource: str, path: str, retirements: list[Retirement]
+        self, cluster: Cluster, resource: str, path: str, retirements: list[Retirement]
     ) -> AsyncIterator[Found]:
-        if not retirements:
-            return
         has_rules = resource.endswith(f".{admission.GROUP}")
         query = {"limit": self._flags.page_size}
-        async for page in self._cluster.pages(path, query, metadata_only=not has_rules):
+        async for page in cluster.pages(path, query, metadata_only=not has_rules):
             for obj, retirement in ((obj, each) for obj in page["items"] for each in retirements):
                 found = [*owned_by(retirement, resource, obj)]
                 found += admission.rules_of(retirement, resource, obj) if has_rules else ()
                 for dependent in found:
                     yield retirement.crd.name, dependent
         if resource in ("secrets", "configmaps"):
-            async for release in helm.releases(self._cluster, resource, retirements):
+            async for release in helm.releases(cluster, resource, retirements):
                 yield release
 
-    async def _resources(self, unread: dict[str, ApiError]) -> dict[str, str]:
-        """Return the URL path of each resource, by its name with its group."""
-        roots, paths = [("", "/api/v1")], dict[str, str]()
+    async def _resources(self, unread: dict[str, ApiError]) -> dict[str, list[str]]:
+        """Return each resource's URL path in each version, by its name with its group."""
+        roots, paths = [("", "/api/v1")], dict[str, list[str]]()
         for group in (await self._cluster.get("/apis"))["groups"]:
             roots += [(group["name"], f"/apis/{v['groupVersion']}") for v in group["versions"]]
         for group, root in roots:  # A group's preferred version is its first.
@@ -89,7 +97,7 @@ class DependentFinder:
             for each in listed.get("resources") or []:
                 name = f"{each['name']}.{group}".rstrip(".")
                 if set(each.get("verbs") or []) >= _VERBS and name not in _EVENTS:
-                    paths.setdefault(name, f"{root}/{each['name']}")
+                    paths.setdefault(name, []).append(f"{root}/{each['name']}")
         return paths
 
 
