@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 
 from convsvc.cluster.causes import is_denial, is_outage
 from convsvc.cluster.client import Cluster, is_conflict
+from convsvc.cluster.dry_run import read_in
 from convsvc.cluster.errors import ApiError, overtaken
 from convsvc.engine.comparison import comparable, is_accepted
 from convsvc.engine.stash.format import STASH
@@ -32,6 +33,8 @@ _METADATA = [
 ]
 # Bounds the memory for remembered answers, since a map's keys may never repeat.
 _MOST_ANSWERS = 10_000
+# Dry runs in a row that must lose the witness, since a replica that dies can make one do so.
+_TRIES = 3
 
 
 class Influence:
@@ -41,25 +44,39 @@ class Influence:
         self._cluster, self._crd = cluster, crd
         self._answers: dict[tuple[str, str, FieldPath], bool | None] = {}
 
-    async def idle_fields(
-        self, obj: JsonObject, other: JsonObject, accepted: Sequence[FieldPath], *, doubtful: bool
-    ) -> list[FieldPath]:
-        """Return the fields of `obj` whose value has no effect on `other`, which so cannot hold it.
+    async def effects(
+        self, obj: JsonObject, other: JsonObject, accepted: Sequence[FieldPath], *, zeros: bool
+    ) -> dict[FieldPath, bool | None]:
+        """Tell for each value that `other` does not show in place whether it has an effect there.
 
-        An answer is reused for the same path in later objects. `doubtful` includes the fields that
-        admit no other value, and values such as 0 that a webhook may write as absence.
+        If it has none, `other` cannot hold it. None means that no dry run could tell. Values such
+        as 0, which a webhook may write as absence, are asked about only with `zeros`. An answer is
+        reused for the same path in later objects.
         """
-        schema, found = self._crd.schemas[version_of(obj)], []
+        schema, found = self._crd.schemas[version_of(obj)], {}
         for path, value in descendants(comparable(obj, schema)):
             is_parent = isinstance(value, dict | list) and (value or len(path) == 1)
             if is_parent or path == ("apiVersion",) or is_accepted(path, accepted):
                 continue
-            if same(value, value_at(other, path)) or is_default(value, schema.known_at(path)):
-                continue
-            has_effect = await self._has_effect(obj, other, path) if value or doubtful else None
-            if has_effect is False or (has_effect is None and doubtful):
-                found.append(schema.generalised(path))
-        return list(dict.fromkeys(found))
+            if not (same(value, value_at(other, path)) or is_default(value, schema.known_at(path))):
+                found[path] = await self._has_effect(obj, other, path) if value or zeros else None
+        return found
+
+    async def is_pruned(self, obj: JsonObject, other: JsonObject) -> bool:
+        """Tell whether the webhook passes on a field that the schema of `other` lacks.
+
+        The API server then cannot work out any owners, and drops them all.
+        """
+        if any(self._crd.schemas[version_of(other)].mistyped(other)):  # That has the same effect.
+            return False
+        witness = _witness(other, {_ALWAYS_KEPT})
+        for _ in range(_TRIES):
+            if await self._try(obj, ("kind",), obj["kind"], witness) != set():
+                return False
+            # An outage of the webhook has that effect too. One of these reads waits for its end.
+            for each in (obj, other):
+                await read_in(self._cluster, self._crd, each, version_of(each))
+        return True
 
     async def _has_effect(self, obj: JsonObject, other: JsonObject, path: FieldPath) -> bool | None:
         # A webhook may keep only a list's first item, so the second stands for all the later.
@@ -82,8 +99,7 @@ class Influence:
             return None
         schema = self._crd.schemas[version_of(obj)].known_at(path)
         watched = {_ALWAYS_KEPT, *_watched(other, self._crd.schemas[version_of(other)])}
-        witness = {"manager": _WITNESS, "operation": "Update", "fieldsType": "FieldsV1"}
-        witness = with_members(witness | {"apiVersion": other["apiVersion"]}, watched)
+        witness = _witness(other, watched)
         changed = None
         for attempt in (*variations(value, schema), ABSENT):
             kept = await self._try(obj, path, attempt, witness)
@@ -93,8 +109,8 @@ class Influence:
 
     async def _try(
         self, obj: JsonObject, path: FieldPath, value: Json, witness: JsonObject
-    ) -> set[Member]:
-        """Return what the witness owns after a change; nothing if that is refused."""
+    ) -> set[Member] | None:
+        """Return what the witness owns after a change, or None if that is refused."""
         pointer = "".join(f"/{str(key).replace('~', '~0').replace('/', '~1')}" for key in path)
         edit = {"op": "remove"} if value is ABSENT else {"op": "replace", "value": value}
         metadata = {
@@ -111,9 +127,14 @@ class Influence:
         except ApiError as error:
             if is_conflict(error) or is_denial(error) or is_outage(error) or error.status == 404:
                 raise
-            return set()
+            return None
         entries = answer["metadata"].get("managedFields", [])
         return {path for e in entries if e.get("manager") == _WITNESS for path in members(e)}
+
+
+def _witness(obj: JsonObject, owned: set[Member]) -> JsonObject:
+    entry = {"manager": _WITNESS, "operation": "Update", "fieldsType": "FieldsV1"}
+    return with_members(entry | {"apiVersion": obj["apiVersion"]}, owned)
 
 
 def _watched(obj: JsonObject, schema: Schema) -> Iterator[Member]:

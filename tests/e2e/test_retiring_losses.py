@@ -40,6 +40,7 @@ FAULTS = {
     "initem": (lambda o: [s.pop("glaze") for s in o["spec"]["shelves"]], "spec.shelves[].glaze"),
     "mapkey": (lambda o: o["spec"]["notes"].pop("b"), "spec.notes[]"),
     "label": (lambda o: o["metadata"].pop("labels"), "metadata.labels.shelf"),
+    "pruned": (id, "spec.flue"),
     "rounded": (lambda o: o["spec"].update(celsius=o["spec"]["celsius"] // 10 * 10), "spec.heat"),
     "false": (lambda o: o["spec"].pop("lit"), "spec.lit"),
 }
@@ -83,7 +84,7 @@ def review(_, body):
 def kilns(sandbox):
     """Gives a kind by its name, with three objects that are stored as v1."""
     ca, names = new_ca("foreign", 3600), [*FAULTS, *SOUND, *OTHERS]
-    specs = fields(heat=NUMBER, **SHARED), fields(celsius=NUMBER, **SHARED)
+    specs = fields(heat=NUMBER, flue=TEXT, **SHARED), fields(celsius=NUMBER, **SHARED)
     crds = [crd_of(*specs, kind=name.title(), group=GROUP) for name in names]
     for version in (version for crd in crds for version in crd["spec"]["versions"]):
         version["subresources"] = {"status": {}}
@@ -93,7 +94,8 @@ def kilns(sandbox):
         kind = made[name]
         for each in "0az":
             labels = {"labels": {"shelf": "top"}}
-            kind.apply("v1", each, "ci", spec=SPEC, metadata=labels).raise_for_status()
+            spec = SPEC | ({"flue": "tall"} if (name, each) == ("pruned", "a") else {})
+            kind.apply("v1", each, "ci", spec=spec, metadata=labels).raise_for_status()
             kind.apply("v1", each, "controller", status={"firings": 41}).raise_for_status()
         hooks[kind.kind] = hook
         return kind

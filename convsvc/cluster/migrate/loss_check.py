@@ -1,7 +1,7 @@
 """Showing by dry runs that an object loses nothing on its way to a version, with any webhook."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from convsvc.cluster.annotations import annotations_of
@@ -10,13 +10,15 @@ from convsvc.cluster.client import Cluster
 from convsvc.cluster.dry_run import read_in, round_trip
 from convsvc.cluster.errors import ApiError
 from convsvc.cluster.influence import Influence
+from convsvc.cluster.migrate.ownership import OwnershipMigrator
 from convsvc.engine.comparison import comparable, lost_between
+from convsvc.engine.stash.contents import paths_held
 from convsvc.kube.crd import Crd, version_of
 from convsvc.kube.guard import MIGRATE_MANAGER
 from convsvc.kube.metadata import EDITABLE
 from convsvc.kube.paths import FieldPath, format_path
 from convsvc.kube.schema import UNKNOWN
-from convsvc.kube.values import ABSENT, JsonObject, differing_paths, value_at
+from convsvc.kube.values import ABSENT, JsonObject, descendants, differing_paths, same, value_at
 
 
 @dataclass
@@ -27,33 +29,71 @@ class LossFindings:
     added_annotations: set[str] = field(default_factory=set)
 
 
-async def find_losses(
-    cluster: Cluster, crd: Crd, obj: JsonObject, influence: Influence, accepted: Sequence[FieldPath]
-) -> LossFindings:
-    """Examine an object in each version that it may be stored in. `obj` is in the one that stays.
+@dataclass
+class LossFinder:
+    cluster: Cluster
+    crd: Crd
+    influence: Influence
+    migrator: OwnershipMigrator
+    accepted: Sequence[FieldPath]
 
-    If that is the storage version, the answer is exact. Otherwise it shows only dropped fields.
-    """
-    target, found = version_of(obj), LossFindings()
-    for version in (v for v in crd.stored if v != target and v in crd.served and crd.webhook):
-        try:
-            before = await read_in(cluster, crd, obj, version)
-        except ApiError as error:
-            if names_webhook(error):  # A read in the version that it is stored in calls none.
-                continue
-            raise
-        if crd.storage == target:
-            after = await round_trip(cluster, crd, before, MIGRATE_MANAGER)
-            aside = _not_at_stake(before, obj, after, has_third=len(crd.schemas) > 2)
-            paths = lost_between(before, after, crd.schemas[version], [*accepted, *aside])
-        else:
-            aside = _not_at_stake(before, obj, before, has_third=False)
-            paths = await influence.idle_fields(before, obj, [*accepted, *aside], doubtful=False)
-        found.lost += [f"{version} {format_path(path)}" for path in paths]
-        if before["metadata"]["resourceVersion"] == obj["metadata"]["resourceVersion"]:
-            added = annotations_of(comparable(obj, UNKNOWN)).keys() - annotations_of(before).keys()
-            found.added_annotations |= added
-    return found
+    async def examine(self, obj: JsonObject) -> LossFindings:
+        """Examine an object in each version that it may be stored in. `obj` is in the one to stay.
+
+        If that is the storage version, the answer is exact. Otherwise it shows only dropped fields.
+        """
+        crd, target, found = self.crd, version_of(obj), LossFindings()
+        for version in (v for v in crd.stored if v != target and v in crd.served and crd.webhook):
+            try:
+                before = await read_in(self.cluster, crd, obj, version)
+            except ApiError as error:
+                if names_webhook(error):  # A read in the version that it is stored in calls none.
+                    continue
+                raise
+            if crd.storage == target:
+                after = await round_trip(self.cluster, crd, before, MIGRATE_MANAGER)
+                aside = _not_at_stake(before, obj, after, has_third=len(crd.schemas) > 2)
+                paths = lost_between(before, after, crd.schemas[version], [*self.accepted, *aside])
+            else:
+                dropped = await self._dropped(before, obj)
+                paths = list(dict.fromkeys(map(crd.schemas[version].generalised, dropped)))
+            found.lost += [f"{version} {format_path(path)}" for path in paths]
+            if before["metadata"]["resourceVersion"] == obj["metadata"]["resourceVersion"]:
+                added = annotations_of(comparable(obj, UNKNOWN)).keys() - annotations_of(before)
+                found.added_annotations |= added
+        return found
+
+    async def _dropped(self, before: JsonObject, obj: JsonObject) -> list[FieldPath]:
+        aside = list(_not_at_stake(before, obj, before, has_third=False))
+        effects = await self.influence.effects(before, obj, [*self.accepted, *aside], zeros=False)
+        if idle := [path for path, has_effect in effects.items() if has_effect is False]:
+            return idle
+        schema = self.crd.schemas[version_of(obj)]
+        suspects = [p for p, effect in effects.items() if effect is None and schema.at(p) is None]
+        # A field whose loss is accepted would be pruned as well, and so hides any other.
+        hidden = any(schema.at(path) is None for path in self.accepted)
+        if hidden or not suspects or not await self.influence.is_pruned(before, obj):
+            return []
+        return await self._likeliest(suspects, before, obj)
+
+    async def _likeliest(
+        self, suspects: list[FieldPath], before: JsonObject, obj: JsonObject
+    ) -> list[FieldPath]:
+        """One of `suspects` is pruned. Rule out those that the webhook is seen to move or stash."""
+        version, followed = version_of(before), set()
+        if "managedFields" in obj["metadata"]:
+            sources = (await self.migrator.move(obj, {version})).maps[version].sources
+            followed = {member for members in sources.values() for member in members}
+        stashed = (paths_held(annotations_of(obj)) or {}).get(version, [])
+        shown = [value for _, value in descendants(comparable(obj, UNKNOWN))]
+        clues: tuple[Callable[[FieldPath], bool], ...] = (
+            lambda path: tuple(f"f:{key}" for key in path) in followed,
+            lambda path: format_path(self.crd.schemas[version].generalised(path)) in stashed,
+            lambda path: any(same(value_at(before, path), value) for value in shown),
+        )
+        for is_kept in clues:
+            suspects = [path for path in suspects if not is_kept(path)] or suspects
+        return suspects
 
 
 def _not_at_stake(

@@ -12,7 +12,7 @@ from convsvc.cluster.migrate.counts import RewriteCounts
 from convsvc.cluster.migrate.dependents.dependent import Dependent
 from convsvc.cluster.migrate.field_map import FieldMap
 from convsvc.cluster.migrate.last_applied import LAST_APPLIED, last_applied, restate_manifest
-from convsvc.cluster.migrate.loss_check import find_losses
+from convsvc.cluster.migrate.loss_check import LossFinder
 from convsvc.cluster.migrate.options import MigrationOptions, PassMode, RewriteOptions
 from convsvc.cluster.migrate.ownership import MovedOwners, OwnershipMigrator
 from convsvc.cluster.migrate.pacer import Pacer
@@ -42,6 +42,8 @@ class PassContext:
 
     def __post_init__(self) -> None:
         self.writer = MetadataWriter(self.cluster, self.crd)
+        accepted = self.flags.accept_loss
+        self.losses = LossFinder(self.cluster, self.crd, self.influence, self.migrator, accepted)
         self.stashes = StashCleaner(
             self.cluster, self.crd, self.options, self.influence, self.writer
         )
@@ -107,9 +109,7 @@ class ObjectRewrite:
     async def _is_safe(self, obj: JsonObject) -> bool:
         context, counts = self._context, self._context.counts
         try:
-            found = await find_losses(
-                context.cluster, context.crd, obj, context.influence, context.flags.accept_loss
-            )
+            found = await context.losses.examine(obj)
         except ApiError as error:
             if is_conflict(error) or is_denial(error) or error.status == 404:
                 raise

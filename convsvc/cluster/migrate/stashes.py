@@ -73,7 +73,7 @@ class StashCleaner:
                     raise overtaken(crd.name)
                 if has_format_1(annotations_of(other)):  # The webhook is not a convsvc.
                     return None
-                if await self.influence.idle_fields(obj, other, (), doubtful=True):
+                if not all((await self.influence.effects(obj, other, (), zeros=True)).values()):
                     continue
                 if self.options.mode is not PassMode.WRITE:
                     return obj
