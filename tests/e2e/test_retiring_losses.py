@@ -2,13 +2,16 @@
 
 import copy
 import json
+import subprocess
+import threading
 
 import pytest
 
 from convsvc.sandbox.cluster import with_webhook
 from convsvc.tls.issue import new_ca, new_leaf
 from tests.support.network import answering, listening
-from tests.support.retiring import GROUP, NUMBER, TEXT, Gadgets, client, fields, keyed
+from tests.support.polling import eventually
+from tests.support.retiring import GROUP, NUMBER, TEXT, Gadgets, client, convsvc, fields, keyed
 from tests.support.schemas import crd_of, list_of, map_of
 
 KEPT = "example.com/kept"
@@ -51,7 +54,7 @@ SOUND = {
     "sorted": lambda o: o["spec"]["probes"].sort(key=lambda probe: probe["name"]),
     "copied": lambda o: None,
 }
-OTHERS = ("late", "accepted", "hidden", "refusing", "written", "invalid")
+OTHERS = ("late", "accepted", "hidden", "refusing", "written", "invalid", "killed")
 hooks = {}  # By kind. Only the object `a` is affected.
 
 
@@ -198,6 +201,26 @@ def test_a_write_while_unwire_has_changed_the_storage_version_keeps_it_in_stored
     spec = kind.crd()["spec"]
     assert "were written while v2" in kind.run("unwire", "--keep=v2", status=1)["warnings"][0]
     assert (kind.crd()["spec"], kind.crd()["status"]["storedVersions"]) == (spec, ["v1", "v2"])
+
+
+def test_a_run_puts_back_the_storage_version_that_a_killed_one_has_changed(kilns):
+    def round_and_wait(obj):
+        FAULTS["rounded"][0](obj)
+        if kind.crd()["spec"]["versions"][1]["storage"]:
+            killed.wait()
+
+    kind, killed = kilns("killed", round_and_wait), threading.Event()
+    before, spec = objects(kind), kind.crd()["spec"]
+    with subprocess.Popen(convsvc(kind.sandbox, "unwire", kind.name, "--keep=v2")) as process:
+        try:
+            eventually(lambda: kind.crd()["spec"] != spec)
+        finally:
+            process.kill()
+            killed.set()
+    report = kind.run("unwire", "--keep=v2", status=1)
+    assert report["changes"] == ["make v1 the storage version again"]
+    assert (objects(kind), kind.crd()["spec"]) == (before, spec)
+    assert "annotations" not in kind.crd()["metadata"]
 
 
 def test_a_stored_version_that_is_not_served_cannot_be_checked(kilns):

@@ -67,6 +67,11 @@ def test_the_chart_has_the_version_of_the_package():
         ("certificates.source=certmanager", "/certificates/source"),
         ("crds={Widget}", "/crds/0"),
         ("crds=widgets.example.com", "/crds"),
+        ("migrations.jobs[0].keep=v2", "/migrations/jobs/0"),
+        (
+            "migrations.jobs[0].crd=a.b.c,migrations.jobs[0].retire={v1},migrations.jobs[0].keep=v2",
+            "keep",
+        ),
         ("replicaCount=3", "replicaCount"),
         ("replicas=0", "/replicas"),
         ("timeout=soon", "/timeout"),
@@ -242,3 +247,15 @@ def test_monitoring_offers_the_published_rules_and_dashboard():
     expected = original.replace(r"job=\"convsvc\"", r"job=\"convsvc\",namespace=\"ops\"")
     assert expected != original
     assert rules["spec"] == json.loads(expected.replace('"docs/runbook.md#', f'"{link}#'))
+
+
+def test_each_migration_is_a_job_in_its_turn_and_none_runs_by_default(default):
+    found = render(*VARIANTS["migrations"])
+    jobs = [one(found, "Job", f"convsvc-migrate-{number}") for number in range(2)]
+    assert [pod_of(job)["containers"][0]["args"] for job in jobs] == [
+        ["migrate", CRD, "--retire=v1", "--retire=v2"],
+        ["unwire", CRD, "--accept-loss=a: #b"],
+    ]
+    assert [job["metadata"]["annotations"]["helm.sh/hook-weight"] for job in jobs] == ["1", "2"]
+    assert jobs[0]["spec"]["activeDeadlineSeconds"] == 7_200_000
+    assert [each for each in default if "migrate" in each["metadata"]["name"]] == []

@@ -41,6 +41,12 @@ VARIANTS = {
         "--set=monitoring.serviceMonitor=true,monitoring.rules=true,monitoring.dashboard=true",
         "--set=monitoring.labels.release=prometheus",
     ],
+    "migrations": [
+        *FILES,
+        f"--set=migrations.jobs[0].crd={CRD},migrations.jobs[0].retire={{v1,v2}}",
+        f"--set=migrations.jobs[1].crd={CRD},migrations.jobs[1].handBack=true",
+        "--set=migrations.jobs[1].args={--accept-loss=a: #b},migrations.deadlineSeconds=7200000",
+    ],
     "every-other-value": [*FILES, f"--values={REPOSITORY / 'tests/manifests/values.yaml'}"],
 }
 

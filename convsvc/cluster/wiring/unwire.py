@@ -72,6 +72,7 @@ def kept_version(crd: Crd, keep: str | None) -> str:
 class _Unwiring(Migration):
     def __init__(self, run: MigrationRun, crd: Crd) -> None:
         super().__init__(run, crd)
+        self._as_found = crd
         # The refusals that the report's lists do not cover, for its steps.
         self.unmet: list[ConvsvcError] = []
 
@@ -176,7 +177,7 @@ class _Unwiring(Migration):
             await self._switch_back()
             raise
         self.report.error = steps.why_unsafe(found, _WEBHOOK_STAYS) or self.report.error
-        await self._switch_back(quietly=True)
+        await self._switch_back()
         await self.wait_for_storage(settle=True)
         if await self._revisions(keep) == unwritten:
             self.crd = await versions.trim_stored_versions(self.cluster, self.crd, before.stored)
@@ -185,17 +186,19 @@ class _Unwiring(Migration):
             self.report.warnings.append(f"{warning}, so it stays in storedVersions.")
         return False
 
-    async def _switch_back(self, *, quietly: bool = False) -> None:
+    async def _switch_back(self) -> None:
         """Undo the change of the storage version, by this run or by one that was killed."""
-        record = Unwired.read(self.crd)
-        if not record or record.restored or tuple(record.served) != self.crd.served:
-            return
-        if record.storage != self.crd.storage and not quietly:
-            self.report.changes.append(f"make {record.storage} the storage version again")
+        found, record = self._as_found, Unwired.read(self._as_found)
+        storage, note = found.storage, found.annotations.get(UNWIRED)
+        unfinished = record and not record.restored and tuple(record.served) == found.served
+        if record and unfinished and record.storage != storage == self.report.version:
+            storage, note = record.storage, None
+        if storage != self.crd.storage and (storage != found.storage or self.report.changes):
+            self.report.changes.append(f"make {storage} the storage version again")
         self.crd = await versions.change(
             self.cluster,
             self.crd,
-            lambda now: now.patch(storage=record.storage, annotations={UNWIRED: None}),
+            lambda now: now.patch(storage=storage, annotations={UNWIRED: note}),
         )
 
     async def _revisions(self, version: str) -> int:

@@ -42,7 +42,11 @@ rules:
   # `unwire` takes the CRD out of the guard.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
-    verbs: [get, list, patch]
+    verbs: [get, list]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [{{ print "guard." (include "convsvc.canaryGroup" $) | quote }}]
+    verbs: [patch]
   {{- end }}
   {{- if .handBack }}
   # A temporary canary tests the former webhook, and its name is random.
