@@ -59,6 +59,7 @@ class Operator:
         environment = {
             "PATH": os.pathsep.join([*map(str, programs), os.defpath]),
             "HOME": str(self.box.folder),
+            "PYTHONPATH": str(REPOSITORY),  # This checkout's `convsvc`, whichever is installed.
             "KUBECONFIG": str(self.box.kubeconfig),
         }
         result = subprocess.run(
@@ -372,14 +373,18 @@ def test_the_olm_bundle_converts_when_installed_as_olm_does(operator, tmp_path):
         old = named("apps/v1", "Deployment", deployment["name"], yaml.safe_load(old)["spec"])
         refused = box.kubectl("replace", "-f", "-", input=json.dumps(old), check=False)
         assert "field is immutable" in refused.stderr
-        operator.run(example("sh", "--retire v2"))
+        # This guard cannot tell `migrate` from others, and keeps the stash of an explicit "*".
+        star = "--type=merge", '--patch={"spec": {"schedule": {"month": "*"}}}'
+        box.kubectl("patch", CRD.replace(".", ".v2.", 1), "report", *star)
+        retire = example("sh", "--retire v2").strip() + " --drop-stash"
+        assert "put its stash back" in operator.run(retire, succeeds=False)
+        kinds = "mutatingwebhookconfigurations,validatingwebhookconfigurations"
+        box.kubectl("delete", kinds, "--all")
+        operator.run(retire)
         served = [
             v["name"] for v in operator.api(f"{CRDS}/{CRD}")["spec"]["versions"] if v["served"]
         ]
         assert served == ["v1"]
-        box.kubectl(
-            "delete", "mutatingwebhookconfigurations,validatingwebhookconfigurations", "--all"
-        )
         box.kubectl("delete", "deployments,services,secrets", "--all", "-n", NAMESPACE)
     box.kubectl("delete", "pods", "--all", "-n", NAMESPACE, "--force")
 

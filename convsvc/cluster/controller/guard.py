@@ -8,13 +8,15 @@ from convsvc.cluster.controller.bundles import Bundles
 from convsvc.cluster.controller.state import GuardState, GuardStatus, Installation
 from convsvc.cluster.controller.watched import ControllerContext, Watched
 from convsvc.cluster.errors import ClusterError
-from convsvc.cluster.wiring.guard import ConditionsDropped, guarded_crds, install_guard
+from convsvc.cluster.wiring.guard import COLLECTIONS, ConditionsDropped, guarded_crds, install_guard
 from convsvc.errors import render
 from convsvc.kube.crd import ca_bundle_of
 from convsvc.kube.values import JsonObject
 from convsvc.tls.issue import read_certificates, write_certificates
 
 log = logging.getLogger(__name__)
+
+_RESOURCES = [f"{each.rpartition('/')[2]}.admissionregistration.k8s.io" for each in COLLECTIONS]
 
 
 class GuardReconciler:
@@ -49,6 +51,9 @@ class GuardReconciler:
                 return False  # The watches are about to bring the result.
         except (ClusterError, ConditionsDropped) as error:
             failure = str(error)
+        else:  # A write that was denied is no longer needed. A create has no name for RBAC.
+            context.status.forget_denial("patch", context.guards[0].name)
+            context.status.denied -= {("create", resource, "") for resource in _RESOURCES}
         context.status.set_guard(self._states(wired, failure))
         return not failure
 
@@ -65,15 +70,12 @@ class GuardReconciler:
             if bundle := self._bundles.after(ca_bundle_of({"webhook": hook})):
                 path, text = f"/webhooks/{index}/clientConfig/caBundle", base64.b64encode(bundle)
                 patch.append({"op": "add", "path": path, "value": text.decode()})
-        resource = f"{watched.collection.rpartition('/')[2]}.admissionregistration.k8s.io"
-        if not patch:
-            self._context.status.denied.discard(("patch", resource, watched.name))
-        elif not await self._bundles.lags():
+        if patch and not await self._bundles.lags():
             version = found["metadata"]["resourceVersion"]
             patch.append({"op": "replace", "path": "/metadata/resourceVersion", "value": version})
             path = f"{watched.collection}/{watched.name}"
             watched.object = await self._context.cluster.patch(path, patch, kind="json")
-            log.info("wrote the guard's caBundle", extra={"resource": resource})
+            log.info("wrote the guard's caBundle", extra={"resource": path})
 
     async def _install(self, wired: set[str]) -> bool:
         context, cas = self._context, self._bundles.cas()

@@ -82,8 +82,8 @@ class WiringReconciler:
         self._replies = None
         crds = [each.object for each in context.crds if each.object]
         context.status.unconverted = {crd.name: _is_losing_data(crd) for crd in crds}
-        # The guard first, so that it trusts us by the time that a CRD is wired. If that
-        # fails, wiring still goes on: a CRD on `None` loses data.
+        # The guard first, so that it trusts us by the time that a CRD is wired. If that fails,
+        # wiring still goes on: a CRD on `None` loses data.
         settled = await self._guard.step()
         untrusted = self._guard.is_untrusted()
         for watched in (context.canary, *context.crds):

@@ -181,6 +181,10 @@ class ObjectRewrite:
         mode, writer, after = self._context.options.mode, self._context.writer, obj
         if mode is PassMode.WRITE:
             after = await writer.write(obj, change)
+            deleted = {key for key, text in change.get("annotations", {}).items() if text is None}
+            if self._context.flags.drop_stash and deleted & annotations_of(after).keys():
+                problem = "an admission webhook put its stash back, as the guard under OLM does"
+                raise ObjectFailedError(f"{problem}; take that webhook out meanwhile")
         elif mode is PassMode.DRY_RUN:
             await writer.dry_run(obj, change)
         if (
