@@ -172,10 +172,11 @@ class Arrival:
                 doubts[part].seen = digest(part.now)
                 stranded.add(id(doubts[part]))
         given_up = [*finder.doubtful, *(p.source for p in restorer.untried if p not in restored)]
-        dropped = {id(leaf) for leaf in given_up if leaf} - stranded
+        dropped = {id(leaf) for leaf in given_up if leaf and not leaf.spelling} - stranded
         self._state.stats.stash_dropped += len(dropped)
         if (troubles := self._state.stats.troubles) is not None:
-            troubles.doubtful += [(home.version, owner[n][1]) for n in owner if n in dropped]
+            values = {id(leaf) for leaf in given_up if leaf and leaf.value is not UNSET} & dropped
+            troubles.doubtful += [(home.version, owner[n][1]) for n in owner if n in values]
         carried = [replace(e, change=rest) for e in entries if (rest := only(e.change, stranded))]
         return list(restored), carried
 

@@ -64,9 +64,10 @@ class VersionGraph:
         describe_function: DescribeFunction,
     ) -> None:
         self._name = name
+        # A step that does not fit the schemas cannot know whether its result is exact.
+        self.trusts_exact = True
         self._versions = {version.name: version for version in versions}
         self.edges = edges_of(versions)
-        self._check_against(schemas)
         may_hang: dict[tuple[Step, FieldPath], int] = {}
         mappings = {}
         for edge in self.edges:
@@ -89,7 +90,8 @@ class VersionGraph:
             for target, way in routes_from(source, self.edges).items()
         }
 
-    def _check_against(self, schemas: Mapping[str, Schema]) -> None:
+    def check_against(self, schemas: Mapping[str, Schema]) -> None:
+        """Raise DefinitionError for a step or a `recover` path that does not suit the schemas."""
         for edge in self.edges:
             ends = edge.older, edge.newer
             if schemas.keys() >= set(ends):
@@ -112,6 +114,8 @@ class VersionGraph:
         obj = load()
         if not route.ways:
             return obj
+        if not self.trusts_exact:
+            options = msgspec.structs.replace(options, trust_exact=False)
         if options.source_in_quarantine:
             quarantine.check_complete(obj)
         last = route.ways[-1][-1]

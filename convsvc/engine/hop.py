@@ -66,7 +66,8 @@ def _note_troubles(troubles: Troubles, mapping: VersionMapping, context: StepCon
     troubles.failed += context.failures or ()
     paths_of = cache(mapping.paths_of)
     for step, value in context.rounded or ():
-        troubles.rounded.append(Rounding(mapping.opposite.version, paths_of(step), encode(value)))
+        version = mapping.opposite.version
+        troubles.rounded.append(Rounding(version, paths_of(step), encode(value), step.rounds))
 
 
 def what_is_lost(

@@ -42,6 +42,8 @@ class Rounding(NamedTuple):
     paths: tuple[FieldPath, ...]
     # As JSON.
     value: bytes
+    # Such as "would show this value rounded".
+    effect: str
 
 
 class Troubles(msgspec.Struct):

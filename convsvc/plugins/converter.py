@@ -12,13 +12,14 @@ from typing import Self
 import msgspec
 
 from convsvc.engine.graph import VersionGraph, VersionRoute
+from convsvc.engine.guard.refusal import RefusalReason
 from convsvc.engine.guard.trip import GuardedKind
 from convsvc.engine.options import ConvertOptions, ConvertStats
 from convsvc.engine.raw import open_fields
 from convsvc.engine.steps.base import all_steps, caller, mistake, suggest
 from convsvc.engine.steps.undecided import Undecided
 from convsvc.engine.versions import Version, read_field_path
-from convsvc.errors import ConversionError, DefinitionError
+from convsvc.errors import ConversionError, DefinitionError, render
 from convsvc.kube.crd import Crd
 from convsvc.kube.metadata import about, is_group
 from convsvc.kube.paths import FieldPath
@@ -64,13 +65,16 @@ class Converter:
         if crd is not None:
             self._check_against(crd)
         self._graph = VersionGraph(name, versions, crd.schemas if crd else {}, describe_function)
+        self._graph.check_against(crd.schemas if crd else {})
         self.edges = self._graph.edges
         steps = all_steps(step for edge in self.edges for step in edge.steps)
         self.undecided = [step for step in steps if isinstance(step, Undecided)]
         self.accept = accept
+        # Why it is out of date for the cluster's CRD, if it follows one.
+        self.misfit: str | None = None
         neighbours = [{edge.older, edge.newer} for edge in self.edges]
-        inexact, may_hang = inexact_paths(accept), bool(self._graph.step_paths)
-        self.guarded = GuardedKind(name, self.versions, neighbours, crd, False, inexact, may_hang)
+        accepted, may_hang = accepted_findings(accept), bool(self._graph.step_paths)
+        self.guarded = GuardedKind(name, self.versions, neighbours, crd, False, accepted, may_hang)
 
     def __repr__(self) -> str:
         return f"<Converter {self.name} {' '.join(self.versions)}>"
@@ -90,16 +94,30 @@ class Converter:
         return converter
 
     def following(self, crd: Crd) -> Self:
-        """Return the same steps with a cluster's schemas, or raise DefinitionError.
+        """Return the same steps with a cluster's schemas, which they need not fit.
 
-        A converter may have versions that the cluster has yet to get, or has retired.
+        The API server prunes by those schemas anyway, and only with them is that stashed. A
+        converter may have versions that the cluster has yet to get, or has retired.
         """
         schemas = (self.crd.schemas if self.crd else {}) | crd.schemas
         converter = shallow_copy(self)
-        converter.crd = crd
-        converter._graph = VersionGraph(self.name, self._declared, schemas, describe_function)
-        versions = [version for version in self.versions if version in crd.schemas]
-        converter.guarded = replace(self.guarded, versions=versions, crd=crd, follows_cluster=True)
+        graph = VersionGraph(self.name, self._declared, schemas, describe_function)
+        converter.crd, converter._graph, converter.misfit = crd, graph, None
+        try:
+            graph.check_against(crd.schemas)
+        except DefinitionError as error:
+            converter.misfit, graph.trusts_exact = str(error), False
+        # What `keep=False` discards would look like a loss.
+        lossless = all(step.lossless for edge in self.edges for step in all_steps(edge.steps))
+        converter.guarded = replace(
+            self.guarded,
+            versions=[version for version in self.versions if version in crd.schemas],
+            crd=crd,
+            follows_cluster=True,
+            may_lose=lossless and not graph.trusts_exact,
+        )
+        for version in (version for version in crd.schemas if version not in self.versions):
+            converter.misfit = render(f"the converter has no version {version}", "add it there")
         return converter
 
     def describe_step(self, step_id: int) -> str:
@@ -162,18 +180,18 @@ class Converter:
             raise
 
 
-def inexact_paths(accept: Sequence[str]) -> list[FieldPath]:
-    """Read `accept=`."""
-    example = "such as 'inexact spec.hold'"
+def accepted_findings(accept: Sequence[str]) -> list[tuple[str, FieldPath]]:
+    """Read `accept=` into rules and paths."""
+    example = "such as 'inexact spec.hold' or 'doubtful status.nodes'"
     if not isinstance(accept, list | tuple):
         raise mistake(f"accept= is a list of findings, each a rule and a path {example}")
-    paths = []
+    findings = []
     for finding in accept:
         rule, _, path = str(finding).strip().partition(" ")
-        if rule != "inexact" or not path:
+        if rule not in (RefusalReason.INEXACT, RefusalReason.DOUBTFUL) or not path:
             raise mistake(f"accept= cannot hold {finding!r}; write a rule and a path, {example}")
-        paths.append(read_field_path(path.strip(), "accept="))
-    return paths
+        findings.append((rule, read_field_path(path.strip(), "accept=")))
+    return findings
 
 
 def read_crd(path: Path, name: str) -> Crd:

@@ -14,7 +14,7 @@ from convsvc.engine.versions import Version
 from convsvc.errors import DefinitionError
 from convsvc.kube.paths import FieldPath
 from convsvc.kube.values import Json, JsonObject
-from convsvc.plugins.converter import Converter, inexact_paths, read_crd
+from convsvc.plugins.converter import Converter, accepted_findings, read_crd
 from convsvc.plugins.files import in_file, read_text
 from convsvc.plugins.modules import run_file
 from convsvc.plugins.yaml_errors import find, refuse_likely_mistakes, shape_mistakes
@@ -57,7 +57,7 @@ class _ConverterBuilder:
             with self._at(("crd",), cited=self._path.parent / file):
                 crd = read_crd(self._path.parent / file, document["for"])
         with self._at(("accept",)):
-            inexact_paths(accept := document.get("accept") or [])
+            accepted_findings(accept := document.get("accept") or [])
         with self._at(("for",), cited=self._path):
             converter = Converter(document["for"], *versions, crd=crd, accept=accept)
         converter.origin = self._origin(("for",))

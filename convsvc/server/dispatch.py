@@ -41,6 +41,7 @@ class Dispatcher:
     converters: Converters
     reporter: Reporter
     answer_canary: Callable[[ReviewCall], bytes | None]
+    timeout: float
     _waiting_for_load: set[asyncio.Task[None]] = field(default_factory=set)
 
     def submit(self, call: ReviewCall, send: Send) -> None:
@@ -102,7 +103,7 @@ class Dispatcher:
     def _finish_admission(
         self, call: ReviewCall, route: ReviewRoute, send: Send, outcome: ReviewOutcome, body: Pieces
     ) -> None:
-        if _hangs_or_crashes(call, outcome):
+        if _hangs_or_crashes(call, outcome, self.timeout):
             outcome = msgspec.structs.replace(outcome, refusal=RefusalReason.UNCONVERTIBLE)
         if outcome.failure is None:
             send(HttpAnswer(body))
@@ -128,10 +129,10 @@ class Dispatcher:
         return None
 
 
-def _hangs_or_crashes(call: ReviewCall, outcome: ReviewOutcome) -> bool:
-    """Tell whether a worker was stopped in a way that each read of the new object would repeat."""
+def _hangs_or_crashes(call: ReviewCall, outcome: ReviewOutcome, timeout: float) -> bool:
+    """Tell whether a worker was stopped while it converted the new object of a write."""
     if call.guard is GuardPath.MUTATE or not (outcome.failure and outcome.failure.object):
         return False
-    had_its_budget = call.deadline >= call.arrived + call.budget
+    had_its_budget = call.deadline >= call.arrived + timeout
     timed_out = outcome.result is ReviewResult.TIMEOUT and had_its_budget
     return timed_out or outcome.result is ReviewResult.CRASH

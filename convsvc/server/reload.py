@@ -96,7 +96,7 @@ class Converters:
     async def load(self) -> None:
         """Load for the first time. Raises ConvsvcError if the service cannot start."""
         self._files, _ = await asyncio.to_thread(self._stamp_files)
-        crds = self.schemas.candidates()
+        crds = self.schemas.newest()
         generation = await Generation.load(self._settings, self._metrics, crds)
         if problem := generation.unusable():
             await generation.pool.close()
@@ -118,7 +118,7 @@ class Converters:
                 if not (settled or self._reload_asked):
                     continue
             counted = changed or self._reload_asked or not self.current.pool.fork_server.alive
-            if counted or self.schemas.any_untried():
+            if counted or self.schemas.need_load():
                 self._reload_asked = False
                 self._files, self._read = seen
                 result = "success" if await self._reload(self.current) else "failure"
@@ -136,7 +136,7 @@ class Converters:
     async def _reload(self, old: Generation) -> bool:
         if not old.pool.fork_server.alive:
             _log.error("the fork server has ended; loading the converters again")
-        crds = self.schemas.candidates()
+        crds = self.schemas.newest()
         try:
             new = await Generation.load(self._settings, self._metrics, crds)
         except (ConvsvcError, OSError) as error:
@@ -155,12 +155,12 @@ class Converters:
         retiring.add_done_callback(self._retiring.pop)
         return True
 
-    def _refuse(self, problem: str, failures: dict[str, str], crds: dict[str, list[bytes]]) -> None:
+    def _refuse(self, problem: str, failures: dict[str, str], crds: dict[str, bytes]) -> None:
         self._refused, self._reload_error = failures, problem
         self.schemas.refused(crds, problem)
         _log.error("reload refused; the old converters serve on", extra={"cause": problem})
 
-    def _switch(self, new: Generation, crds: dict[str, list[bytes]]) -> None:
+    def _switch(self, new: Generation, crds: dict[str, bytes]) -> None:
         old, self.current = self.current, new
         self._refused, self._reload_error = {}, None
         self._read = new.read

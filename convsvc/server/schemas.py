@@ -40,15 +40,15 @@ class _FollowedCrd:
     # These texts are compared by identity, since each call does so and they can be large.
     seen: tuple[str, int] | None = None
     newest: bytes = b""
-    # What the last load was given, and what the workers have.
+    # What the last load was given, and the last that succeeded.
     tried: bytes = b""
-    serving: bytes = b""
+    loaded: bytes = b""
     # The CRD was unwired, or has another webhook.
     elsewhere: bool = False
 
 
 class ClusterSchemas:
-    """`on_change` asks for a load, which gets `candidates` and reports to `loaded` or `refused`."""
+    """`on_change` asks for a load, which gets `newest` and reports to `loaded` or `refused`."""
 
     def __init__(
         self, names: Sequence[str], service: str | None, on_change: Callable[[], None]
@@ -77,35 +77,32 @@ class ClusterSchemas:
                 followed.newest = newest
                 self._on_change()
 
-    def candidates(self) -> dict[str, list[bytes]]:
-        """Return each kind's CRDs to load with: the newest, and then the last that fitted."""
-        found = ((kind, crd.newest, crd.serving) for kind, crd in self._by_kind.items())
-        return {kind: [*filter(None, dict.fromkeys(crds))] for kind, *crds in found if crds[0]}
+    def newest(self) -> dict[str, bytes]:
+        return {kind: crd.newest for kind, crd in self._by_kind.items() if crd.newest}
 
-    def loaded(self, given: Mapping[str, list[bytes]], kinds: Mapping[str, ConverterInfo]) -> None:
+    def loaded(self, given: Mapping[str, bytes], kinds: Mapping[str, ConverterInfo]) -> None:
         for name, crd in self._crds.items():
-            if crd.kind not in given:
-                continue
-            crd.tried, info = given[crd.kind][0], kinds.get(crd.kind)
-            crd.serving = b"" if not info or info.crd is None else given[crd.kind][info.crd]
-            if info is None:  # The wiring reports a CRD that has no converter.
-                crd.state = None
-            else:
-                self._set(name, info.unfit)
+            if crd.kind in given:
+                crd.tried = crd.loaded = given[crd.kind]
+                if info := kinds.get(crd.kind):
+                    self._set(name, info.misfit)
+                else:  # The wiring reports a CRD that has no converter.
+                    crd.state = None
 
-    def refused(self, given: Mapping[str, list[bytes]], problem: str) -> None:
+    def refused(self, given: Mapping[str, bytes], problem: str) -> None:
         for name, crd in self._crds.items():
-            if crd.kind in given and given[crd.kind][0] is not crd.tried:
-                crd.tried = given[crd.kind][0]
-                self._set(name, f"the converters did not load again: {problem}")
+            if given.get(crd.kind, crd.tried) is not crd.tried:
+                crd.tried = given[crd.kind]
+                self._set(name, f"the converters did not load with its schemas: {problem}")
 
     def unloaded(self, kind: str) -> bytes:
         """Return a kind's newest CRD if the converters were not loaded with it, or else nothing."""
         crd = self._by_kind.get(kind)
-        return crd.newest if crd and crd.newest is not crd.serving else b""
+        return crd.newest if crd and crd.newest is not crd.loaded else b""
 
-    def any_untried(self) -> bool:
-        return any(crd.newest is not crd.tried for crd in self._by_kind.values())
+    def need_load(self) -> bool:
+        """Tell whether a schema is new. At the start, one load waits for all the first reads."""
+        return not self.unready() and any(c.newest is not c.tried for c in self._by_kind.values())
 
     def is_elsewhere(self, kind: str) -> bool:
         return kind in self._by_kind and self._by_kind[kind].elsewhere
@@ -134,4 +131,10 @@ class ClusterSchemas:
 
 def _essentials(crd: Crd) -> bytes:
     """Leave out what conversion does not depend on, so that a new caBundle causes no load."""
-    return msgspec.json.encode(crd.portable(descriptions=False))
+    document = crd.portable(descriptions=False)
+    versions, needed = (
+        document["spec"]["versions"],
+        ("name", "served", "storage", "schema", "subresources"),
+    )
+    document["spec"]["versions"] = [{k: v[k] for k in needed if k in v} for v in versions]
+    return msgspec.json.encode(document)

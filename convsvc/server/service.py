@@ -96,7 +96,9 @@ class Service:
         _log.info("stopped")
 
     def _listen(self, port: socket.socket, ops: socket.socket) -> None:
-        dispatcher = Dispatcher(self._converters, self._reporter, self._background.answer_canary)
+        dispatcher = Dispatcher(
+            self._converters, self._reporter, self._background.answer_canary, self._settings.timeout
+        )
         webhook = Webhook(self._reader, dispatcher)
         self._calls = Listener(
             port,

@@ -25,12 +25,9 @@ class Admitter:
         self._registry = registry
         self._quarantine = quarantine
         self._page = page
-        # The conversions of this review so far. Each is an object of its own on the progress page.
-        self._count = 0
 
     def answer(self, body: bytes | memoryview, path: GuardPath) -> tuple[ReviewOutcome, bytes]:
         """Return how the review ended and, unless it has a failure, the answer."""
-        self._count = 0
         self._page.note_object(0)
         try:
             answer = self._judge(admission.read_request(body), path)
@@ -75,14 +72,14 @@ class Admitter:
         quarantine: bool,
         stats: ConvertStats,
     ) -> JsonObject:
-        page, index, source = self._page, self._count, version_of(obj)
-        self._count += 1
-        page.note_object(index)
+        page, source = self._page, version_of(obj)
+        if not is_new:
+            page.note_object(0)
 
         def on_step(step: int) -> None:
             if step != NO_STEP:
                 if is_new:  # The front refuses a write for a hang or crash only if it is named.
-                    page.name_object(index, describe(obj), printable(source), printable(to))
+                    page.name_object(0, describe(obj), printable(source), printable(to))
                 page.note_step(step, converter.describe_step(step))
             elif not isinstance(sys.exception(), MemoryError):
                 page.note_step(step)

@@ -7,10 +7,10 @@ from typing import BinaryIO
 
 import msgspec
 
+from convsvc.kube.crd import Crd
 from convsvc.plugins.loading import Registry
 from convsvc.worker.admit import Admitter
 from convsvc.worker.convert import Reviewer
-from convsvc.worker.following import following
 from convsvc.worker.messages import LENGTHS, CallNote
 from convsvc.worker.progress import ProgressPage
 
@@ -49,7 +49,9 @@ def serve_calls(
             note = decode(reader.read(note_size)) if note_size else _NO_NOTE
             if note.crd:
                 kind, crd = note.crd
-                registry[kind] = following(loaded[kind], [crd] if crd else [])[0]
+                registry[kind] = loaded[kind]
+                if crd:
+                    registry[kind] = loaded[kind].following(Crd(msgspec.json.decode(crd)))
             rest: bytes | bytearray
             if note.guard:
                 outcome, rest = admitter.answer(_read_body(reader, size), note.guard)

@@ -17,6 +17,7 @@ import msgspec
 
 from convsvc.engine.steps.base import mistake
 from convsvc.errors import ConvsvcError, render
+from convsvc.kube.crd import Crd
 from convsvc.plugins import loading
 from convsvc.plugins.converter import Converter
 from convsvc.plugins.files import noting_reads
@@ -24,7 +25,6 @@ from convsvc.plugins.loading import Registry, SampleFolder
 from convsvc.worker import messages
 from convsvc.worker.calls import serve_calls
 from convsvc.worker.children import ChildWaiter, adopt_orphans, kill, reap, set_limit
-from convsvc.worker.following import following
 from convsvc.worker.outcome import OUT_OF_MEMORY
 from convsvc.worker.progress import ProgressPage
 
@@ -103,10 +103,11 @@ def _load(plan: messages.LoadPlan, control: socket.socket) -> tuple[Registry, me
         for loaded in found:
             first = by_name.setdefault(loaded.converter.name, loaded)
             if first is loaded:
-                name, crds = loaded.converter.name, plan.crds.get(loaded.converter.name, [])
-                registry[name], crd, unfit = following(loaded.converter, crds)
-                info = report.converters[name] = _describe(loaded, registry[name], plan)
-                info.crd, info.unfit = crd, unfit
+                converter = loaded.converter
+                if crd := plan.crds.get(converter.name):
+                    converter = converter.following(Crd(msgspec.json.decode(crd)))
+                registry[converter.name] = converter
+                report.converters[converter.name] = _describe(loaded, converter, plan)
             elif first.converter is not loaded.converter:
                 report.duplicates.add(source.name)
                 places = f"in {first.source.name} and in {source.name}"
@@ -127,6 +128,7 @@ def _describe(
         storage=converter.crd.storage if converter.crd else None,
         quarantine=[v for v in converter.versions if f"{group}/{v}/{kind}" in plan.quarantine],
         source=loaded.source.name,
+        misfit=converter.misfit and messages.sendable(converter.misfit),
         samples=[(file.name, msgspec.json.encode(sample)) for file, sample in loaded.samples],
     )
 

@@ -36,8 +36,8 @@ class LoadPlan(msgspec.Struct):
     # Each entry is "group/version/Kind".
     quarantine: frozenset[str]
     memory_limit: int
-    # By "group/Kind": CRDs from the cluster, as JSON. A converter takes the first that it fits.
-    crds: dict[str, list[bytes]] = {}
+    # By "group/Kind": the cluster's CRD, as JSON.
+    crds: dict[str, bytes] = {}
 
 
 class ConverterInfo(msgspec.Struct):
@@ -54,9 +54,8 @@ class ConverterInfo(msgspec.Struct):
     source: str
     # The file name and the JSON of each sample.
     samples: list[tuple[str, bytes]]
-    # Which of the plan's CRDs it took, and why it does not fit the first.
-    crd: int | None = None
-    unfit: str | None = None
+    # Why it is out of date for the plan's CRD.
+    misfit: str | None = None
     # The front sets this if a sample does not convert. The converter then does not serve.
     error: str | None = None
     # The time and the message of its latest failed review.

@@ -37,7 +37,7 @@ def kiln_crd(group, storage, v1=(), v2=(), versions=("v1", "v2")):
 
 
 CASES = [(f"{how}-{storage}", storage) for how in ("with-crd", "bare") for storage in ("v1", "v2")]
-UNFIT, LARGE = kiln_crd("unfit", "v1", v2=["vent"]), kiln_crd("large", "v1")
+UNFIT, LARGE = kiln_crd("unfit", "v2", v1=["note"], v2=["vent", "note"]), kiln_crd("large", "v1")
 
 
 @pytest.fixture(scope="module")
@@ -79,9 +79,7 @@ def test_a_field_that_an_upgrade_adds_survives(site, group, storage):
         try:
             return v2.create({"celsius": 900, "probe": 3}, fieldValidation="Strict")
         except Refused as refusal:
-            early = re.search(
-                'unknown field "spec.probe"|has not taken up the schema', str(refusal)
-            )
+            early = re.search('unknown field "spec.probe"|has not read the schema', str(refusal))
         assert early
         return None
 
@@ -95,25 +93,26 @@ def test_a_field_that_an_upgrade_adds_survives(site, group, storage):
     assert site.metric("convsvc_reloads_total") == reloads
 
 
-def test_a_schema_that_the_steps_do_not_fit_is_reported_and_the_last_good_one_serves(site):
-    _, v2 = handles(site, UNFIT, "a")
-    v2.create({"celsius": 900, "vent": 3})
-    broken = kiln_crd("unfit", "v1", v2=["vent", "probe"])
-    del broken["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"][
-        "properties"
-    ]["log"]
-    site.change_versions(broken)
+def test_a_schema_that_the_steps_do_not_fit_is_reported_and_loses_nothing(site):
+    v1, v2 = handles(site, UNFIT, "a")
+    v2.create({"celsius": 900, "vent": 3, "note": 1})
+    upgraded = kiln_crd("unfit", "v2", v2=["vent", "note"])
+    older, newer = (
+        v["schema"]["openAPIV3Schema"]["properties"]["spec"] for v in upgraded["spec"]["versions"]
+    )
+    del older["properties"]["log"]
+    newer["properties"]["paused"] = {"type": "boolean", "default": False}
+    site.change_versions(upgraded)
     eventually(lambda: site.metric("convsvc_schema_state", '"unfit"', "kilns.unfit") == 2)
     assert all("v1 has no spec.log" in state["detail"] for state in site.schema_states(UNFIT))
     assert len(site.node.ready()) == 2
-    v2.patch({"spec": {"vent": 4}})
-    with pytest.raises(Refused, match=r"spec\.probe: convsvc has not taken up the schema"):
-        v2.patch({"spec": {"probe": 1}})
-    assert v2.get()["spec"] == {"celsius": 900, "vent": 4}
-    site.change_versions(kiln_crd("unfit", "v1", v2=["vent", "probe"]))
+    v2.patch({"spec": {"paused": True}})
+    v1.patch({"spec": {"heat": 901}})
+    assert v2.get()["spec"] == {"celsius": 901, "vent": 3, "note": 1, "paused": True}
+    for handle in handles(site, UNFIT, "b"):
+        handle.create({}, dryRun="All")
+    site.change_versions(kiln_crd("unfit", "v2", v2=["vent", "note"]))
     eventually(lambda: site.metric("convsvc_schema_state", '"current"', "kilns.unfit") == 2)
-    v2.patch({"spec": {"probe": 1}})
-    assert v2.get()["spec"] == {"celsius": 900, "vent": 4, "probe": 1}
 
 
 def test_with_quarantine_one_oversized_stash_fails_no_list_and_loses_nothing(site):

@@ -283,6 +283,18 @@ def test_replace_keeps_what_its_version_cannot_show_and_who_owns_that(site, kiln
     assert kiln.hidden() == (None, True)
 
 
+@pytest.mark.parametrize("suffix", ["", "/status"])
+def test_writes_that_change_nothing_store_nothing_with_and_without_the_stash(kiln, suffix):
+    kiln.v2.apply({"vents": 2}, "a-controller")
+    kiln.v1.apply({"heat": 1}, "b-controller")
+    before = kiln.v1.get()
+    bare = before | {"metadata": before["metadata"] | {"annotations": {}}}
+    for _ in range(2):
+        assert kiln.v1.call("PUT", bare, suffix) == before
+        kiln.v2.apply({"vents": 2}, "a-controller")
+    assert kiln.v1.get() == before
+
+
 def test_a_manager_that_moves_to_the_other_version_leaves_the_fields_that_it_cannot_show(kiln):
     kiln.v2.apply({"celsius": 900, "vents": 2}, "gitops")
     kiln.v1.apply({"heat": 901}, "gitops")
@@ -326,6 +338,13 @@ def test_a_deleted_password_leaves_the_stash(kiln, deletion):
     assert kiln.v1.get()["spec"].get("conf") == (deletion and "user: ann  # The owner.\n")
 
 
+def test_a_password_that_is_deleted_from_an_export_is_not_created_with_it(site, crd, kiln):
+    kiln.v1.create({"conf": "user: ann  # The owner.\npassword: hunter2\n"})
+    copy = Kiln(site, crd, f"{kiln.v1.name}-copy")
+    copy.v2.create({"conf": {"user": "ann"}}, stash_of(kiln.v2.get()))
+    assert "hunter2" not in str([copy.v1.get(), copy.v2.get()])
+
+
 def test_a_deleted_value_does_not_return(kiln):
     kiln.v1.create({"users": [{"name": "ann"}, {"name": "bob"}]})
     kiln.v2.patch({"spec": {"users": None}})
@@ -350,7 +369,7 @@ def test_an_edit_of_a_keyless_list_keeps_each_field_or_is_refused(kiln):
 def test_a_value_that_a_version_would_round_is_refused_unless_the_converter_accepts_it(kiln):
     with refused("spec.hold", "v2 would show this value rounded"):
         kiln.v1.create({"hold": "500ms"})
-    with refused("spec.env", "v2 would show this value rounded or incomplete"):
+    with refused("spec.env", "v2 would leave out an entry that has no name or value"):
         kiln.v1.create({"env": [{"name": "A"}]})
     kiln.v1.create({"hold": "90s", "soak": "500ms"})
     assert kiln.v2.get()["spec"] == {"hold": 90, "soak": 0}
@@ -373,6 +392,9 @@ def test_a_controller_may_copy_a_parents_annotations_to_a_child(site, kiln, name
     kiln.v2.patch({"spec": {"vents": 3}})
     old.v1.annotate(stash_of(kiln.v1.get()))
     assert old.hidden() == (4, None)
+    applied = Kiln(site, FIRINGS, f"{name}-applied").v1
+    assert stash_of(applied.apply({"heat": 5}, "controller", parent)) == parent
+    assert stash_of(applied.apply({"heat": 5}, "controller")) == {}
 
 
 @pytest.mark.parametrize("flags", [[], ["--server-side"]], ids=["client-side", "server-side"])

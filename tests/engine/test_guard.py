@@ -159,14 +159,16 @@ def test_a_rule_that_spans_shown_and_stashed_items_is_checked():
     assert [refusal(widgets, one) for one in exports] == [None, ("invalid", "v1", "spec.users")]
 
 
-def test_a_value_that_shows_only_after_a_later_write_is_checked_too():
+def test_a_value_that_shows_only_after_a_later_write_is_removed_or_checked():
     v1, v2 = (
         obj(items=array(obj(id=TEXT))),
         obj(items=array(obj(id=TEXT, a={**NUMBER, "maximum": 4}))),
     )
     widgets = converter(each("spec.items", added("a"), key="id"), v1=v1, v2=v2)
     export = widgets.convert(widget("v2", {"items": [{"id": "x", "a": 9}]}), "v1")
-    assert refusal(widgets, export | {"spec": {"items": []}}) == ("invalid", "v2", "spec.items[].a")
+    new = export | {"spec": {"items": []}}
+    assert stash_of(admit(widgets, new)) == {}
+    assert refusal(widgets, new, mutate=False) == ("invalid", "v2", "spec.items[].a")
 
 
 @pytest.mark.parametrize(
@@ -181,7 +183,10 @@ def test_no_spelling_of_stashed_status_passes_without_the_right(path, change):
     entry = {"converter": KIND, "version": "v2", "path": path, "revision": "", "change": change}
     annotations = {"convsvc/stash": json.dumps({"format": 2, "entries": [entry]})}
     new = widget("v1", {}, annotations=annotations)
-    assert refusal(converter(added("status.a")), new, may_write_status=False)[0] == "status"
+    assert (
+        refusal(converter(added("status.a")), new, mutate=False, may_write_status=False)[0]
+        == "status"
+    )
 
 
 def test_status_is_an_ordinary_field_without_the_subresource():
@@ -242,3 +247,74 @@ def test_quarantine_leaves_out_a_field_that_is_too_large_for_the_annotation_that
     assert "metadata.annotations" in stats.quarantined
     with pytest.raises(cs.ConversionError, match="too large to stash"):
         counted(widgets, result, "v1", source_in_quarantine=True)
+
+
+def test_a_field_that_the_schema_lacks_is_refused_where_it_would_be_converted():
+    widgets = following(converter(), v1=obj(), v2=obj(template=obj(metadata=obj())))
+    spec = {"template": {"metadata": {"a": 1}}}
+    new = widget("v2", spec)
+    assert refusal(widgets, new) == ("unknown_field", None, "spec.template.metadata.a")
+    assert refusal(widgets, new, widget("v2", {"template": {"metadata": {"a": 0}}}))
+    assert refusal(widgets, widget("v2", spec, labels={"a": "b"}), new) is None
+    assert refusal(widgets, widget("v1", spec)) is None
+
+
+def test_a_converter_that_no_longer_fits_keeps_a_value_or_has_it_refused():
+    gained = following(converter(added("spec.a")), v1=obj(a=NUMBER), v2=obj(a=NUMBER))
+    assert "v1 has this field too" in gained.misfit
+    assert gained.convert(gained.convert(widget("v1", {"a": 1}), "v2"), "v1")["spec"] == {"a": 1}
+    steps = [Version("v1"), Version("v2", cs.wrap("spec.a")), Version("v3", removed("spec.a"))]
+    one = obj(b=TEXT)
+    lossy = following(
+        Converter(KIND, *steps), v1=obj(a=one), v2=obj(a=array(one)), v3=obj(a=array(one))
+    )
+    assert refusal(lossy, widget("v3", {})) is None
+    assert refusal(lossy, widget("v3", {"a": {"b": "x"}}))
+
+
+def test_a_version_that_the_converter_lacks_is_a_misfit():
+    assert "no version v3" in following(converter(), v1=obj(), v2=obj(), v3=obj()).misfit
+
+
+def edited(widgets, items, to, edit):
+    """Return the arguments for a write in the version `to` that sets a list to `edit`."""
+    old = widgets.convert(widget({"v1": "v2", "v2": "v1"}[to], {"items": items}), to)
+    return widgets, old | {"spec": {"items": edit}}, old
+
+
+def test_conditions_are_told_apart_by_their_type():
+    widgets = converter(each("spec.items", removed("updated")))
+    items = [{"type": t, "status": "True", "reason": t, "updated": t} for t in "AB"]
+    flipped = [{"type": t, "status": "False", "reason": "Down"} for t in "BA"]
+    admitted = admit(*edited(widgets, items, "v2", flipped))
+    assert [item["updated"] for item in widgets.convert(admitted, "v1")["spec"]["items"]] == [
+        "B",
+        "A",
+    ]
+
+
+def test_a_converter_may_accept_the_loss_of_doubtful_values():
+    versions = Version("v1"), Version("v2", each("spec.items", added("b")))
+    items, edit = [{"a": 1, "b": 1}, {"a": 2, "b": 2}], [{"a": 3}, {"a": 4}]
+    assert refusal(*edited(Converter(KIND, *versions), items, "v1", edit))[0] == "doubtful"
+    lenient = Converter(KIND, *versions, accept=["doubtful spec.items"])
+    assert stash_of(admit(*edited(lenient, items, "v1", edit))) == {}
+
+
+def test_a_mere_spelling_is_never_a_reason_for_doubt():
+    widgets = converter(each("spec.items", duration("wait", "go", "seconds")))
+    items, edit = [{"wait": "5m"}, {"wait": "10m"}], [{"wait": 30}, {"wait": 60}]
+    assert refusal(*edited(widgets, items, "v2", edit)) is None
+
+
+def test_an_object_that_does_not_convert_is_judged_on_its_other_fields_and_can_be_repaired():
+    widgets = converter(HOLD, duration("spec.b", "go", "seconds"), each("spec.items", added("c")))
+    good = widgets.convert(widget("v2", {"items": [{"a": 1, "c": 1}, {"a": 2, "c": 2}]}), "v1")
+
+    def having(**spec):
+        return good | {"spec": good["spec"] | {"a": "overnight", "b": "500ms"} | spec}
+
+    ambiguous = [{"a": 3}, {"a": 4}]
+    assert refusal(widgets, having(items=ambiguous), having())[0] == "doubtful"
+    assert refusal(widgets, having(a="1s"), having()) is None
+    assert refusal(widgets, having(a="1s", items=ambiguous), having(items=ambiguous)) is None

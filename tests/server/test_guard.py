@@ -65,6 +65,14 @@ def test_a_stored_object_that_stops_a_worker_leaves_the_write_to_the_failure_pol
     assert send(service, finalized, old) == (True, None)
 
 
+def test_a_slow_converter_does_not_let_a_hanging_object_through(service):
+    old = thing("sleep", seconds=0.35)
+    allowed, message = send(
+        service, {**old, "spec": {**old["spec"], "second": {"do": "sleep"}}}, old
+    )
+    assert (allowed, "timed out" in message) == (False, True)
+
+
 def test_a_write_is_not_blamed_if_the_api_server_allows_less_than_the_deadline(service):
     assert send(service, thing("sleep"), path="/validate?timeout=1s")[0] == 500
 

@@ -45,8 +45,8 @@ async def test_only_a_change_that_conversion_depends_on_asks_for_a_load(schemas,
 
 async def test_calls_carry_a_schema_for_as_long_as_no_reload_succeeds(schemas):
     await schemas.update(NAME, crd(added={"type": "string"}))
-    schemas.refused(schemas.candidates(), "a file is broken")
-    assert not schemas.any_untried()
+    schemas.refused(schemas.newest(), "a file is broken")
+    assert not schemas.need_load()
     assert b"added" in schemas.unloaded(KIND)
     assert schemas.states()[NAME]["state"] == "unfit"
 

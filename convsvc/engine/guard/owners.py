@@ -1,13 +1,17 @@
 """Keeping `managedFields` as if there were no stash, and each version could show every field."""
 
+from collections.abc import Container
+
 from convsvc.engine.guard.trip import GuardedKind, RoundTrips
 from convsvc.engine.stash.annotation import is_stash_key
 from convsvc.kube.crd import version_of
 from convsvc.kube.managed_fields import combined, fields_of, members, with_members
 from convsvc.kube.metadata import read_metadata
+from convsvc.kube.pruning import with_defaults
 from convsvc.kube.schema import UNKNOWN
 from convsvc.kube.values import JsonObject, same, value_at
 
+_ORDER = ("operation", "time", "manager", "apiVersion", "subresource")
 _ANNOTATIONS = ("f:metadata", "f:annotations")
 
 
@@ -27,15 +31,17 @@ def with_old_owners(
         if moved or version not in before.views or version not in after.views:
             continue
         schema = kind.crd.schemas.get(version, UNKNOWN) if kind.crd else UNKNOWN
-        old, new = (fields_of(trips.views[version], schema) for trips in (before, after))
+        views = (with_defaults(trips.views[version], schema) for trips in (before, after))
+        old, new = (fields_of(view, schema) for view in views)
         kept = members(entry) & old.keys() & new.keys()
         unchanged = (p for p in kept if not old[p].leaf or same(old[p].value, new[p].value))
         restored.append(with_members(entry, unchanged))
-    return combined([*entries, *restored])
+    # In the API server's order, or a write that changes nothing would be stored.
+    return sorted(combined([*entries, *restored]), key=lambda e: [e.get(k, "") for k in _ORDER])
 
 
-def without_stash_owners(entries: list[JsonObject]) -> list[JsonObject]:
-    """Return `entries` with no owner of a stash annotation.
+def without_stash_owners(entries: list[JsonObject], foreign: Container[str]) -> list[JsonObject]:
+    """Return `entries` with no owner of a stash annotation, but for those copied from other kinds.
 
     An owner would get conflicts, and would keep an apply from removing the field that is stashed.
     """
@@ -43,7 +49,8 @@ def without_stash_owners(entries: list[JsonObject]) -> list[JsonObject]:
     def disowned(entry: JsonObject) -> JsonObject:
         owned = value_at(entry, ("fieldsV1", *_ANNOTATIONS))
         keys = {key for key in owned if key != "."} if type(owned) is dict else set()
-        if not (stash := {(*_ANNOTATIONS, key) for key in keys if is_stash_key(key[2:])}):
+        ours = (key for key in keys if is_stash_key(key[2:]) and key[2:] not in foreign)
+        if not (stash := {(*_ANNOTATIONS, key) for key in ours}):
             return entry
         # The map of annotations may be there only for the stash, and then goes with it.
         whole = {_ANNOTATIONS} if len(stash) == len(keys) else set()

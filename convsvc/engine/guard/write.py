@@ -13,7 +13,7 @@ from convsvc.engine.stash.sent import SentStash, stash_of, with_stash
 from convsvc.errors import ConversionError
 from convsvc.kube.crd import version_of
 from convsvc.kube.metadata import EDITABLE, read_metadata, without_empty_sections
-from convsvc.kube.paths import FieldPath, field_names, format_path
+from convsvc.kube.paths import FieldPath, format_path
 from convsvc.kube.pruning import prune
 from convsvc.kube.values import (
     ABSENT,
@@ -27,6 +27,8 @@ from convsvc.kube.values import (
 
 # Levels. An API server stores 10,000, but cannot read them within the answer to a conversion.
 _DEEPEST = 9_990
+# An object gets its creationTimestamp after mutation, and without one converts as a manifest.
+_ANY_TIME = "2000-01-01T00:00:00Z"
 
 
 class GuardedWrite:
@@ -52,7 +54,7 @@ class GuardedWrite:
         owners = sent_owners = read_metadata(new).get("managedFields") or []
         if old is not None and _is_stale(new, old):
             return {}
-        if old is not None and (honest := self._honest(old, of_status)):
+        if honest := (self._honest(old, of_status) if old else self._created()):
             # A doubtful entry stays as it was, so that `check` sees the doubt and refuses.
             stash = honest.renewed.annotations
             stash = self._stored.with_foreign_of(self._sent) if honest.doubtful else stash
@@ -60,8 +62,16 @@ class GuardedWrite:
                 changes["annotations"] = with_stash(new, stash)["metadata"].get("annotations", {})
             if not self._stored.adds_nothing_to(self._sent):
                 owners = with_old_owners(self._kind, owners, self._before, honest)
-        owners = without_stash_owners(owners)
+        owners = without_stash_owners(owners, self._sent.foreign.keyed)
         return changes | ({"managedFields": owners} if owners != sent_owners else {})
+
+    def _created(self) -> RoundTrips | None:
+        """Return a new object's trips, unless its stash has a fault that `check` must see."""
+        new = with_value(self._new, ("metadata", "creationTimestamp"), _ANY_TIME)
+        if self._kind.has_status_subresource(self._version):
+            new = with_value(new, ("status",), ABSENT)
+        trips = self._trips(new) if self._sent.annotations else None
+        return trips if trips and not (trips.dropped or trips.errors) else None
 
     def _honest(self, old: JsonObject, of_status: bool) -> RoundTrips | None:
         """Return an update's trips with the old stash, unless it changes nothing or forges one."""
@@ -129,22 +139,19 @@ class GuardedWrite:
         return self._trips(with_stash(new, self._before.renewed.with_foreign_of(self._sent)))
 
     def _check_known_fields(self) -> None:
-        """Refuse a field that the cluster's CRD has gained since its schema was handed over."""
+        """Refuse a field that the cluster's CRD has gained since it was last read."""
         crd = self._kind.crd if self._kind.follows_cluster else None
-        if crd is None or (schema := crd.schemas.get(self._version)) is None:
+        if crd is None or self._version == crd.storage or self._version not in crd.schemas:
             return
-
-        def unknown(obj: JsonObject) -> set[FieldPath]:
-            content = {**obj, "metadata": {}}
-            paths = differing_paths(content, prune(content, schema))
-            found = (p for p in paths if value_at(content, p) is not None and "metadata" not in p)
-            return set(map(field_names, found))
-
-        if (paths := unknown(self._new)) and (paths := paths - unknown(self._old or {})):
-            problem = "convsvc has not taken up the schema that has this field, and could lose it"
-            fix = "try again; if it lasts, the service's log says why under 'schema changed'"
-            path = min(map(format_path, paths))
-            raise WriteRefusedError(RefusalReason.UNKNOWN_FIELD, "", path, problem, fix)
+        schema, content = crd.schemas[self._version], {**self._new, "metadata": {}}
+        for path in differing_paths(content, prune(content, schema)):
+            if schema.at(path) is None and not same(
+                *(value_at(o, path) for o in (content, self._old))
+            ):
+                problem = "convsvc has not read the schema that has this field, and could lose it"
+                fix = "try again; if it lasts, see whether the service can reach the API server"
+                why = RefusalReason.UNKNOWN_FIELD
+                raise WriteRefusedError(why, "", format_path(path), problem, fix)
 
     def _check_converts(self, trips: RoundTrips) -> None:
         why, fix = RefusalReason.UNCONVERTIBLE, "correct the value, or else the converter"
@@ -152,28 +159,32 @@ class GuardedWrite:
             if version not in self._before.errors:
                 path, problem, cause = error.path, error.problem, error.__cause__
                 raise WriteRefusedError(why, version, path, problem, error.fix or fix) from cause
-            excused = Counter(step for step, _ in self._before.failed_steps(version))
-            for step, reason in trips.failed_steps(version):
+            excused = Counter(step for step, _ in self._before.failed[version])
+            for step, reason in trips.failed[version]:
                 excused[step] -= 1
                 if excused[step] < 0:
                     raise WriteRefusedError(why, version, None, reason, fix)
 
     def _check_doubtful(self, trips: RoundTrips) -> None:
         doubtful = trips.doubtful
-        if doubtful and trips.obj is self._new:  # Else the old object's own are gone already.
+        # Renewing the old stash has removed its own doubts, unless the old object does not convert.
+        if doubtful and (trips.obj is self._new or self._before.errors):
             doubtful = doubtful - self._before.doubtful
         for version, path in ((version, format_path(path)) for version, path in doubtful):
             problem = (
                 f"{self._version} cannot show this field, and after this edit of the list it is "
                 "not clear which item it belongs to"
             )
-            fix = f"make the edit through {version}"
+            fix = (
+                f"make the edit through {version}; or have the converter give the list a key, "
+                f"or accept 'doubtful {path}'"
+            )
             raise WriteRefusedError(RefusalReason.DOUBTFUL, version, path, problem, fix)
 
     def _check_rounding(self, trips: RoundTrips) -> None:
         for one in trips.rounded and trips.rounded - self._before.rounded:
             path = format_path(one.paths[0])
-            problem = f"{one.version} would show this value rounded or incomplete"
+            problem = f"{one.version} {one.effect}"
             fix = (
                 f"write a value that {one.version} can hold, for example through {one.version}; "
                 f"or have the converter accept 'inexact {path}'"

@@ -131,6 +131,11 @@ def pair_items(
     return align(original, returned, key, partial(whole.alone, original))
 
 
+def _are_conditions(values: list[Json]) -> bool:
+    """Tell whether a list holds conditions, which by convention are told apart by their type."""
+    return bool(values) and all(type(v) is dict and v.keys() >= {"type", "status"} for v in values)
+
+
 def _diff_items(
     original: Json, returned: Json, schema: Schema, hints: Hints, whole: Whole
 ) -> Change | None:
@@ -156,7 +161,7 @@ def _diff_items(
             records[index] = Item(at=index, change=change, rank=rank)
     if not records and not missing:
         return None
-    keys = item_keys(schema, hints)
+    keys = item_keys(schema, hints) or ([[("type",)]] if _are_conditions(returned) else [])
     if hints.first_item_only and len(returned) == 1:
         kept = Items(items=list(records.values()))
     else:

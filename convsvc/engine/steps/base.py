@@ -173,6 +173,8 @@ class Step(ABC):
     sees_object = False
     # The step runs code that could hang or crash.
     may_hang = False
+    # What the other version does with a value that the step reports as rounded.
+    rounds = "would show this value rounded"
     # The steps within an `each`.
     steps: "tuple[Step, ...]" = ()
 

@@ -95,6 +95,8 @@ class MapListStep(ValueStep):
         if not isinstance(key, str) or not key or not isinstance(value, str | None) or key == value:
             raise self.mistake("key and value name two different fields of an entry")
         self.key, self.value = key, value
+        needed = key if value is None else f"{key} or {value}"
+        self.rounds = f"would leave out an entry that has no {needed}, or whose {key} comes again"
         self.list_is_older = name == "to_map"
         types = (("array",), ("object",))
         self.older_types, self.newer_types = types[:: 1 if self.list_is_older else -1]

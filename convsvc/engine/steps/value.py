@@ -1,7 +1,7 @@
 """The base of steps that turn one value into another, such as `duration` and `unwrap`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fractions import Fraction
 from typing import TypeAlias
 
@@ -191,7 +191,11 @@ def _towards(direction: Direction, opposite: Direction, target: Schema) -> Direc
             return direction
     except ConversionError:
         return direction
-    convert = direction.function
-    return replace(
-        direction, function=lambda v: default if same(v, image) else convert(v), exact=None
+    convert, rounded = direction.function, direction.rounded
+    return Direction(
+        lambda value: default if same(value, image) else convert(value),
+        direction.takes,
+        direction.gives,
+        # The default stands for this value, so only the step's own result can round it.
+        rounded=rounded and (lambda value, _: rounded(value, convert(value))),
     )

@@ -32,7 +32,7 @@ class Generation:
         self.read = report.read
 
     @classmethod
-    async def load(cls, settings: Settings, metrics: Metrics, crds: dict[str, list[bytes]]) -> Self:
+    async def load(cls, settings: Settings, metrics: Metrics, crds: dict[str, bytes]) -> Self:
         """Load the converters in new processes, and convert their samples there."""
         fork_server, report = await _start_fork_server(settings, crds)
         pool = WorkerPool(fork_server, settings, metrics)
@@ -127,7 +127,7 @@ class Generation:
 
 
 async def _start_fork_server(
-    settings: Settings, crds: dict[str, list[bytes]]
+    settings: Settings, crds: dict[str, bytes]
 ) -> tuple[ForkServer, LoadReport]:
     """Start fork servers until one has loaded, each without the sources that ended earlier ones."""
     fatal: dict[str, str] = {}
