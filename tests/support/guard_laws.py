@@ -71,7 +71,7 @@ def honestly(case, new, old):
     else:  # A value that is rounded does not come back without its stash.
         assert refusal.why == "inexact", refusal
         there = without_stash(case.converter.convert(new, refusal.to_version))
-        assert case.converter.convert(there, new["apiVersion"])["spec"] != new["spec"]
+        assert views(case, there) != views(case, new)
     return None
 
 
