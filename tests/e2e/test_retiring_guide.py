@@ -26,15 +26,16 @@ PAGE = "docs/retiring.md"
 GROUPS = ["example.com", "server.example.com", "client.example.com"]
 APPLY = dict(zip(GROUPS, example("sh", "--server-side", PAGE).splitlines(), strict=True))
 SPECS = (
-    fields(image=TEXT, soak=NUMBER, legacy=TEXT, note=TEXT),
-    fields(imageRef=TEXT, soakMinutes=NUMBER, note=TEXT),
+    fields(image=TEXT, soak=NUMBER, legacy=TEXT, hold=TEXT, note=TEXT),
+    fields(imageRef=TEXT, soakMinutes=NUMBER, hold=NUMBER, note=TEXT),
 )
 CONVERTER = f"""
 from convsvc import *
 
 steps = move("spec.image", to="spec.imageRef"), move("spec.soak", to="spec.soakMinutes")
+steps += duration("spec.hold", "go", "seconds"), removed("spec.legacy")
 converters = [
-    Converter(f"{{group}}/Widget", Version("v1"), Version("v2", *steps, removed("spec.legacy")))
+    Converter(f"{{group}}/Widget", Version("v1"), Version("v2", *steps))
     for group in {GROUPS}
 ]
 """
@@ -98,7 +99,8 @@ class Project:
             finally:
                 stop.set()
             writer.result()
-        assert self.widgets.get("v2", "b")["spec"] == {"imageRef": "b", "note": notes[-1]}
+        expected = {"imageRef": "b", "hold": 300, "note": notes[-1]}
+        assert self.widgets.get("v2", "b")["spec"] == expected
 
 
 @pytest.fixture(scope="module")
@@ -123,7 +125,7 @@ def add_objects(project):
     probe = {"spec": {"imageRef": "pruned while the strategy is None"}, "dry_run": True}
     eventually(lambda: widgets.apply("v2", "probe", "test", **probe).json().get("spec"))
     project.save("a", widgets.body("v1", "a", spec={"image": "a", "soak": 20, "legacy": "old"}))
-    project.save("b", widgets.body("v1", "b", spec={"image": "b"}))
+    project.save("b", widgets.body("v1", "b", spec={"image": "b", "hold": "5m"}))
     project.apply()
 
 

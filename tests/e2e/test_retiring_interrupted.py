@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -79,6 +80,7 @@ def state_of(gadgets):
         return sorted(map(timeless, value), key=str) if isinstance(value, list) else value
 
     text = json.dumps([gadgets.crd(), *gadgets.get("v2")["items"]])
+    text = re.sub("timeout-[0-9a-f]{10}", "timeout", text)  # A stash key's digest covers the kind.
     return timeless(json.loads(text.replace(gadgets.kind, "K").replace(gadgets.kind.lower(), "k")))
 
 

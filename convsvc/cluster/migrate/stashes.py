@@ -37,10 +37,11 @@ class StashCleaner:
     async def deletion(self, obj: JsonObject, *, data: bool) -> dict[str, str | None]:
         """Return a patch that deletes what is kept for the versions that go, if it may go.
 
-        Without `data`, that is so only if all of it is spelling.
+        Without `data`, only `unwire` deletes, and only spellings. While there is a guard, it would
+        refuse each manifest that puts one back.
         """
         options, annotations = self.options, annotations_of(obj)
-        if not data and (not options.retiring or self.held(obj)):
+        if not data and (not (options.unwiring and options.retiring) or self.held(obj)):
             return {}
         if options.unwiring:
             return dict.fromkeys(filter(is_stash_key, annotations))
@@ -48,8 +49,6 @@ class StashCleaner:
         # A version in the middle of a converter also keeps the fields of the versions beyond it.
         # Converting to those takes the value out of the stash.
         for version in set(self.crd.served) - options.retiring - {options.version} if patch else ():
-            if not (data or held):
-                return {}
             if not held <= set(self._all(await read_in(self.cluster, self.crd, obj, version))):
                 return {}
         return patch
