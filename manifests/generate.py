@@ -58,6 +58,7 @@ def generate() -> dict[Path, str]:
         "overlays/cert-manager/kustomization.yaml": [_overlay(base, cert_manager)],
         "monitoring/service-monitor.yaml": _added(base, monitored),
         **_bundle(),
+        **_olm_patches(),
     }
     return {HERE / name: HEADER + _dump(documents) for name, documents in files.items()}
 
@@ -179,6 +180,24 @@ def _olm_guard(crd: str, conversion: Document) -> Iterator[Document]:
                     "webhookPath": hook.pop("clientConfig")["service"]["path"],
                     **hook,
                 }
+
+
+def _olm_patches() -> dict[str, list[Any]]:
+    """Return the JSON Patches that make the whole guard of the two webhooks that OLM installs."""
+    files = {}
+    for configuration in configurations("", [], ServiceRef("", ""), b""):
+        patch = []
+        for index, hook in enumerate(configuration["webhooks"]):
+            at = f"/webhooks/{index}"
+            values = {"matchConditions": hook["matchConditions"]}
+            if index:  # The copy has OLM's rules, Service and caBundle.
+                patch.append({"op": "copy", "from": "/webhooks/0", "path": at})
+                values |= {key: hook[key] for key in ("name", "failurePolicy")}
+                values["clientConfig/service/path"] = hook["clientConfig"]["service"]["path"]
+            patch += [{"op": "add", "path": f"{at}/{k}", "value": v} for k, v in values.items()]
+        kind = configuration["kind"].removesuffix("WebhookConfiguration").lower()
+        files[f"olm/guard/{kind}.yaml"] = [patch]
+    return files
 
 
 def _represent_text(dumper: yaml.SafeDumper, text: str) -> yaml.ScalarNode:

@@ -110,6 +110,9 @@ spec:
               {{ .Value | printf "%.2g" }} to {{ .Labels.to_version }} ({{ .Labels.result }}).
               {{- end }}
               The log names the object and the path.
+              {{- range printf "sum(rate(convsvc_guard_refusals_total{namespace='%s', group='%s', kind='%s'}[2m])) > 0" $labels.namespace $labels.group $labels.kind | query }}
+              The guard also refuses {{ .Value | printf "%.2g" }} writes a second, which can count as failures.
+              {{- end }}
             runbook_url: docs/runbook.md#convsvctimingout
 
         - alert: ConvsvcShedding
@@ -222,7 +225,11 @@ spec:
             severity: warning
           annotations:
             summary: Stashed values of {{ $labels.kind }}.{{ $labels.group }} were dropped.
-            description: A field that only one version has did not come back.
+            description: >-
+              A field that only one version has did not come back.
+              {{- range printf "sum(increase(convsvc_guard_refusals_total{namespace='%s', group='%s', kind='%s'}[1h])) > 0" $labels.namespace $labels.group $labels.kind | query }}
+              The guard also refused writes. Those can count here, and lose nothing.
+              {{- end }}
             runbook_url: docs/runbook.md#convsvcstashdropped
 
         - alert: ConvsvcStashStranded

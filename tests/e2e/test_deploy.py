@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from convsvc.cluster.wiring.guard import COLLECTIONS
 from convsvc.kube.crd import ServiceRef
 from convsvc.kube.guard import configurations
 from convsvc.sandbox.cluster import Sandbox
@@ -378,15 +379,30 @@ def test_the_olm_bundle_converts_when_installed_as_olm_does(operator, tmp_path):
         box.kubectl("patch", CRD.replace(".", ".v2.", 1), "report", *star)
         retire = example("sh", "--retire v2").strip() + " --drop-stash"
         assert "put its stash back" in operator.run(retire, succeeds=False)
+        completes_the_guard(operator)
+        operator.run(retire)
         kinds = "mutatingwebhookconfigurations,validatingwebhookconfigurations"
         box.kubectl("delete", kinds, "--all")
-        operator.run(retire)
         served = [
             v["name"] for v in operator.api(f"{CRDS}/{CRD}")["spec"]["versions"] if v["served"]
         ]
         assert served == ["v1"]
         box.kubectl("delete", "deployments,services,secrets", "--all", "-n", NAMESPACE)
     box.kubectl("delete", "pods", "--all", "-n", NAMESPACE, "--force")
+
+
+def completes_the_guard(operator):
+    def essentials(configurations):
+        hooks = (hook for each in configurations for hook in each["webhooks"])
+        keys = "name", "failurePolicy", "matchConditions"
+        return [[hook["clientConfig"]["service"]["path"], *map(hook.get, keys)] for hook in hooks]
+
+    script = example("sh", "olm.owner.namespace").replace("cronjob-system", NAMESPACE)
+    operator.run(script)
+    assert "Duplicate value" in operator.run(script, succeeds=False)
+    found = [operator.api(collection)["items"][0] for collection in COLLECTIONS]
+    assert essentials(found) == essentials(configurations("", [CRD], ServiceRef("", ""), b""))
+    assert operator.refuses_a_bad_schedule()
 
 
 def as_olm_installs(definition, client):
@@ -399,10 +415,14 @@ def as_olm_installs(definition, client):
     hook["clientConfig"] = client | {
         "service": client["service"] | {"path": definition["webhookPath"]}
     }
+    labels = {
+        "olm.owner.namespace": NAMESPACE,
+        "olm.webhook-description-generate-name": hook["name"],
+    }
     return {
         "apiVersion": "admissionregistration.k8s.io/v1",
         "kind": definition["type"].replace("AdmissionWebhook", "WebhookConfiguration"),
-        "metadata": {"name": hook["name"]},
+        "metadata": {"name": hook["name"], "labels": labels},
         "webhooks": [hook],
     }
 

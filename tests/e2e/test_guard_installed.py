@@ -65,10 +65,10 @@ class Release:
     def upgrade(self, *values):
         self.helm("upgrade", "convsvc", CHART, "--reset-then-reuse-values", *values)
 
-    def convsvc(self, *arguments):
+    def convsvc(self, *arguments, status=0):
         command = [sys.executable, "-m", "convsvc", *arguments, "--kubeconfig", self.box.kubeconfig]
         result = subprocess.run(command, capture_output=True, text=True, timeout=120)
-        assert result.returncode == 0, result.stdout + result.stderr
+        assert result.returncode == status, result.stdout + result.stderr
         return result.stdout
 
     def reports(self, part):
@@ -98,7 +98,8 @@ class Release:
         return {key: base64.b64decode(text) for key, text in self.api.get(SECRET)["data"].items()}
 
     def address(self):
-        return self.api.get(SERVICE.api_path)["spec"]["clusterIP"], SERVICE.port
+        spec = self.api.get(SERVICE.api_path)["spec"]
+        return spec["clusterIP"], spec["ports"][0]["port"]
 
     def replace_crd(self, conversion=None):
         """Return the status of a PUT of the Kilns' manifest."""
@@ -338,8 +339,21 @@ def test_a_deleted_guard_is_reported_and_wire_brings_back_one_that_helm_owns(rel
     )
     release.convsvc("wire", KILNS, f"--service={SERVICE}")
     release.until("guard", "installed")
-    release.upgrade()
+
+
+def test_a_new_port_strands_the_webhooks_that_wire_added_and_that_is_reported(release):
+    release.upgrade("--set=service.port=8444")
+    release.until("wiring", "wired")
+    release.until("guard", "missing")
+    assert b"failed calling webhook" in release.api.call("PATCH", kiln("v1", "a"), FORGED)[1]
+
+    eventually(lambda: release.api.get(kiln("v2", "a")))
+    report = json.loads(release.convsvc("doctor", KILNS, "--output=json", status=1))
+    [finding] = report["crds"][0]["findings"]
+    assert f"calls {SERVICE}/validate, and not" in finding["evidence"]
+    release.convsvc(*finding["commands"][0].split()[1:])
     release.until("guard", "installed")
+    eventually(lambda: b"denied the" in release.api.call("PATCH", kiln("v1", "a"), FORGED)[1])
 
 
 @pytest.mark.parametrize("outage", ["down", "silent"])

@@ -11,8 +11,9 @@ import yaml
 from convsvc.cluster.annotations import UNWIRED
 from convsvc.kube.crd import Crd, ServiceRef, crd_path, webhook_conversion
 from convsvc.sandbox.cluster import Sandbox
+from convsvc.sandbox.service import LocalService
 from tests.support.chart import FILES, example, render
-from tests.support.installation import PORT, Installation, state
+from tests.support.installation import CONVERTER, PORT, Installation, state
 from tests.support.monitoring import prometheus
 from tests.support.polling import eventually
 
@@ -20,7 +21,7 @@ MUTATING_POLICIES = (
     "--feature-gates=MutatingAdmissionPolicy=true",
     "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
 )
-CONVERTED = ("Widget", "Exempt", "Carried", "Synced")
+CONVERTED = ("Widget", "Exempt", "Carried", "Synced", "Returned")
 LISTED = (*CONVERTED, "Unknown")
 STALE = {UNWIRED: "true"}
 
@@ -130,6 +131,33 @@ def test_the_documented_mutating_policy_carries_the_stanza_over(site):
     assert site.crd("Carried")["spec"]["conversion"] == before
     convsvc(site, "unwire", name, "--keep=v1", "--settle=0")
     assert site.crd("Carried")["spec"]["conversion"] == {"strategy": "None"}
+
+
+def test_a_crd_that_is_created_with_the_stanza_converts_its_first_object(site):
+    site.sandbox.kubectl("delete", "crd", site.names["Carried"])
+    site.install_crd("Carried", conversion=webhook_conversion(site.service, b""))
+    obj = {"apiVersion": f"{site.group}/v2", "kind": "Carried", "metadata": {"name": "a"}}
+    path = site.objects_path("Carried", "v2")
+    eventually(lambda: site.api.call("POST", path, obj | {"spec": {"b": 1}})[0] == 201)
+    assert site.api.get(site.objects_path("Carried", "v1") + "/a")["spec"] == {"a": 1}
+
+
+def test_unwire_hands_a_crd_back_under_the_policy_which_then_lets_it_go(site, tmp_path):
+    name = site.names["Returned"]
+    (tmp_path / "former.py").write_text(CONVERTER.format(group=site.group, kind="Returned"))
+    obj = {"apiVersion": f"{site.group}/v1", "kind": "Returned", "metadata": {"name": "a"}}
+    site.api.write("POST", site.objects_path("Returned", "v1"), obj | {"spec": {"a": 1}})
+    with LocalService("--converters", tmp_path, "--workers", "2") as former:
+        theirs = webhook_conversion(former.url, former.ca_pem)
+        assert replace(site, "Returned", theirs) is None
+        convsvc(site, "wire", name, f"--service={site.service}", "--take-over")
+        assert replace(site, "Returned", dry_run=True)
+        assert "put back the webhook" in convsvc(site, "unwire", name, "--settle=0")
+        crd = Crd(site.crd("Returned"))
+        assert (crd.conversion, crd.served) == (theirs, ("v1", "v2"))
+        read = eventually(lambda: site.api.get(site.objects_path("Returned", "v2") + "/a"))
+        assert read["spec"] == {"b": 1}
+    assert replace(site, "Returned", dry_run=True) is None
 
 
 def test_an_exempt_crd_is_repaired_more_slowly_but_always(site):

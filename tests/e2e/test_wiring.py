@@ -12,15 +12,22 @@ import pytest
 
 from convsvc.cluster import annotations
 from convsvc.cluster.controller.secret import ROTATE
-from convsvc.cluster.wiring.guard import COLLECTIONS, guard_name, guarded_crds
+from convsvc.cluster.wiring.guard import COLLECTIONS, guard_name, why_unguarded
 from convsvc.kube.crd import Crd, ServiceRef, webhook_conversion
 from convsvc.tls.issue import new_ca, new_leaf
-from tests.support.installation import Installation, address_of, silent_port, state, tls_port
+from tests.support.installation import (
+    Installation,
+    address_of,
+    one_route,
+    silent_port,
+    state,
+    tls_port,
+)
 from tests.support.polling import eventually
 
 DAY = 86400
 WIRED = ("Widget", "Late", "Mixed", "Contested", "Taken")
-KINDS = (*WIRED, "Manual", "Newer")
+KINDS = (*WIRED, "Manual", "Newer", "Proxied")
 ELSEWHERE = ServiceRef("elsewhere", "webhook")
 
 
@@ -133,7 +140,26 @@ def test_wire_by_url_writes_no_key_and_a_second_run_writes_nothing(site):
 def guard_of(site, target):
     """Name the CRDs that a guard selects, or give None if neither configuration exists."""
     pair = [site.api.get(f"{collection}/{guard_name(target)}") for collection in COLLECTIONS]
-    return guarded_crds(pair, target) if any(pair) else None
+    guarded = {name for name in site.names.values() if not why_unguarded(name, pair, target)}
+    return guarded if any(pair) else None
+
+
+def test_a_url_whose_path_a_proxy_rewrites_gets_no_guard_that_cannot_be_called(site):
+    site.install_crd("Proxied")
+    with one_route("/hooks/convert", site.replica.url, site.folder) as url:
+        result = site.wire("--url", url, "--ca-file", site.ca_file, kind="Proxied")
+        assert guard_of(site, url) is None
+    assert (result.returncode, "not guarded: a proxy rewrites" in result.stdout) == (0, True)
+
+
+def test_doctor_finds_a_guard_with_another_ca_and_wire_corrects_it(site):
+    url, bundle = site.replica.url, base64.b64encode(new_ca("former", DAY).cert_pem).decode()
+    change = [{"op": "add", "path": "/webhooks/1/clientConfig/caBundle", "value": bundle}]
+    name = f"validatingwebhookconfiguration/{guard_name(url)}"
+    site.sandbox.kubectl("patch", name, "--type=json", f"--patch={json.dumps(change)}")
+    assert site.findings("Manual") == ["guard-untrusted"]
+    site.wire("--url", url, "--ca-file", site.ca_file, kind="Manual")
+    assert site.findings("Manual") == []
 
 
 def test_serve_outside_a_cluster_installs_the_guard_and_brings_it_back(site):
@@ -154,7 +180,7 @@ def test_the_guard_that_wire_made_moves_with_the_crd_and_goes_with_unwire(site):
     assert site.wire("--take-over", "--no-guard", kind="Manual").returncode == 0
     assert guard_of(site, url) is None
     assert "guard its writes" in site.wire("--dry-run", kind="Manual").stdout
-    assert name not in guard_of(site, site.service)
+    assert site.findings("Manual") == ["guard-missing"]
     site.wire(kind="Manual")
     assert name in guard_of(site, site.service)
 
@@ -175,7 +201,7 @@ def test_a_role_with_no_right_to_webhooks_still_wires_and_rotates(sandbox, tmp_p
         eventually(lambda: replica.metric("guard_state", crd=name, state="unknown"))
         assert state(replica, name) == "wired"
         assert "Its writes are not guarded" in site.wire().stdout
-        assert guard_of(site, site.service) is None
+        assert (guard_of(site, site.service), site.findings()) == (None, [])
         [old] = site.trusted()
         site.api.write("PATCH", site.secret_path, {"metadata": {"annotations": {ROTATE: "now"}}})
         eventually(lambda: old not in site.trusted())

@@ -16,6 +16,7 @@ from tests.support.fault_series import (
     OVERLOAD,
     POISON,
     RECOVERED,
+    REFUSED,
     STRANDED,
     STUCK,
     SYNTAX_ERROR,
@@ -114,6 +115,24 @@ def test_rules_scoped_by_the_chart_see_only_their_namespace(tmp_path, namespace,
             "Conversions of Widget.example.com fail.",
             "Failed reviews a second: 20 to v2 (error). The log names the object and the path.",
             id="failing",
+        ),
+        pytest.param(
+            REFUSED,
+            "ConvsvcFailing",
+            {"group": "example.com", "kind": "Widget"},
+            "Conversions of Widget.example.com fail.",
+            "Failed reviews a second: 0.2 to v2 (error). The log names the object and the path."
+            " The guard also refuses 0.2 writes a second, which can count as failures.",
+            id="failing, for refused writes",
+        ),
+        pytest.param(
+            REFUSED,
+            "ConvsvcStashDropped",
+            {"group": "example.com", "kind": "Widget"},
+            "Stashed values of Widget.example.com were dropped.",
+            "A field that only one version has did not come back."
+            " The guard also refused writes. Those can count here, and lose nothing.",
+            id="dropped, for refused writes",
         ),
         pytest.param(
             OVERLOAD,

@@ -72,6 +72,7 @@ def test_the_chart_has_the_version_of_the_package():
             "migrations.jobs[0].crd=a.b.c,migrations.jobs[0].retire={v1},migrations.jobs[0].keep=v2",
             "keep",
         ),
+        ("extraArgs={--no-guard}", "set guard.enabled=false"),
         ("replicaCount=3", "replicaCount"),
         ("replicas=0", "/replicas"),
         ("timeout=soon", "/timeout"),

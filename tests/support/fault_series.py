@@ -101,6 +101,11 @@ FAILS_OPEN = {
 }
 GUARD_FAILS = {f'convsvc_guard_reviews_total{{{WIDGET}, result="failed"}}': counter(0, 1)}
 REFUSALS = f'convsvc_guard_refusals_total{{{WIDGET}, reason="unconvertible"}}'
+# The API server converts an update for its field managers before it asks the guard.
+REFUSED = dict.fromkeys(
+    [REFUSALS, reviews("error"), f'convsvc_stash_entries_total{{{WIDGET}, action="dropped"}}'],
+    counter(0, 3),
+)
 FIREWALL = CANARY_FAILS | FAILS_OPEN | api_server_fails() | {reviews("success"): counter(30, 0)}
 POISON = {reviews("error"): counter(0, 300)} | api_server_fails()
 STUCK = (

@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import http.client
+import http.server
 import json
 import secrets
 import shlex
@@ -14,6 +15,8 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.parse import urlsplit
+
+import httpx2
 
 from convsvc.cluster import canary
 from convsvc.cluster.wiring.guard import COLLECTIONS, guard_name
@@ -184,6 +187,15 @@ class Installation(contextlib.ExitStack):
         command = [sys.executable, "-m", "convsvc", "wire", f"{kind.lower()}s.{self.group}"]
         return [*map(str, [*command, *target, "--kubeconfig", self.sandbox.kubeconfig, *arguments])]
 
+    def findings(self, kind="Widget"):
+        """Return the ids of what `doctor` finds in a CRD whose webhook works."""
+        command = [sys.executable, "-m", "convsvc", "doctor", self.names[kind], "--output=json"]
+        command += ["--kubeconfig", self.sandbox.kubeconfig]
+        output = subprocess.run(command, capture_output=True, timeout=120).stdout
+        [diagnosis] = json.loads(output)["crds"]
+        assert diagnosis["verdict"] in ("healthy", "at risk"), diagnosis
+        return [finding["id"] for finding in diagnosis["findings"]]
+
     def documented(self, page, start):
         """The words of a page's shell example, with this installation's names for its own."""
         text = (Path(__file__).parents[2] / "docs" / page).read_text().replace("\\\n", "")
@@ -293,3 +305,30 @@ def tls_port(pair, folder):
 
     with contextlib.closing(Server(("127.0.0.1", 0), None)) as server:
         yield server.server_address
+
+
+@contextlib.contextmanager
+def one_route(path, url, folder):
+    """Yield the URL of a proxy that passes `path` alone on to `url`. `folder` has its TLS pair."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            if urlsplit(self.path).path != path:
+                return self.send_error(404)
+            answer = httpx2.post(url, json=json.loads(body), verify=False, trust_env=False)
+            self.send_response(answer.status_code)
+            self.send_header("Content-Type", "application/json")
+            self.send_header("Content-Length", str(len(answer.content)))
+            self.end_headers()
+            return self.wfile.write(answer.content)
+
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(folder / "tls.crt", folder / "tls.key")
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=[0.05]).start()
+        try:
+            yield f"https://127.0.0.1:{server.server_port}{path}"
+        finally:
+            server.shutdown()

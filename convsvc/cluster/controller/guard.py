@@ -8,7 +8,12 @@ from convsvc.cluster.controller.bundles import Bundles
 from convsvc.cluster.controller.state import GuardState, GuardStatus, Installation
 from convsvc.cluster.controller.watched import ControllerContext, Watched
 from convsvc.cluster.errors import ClusterError
-from convsvc.cluster.wiring.guard import COLLECTIONS, ConditionsDropped, guarded_crds, install_guard
+from convsvc.cluster.wiring.guard import (
+    COLLECTIONS,
+    ConditionsDropped,
+    install_guard,
+    why_unguarded,
+)
 from convsvc.errors import render
 from convsvc.kube.crd import ca_bundle_of
 from convsvc.kube.values import JsonObject
@@ -54,7 +59,7 @@ class GuardReconciler:
         else:  # A write that was denied is no longer needed. A create has no name for RBAC.
             context.status.forget_denial("patch", context.guards[0].name)
             context.status.denied -= {("create", resource, "") for resource in _RESOURCES}
-        context.status.set_guard(self._states(wired, failure))
+        context.status.set_guard({crd: self._status(crd, failure) for crd in wired})
         return not failure
 
     def is_untrusted(self) -> bool:
@@ -79,23 +84,24 @@ class GuardReconciler:
 
     async def _install(self, wired: set[str]) -> bool:
         context, cas = self._context, self._bundles.cas()
-        if not (cas and (needed := wired - (self._installed & self._guarded()))):
+        needed = {crd for crd in wired if crd not in self._installed or self._why_unguarded(crd)}
+        if not (cas and needed):
             return False
         bundle, timeout = write_certificates(cas), self._flags.guard_timeout
         changed = await install_guard(context.cluster, needed, context.service, bundle, timeout)
         self._installed |= needed
         return changed
 
-    def _guarded(self) -> set[str]:
-        return guarded_crds([each.object for each in self._context.guards], self._context.service)
+    def _why_unguarded(self, crd: str) -> str | None:
+        pair = [each.object for each in self._context.guards]
+        return why_unguarded(crd, pair, self._context.service)
 
-    def _states(self, wired: set[str], failure: str) -> dict[str, GuardStatus]:
+    def _status(self, crd: str, failure: str) -> GuardStatus:
         if any(watched.error for watched in self._context.guards):
-            return dict.fromkeys(wired, GuardStatus(GuardState.UNKNOWN, failure))
-        fix = f"run `convsvc wire` with --service {self._context.service}"
-        detail = failure or render("the guard's webhooks do not select it", fix)
-        states = dict.fromkeys(wired, GuardStatus(GuardState.MISSING, detail))
-        present = GuardStatus(GuardState.INSTALLED)
+            return GuardStatus(GuardState.UNKNOWN, failure)
+        if cause := self._why_unguarded(crd):
+            fix = f"run `convsvc wire {crd} --service {self._context.service}`"
+            return GuardStatus(GuardState.MISSING, failure or render(cause, fix))
         if self.is_untrusted():
-            present = GuardStatus(GuardState.UNTRUSTED, failure or "its caBundle lacks our CA")
-        return states | dict.fromkeys(wired & self._guarded(), present)
+            return GuardStatus(GuardState.UNTRUSTED, failure or "its caBundle lacks our CA")
+        return GuardStatus(GuardState.INSTALLED)

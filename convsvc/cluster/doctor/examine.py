@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from convsvc.cluster import crds
 from convsvc.cluster.client import Cluster
-from convsvc.cluster.doctor.checks import admission, bundle, calls, olm, service, versions
+from convsvc.cluster.doctor.checks import admission, bundle, calls, guard, olm, service, versions
 from convsvc.cluster.doctor.observe.probe import WebhookProbe
 from convsvc.cluster.doctor.observe.state import ClusterCache, CrdState, checking
 from convsvc.cluster.doctor.report import Diagnosis, DoctorReport, Finding, Severity, Verdict
@@ -18,6 +18,7 @@ _CRD_CHECKS: dict[str, Callable[[CrdState], Awaitable[list[Finding]]]] = {
     "the webhook's Service": service.check,
     "the caBundle": bundle.check,
     "the webhook": calls.check,
+    "the guard": guard.check,
     "the versions": versions.check,
     "the OperatorGroup": olm.check,
 }

@@ -184,7 +184,7 @@ class ObjectRewrite:
             deleted = {key for key, text in change.get("annotations", {}).items() if text is None}
             if self._context.flags.drop_stash and deleted & annotations_of(after).keys():
                 problem = "an admission webhook put its stash back, as the guard under OLM does"
-                raise ObjectFailedError(f"{problem}; take that webhook out meanwhile")
+                raise ObjectFailedError(f"{problem}; complete that guard as docs/deploy.md shows")
         elif mode is PassMode.DRY_RUN:
             await writer.dry_run(obj, change)
         if (

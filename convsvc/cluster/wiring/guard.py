@@ -15,7 +15,7 @@ from functools import partial
 from convsvc.cluster.canary import GROUP_SUFFIX, canary_group
 from convsvc.cluster.client import Cluster, is_conflict, retry
 from convsvc.errors import ConvsvcError
-from convsvc.kube.crd import ServiceRef, WebhookTarget
+from convsvc.kube.crd import ServiceRef, WebhookTarget, target_of
 from convsvc.kube.guard import configurations
 from convsvc.kube.values import JsonObject
 
@@ -30,6 +30,8 @@ _NOT_UNWIRED = "not-unwired"
 _CONFLICT_PAUSES = (0.0, 0.1, 0.2, 0.4, 0.8)
 
 _Webhooks = list[JsonObject]
+# The two configurations, with None for one that does not exist.
+_Pair = list[JsonObject | None]
 
 
 class ConditionsDropped(ConvsvcError):
@@ -43,13 +45,24 @@ def guard_name(target: WebhookTarget) -> str:
     return f"guard.url-{hashlib.sha256(target.encode()).hexdigest()[:12]}{GROUP_SUFFIX}"
 
 
-def guarded_crds(pair: Iterable[JsonObject | None], target: WebhookTarget) -> set[str]:
-    """Name the CRDs whose writes reach every webhook of the guard."""
-    selected = []
-    for found, expected in zip(pair, configurations("", [], target, b""), strict=True):
-        present, hooks = (found or {}).get("webhooks") or [], expected["webhooks"]
-        selected += [_selected_by_all(present, hooks) | _selected_by_all(present, _as_added(hooks))]
-    return set.intersection(*selected)
+def webhooks_of(crd: str, pair: _Pair) -> _Webhooks:
+    """Return the webhooks of both configurations that select this CRD."""
+    hooks = (hook for found in pair for hook in (found or {}).get("webhooks") or [])
+    return [hook for hook in hooks if crd in _selected(hook)]
+
+
+def why_unguarded(crd: str, pair: _Pair, target: WebhookTarget) -> str | None:
+    """Say why this CRD's writes do not reach the whole guard at `target`, or return None."""
+    wanted = configurations("", [], target, b"")
+    addresses = {hook["name"]: _address(hook) for each in wanted for hook in each["webhooks"]}
+    found = {hook["name"]: _address(hook) for hook in webhooks_of(crd, pair)}
+    for name, address in addresses.items():
+        if not (present := [each for each in (name, _ADDED + name) if each in found]):
+            return f"the webhook {name} is absent or does not select it"
+        # An upgrade that changes the port leaves the webhooks of the second set at the old one.
+        if stray := [each for each in present if found[each] != address]:
+            return f"the webhook {stray[0]} calls {found[stray[0]]}, and not {address}"
+    return None
 
 
 async def install_guard(
@@ -151,6 +164,11 @@ async def _update(
         return bool(stored != present)
 
     return await retry(attempt, is_conflict, _CONFLICT_PAUSES)
+
+
+def _address(hook: JsonObject) -> str:
+    target = target_of({"webhook": hook})
+    return f"{target}{target.path}" if isinstance(target, ServiceRef) else str(target)
 
 
 def _is_added(hook: JsonObject) -> bool:

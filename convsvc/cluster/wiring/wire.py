@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import suppress
 from dataclasses import dataclass
+from urllib.parse import urlsplit
 
 from convsvc.cluster.annotations import REPLACED, UNWIRED, Replaced, Unwired, annotations_of
 from convsvc.cluster.canary import Reply, canary_crd, canary_group, canary_name
@@ -11,8 +12,9 @@ from convsvc.cluster.crds import find_crd, read_crd, update
 from convsvc.cluster.errors import ApiError, ClusterError, ignoring
 from convsvc.cluster.probe import Unproven, missing_converter, scan_replicas, temporary_canary
 from convsvc.cluster.wiring.guard import ConditionsDropped, install_guard, remove_guard
-from convsvc.errors import ConvsvcError, UsageError
+from convsvc.errors import ConvsvcError, UsageError, render
 from convsvc.kube.crd import CRDS, Crd, ServiceRef, WebhookTarget, webhook_conversion
+from convsvc.kube.guard import GuardPath
 from convsvc.kube.values import JsonObject
 from convsvc.tls.issue import read_certificates
 
@@ -96,7 +98,14 @@ async def _guard(
     timeouts = [reply.guard_timeout for reply in replies]
     if not all(timeouts):
         cause = "a replica has --no-guard, may not read the guard's webhooks, or is too old"
-        result.warnings.append(f"Its writes are not guarded: {cause}.")
+        fix = "see `guard` at its /converters, or pass --no-guard if that is meant"
+        result.warnings.append(render(f"Its writes are not guarded: {cause}", fix))
+        return
+    # A guard that the API server cannot call refuses every change of a stash.
+    if isinstance(target, str) and urlsplit(target).path != "/convert":
+        cause = "a proxy rewrites this URL's path, so the guard's own URLs are unknown"
+        fix = f"use a host or port that passes on /convert, {', '.join(GuardPath)} as they are"
+        result.warnings.append(render(f"Its writes are not guarded: {cause}", fix))
         return
     # Whoever injects the CRD's caBundle must do the same for the guard.
     metadata = _helm_metadata(await _service(cluster, target))

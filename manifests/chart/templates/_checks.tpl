@@ -19,6 +19,9 @@
 {{- if ne (eq .certificates.source "secret") (not (empty .certificates.secretName)) }}
 {{- fail "certificates.source=secret and certificates.secretName go together. Fix: set both or neither" }}
 {{- end }}
+{{- if and .guard.enabled (has "--no-guard" .extraArgs) }}
+{{- fail "extraArgs has --no-guard, which would leave the guard's webhooks with no caBundle. Fix: set guard.enabled=false in its place" }}
+{{- end }}
 {{- if and .certificates.issuerRef (ne .certificates.source "cert-manager") }}
 {{- fail "certificates.issuerRef is only for cert-manager. Fix: set certificates.source=cert-manager" }}
 {{- end }}

@@ -1,0 +1,67 @@
+"""Findings about the guard of a CRD that convsvc converts."""
+
+from contextlib import suppress
+
+from convsvc.cluster import canary
+from convsvc.cluster.doctor.observe.state import ClusterCache, CrdState
+from convsvc.cluster.doctor.report import Finding, Severity, command, some
+from convsvc.cluster.errors import ClusterError
+from convsvc.cluster.probe import Unproven
+from convsvc.cluster.wiring.guard import COLLECTIONS, guard_name, webhooks_of, why_unguarded
+from convsvc.kube.crd import ServiceRef, WebhookTarget, ca_bundle_of
+from convsvc.kube.values import JsonObject
+from convsvc.tls.issue import read_certificates
+
+_UNCHECKED = "A write that cannot be converted is stored, and can freeze the kind."
+
+
+async def check(state: CrdState) -> list[Finding]:
+    """Find a guard that is absent or cannot be called, where conversion itself works."""
+    crd, cache, target = state.crd, state.cache, state.crd.webhook
+    if not (target and state.conversions) or canary.is_canary(crd):
+        return []
+    try:
+        pair = [_named(await cache.items(each), guard_name(target)) for each in COLLECTIONS]
+    except ClusterError:  # The report lists that once, for all admission webhooks.
+        return []
+    hooks, cas = webhooks_of(crd.name, pair), set(read_certificates(crd.ca_bundle))
+    if isinstance(target, ServiceRef):
+        wire = command("convsvc", "wire", crd.name, "--service", str(target))
+    else:
+        wire = command("convsvc", "wire", crd.name, "--url", target, "--ca-file", "ca.crt")
+
+    if (cause := why_unguarded(crd.name, pair, target)) and (hooks or await _wanted(cache, target)):
+        summary, evidence = "Its writes are not guarded.", f"In {guard_name(target)}, {cause}."
+        fix = "`wire` writes the guard's webhooks for it:"
+        return [
+            Finding("guard-missing", Severity.WARNING, summary, evidence, _UNCHECKED, fix, (wire,))
+        ]
+    if cas and (untrusting := [hook["name"] for hook in hooks if not cas & _trusted_by(hook)]):
+        summary = "The guard's webhooks do not trust the service."
+        evidence = f"The caBundle of {some(untrusting)} has none of the CRD's CAs."
+        affected = f"{_UNCHECKED} Each change of a stash is refused, as in a restore."
+        fix = (
+            "Pods with --service write that caBundle, unless they have --no-guard or lack the "
+            "right. For webhooks that `wire` added, run it again:"
+        )
+        return [
+            Finding("guard-untrusted", Severity.WARNING, summary, evidence, affected, fix, (wire,))
+        ]
+    return []
+
+
+async def _wanted(cache: ClusterCache, target: WebhookTarget) -> bool:
+    """Tell whether the webhook is a convsvc, by its canary, and runs without `--no-guard`."""
+    if isinstance(target, ServiceRef):
+        with suppress(ClusterError, Unproven):
+            replies = await cache.canary_replies(canary.canary_group(target))
+            return all(reply.guard_timeout for reply in replies)
+    return False
+
+
+def _named(configurations: list[JsonObject], name: str) -> JsonObject | None:
+    return next((each for each in configurations if each["metadata"]["name"] == name), None)
+
+
+def _trusted_by(hook: JsonObject) -> set[object]:
+    return set(read_certificates(ca_bundle_of({"webhook": hook})))
