@@ -55,9 +55,8 @@ class Dispatcher:
             task = asyncio.create_task(self._submit_after_load(call, send))
             self._waiting_for_load.add(task)
             task.add_done_callback(self._waiting_for_load.discard)
-        elif call.guard and info and self.converters.schemas.is_elsewhere(info.name):
-            answer = [admission.allowed(call.head)]
-            self._finish(call, route, send, ReviewOutcome(ReviewResult.SUCCESS), answer)
+        elif call.guard and info and (outcome := self._by_wiring(call, info.name)):
+            self._finish(call, route, send, outcome, [admission.allowed(call.head)])
         elif info and info.error:
             problem = f"its converter failed to load: {info.error}"
             self.refuse(call, send, failure_of(call, ReviewResult.ERROR, problem))
@@ -70,6 +69,19 @@ class Dispatcher:
     def refuse(self, call: ReviewCall, send: Send, outcome: ReviewOutcome) -> None:
         """Answer and report a review that does not go to a worker."""
         self._finish(call, self.converters.route(call.head), send, outcome, [])
+
+    def _by_wiring(self, call: ReviewCall, kind: str) -> ReviewOutcome | None:
+        """Judge a write that the API server will not send here to be converted, if it is one."""
+        wired, version = self.converters.wired, call.head.desired.rpartition("/")[2]
+        unconverted = wired.would_go_unconverted(kind, version, call.arrived)
+        if wired.is_elsewhere(kind) or (unconverted and call.guard is GuardPath.MUTATE):
+            return ReviewOutcome(ReviewResult.SUCCESS)
+        if not unconverted:
+            return None
+        problem = "its CRD is not wired yet, so the API server would store it without some fields"
+        fix = "try again, or write the storage version; if it lasts, run convsvc doctor"
+        outcome = failure_of(call, ReviewResult.ERROR, problem, fix)
+        return msgspec.structs.replace(outcome, refusal=RefusalReason.NOT_WIRED)
 
     async def _submit_after_load(self, call: ReviewCall, send: Send) -> None:
         try:

@@ -3,16 +3,19 @@
 import asyncio
 import contextlib
 import logging
+import time
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from convsvc.errors import ConvsvcError
+from convsvc.kube.crd import Crd
 from convsvc.kube.review import Head
 from convsvc.plugins.discovery import fingerprint
 from convsvc.plugins.files import Stamp, stamp
 from convsvc.server.schemas import ClusterSchemas
 from convsvc.server.settings import Settings
 from convsvc.server.telemetry.metrics import UNKNOWN, GuardMetrics, Metrics, ReviewMetrics
+from convsvc.server.wired import WiredKinds
 from convsvc.server.workers.generation import Generation
 from convsvc.server.workers.pool import WorkerPool
 from convsvc.worker.messages import ConverterInfo
@@ -41,7 +44,8 @@ class Converters:
         self.loaded = asyncio.Event()
         self._reload_asked = False
         self._wake = asyncio.Event()
-        self.schemas = ClusterSchemas(settings.wire, settings.service, self._wake.set)
+        self.schemas = ClusterSchemas(settings.wire, self._wake.set)
+        self.wired = WiredKinds(settings.service)
         self._settings = settings
         self._metrics = metrics
         self._routes: dict[tuple[str, str], ReviewRoute] = {}
@@ -59,6 +63,11 @@ class Converters:
         """Load again, whether or not a file has changed."""
         self._reload_asked = True
         self._wake.set()
+
+    async def take_crd(self, name: str, crd: Crd | None) -> None:
+        """Take a CRD in `--wire` as the cluster has it now, or None if the cluster has none."""
+        self.wired.update(name, crd, time.monotonic())
+        await self.schemas.update(name, crd)
 
     def route(self, head: Head) -> ReviewRoute:
         exact = self._routes.get((head.desired, head.kind))

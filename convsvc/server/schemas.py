@@ -13,8 +13,7 @@ from enum import StrEnum
 
 import msgspec
 
-from convsvc.cluster.annotations import UNWIRED
-from convsvc.kube.crd import Crd, ServiceRef
+from convsvc.kube.crd import Crd
 from convsvc.worker.messages import ConverterInfo
 
 _log = logging.getLogger(__name__)
@@ -43,24 +42,18 @@ class _FollowedCrd:
     # What the last load was given, and the last that succeeded.
     tried: bytes = b""
     loaded: bytes = b""
-    # The CRD was unwired, or has another webhook.
-    elsewhere: bool = False
 
 
 class ClusterSchemas:
     """`on_change` asks for a load, which gets `newest` and reports to `loaded` or `refused`."""
 
-    def __init__(
-        self, names: Sequence[str], service: str | None, on_change: Callable[[], None]
-    ) -> None:
+    def __init__(self, names: Sequence[str], on_change: Callable[[], None]) -> None:
         self._crds = {name: _FollowedCrd() for name in names}
         self._by_kind: dict[str, _FollowedCrd] = {}
-        self._service = ServiceRef.parse(service) if service else ""
         self._on_change = on_change
         self._ready_by = time.monotonic() + _FIRST_READ
 
     async def update(self, name: str, crd: Crd | None) -> None:
-        """Take a CRD as the cluster has it now, or None if the cluster has none."""
         followed = self._crds[name]
         if crd is None:
             self._by_kind.pop(followed.kind, None)
@@ -68,8 +61,6 @@ class ClusterSchemas:
             return
         followed.kind = f"{crd.group}/{crd.kind}"
         self._by_kind[followed.kind] = followed
-        left = crd.webhook is not None or UNWIRED in crd.annotations
-        followed.elsewhere = left and not crd.points_at(self._service)
         if followed.seen != (seen := (crd.uid, crd.generation)):
             newest = await asyncio.to_thread(_essentials, crd)
             followed.seen, followed.was_read = seen, True
@@ -103,9 +94,6 @@ class ClusterSchemas:
     def need_load(self) -> bool:
         """Tell whether a schema is new. At the start, one load waits for all the first reads."""
         return not self.unready() and any(c.newest is not c.tried for c in self._by_kind.values())
-
-    def is_elsewhere(self, kind: str) -> bool:
-        return kind in self._by_kind and self._by_kind[kind].elsewhere
 
     def unready(self) -> str | None:
         """Say why a new replica should wait."""

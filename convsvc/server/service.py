@@ -59,7 +59,7 @@ class Service:
         self._metrics = Metrics()
         self._converters = Converters(settings, self._metrics)
         self._background = BackgroundTasks(
-            settings, self._converters.ready_kinds, self._converters.schemas.update
+            settings, self._converters.ready_kinds, self._converters.take_crd
         )
         self._reporter = Reporter(tracing.from_environment())
         self._reader = BodyReader(settings.timeout)

@@ -6,6 +6,7 @@ import re
 
 import pytest
 
+from convsvc.kube.crd import CRDS
 from tests.support.generated import crd_document, obj
 from tests.support.guarded import Handle, Refused, chart_installed
 from tests.support.pod import can_run_pods
@@ -44,6 +45,7 @@ UNFIT, LARGE = kiln_crd("unfit", "v2", v1=["note"], v2=["vent", "note"]), kiln_c
 def site(tmp_path_factory):
     copies = [kiln_crd(*case, versions=("v1", "v2", "v3")) for case in CASES]
     crds = [*(kiln_crd(*case, v1=["fuel"], v2=["vent"]) for case in CASES), UNFIT, LARGE]
+    crds.append(kiln_crd("late", "v1", v2=["vent"]))
     groups = [crd["spec"]["group"] for crd in crds]
     given = [(group, "crds.json" if "with-crd" in group else None) for group in groups]
     files = {"kilns.py": CONVERTERS % given, "crds.json": "\n".join(map(json.dumps, copies))}
@@ -113,6 +115,27 @@ def test_a_schema_that_the_steps_do_not_fit_is_reported_and_loses_nothing(site):
         handle.create({}, dryRun="All")
     site.change_versions(kiln_crd("unfit", "v2", v2=["vent", "note"]))
     eventually(lambda: site.metric("convsvc_schema_state", '"current"', "kilns.unfit") == 2)
+
+
+def test_an_object_that_is_created_together_with_its_crd_is_whole_or_refused(site):
+    crd = kiln_crd("late", "v1", v2=["vent"])
+    _, v2 = handles(site, crd, "a")
+    path = f"{CRDS}/{crd['metadata']['name']}"
+    site.node.api(path, "DELETE")
+    eventually(lambda: site.schema_states(crd) == [{}, {}])
+    site.node.api(CRDS, "POST", crd)
+    answers = []
+
+    def create():
+        try:
+            return v2.create({"celsius": 9, "vent": 2})
+        except Refused as refusal:
+            answers.append(str(refusal))
+        return None
+
+    assert eventually(create, interval=0.01)["spec"] == {"celsius": 9, "vent": 2}
+    # The last two are from before the API server serves the new CRD.
+    assert all(re.search("not wired yet|not f(ou|i)nd|shutting down", one) for one in answers)
 
 
 def test_with_quarantine_one_oversized_stash_fails_no_list_and_loses_nothing(site):

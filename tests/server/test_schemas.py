@@ -10,9 +10,9 @@ NAME = "widgets.example.com"
 OURS = webhook_conversion(ServiceRef("ns", "convsvc"), b"")
 
 
-def crd(generation=1, conversion=OURS, annotations=None, **fields):
+def crd(generation=1, conversion=OURS, **fields):
     document = crd_document({"v1": obj(**fields)})
-    document["metadata"] |= {"generation": generation, "annotations": annotations}
+    document["metadata"] |= {"generation": generation}
     document["spec"]["conversion"] = conversion
     return Crd(document)
 
@@ -24,7 +24,7 @@ def asked():
 
 @pytest.fixture
 def schemas(asked):
-    return ClusterSchemas([NAME], "ns/convsvc", lambda: asked.append("load"))
+    return ClusterSchemas([NAME], lambda: asked.append("load"))
 
 
 @pytest.mark.parametrize("found", [crd(), None], ids=["installed", "absent"])
@@ -49,20 +49,3 @@ async def test_calls_carry_a_schema_for_as_long_as_no_reload_succeeds(schemas):
     assert not schemas.need_load()
     assert b"added" in schemas.unloaded(KIND)
     assert schemas.states()[NAME]["state"] == "unfit"
-
-
-@pytest.mark.parametrize(
-    ("conversion", "annotations", "elsewhere"),
-    [
-        (OURS, None, False),
-        (OURS, {"convsvc/unwired": ""}, False),
-        ({"strategy": "None"}, None, False),
-        ({"strategy": "None"}, {"convsvc/unwired": ""}, True),
-        (webhook_conversion(ServiceRef("ns", "other"), b""), None, True),
-    ],
-)
-async def test_the_guard_stands_aside_for_a_crd_that_has_left(
-    schemas, conversion, annotations, elsewhere
-):
-    await schemas.update(NAME, crd(1, conversion, annotations))
-    assert schemas.is_elsewhere(KIND) == elsewhere

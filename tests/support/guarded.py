@@ -66,7 +66,7 @@ def chart_installed(folder, files, crds, *values):
 
 class Refused(Exception):
     def __init__(self, response):
-        super().__init__(response.json()["message"])
+        super().__init__(response.json()["message"] if response.text[0] == "{" else response.text)
         self.code = response.status_code
 
 

@@ -15,6 +15,7 @@ class RefusalReason(StrEnum):
     INVALID = "invalid"
     STATUS = "status"
     UNKNOWN_FIELD = "unknown_field"
+    NOT_WIRED = "not_wired"
 
 
 class WriteRefusedError(ConversionError):

@@ -145,9 +145,8 @@ class GuardedWrite:
             return
         schema, content = crd.schemas[self._version], {**self._new, "metadata": {}}
         for path in differing_paths(content, prune(content, schema)):
-            if schema.at(path) is None and not same(
-                *(value_at(o, path) for o in (content, self._old))
-            ):
+            is_old = same(value_at(content, path), value_at(self._old, path))
+            if schema.at(path) is None and not is_old:
                 problem = "convsvc has not read the schema that has this field, and could lose it"
                 fix = "try again; if it lasts, see whether the service can reach the API server"
                 why = RefusalReason.UNKNOWN_FIELD
