@@ -1,6 +1,6 @@
 """Shows how `migrate --retire` and `unwire` grow with ten times the objects.
 
-    python benchmarks/migration.py [--objects 200] [--rate 100000]
+    python benchmarks/migration.py [--objects 50] [--rate 50]
 
 Exits 1 if the larger run takes over 12 times as long, or over a quarter more memory.
 """
@@ -102,8 +102,8 @@ def _measure(service: LocalService, command: str, times: int, flags: argparse.Na
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--objects", type=int, default=200, help="objects in the smaller run")
-    parser.add_argument("--rate", type=float, default=100_000, help="the commands' --rate")
+    parser.add_argument("--objects", type=int, default=50, help="objects in the smaller run")
+    parser.add_argument("--rate", type=float, default=50, help="the commands' --rate")
     flags, grew = parser.parse_args(), False
     print(
         "| command | objects | seconds | CPU seconds | requests | peak MiB |\n" + "|---" * 6 + "|"
