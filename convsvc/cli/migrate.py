@@ -10,7 +10,7 @@ import typer
 from typer import Option
 
 from convsvc.cli.options import Context, CrdName, DryRun, Kubeconfig, Output, OutputFormat
-from convsvc.cluster.migrate.options import MigrationOptions, ShowProgress
+from convsvc.cluster.migrate.options import ClusterChoice, MigrationOptions, ShowProgress
 from convsvc.errors import DefinitionError, UsageError
 from convsvc.kube.paths import FieldPath
 from convsvc.text import escaped
@@ -75,7 +75,8 @@ def command(
 
     choices = read_paths(accept_loss), ignore_dependents, drop_stash, force, dry_run
     with progress_bar() as progress:
-        flags = MigrationOptions(rate, page_size, settle, patience, *choices, progress, tell)
+        shown = progress, tell, ClusterChoice(kubeconfig, context)
+        flags = MigrationOptions(rate, page_size, settle, patience, *choices, *shown)
         report = run_connected(kubeconfig, context, lambda c: migrate(c, crd, retire or [], flags))
     show([report], output, as_list=False)
 

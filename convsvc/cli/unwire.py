@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 from convsvc.cli import migrate, options
-from convsvc.cluster.migrate.options import MigrationOptions
+from convsvc.cluster.migrate.options import ClusterChoice, MigrationOptions
 from convsvc.errors import ConvsvcError, UsageError
 
 EXAMPLES = [
@@ -54,7 +54,8 @@ def command(
     from convsvc.cluster.client import run_connected
     from convsvc.cluster.wiring.uninstall import pointing_at, still_wired, unwire_all, unwire_named
 
-    run = functools.partial(run_connected, kubeconfig, context)
+    where = ClusterChoice(kubeconfig, context)
+    run = functools.partial(run_connected, *where)
     crds, kept, target = names or [], keep or [], options.parse_target(service, url)
     as_json = output is options.OutputFormat.JSON
     if bool(target) != (everything or check):
@@ -65,7 +66,7 @@ def command(
             if as_json:
                 typer.echo(json.dumps({"wired": [crd.name for crd in wired]}))
             if wired:
-                raise still_wired(wired, target)
+                raise still_wired(wired, target, where)
         except ConvsvcError as error:
             if message_file:
                 with contextlib.suppress(OSError):  # The same message goes to standard error.
@@ -79,8 +80,8 @@ def command(
 
     choices = migrate.read_paths(accept_loss), ignore_dependents, drop_stash, force, dry_run
     with migrate.progress_bar() as progress:
-        tell = migrate.tell
-        flags = MigrationOptions(rate, page_size, settle, patience, *choices, progress, tell)
+        shown = progress, migrate.tell, where
+        flags = MigrationOptions(rate, page_size, settle, patience, *choices, *shown)
         if target:
             reports = run(lambda cluster: unwire_all(cluster, target, kept, flags))
         else:

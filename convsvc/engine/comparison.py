@@ -13,7 +13,7 @@ from convsvc.engine.stash.format import QUARANTINE_LABEL, QUARANTINE_REASON
 from convsvc.kube.paths import FieldPath, overlap
 from convsvc.kube.pruning import prune_and_default
 from convsvc.kube.schema import UNKNOWN, Schema
-from convsvc.kube.values import ABSENT, Json, JsonObject, differing_paths, value_at
+from convsvc.kube.values import ABSENT, Json, JsonObject, descendants, differing_paths, value_at
 
 _MARKS = {"labels": QUARANTINE_LABEL, "annotations": QUARANTINE_REASON}
 
@@ -36,8 +36,16 @@ def lost_between(
     before, after = (_in_order(comparable(obj, schema), schema) for obj in (before, after))
     # Go clients write an empty `status` for none, so an empty top-level object is no value.
     before = {name: value for name, value in before.items() if value != {}}
-    paths = (path for path in _differing(before, after) if value_at(before, path) is not ABSENT)
-    return _reported(paths, schema, accepted)
+
+    def is_lost(path: FieldPath) -> bool:
+        if (value := value_at(before, path)) is ABSENT:
+            return False
+        # An object or a list may go with all that it holds, once each of those values may.
+        below = [(path, value), *descendants(value, path)]
+        leaves = (at for at, each in below if not (each and isinstance(each, dict | list)))
+        return not all(is_accepted(at, accepted) for at in leaves)
+
+    return _reported(filter(is_lost, _differing(before, after)), schema, ())
 
 
 def comparable(obj: JsonObject, schema: Schema) -> JsonObject:

@@ -16,7 +16,7 @@ from convsvc.cluster.wiring.guard import COLLECTIONS, guard_name
 from convsvc.kube.crd import CRD_HEADER, Crd, ServiceRef, ca_bundle_of, crd_path, webhook_conversion
 from convsvc.sandbox.cluster import Sandbox
 from tests.support import installation, kubelet
-from tests.support.chart import CHART, helm
+from tests.support.chart import CHART, helm, render
 from tests.support.pod import can_run_pods
 from tests.support.polling import eventually
 
@@ -244,6 +244,36 @@ def test_the_pods_account_can_change_the_bundle_and_nothing_else(release, as_pod
     }
     release.box.kubectl("delete", kind, "other")
     assert [what for what, got in tries.items() if "may change only" not in got.stderr] == []
+
+
+def test_the_account_of_the_migration_jobs_can_only_narrow_the_guard(release):
+    box, account = release.box, f"{ACCOUNT}-migrate"
+    kinds = "ClusterRole", "ClusterRoleBinding", "ValidatingAdmissionPolicy"
+    jobs = f"--set=migrations.jobs[0].crd={KILNS},migrations.jobs[0].keep=v2"
+    made = [
+        each
+        for each in render(jobs, "--set=converters.bundled=true")
+        if "migrate" in each["metadata"]["name"] and each["kind"].startswith(kinds)
+    ]
+
+    def patch(path, value):
+        change = json.dumps(
+            [{"op": "remove" if value is None else "add", "path": path, "value": value}]
+        )
+        flags = f"--patch={change}", "--type=json", f"--as={account}", "--dry-run=server"
+        return box.kubectl(
+            "patch", "mutatingwebhookconfiguration", GUARD, *flags, check=False
+        ).stderr
+
+    box.apply(*made)
+    try:
+        eventually(lambda: "may only take" in patch(*FORBIDDEN[0]))
+        allowed = [path for path, value in FORBIDDEN if "may only take" not in patch(path, value)]
+    finally:
+        box.kubectl("delete", "-f-", input="".join(map(json.dumps, made)))
+    assert {path.removeprefix("/webhooks") for path in allowed} == {
+        "", "/0", "/0/rules", "/0/matchConditions", "/0/matchConditions/0/expression"
+    }  # fmt: skip
 
 
 def test_a_ca_rotation_waits_for_the_guard_and_fails_no_write(release):

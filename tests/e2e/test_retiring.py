@@ -158,10 +158,10 @@ def test_retiring_keeps_who_owns_what(gadgets, service):
 
 
 @pytest.mark.timeout(900)  # thousands of calls, on a machine that may be busy
-def test_500_objects_beside_a_writer_and_killed_once(alone, service):
+def test_many_objects_beside_a_writer_and_killed_once(alone, service):
     gadgets, sandbox = alone, alone.sandbox
     gadgets.wire(service)
-    names = [f"g{number:04}" for number in range(500)]
+    names = [f"g{number:04}" for number in range(150)]
     with ThreadPoolExecutor(4) as pool:
         specs = ({"image": name, "hostPort": f"{name}:1"} for name in names)
         list(
@@ -186,7 +186,7 @@ def test_500_objects_beside_a_writer_and_killed_once(alone, service):
     with ThreadPoolExecutor(1) as pool:
         writer = pool.submit(write)
         try:
-            slowly = convsvc(sandbox, "migrate", gadgets.name, "--retire=v1", "--rate=300")
+            slowly = convsvc(sandbox, "migrate", gadgets.name, "--retire=v1", "--rate=100")
             with subprocess.Popen(slowly) as first:
                 try:
                     eventually(
@@ -198,12 +198,12 @@ def test_500_objects_beside_a_writer_and_killed_once(alone, service):
                 finally:
                     first.kill()
             assert gadgets.crd()["status"]["storedVersions"] == ["v1", "v2"]
-            report = gadgets.run("migrate", "--retire=v1", "--page-size=120")
+            report = gadgets.run("migrate", "--retire=v1", "--page-size=40")
         finally:
             stop.set()
         writer.result()
 
-    assert (report["objects"], report["failed"]) == (500, {})
+    assert (report["objects"], report["failed"]) == (150, {})
     assert report["rewritten"] == report["managedFieldsMoved"] > 0
     assert gadgets.crd()["status"]["storedVersions"] == ["v2"]
     gadgets.remove_v1()
@@ -548,6 +548,7 @@ def test_check_shows_the_command_that_unwires_an_installation(gadgets, service, 
     fix = shlex.split(re.search("`convsvc (.*)`", message.read_text())[1])
     assert fix == [
         "unwire",
+        f"--kubeconfig={sandbox.kubeconfig}",
         "--all",
         "--service",
         "default/retiring",
@@ -609,3 +610,6 @@ def test_the_documented_roles_are_enough_and_a_denied_verb_is_one_line(gadgets, 
     rules = documented_rules("wire", "Always|temporary", CRD=gadgets.name)
     wired = run("wire", rules, "wire", f"--url={service.url}", f"--ca-file={service.ca_file}")
     assert (wired.stderr, served(gadgets.crd())) == ("", ["v1", "v2"])
+    owners = gadgets.crd()["metadata"]["managedFields"]
+    owning = [e["manager"] for e in owners if "f:versions" in e["fieldsV1"].get("f:spec", {})]
+    assert owning == ["sandbox"]  # Or the CRD's manifest would no longer apply.

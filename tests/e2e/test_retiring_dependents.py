@@ -102,6 +102,7 @@ def test_only_admission_rules_that_would_fall_silent_are_listed(gadgets, own_san
     sound = {
         "both": policy(rule("v1", "v2")),
         "any": policy(rule("v1"), rule("*")),
+        "other-scope": policy(rule("v1") | {"scope": "Cluster"}),
         "other-kind": policy(rule("v1", resource="others")),
         "one-each": webhooks("Validating", "Exact", rule("v1"), rule("v2")),
     }
@@ -116,7 +117,8 @@ def test_only_admission_rules_that_would_fall_silent_are_listed(gadgets, own_san
     finally:
         own_sandbox.kubectl("delete", "-f-", input="".join(map(json.dumps, made)))
     assert {name.split()[1] for name in found} == silent.keys()
-    assert all(each["command"] == f"kubectl edit {name}" for name, each in found.items())
+    edit = f"kubectl edit --kubeconfig={own_sandbox.kubeconfig}"
+    assert all(each["command"] == f"{edit} {name}" for name, each in found.items())
     assert (listed(report), report["changes"]) == (found, ["stop serving v1"])
 
 

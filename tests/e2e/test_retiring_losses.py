@@ -2,12 +2,18 @@
 
 import copy
 import json
+import os
+import shlex
 import subprocess
 import threading
 
 import pytest
 
+from convsvc.cluster.client import connect
+from convsvc.cluster.migrate.options import MigrationOptions
+from convsvc.cluster.wiring.uninstall import unwire_named
 from convsvc.sandbox.cluster import with_webhook
+from convsvc.sandbox.tools import tool
 from convsvc.tls.issue import new_ca, new_leaf
 from tests.support.network import answering, listening
 from tests.support.polling import eventually
@@ -54,7 +60,10 @@ SOUND = {
     "sorted": lambda o: o["spec"]["probes"].sort(key=lambda probe: probe["name"]),
     "copied": lambda o: None,
 }
-OTHERS = ("late", "accepted", "hidden", "refusing", "written", "invalid", "killed")
+OTHERS = (
+    "late", "accepted", "advised", "hidden", "refusing", "written", "invalid", "killed", "locked",
+    "forced", "elsewhere",
+)  # fmt: skip
 hooks = {}  # By kind. Only the object `a` is affected.
 
 
@@ -173,6 +182,14 @@ def test_a_loss_that_is_accepted_covers_no_other(kilns):
     assert kind.run("migrate", *accepted)["rewritten"] == 3
 
 
+def test_the_flags_that_a_refusal_prints_are_enough(kilns):
+    kind = kilns("advised", lambda o: [o["spec"].pop("notes"), o["spec"]["shelves"].pop()])
+    error = kind.run("unwire", "--keep=v2", status=1)["error"]
+    flags = shlex.split(error.rpartition(" with ")[2].removesuffix("."))
+    assert kind.run("unwire", "--keep=v2", *flags)["rewritten"] == 3
+    assert "no loss if it computes" in error
+
+
 def test_each_object_is_checked_again_at_its_own_rewrite(kilns):
     def drop_once_rewriting_has_begun(obj):
         if (
@@ -199,7 +216,8 @@ def test_a_write_while_unwire_has_changed_the_storage_version_keeps_it_in_stored
 
     kind = kilns("written", round_and_write)
     spec = kind.crd()["spec"]
-    assert "were written while v2" in kind.run("unwire", "--keep=v2", status=1)["warnings"][0]
+    [warning] = kind.run("unwire", "--keep=v2", status=1)["warnings"]
+    assert warning.endswith("Check the values of default/z.")
     assert (kind.crd()["spec"], kind.crd()["status"]["storedVersions"]) == (spec, ["v1", "v2"])
 
 
@@ -244,6 +262,44 @@ def test_an_object_that_cannot_be_checked_is_written_only_by_force(kilns):
     assert (len(report["unchecked"]), report["rewritten"]) == (3, 3)
 
 
+def lock(kind, name):
+    """Store v2, and refuse each write of an object whose fuel is "locked", such as `name`."""
+    rule = {"rule": "!has(oldSelf.spec.fuel) || oldSelf.spec.fuel != 'locked'"}
+
+    def change(spec):
+        for version in spec["versions"]:
+            version["schema"]["openAPIV3Schema"]["x-kubernetes-validations"] = [rule]
+            version["storage"] = version["name"] == "v2"
+
+    kind.edit_crd(change)
+    eventually(lambda: kind.apply("v1", name, "probe", dry_run=True).status_code == 422)
+
+
+def test_force_gives_up_only_the_objects_that_are_refused_however_many(kilns):
+    kind, locked = kilns("locked"), [f"1-{number}" for number in range(30)]
+    for name in locked:
+        kind.apply("v1", name, "ci", spec={"fuel": "locked"}).raise_for_status()
+    lock(kind, locked[0])
+    report = kind.run("unwire", "--keep=v2", "--force")
+    assert (len(report["failed"]), report["rewritten"]) == (30, 3)
+    assert kind.get("v2", "z")["spec"]["celsius"] == SPEC["heat"]
+
+
+async def test_force_covers_no_object_that_fails_only_after_the_dry_run(kilns):
+    def lock_another(stage, done, total):
+        if "dependents" in stage and pending:
+            kind.patch("v2", "z", "person", spec={"fuel": pending.pop()}).raise_for_status()
+
+    kind, pending = kilns("forced"), ["locked"]
+    kind.patch("v1", "0", "person", spec={"fuel": "locked"}).raise_for_status()
+    lock(kind, "0")
+    flags = MigrationOptions(2000, settle=0.3, force=True, progress=lock_another)
+    async with connect(kind.sandbox.kubeconfig) as cluster:
+        [report] = await unwire_named(cluster, kind.name, ["v2"], flags)
+    assert "the webhook stays, since 2 objects cannot be moved" in report.error
+    assert kind.crd()["spec"]["conversion"]["strategy"] == "Webhook"
+
+
 def test_an_object_that_is_not_valid_in_the_old_version_is_checked_all_the_same(kilns):
     def tighten(spec):
         old = spec["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]
@@ -255,3 +311,24 @@ def test_an_object_that_is_not_valid_in_the_old_version_is_checked_all_the_same(
     kind.edit_crd(tighten)
     kind.apply("v2", "new", "ci", spec={"celsius": 2000}).raise_for_status()
     assert kind.run("migrate")["objects"] == 4
+
+
+def test_printed_commands_go_to_the_cluster_that_the_flags_chose(kilns, tmp_path):
+    kind, config = kilns("elsewhere"), tmp_path / "my config"
+    both = json.loads(kind.sandbox.kubeconfig.read_text())
+    chosen = both["contexts"][0]
+    both["users"].append({"name": "stranger", "user": {"token": "unknown"}})
+    both["contexts"].append({"name": "usual", "context": chosen["context"] | {"user": "stranger"}})
+    config.write_text(json.dumps(both | {"current-context": "usual"}))
+
+    def add_an_alpha_version(spec):
+        spec["versions"].append(spec["versions"][1] | {"name": "v3alpha1"})
+
+    kind.edit_crd(add_an_alpha_version)
+    where = f"--kubeconfig={config}", f"--context={chosen['name']}"
+    steps = kind.run("migrate", "--retire=v1", "--dry-run", *where, status=1)["steps"]
+    patch, migrate = (shlex.split(step.split("`")[1]) for step in steps if "`" in step)
+    environment = os.environ | {"KUBECONFIG": str(config)}
+    subprocess.run([tool("kubectl"), *patch[1:]], env=environment, check=True)
+    assert [v["name"] for v in kind.crd()["spec"]["versions"] if v["storage"]] == ["v2"]
+    assert migrate == ["convsvc", "migrate", *where, kind.name, "--retire=v1"]

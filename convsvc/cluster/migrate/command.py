@@ -30,8 +30,10 @@ async def migrate(
     staying = [version for version in crd.served if version not in retire]
     if not staying:
         raise UsageError(f"{crd.name} would be left with no served version")
-    target = crd.storage if crd.storage in staying else oldest_first(staying)[-1]
-    unmet = list(_preconditions(crd, target, retire, flags.force))
+    # The newest of the most stable versions, since an alpha version is no place to store objects.
+    best = min(reversed(oldest_first(staying)), key=lambda v: ("alpha" in v, "beta" in v))
+    target = crd.storage if crd.storage in staying else best
+    unmet = list(_preconditions(crd, target, retire, flags))
     if unmet and not flags.dry_run:
         raise ConvsvcError(f"{crd.name}: {unmet[0].problem}", fix=unmet[0].fix)
 
@@ -40,7 +42,7 @@ async def migrate(
     report, force = migration.report, flags.force
     report.version = target
     report.warnings += [f"The CRD has no version {v}, so only stashes are changed." for v in gone]
-    if force and (hidden := hidden_storage(crd, target)):
+    if force and (hidden := hidden_storage(crd, target, flags.where)):
         report.warnings.append(f"Forced, though {hidden.problem}.")
     options = RewriteOptions(
         target, frozenset(retire), rewrite=True, guess_owners=force, write_unchecked=force
@@ -49,6 +51,9 @@ async def migrate(
     if report.counts and report.counts.stashed and not report.error:
         report.warnings.append(_STASH_KEPT if flags.drop_stash else _STASH_HARMLESS)
     command = ["convsvc", "migrate", crd.name, *(f"--retire={v}" for v in dict.fromkeys(retire))]
+    if crd.webhook and crd.storage != target:
+        again = "repeat this dry run at once, since only now can it show a changed value"
+        unmet.append(ConvsvcError(f"{again}; if it does, store {crd.storage} again"))
     report.steps = steps.before_running(report, flags, command, unmet)
     if going:
         report.steps += steps.after_migrate(going, target)
@@ -69,9 +74,11 @@ async def _run(migration: Migration, options: RewriteOptions, refusal: str | Non
         await migration.retire(options, found)
 
 
-def _preconditions(crd: Crd, target: str, retire: list[str], force: bool) -> Iterator[ConvsvcError]:
+def _preconditions(
+    crd: Crd, target: str, retire: list[str], flags: MigrationOptions
+) -> Iterator[ConvsvcError]:
     """Yield what must change in the CRD before a run, in the order in which to change it."""
-    if not (force or crd.webhook or not crd.prunes):
+    if not (flags.force or crd.webhook or not crd.prunes):
         misfits = (
             (v, p) for v in crd.stored for p, _ in losses(crd.schemas[v], crd.schemas[target])
         )
@@ -83,10 +90,10 @@ def _preconditions(crd: Crd, target: str, retire: list[str], force: bool) -> Ite
             yield ConvsvcError(
                 problem, fix="run convsvc wire first, or accept the loss with --force"
             )
-    if not force and (hidden := hidden_storage(crd, target)):
+    if not flags.force and (hidden := hidden_storage(crd, target, flags.where)):
         yield hidden
     if crd.storage != target:
         why = "cannot be retired" if crd.storage in retire else "is not served"
-        run = patch_command(crd, crd.patch(storage=target))
+        run = patch_command(crd, crd.patch(storage=target), flags.where)
         fix = f"give {target} storage: true in the CRD's manifest and apply it, or run `{run}`"
         yield ConvsvcError(f"{crd.storage} is the storage version, and {why}", fix=fix)

@@ -15,6 +15,8 @@ class RewriteCounts:
     done: Counter[str] = field(default_factory=Counter)
     # The paths that a rewrite of each object would lose.
     lost: dict[str, list[str]] = field(default_factory=dict)
+    # No round trip showed those losses, since the version that stays is not yet stored.
+    inferred: bool = False
     # Why a dry run could not show that an object loses nothing, where --force goes on.
     unchecked: dict[str, str] = field(default_factory=dict)
     # The paths of the data that each object's stash still holds for the versions that go.

@@ -11,7 +11,12 @@ from convsvc.cluster.migrate import versions
 from convsvc.cluster.migrate.counts import RewriteCounts
 from convsvc.cluster.migrate.dependents.dependent import Retirement
 from convsvc.cluster.migrate.dependents.finder import DependentFinder
-from convsvc.cluster.migrate.options import MigrationOptions, PassMode, RewriteOptions
+from convsvc.cluster.migrate.options import (
+    ClusterChoice,
+    MigrationOptions,
+    PassMode,
+    RewriteOptions,
+)
 from convsvc.cluster.migrate.ownership import OwnershipMigrator
 from convsvc.cluster.migrate.pacer import Pacer
 from convsvc.cluster.migrate.report import MigrationReport
@@ -123,18 +128,19 @@ class Migration:
         return counts
 
 
-def hidden_storage(crd: Crd, target: str) -> ConvsvcError | None:
+def hidden_storage(crd: Crd, target: str, where: ClusterChoice) -> ConvsvcError | None:
     """Return the refusal for objects that may be stored in a version in which none can be read."""
     hidden = [version for version in crd.stored if version not in (target, *crd.served)]
     if not (hidden and crd.webhook):
         return None
     problem = f"objects may be stored as {', '.join(hidden)}, which is not served"
-    serve = patch_command(crd, crd.patch(served=dict.fromkeys(hidden, True)))
+    serve = patch_command(crd, crd.patch(served=dict.fromkeys(hidden, True)), where)
     fix = f"serve it until they are rewritten, with `{serve}`"
     return ConvsvcError(f"{problem}, so no dry run can show that they lose nothing", fix=fix)
 
 
-def patch_command(crd: Crd, patch: list[JsonObject]) -> str:
+def patch_command(crd: Crd, patch: list[JsonObject], where: ClusterChoice) -> str:
     """Return a kubectl command under our field manager, whose fields the next run gives up."""
     text, manager = json.dumps(patch, separators=(",", ":")), f"--field-manager={MIGRATE_MANAGER}"
-    return shlex.join(["kubectl", "patch", "crd", crd.name, manager, "--type=json", "-p", text])
+    words = ["kubectl", "patch", "crd", crd.name, manager, "--type=json", "-p", text]
+    return where.added_to(shlex.join(words))

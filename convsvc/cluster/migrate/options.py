@@ -1,8 +1,11 @@
 """The flags that `migrate` and `unwire` share, and what one pass over the objects is to do."""
 
+import shlex
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
+from pathlib import Path
+from typing import NamedTuple
 
 from convsvc.kube.paths import FieldPath
 
@@ -10,6 +13,20 @@ from convsvc.kube.paths import FieldPath
 ShowProgress = Callable[[str, int, int], None]
 # The API server's timeout for a request about one object. Its default for a silent webhook is 30 s.
 OBJECT_TIMEOUT = {"timeout": "10s"}
+
+
+class ClusterChoice(NamedTuple):
+    """The flags that chose the cluster. Without them, a command that we print would hit another."""
+
+    kubeconfig: Path | None = None
+    context: str | None = None
+
+    def added_to(self, command: str) -> str:
+        """Return a command line of kubectl, helm or convsvc, with these flags after its verb."""
+        program, verb, rest = command.split(" ", 2)
+        names = "--kubeconfig", "--kube-context" if program == "helm" else "--context"
+        flags = [shlex.quote(f"{n}={value}") for n, value in zip(names, self, strict=True) if value]
+        return " ".join([program, verb, *flags, rest])
 
 
 @dataclass(frozen=True)
@@ -32,6 +49,7 @@ class MigrationOptions:
     progress: ShowProgress = lambda stage, done, total: None
     # Called with a line about what the command is waiting for.
     tell: Callable[[str], None] = lambda line: None
+    where: ClusterChoice = field(default_factory=ClusterChoice)
 
 
 class PassMode(Enum):

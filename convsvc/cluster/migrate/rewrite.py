@@ -23,7 +23,7 @@ _CONFLICT_PAUSES = (0.0,) * 19
 _FAILURE_PAUSES = (1.0, 1.0)
 # The API server's timeout for a page: enough at 50 ms a conversion, and under the client's own.
 _LIST_TIMEOUT = "30s"
-# This many failures in a row have one cause, and the remaining objects would only repeat it.
+# This many failures of a server in a row have one cause, and the rest would only repeat it.
 _GIVE_UP_AFTER = 16
 
 _T = TypeVar("_T")
@@ -68,7 +68,9 @@ class Rewriter:
                 self._failures_in_a_row = 0
             except ObjectFailedError as error:
                 counts.failed[name_of(obj)] = str(error)
-                self._failures_in_a_row += 1
+                # A refusal, as by admission in one namespace, says nothing of the next objects.
+                refused = isinstance(error.__cause__, ApiError) and error.__cause__.status < 429
+                self._failures_in_a_row += not refused
             counts.objects += 1
             counts.gave_up |= self._failures_in_a_row >= _GIVE_UP_AFTER
             counts.gave_up |= stops_at_loss and bool(counts.lost)

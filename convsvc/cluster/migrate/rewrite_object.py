@@ -122,6 +122,7 @@ class ObjectRewrite:
             raise ObjectFailedError(f"{why}: {error.message}") from error
         if found.lost:
             counts.lost[self._name] = found.lost
+            counts.inferred = context.crd.storage != context.options.version
         if context.options.retiring:
             counts.added_annotations.update(found.added_annotations - self._noted)
             self._noted = found.added_annotations
@@ -175,6 +176,7 @@ class ObjectRewrite:
             f"kubectl apply would not remove it; FILE is its manifest as {version_of(obj)}"
         )
         cure = shlex.join(["kubectl", "apply", "set-last-applied", *place, "-f", "FILE"])
+        cure = context.flags.where.added_to(cure)
         return None, Dependent("lastApplied", f"{crd.kind} {self._name}", problem, cure)
 
     async def _write(self, obj: JsonObject, change: JsonObject) -> JsonObject:

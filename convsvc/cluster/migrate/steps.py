@@ -72,7 +72,8 @@ def before_running(
         given = {"--drop-stash": flags.drop_stash, "--force": flags.force}
         given["--ignore-dependents"] = flags.ignore_dependents
         accepted = [f"--accept-loss={format_path(path)}" for path in flags.accept_loss]
-        steps.append(f"run `{shlex.join([*command, *accepted, *filter(given.get, given)])}`")
+        line = shlex.join([*command, *accepted, *filter(given.get, given)])
+        steps.append(f"run `{flags.where.added_to(line)}`")
     return steps
 
 
@@ -95,7 +96,9 @@ def _lost_paths(counts: RewriteCounts) -> list[str]:
 def _keep_fields(counts: RewriteCounts) -> str:
     paths = list(dict.fromkeys(path.partition(" ")[2] for path in _lost_paths(counts)))
     flags = shlex.join(f"--accept-loss={path}" for path in paths[:_MOST_NAMED])
-    return f"correct the webhook so that it keeps {_named(paths)}, or give that up with {flags}"
+    safe = " (no loss if it computes that from other fields)" if counts.inferred else ""
+    fix = f"correct the webhook so that it keeps {_named(paths)}"
+    return f"{fix}, or give that up{safe} with {flags}"
 
 
 def _named(names: Iterable[str]) -> str:

@@ -9,7 +9,7 @@ from convsvc.cluster.client import Cluster
 from convsvc.cluster.crds import find_crd, list_crds, select_crd
 from convsvc.cluster.errors import ApiError, NoSuchCrd, ignoring
 from convsvc.cluster.migrate.migration import MigrationRun
-from convsvc.cluster.migrate.options import MigrationOptions
+from convsvc.cluster.migrate.options import ClusterChoice, MigrationOptions
 from convsvc.cluster.migrate.report import MigrationReport
 from convsvc.cluster.wiring.guard import remove_guard
 from convsvc.cluster.wiring.hand_back import recovered
@@ -34,7 +34,7 @@ async def pointing_at(cluster: Cluster, target: WebhookTarget, names: list[str])
     return [crd for crd in found if crd.points_at(target) and not canary.is_canary(crd)]
 
 
-def still_wired(wired: list[Crd], target: WebhookTarget) -> ConvsvcError:
+def still_wired(wired: list[Crd], target: WebhookTarget, where: ClusterChoice) -> ConvsvcError:
     """Return the error that holds up an uninstall, with the command that clears the way."""
     if isinstance(target, ServiceRef):
         flag, address = "--service", f"{target.namespace}/{target.name}"
@@ -46,7 +46,8 @@ def still_wired(wired: list[Crd], target: WebhookTarget) -> ConvsvcError:
         for crd in wired
         if len(crd.served) > 1
     )
-    fix = f"while the service is up, run `convsvc unwire --all {flag} {address}{keep}`"
+    command = where.added_to(f"convsvc unwire --all {flag} {address}{keep}")
+    fix = f"while the service is up, run `{command}`"
     if keep:
         fix += "; only the version after --keep stays served, so check that it is the one in use"
     return ConvsvcError(f"{address} still converts {names}, which would break without it", fix=fix)

@@ -1,7 +1,7 @@
 """`convsvc unwire`: taking the webhook off a CRD without losing a field or blocking a delete."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,11 +11,11 @@ from convsvc.cluster.errors import ApiError
 from convsvc.cluster.migrate import steps, versions
 from convsvc.cluster.migrate.counts import RewriteCounts
 from convsvc.cluster.migrate.migration import Migration, MigrationRun, hidden_storage
-from convsvc.cluster.migrate.options import OBJECT_TIMEOUT, PassMode, RewriteOptions
+from convsvc.cluster.migrate.options import OBJECT_TIMEOUT, ClusterChoice, PassMode, RewriteOptions
 from convsvc.cluster.migrate.report import MigrationReport
 from convsvc.cluster.wiring.hand_back import confirm, hand_back, why_unreachable
 from convsvc.errors import ConvsvcError, UsageError, render
-from convsvc.kube.crd import Crd, target_of
+from convsvc.kube.crd import Crd, name_of, target_of
 from convsvc.kube.values import JsonObject
 from convsvc.text import counted
 
@@ -25,11 +25,12 @@ _WEBHOOK_STAYS = "the webhook stays"
 class Obstacle(NamedTuple):
     """A reason to refuse, how to remove it, and what going on with --force costs."""
 
-    # --force covers only the kinds that were found before anything was changed.
     kind: str
     problem: str
     fix: str
     cost: str
+    # The objects that it leaves behind, which the report lists.
+    objects: Collection[str] = ()
 
 
 async def unwire(run: MigrationRun, crd: Crd, keep: str | None) -> MigrationReport:
@@ -75,6 +76,8 @@ class _Unwiring(Migration):
         self._as_found = crd
         # The refusals that the report's lists do not cover, for its steps.
         self.unmet: list[ConvsvcError] = []
+        # All that --force covers: the obstacles that were found before anything was changed.
+        self._forced: dict[str, set[str]] = {}
 
     async def restore(self, former: Replaced) -> bool:
         """Hand the CRD back, or refuse to. Return False if the former webhook cannot convert it."""
@@ -115,22 +118,22 @@ class _Unwiring(Migration):
         # would make the objects impossible even to delete.
         found = await self._scan(options)
         await self.find_dependents(keep)
-        known = list(_obstacles(found, crd, keep))
+        known = list(_obstacles(found, crd, keep, flags.where))
         if not await self._may_go_on(found, known):
             return
-        forced = {obstacle.kind for obstacle in known}
+        forced = self._forced = {obstacle.kind: {*obstacle.objects} for obstacle in known}
         options = replace(
             options, guess_owners="guessed" in forced, write_unchecked="unchecked" in forced
         )
         listed = found if isinstance(found, RewriteCounts) and not found.gave_up else None
-        if not flags.dry_run and not await self._switch_storage(options, forced, bool(listed)):
+        if not flags.dry_run and not await self._switch_storage(options, bool(listed)):
             return
         if crd.storage != keep:
             report.changes.append(f"make {keep} the storage version")
         if listed:
             counts, report.error = await self.retire(options, listed), None
             # Clients have written since the dry run, and the webhook may have died.
-            if not await self._may_still_go_on(counts, forced):
+            if not await self._may_still_go_on(counts):
                 return
         if not flags.dry_run:
             await versions.change(self.cluster, self.crd, lambda now: _without_webhook(now, others))
@@ -149,21 +152,25 @@ class _Unwiring(Migration):
             self.report.error = f"{_WEBHOOK_STAYS}, since {needed}"
         return not self.report.error
 
-    async def _may_still_go_on(self, counts: RewriteCounts, forced: set[str]) -> bool:
-        obstacles = _obstacles(counts, self.crd, str(self.report.version))
-        if not counts.lost and (late := [each for each in obstacles if each.kind not in forced]):
+    async def _may_still_go_on(self, counts: RewriteCounts) -> bool:
+        late = [
+            each
+            for each in _obstacles(counts, self.crd, str(self.report.version), self.flags.where)
+            if each.kind not in self._forced or not self._forced[each.kind].issuperset(each.objects)
+        ]
+        if late and not counts.lost:
             self._refuse(late)
             return False
         return await self._may_go_on(counts, [])
 
-    async def _switch_storage(self, options: RewriteOptions, forced: set[str], check: bool) -> bool:
+    async def _switch_storage(self, options: RewriteOptions, check: bool) -> bool:
         """Store the version that stays. Undo that unless each object's round trip is then exact.
 
         Only now can a dry run show a value that the webhook changes, as opposed to one it drops.
         """
         before, keep = self.crd, options.version
         check = check and before.storage != keep
-        unwritten = await self._revisions(keep) if check else None
+        start = await self._revision(keep) if check else 0
         self.crd = await versions.change(
             self.cluster, before, lambda now: now.patch(storage=keep, annotations=_unwired(now))
         )
@@ -171,7 +178,7 @@ class _Unwiring(Migration):
             return True
         try:
             found = await self.scan(options, PassMode.LOSSES)
-            if not found.lost and await self._may_still_go_on(found, forced):
+            if not found.lost and await self._may_still_go_on(found):
                 return True
         except (asyncio.CancelledError, ApiError):
             await self._switch_back()
@@ -179,11 +186,13 @@ class _Unwiring(Migration):
         self.report.error = steps.why_unsafe(found, _WEBHOOK_STAYS) or self.report.error
         await self._switch_back()
         await self.wait_for_storage(settle=True)
-        if await self._revisions(keep) == unwritten:
-            self.crd = await versions.trim_stored_versions(self.cluster, self.crd, before.stored)
+        if written := await self._written_since(start, keep):
+            self.report.warnings.append(
+                f"Objects were written while {keep} was the storage version for this check, so it "
+                f"stays in storedVersions. Check the values of {', '.join(written)}."
+            )
         else:
-            warning = f"Objects were written while {keep} was the storage version for this check"
-            self.report.warnings.append(f"{warning}, so it stays in storedVersions.")
+            self.crd = await versions.trim_stored_versions(self.cluster, self.crd, before.stored)
         return False
 
     async def _switch_back(self) -> None:
@@ -201,12 +210,19 @@ class _Unwiring(Migration):
             lambda now: now.patch(storage=storage, annotations={UNWIRED: note}),
         )
 
-    async def _revisions(self, version: str) -> int:
-        """Return a number that changes whenever an object is written."""
-        path, query, total = self.crd.objects_path(version), {"limit": self.flags.page_size}, 0
-        async for page in self.cluster.pages(path, query, metadata_only=True):
-            total += sum(hash(item["metadata"]["resourceVersion"]) for item in page["items"])
-        return total
+    async def _revision(self, version: str) -> int:
+        """Return etcd's revision, which is what the resourceVersion of a CRD's objects counts."""
+        page = await self.cluster.get(self.crd.objects_path(version), {"limit": 1})
+        return int(page["metadata"]["resourceVersion"])
+
+    async def _written_since(self, revision: int, version: str) -> list[str]:
+        path, query = self.crd.objects_path(version), {"limit": self.flags.page_size}
+        return [
+            name_of(obj)
+            async for page in self.cluster.pages(path, query, metadata_only=True)
+            for obj in page["items"]
+            if int(obj["metadata"]["resourceVersion"]) > revision
+        ]
 
     async def _scan(self, options: RewriteOptions) -> RewriteCounts | str:
         """Return the counts of a dry run over all objects, or why they cannot even be listed."""
@@ -236,8 +252,7 @@ class _Unwiring(Migration):
     def _refuse(self, obstacles: list[Obstacle]) -> None:
         reasons = (f"{render(o.problem, o.fix)} With --force, {o.cost}." for o in obstacles)
         self.report.error = f"{_WEBHOOK_STAYS}, since {' Also, '.join(reasons)}"
-        listed = ("failed", "quarantined")
-        self.unmet = [ConvsvcError(o.problem, fix=o.fix) for o in obstacles if o.kind not in listed]
+        self.unmet = [ConvsvcError(o.problem, fix=o.fix) for o in obstacles if not o.objects]
 
 
 def _without_webhook(crd: Crd, retired: frozenset[str]) -> list[JsonObject]:
@@ -254,7 +269,9 @@ def _unwired(crd: Crd) -> dict[str, str]:
     return {} if earlier and not earlier.restored else record.as_annotation()
 
 
-def _obstacles(found: RewriteCounts | str, crd: Crd, keep: str) -> Iterator[Obstacle]:
+def _obstacles(
+    found: RewriteCounts | str, crd: Crd, keep: str, where: ClusterChoice
+) -> Iterator[Obstacle]:
     """Yield the reasons not to keep `keep` alone, from a pass's counts or its error."""
     others = [version for version in crd.stored if version != keep]
     fix = "get the webhook to answer (convsvc doctor names the cause)"
@@ -267,7 +284,7 @@ def _obstacles(found: RewriteCounts | str, crd: Crd, keep: str) -> Iterator[Obst
     )
     guessed = "the owners of moved fields are guessed by name, or lost"
     unknown = "a field that the webhook drops is lost"
-    if hidden := hidden_storage(crd, keep):
+    if hidden := hidden_storage(crd, keep, where):
         yield Obstacle("hidden", hidden.problem, str(hidden.fix), unknown)
     if isinstance(found, str):
         cost = pruned if others else "managedFields and stashes stay as they are"
@@ -277,7 +294,11 @@ def _obstacles(found: RewriteCounts | str, crd: Crd, keep: str) -> Iterator[Obst
         objects, first = counted(len(found.failed), "object"), next(iter(found.failed.values()))
         problem = f"{objects} cannot be moved to {keep}, the first with this error: {first}"
         cost = f"{pruned}; {guessed}" if others else guessed
-        yield Obstacle("failed", problem, f"resolve each object's error, or {fix}", cost)
+        yield Obstacle(
+            "failed", problem, f"resolve each object's error, or {fix}", cost, found.failed
+        )
+        if found.gave_up:
+            yield Obstacle("untried", "the remaining objects were not tried", fix, cost)
     if found.unchecked:
         problem = f"no dry run shows that {counted(len(found.unchecked), 'object')} lose nothing"
         yield Obstacle("unchecked", problem, fix, unknown)
@@ -288,7 +309,8 @@ def _obstacles(found: RewriteCounts | str, crd: Crd, keep: str) -> Iterator[Obst
         cost = "a quarantined object " + (
             f"is not rewritten, and {pruned}" if others else "lacks the fields that did not convert"
         )
-        yield Obstacle("quarantined", problem, "correct or delete each quarantined object", cost)
+        fix = "correct or delete each quarantined object"
+        yield Obstacle("quarantined", problem, fix, cost, found.quarantined)
     if found.stashed:
         yield _stranded(found)
 

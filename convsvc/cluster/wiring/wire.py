@@ -10,6 +10,7 @@ from convsvc.cluster.canary import Reply, canary_crd, canary_group, canary_name
 from convsvc.cluster.client import Cluster
 from convsvc.cluster.crds import find_crd, read_crd, update
 from convsvc.cluster.errors import ApiError, ClusterError, ignoring
+from convsvc.cluster.migrate import versions
 from convsvc.cluster.probe import Unproven, missing_converter, scan_replicas, temporary_canary
 from convsvc.cluster.wiring.guard import ConditionsDropped, install_guard, remove_guard
 from convsvc.errors import ConvsvcError, UsageError, render
@@ -74,6 +75,9 @@ async def wire(
         return patch if changes else []
 
     crd = await update(cluster, name, change, dry_run=dry_run)
+    if not dry_run:
+        # A write of its own, after which `spec.versions` has the owners that it had.
+        await versions.write(cluster, crd, lambda now: _undo_unwire(now, target))
     if isinstance(target, ServiceRef) and await _restore_canary(cluster, target, dry_run):
         changes.append("bring back the installation's canary")
     result = WireResult(name, len(replies), changes, [])
@@ -139,7 +143,7 @@ def _helm_metadata(service: JsonObject) -> JsonObject:
 
 
 def _plan(crd: Crd, target: WebhookTarget, bundle: bytes) -> tuple[list[JsonObject], list[str]]:
-    """Return the patch that wires the CRD, and its changes in words."""
+    """Return the patch that sets the webhook, and all the changes of the CRD in words."""
     changes = []
     if crd.webhook != target:
         changes.append(f"point conversion at {target}")
@@ -148,7 +152,7 @@ def _plan(crd: Crd, target: WebhookTarget, bundle: bytes) -> tuple[list[JsonObje
     else:
         bundle = crd.ca_bundle  # Other bytes for the same CAs would close every watch.
 
-    notes: dict[str, str | None] = {UNWIRED: None}
+    notes: dict[str, str | None] = {}
     if crd.webhook is None:
         notes[REPLACED] = None
     elif not crd.points_at(target):
@@ -159,12 +163,20 @@ def _plan(crd: Crd, target: WebhookTarget, bundle: bytes) -> tuple[list[JsonObje
 
     if UNWIRED in crd.annotations:
         changes.append(f"remove {UNWIRED}")
-    before = Unwired.read(crd)
-    serve = {v: True for v in crd.schemas if before and v in before.served and v not in crd.served}
-    if serve:
+    if serve := _to_serve(crd):
         changes.append(f"serve {', '.join(serve)} again")
     conversion = webhook_conversion(target, bundle, crd.conversion)
-    return crd.patch(conversion=conversion, annotations=notes, served=serve), changes
+    return crd.patch(conversion=conversion, annotations=notes), changes
+
+
+def _to_serve(crd: Crd) -> dict[str, bool]:
+    before = Unwired.read(crd)
+    return {v: True for v in crd.schemas if before and v in before.served and v not in crd.served}
+
+
+def _undo_unwire(crd: Crd, target: WebhookTarget) -> list[JsonObject]:
+    undo = crd.patch(served=_to_serve(crd), annotations={UNWIRED: None})
+    return undo if crd.points_at(target) else []
 
 
 async def _prove(cluster: Cluster, target: WebhookTarget, ca: bytes) -> tuple[bytes, list[Reply]]:

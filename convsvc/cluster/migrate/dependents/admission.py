@@ -49,7 +49,8 @@ def _requests(
 ) -> set[tuple[str, str]]:
     """Return each operation and subresource that the rules match in one version."""
     crd, found = retirement.crd, set()
-    for rule in rules:
+    scopes = "*", "Namespaced" if crd.namespaced else "Cluster"
+    for rule in (rule for rule in rules if rule.get("scope", "*") in scopes):
         groups, versions = rule.get("apiGroups", []), rule.get("apiVersions", [])
         if not ({crd.group, "*"} & set(groups) and {version, "*"} & set(versions)):
             continue

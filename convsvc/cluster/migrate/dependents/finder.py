@@ -35,7 +35,10 @@ class DependentFinder:
         async with self._lock:
             if retirement.crd.name not in self._results:
                 asked = list(self._waiting)
-                found = [each async for each in self._search(asked)]
+                found = [
+                    (crd, each._replace(command=self._flags.where.added_to(each.command)))
+                    async for crd, each in self._search(asked)
+                ]
                 del self._waiting[: len(asked)]
                 for name in (each.crd.name for each in asked):
                     self._results[name] = sorted({each for crd, each in found if crd == name})

@@ -43,10 +43,12 @@ rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     verbs: [get, list]
+  {{- if $.Values.guard.enabled }}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
-    resourceNames: [{{ print "guard." (include "convsvc.canaryGroup" $) | quote }}]
+    resourceNames: [{{ include "convsvc.guardName" $ | quote }}]
     verbs: [patch]
+  {{- end }}
   {{- end }}
   {{- if .handBack }}
   # A temporary canary tests the former webhook, and its name is random.
@@ -71,6 +73,57 @@ subjects:
   - kind: ServiceAccount
     name: {{ $name | quote }}
     namespace: {{ $.Release.Namespace | quote }}
+{{- if $.Values.guard.enabled }}
+{{- $policy := print "migrate." (include "convsvc.canaryGroup" $) }}
+{{- $_ := set $annotations "helm.sh/hook-weight" "-1" }}
+---
+# Whoever may edit a webhook can read or change any write, so the Jobs may only narrow the guard.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ $policy }}
+  labels:
+    {{- include "convsvc.labels" $ | nindent 4 }}
+  annotations:
+    {{- toYaml $annotations | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [admissionregistration.k8s.io]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+  matchConditions:
+    - name: by-the-jobs
+      expression: request.userInfo.username == 'system:serviceaccount:{{ $.Release.Namespace }}:{{ $name }}'
+  variables:
+    - name: pair
+      expression: '[dyn(oldObject), dyn(object)]'
+  validations:
+    - expression: >-
+        variables.pair.all(a, variables.pair.all(b, a.metadata.all(key,
+        key in ['generation', 'managedFields', 'resourceVersion']
+        || key in b.metadata && a.metadata[key] == b.metadata[key])))
+        && variables.pair[1].?webhooks.orValue([]).all(new, variables.pair[0].webhooks.exists(old,
+        new.?rules.orValue([]).all(rule, rule in old.rules)
+        && [old, new].all(a, [old, new].all(b, a.all(key,
+        key in ['rules', 'matchConditions'] || key in b && a[key] == b[key])))))
+      reason: Forbidden
+      message: convsvc's Jobs may only take CRDs out of the guard
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ $policy }}
+  labels:
+    {{- include "convsvc.labels" $ | nindent 4 }}
+  annotations:
+    {{- toYaml $annotations | nindent 4 }}
+spec:
+  policyName: {{ $policy }}
+  validationActions: [Deny]
+{{- end }}
 {{- range $index, $job := . }}
 ---
 apiVersion: batch/v1
