@@ -35,7 +35,7 @@ def lost_between(
     """
     before, after = (_in_order(comparable(obj, schema), schema) for obj in (before, after))
     # Go clients write an empty `status` for none, so an empty top-level object is no value.
-    before = {name: value for name, value in before.items() if value != {}}
+    before = {name: value for name, value in before.items() if value != {} or name == "metadata"}
 
     def is_lost(path: FieldPath) -> bool:
         if (value := value_at(before, path)) is ABSENT:

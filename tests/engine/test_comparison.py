@@ -59,3 +59,9 @@ def test_an_accepted_path_covers_what_is_below_it_and_nothing_above(compare):
     for accepted in (port, port[:2]):
         assert compare(before, spec(ports=[{"name": "web"}]), SCHEMA, [accepted]) == []
     assert compare(before, spec(), SCHEMA, [port]) == [("spec", "ports")]
+
+
+def test_an_object_may_go_once_each_of_its_values_may():
+    before, one, other = spec(free={"a": 1, "b": {}}), ("spec", "free", "a"), ("spec", "free", "b")
+    assert lost_between(before, spec(), SCHEMA, [one]) == [("spec", "free")]
+    assert lost_between(before, spec(), SCHEMA, [one, other]) == []
