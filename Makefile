@@ -8,9 +8,10 @@ INSTALLED := $(VENV)/.installed
 demo: $(INSTALLED)
 	$(BIN)/convsvc demo
 
-# Three processes on two cores, since many tests wait for an API server.
+# Four processes on two cores, since many tests wait for an API server. In the files' own order,
+# the long end-to-end ones start early, and no process is left to finish alone.
 test: lint
-	$(BIN)/pytest -n 3 --dist loadfile
+	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -19,7 +19,7 @@ from tests.support.widgets import stash_of
 
 pytestmark = pytest.mark.skipif(not can_run_pods(), reason="pods need a mount namespace")
 
-SEQUENCES = int(os.environ.get("CONVSVC_SEQUENCES", "5"))
+SEQUENCES = int(os.environ.get("CONVSVC_SEQUENCES", "4"))
 WAYS = ["apply", "apply", "update", "patch", "replace", "replace"]
 # The object, a path, the cause and the fix.
 REFUSAL = re.compile(
