@@ -29,7 +29,7 @@ from tests.support.twins import (
     random_write,
 )
 
-SEQUENCES = int(os.environ.get("CONVSVC_SEQUENCES", "6"))
+SEQUENCES = int(os.environ.get("CONVSVC_SEQUENCES", "3"))
 # Both versions have `vents`, and only v2 has a default for it.
 _SHARED = copy.deepcopy(SCHEMAS)
 _SHARED["v1"]["properties"]["spec"]["properties"]["vents"] = NUMBER

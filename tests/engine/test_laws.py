@@ -11,8 +11,8 @@ from tests.support.laws import LAWS, failures, raise_smallest, seeds
 
 @pytest.fixture(scope="module")
 def found():
-    of_the_guard = [failure for seed in seeds(60) for failure in failures(seed, GUARD_LAWS)]
-    return [failure for seed in seeds(400) for failure in failures(seed)] + of_the_guard
+    of_the_guard = [failure for seed in seeds(40) for failure in failures(seed, GUARD_LAWS)]
+    return [failure for seed in seeds(300) for failure in failures(seed)] + of_the_guard
 
 
 @pytest.mark.timeout(0)

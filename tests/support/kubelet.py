@@ -91,11 +91,14 @@ class Kubelet:
 
     def _run(self):
         try:
-            while not self._stop.wait(0.2):
+            settled = False
+            while not self._stop.wait(1 if settled else 0.25):  # Polling costs more than idle pods.
                 documents = self.api(f"{self._prefix}/pods")["items"]
                 self._sync_services()  # After the listing: no pod starts before its Service.
                 for document in documents:
                     self._sync_pod(document)
+                pods = [self.pods.get(document["metadata"]["uid"]) for document in documents]
+                settled = bool(pods) and all(p and p.ready and not p.terminating for p in pods)
         except Exception as error:
             self._failure = error
 

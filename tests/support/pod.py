@@ -20,6 +20,8 @@ UNSHARE = ["unshare", "--mount", *([] if os.geteuid() == 0 else ["--map-root-use
 # What the interpreter needs of this machine. /etc and /var stay out, to take the pod's mounts.
 SYSTEM = ["/bin", "/lib", "/lib64", "/usr", "/dev", "/proc", "/sys"]
 PYTHON = [sys.base_prefix, sys.prefix, REPOSITORY]
+# Plain HTTP: verify=False only saves loading the trust store.
+_PROBES = httpx2.Client(timeout=30, trust_env=False, verify=False)
 
 
 def can_run_pods():
@@ -119,8 +121,7 @@ class Pod:
 
     def get(self, port, path):
         url = f"http://{self.address}:{self.port(port)}{path}"
-        # Plain HTTP: verify=False only saves loading the trust store for each probe.
-        return httpx2.get(url, timeout=30, trust_env=False, verify=False)
+        return _PROBES.get(url, headers={"Connection": "close"})
 
     def passes(self, probe):
         try:
