@@ -222,7 +222,13 @@ class Cluster:
     @contextmanager
     def _translated(self, call: tuple[str, str, str], timeout: float) -> Iterator[None]:
         try:
-            yield
+            try:
+                yield
+            except AttributeError as error:
+                # Under uvloop, anyio finds no socket if the server hangs up as a connection begins.
+                if error.name != "getpeername":
+                    raise
+                raise ConnectionResetError from error
         except (httpx2.HTTPError, OSError) as error:  # A TimeoutError is an OSError.
             self._observer(*call, None)
             if isinstance(error, TimeoutError | httpx2.TimeoutException):
