@@ -102,7 +102,7 @@ class SchemaComparison:
     def _reshaped(self, old: Schema, new: Schema, path: FieldPath) -> Iterator[Difference]:
         older, newer = self.versions
         problem = f"is {_describe(old)} in {older} and {_describe(new)} in {newer}"
-        if certain := _certain_step(old, new, path):
+        if certain := certain_step(old, new, path):
             step, old = certain
             yield _certain(step, problem)
             yield from self._compare(old, new, path)
@@ -139,7 +139,7 @@ def _describe(schema: Schema) -> str:
     return f"an {kind}" if kind[0] in "aio" else f"a {kind}"
 
 
-def _certain_step(old: Schema, new: Schema, path: FieldPath) -> tuple[StepSpec, Schema] | None:
+def certain_step(old: Schema, new: Schema, path: FieldPath) -> tuple[StepSpec, Schema] | None:
     """Return the one step that fits, and what it makes of `old`."""
     kinds = old.kind, new.kind
     if kinds == ("array", "map") and (entry := _entry(old, new)):

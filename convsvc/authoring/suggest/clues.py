@@ -1,0 +1,265 @@
+"""What speaks for and against two fields of two versions being one."""
+
+import re
+from collections.abc import Iterator, Set
+from difflib import SequenceMatcher
+from functools import cached_property
+from itertools import takewhile
+
+from convsvc.authoring.suggest.differences import certain_step, letters
+from convsvc.authoring.suggest.fields import (
+    TIME_UNITS,
+    VersionField,
+    VersionFields,
+    entry_of,
+    likeness,
+    without_unit,
+    words,
+)
+from convsvc.kube.schema import Schema
+
+# Clues have weights. From SURE on, which takes one strong clue or two that agree, a move is
+# written; from LIKELY on it is suggested.
+SURE, LIKELY = 2.0, 1.0
+
+_NUMBERS = {"integer", "number"}
+# Words that a name gains or loses and still means the same, as `glaze` and `glazeRef.name` do.
+_FILLERS = frozenset(words("ref reference name value spec config configuration enabled"))
+_NEGATIONS = frozenset(words("disable disallow deny no not skip without"))
+_AFFIRMATIONS = frozenset(words("enable allow use with"))
+_OPPOSITES = [
+    (frozenset(words(one)), frozenset(words(other)))
+    for one, other in (
+        ("min minimum lower", "max maximum upper"),
+        ("pre before start first", "post after end stop last"),
+        ("include allow", "exclude deny block"),
+        ("ingress input source read", "egress output target destination write"),
+        ("request", "limit response"),
+        ("internal private client", "external public server"),
+        ("success up", "failure down"),
+    )
+]
+_VERSION = re.compile(r"v[0-9]+((alpha|beta)[0-9]+)?")
+
+
+def _share(one: Set[object], other: Set[object]) -> float:
+    return len(one & other) / len(one | other) if one and other else 0
+
+
+def shape_likeness(old: VersionField, new: VersionField) -> float:
+    """Return from 0 to 1 how many of the fields within two fields have the same names."""
+    return _share(set(old.shape), set(new.shape))
+
+
+def text_likeness(old: VersionField, new: VersionField) -> float:
+    """Return from 0 to 1 how alike two descriptions are. Later sentences count for less."""
+    whole = likeness(old.text, new.text)
+    return max(whole, (whole + 3 * likeness(old.first_sentence, new.first_sentence)) / 4)
+
+
+def are_alike_objects(old: VersionField, new: VersionField) -> bool:
+    common = len(old.shape.keys() & new.shape.keys())
+    if old.words == new.words:
+        return 2 * common > min(len(old.shape), len(new.shape))
+    return shape_likeness(old, new) >= 0.5 or common == min(len(old.shape), len(new.shape)) > 2
+
+
+class FieldPair:
+    """A field of the older version and one of the newer, which may be the same."""
+
+    def __init__(
+        self, old: VersionField, new: VersionField, sides: tuple[VersionFields, VersionFields]
+    ) -> None:
+        self.old, self.new, self._sides = old, new, sides
+        # The words of each path, from where the two part.
+        parents = zip(old.path[:-1], new.path[:-1], strict=False)
+        self._depth = len([*takewhile(lambda keys: keys[0] == keys[1], parents)])
+        self._before, self._after = (
+            frozenset(word for key in one.path[self._depth :] for word in without_unit(key))
+            for one in (old, new)
+        )
+        if self.negated:
+            polar = _NEGATIONS | _AFFIRMATIONS
+            self._before, self._after = self._before - polar, self._after - polar
+
+    @cached_property
+    def negated(self) -> bool:
+        """Whether one is a boolean such as `disableCache`, and the other its opposite."""
+        return is_negated(self.old, self.new)
+
+    @cached_property
+    def text(self) -> float:
+        return text_likeness(self.old, self.new)
+
+    @cached_property
+    def possible(self) -> bool:
+        """Whether steps can turn the one's values into the other's."""
+        old, new = self.old.schema, self.new.schema
+        versions = [set(filter(_VERSION.fullmatch, side)) for side in (self._before, self._after)]
+        if all(versions) and versions[0] != versions[1]:
+            return False
+        if self.old.shape and self.new.shape and "object" in (old.kind, new.kind):
+            return are_alike_objects(self.old, self.new) and self._converts
+        kinds = {old.kind, new.kind}
+        return self._converts or kinds in ({"boolean", "string"}, {"int-or-string", "integer"})
+
+    @cached_property
+    def _converts(self) -> bool:
+        old, new = self.old.schema, self.new.schema
+        if old.kind == new.kind:
+            return entry_of(old).kind == entry_of(new).kind
+        kinds = {old.kind, new.kind}
+        if "string" in kinds and kinds - {"string"} <= {*_NUMBERS, "int-or-string"}:
+            return True
+        return kinds == _NUMBERS or certain_step(old, new, self.new.path) is not None
+
+    @cached_property
+    def clues(self) -> dict[str, float]:
+        """Each clue in words, with its weight."""
+        return dict([*self._name_clues(), *self._text_clues(), *self._value_clues()])
+
+    @cached_property
+    def weight(self) -> float:
+        return sum(self.clues.values())
+
+    @cached_property
+    def rank(self) -> float:
+        """The higher, the likelier. Of two pairs with the same clues, the closer paths win."""
+        paths = _share(self._before, self._after) + self._depth / 4
+        return self.weight + 2 * self.text + paths + shape_likeness(self.old, self.new)
+
+    @cached_property
+    def sure(self) -> bool:
+        old, new = self.old, self.new
+        # Unrelated objects, such as `client` and `server`, often have fields of a common type.
+        needed = SURE
+        parents = [set(words(" ".join(map(str, one.path[self._depth : -1])))) for one in (old, new)]
+        if min(len(old.anchor), len(new.anchor)) > self._depth:
+            needed += 1.5
+        elif all(parents) and old.words == new.words and not parents[0] & parents[1]:
+            needed += 1
+        crosses = "status" in (old.path[0], new.path[0]) and old.path[0] != new.path[0]
+        enough = self.weight >= needed
+        return enough and self._needs_no_decision() and not (crosses or self._are_counterparts())
+
+    def _name_clues(self) -> Iterator[tuple[str, float]]:
+        old, new, before, after = self.old, self.new, self._before, self._after
+        # `image` and `imageRef` may hold different things, unlike `image` and `imageRef.name`.
+        fillers = _FILLERS if len(old.path) != len(new.path) else frozenset()
+        if before == after or before - fillers == after - fillers != frozenset():
+            yield "the opposite name" if self.negated else "the same words in the path", 2
+        elif old.words == new.words:
+            yield "the same name", 1.5 if old.words[1:] else 1
+            if not old.words[1:] and len((before & after) - _FILLERS - {*old.words}) > 0:
+                yield "a like path", 0.5
+        elif _core(before & {*old.words}) <= after:
+            yield "every word of the name is in the new path", 1
+        elif _core(after & {*new.words}) <= before:
+            yield "every word of the new name is in the path", 1
+        elif SequenceMatcher(None, letters(old.name), letters(new.name)).ratio() >= 0.85:
+            yield "nearly the same name", 1
+        elif ({*old.words} & after | {*new.words} & before) - _FILLERS:
+            yield "a like name", 0.5
+
+    def _text_clues(self) -> Iterator[tuple[str, float]]:
+        if self.text < 0.4:
+            return
+        weight = 2 if self.text >= 0.85 else 1.5 if self.text >= 0.65 else 1
+        if self.text < 0.5 and not self._before <= self._after:
+            weight = 0.5
+        for field, side in zip((self.old, self.new), self._sides, strict=True):
+            # A description that other fields have too, or a very short one, tells less.
+            if not field.other and field.description in side.shared_descriptions:
+                weight = min(weight, 0.5)
+            elif side.descriptions[field.description] > 1 or len(field.text) < 3:
+                weight = min(weight, 1)
+        yield "the same description" if self.text == 1 else "a like description", weight
+
+    def _value_clues(self) -> Iterator[tuple[str, float]]:
+        old, new = entry_of(self.old.schema), entry_of(self.new.schema)
+        if (share := shape_likeness(self.old, self.new)) and are_alike_objects(self.old, self.new):
+            common = self.old.shape.keys() & self.new.shape.keys()
+            described = any(self._has_its_own_description(name) for name in common)
+            weight = 1 if len(common) > 1 or described else 0.5
+            yield "the same fields" if share == 1 else "like fields", weight
+        elif self.old.shape and self.new.shape and not share:
+            yield "", -1
+        before, after = ({letters(value) for value in one.enum or ()} for one in (old, new))
+        if before == after and len(before) > 1:
+            yield "the same enum values", 1.5 if len(before) > 2 else 1
+        elif old.pattern and old.pattern == new.pattern and not old.int_or_string:
+            yield "the same pattern", 0.5
+        elif old.format == new.format == "date-time":
+            yield "both are times", 0.5
+        elif old.int_or_string and new.int_or_string:
+            yield "the same type", 0.5
+        elif duration_forms(self.old, self.new) and {*self.old.words} <= self._after:
+            yield "a duration", 0.5
+
+    def _has_its_own_description(self, name: tuple[str, ...]) -> bool:
+        """Tell whether a field within both has one description, which no field that stays has."""
+        old, new = (
+            VersionField((*one.path, name[0]), one.shape[name], None, one)
+            for one in (self.old, self.new)
+        )
+        return old.description not in self._sides[0].shared_descriptions and (
+            text_likeness(old, new) >= 0.85
+        )
+
+    def _needs_no_decision(self) -> bool:
+        """Tell whether the schemas also show how the value converts."""
+        old, new = self.old, self.new
+        if duration_forms(old, new):
+            return True
+        if old.unit != new.unit:
+            said = [{*words(one.schema.description)} for one in (old, new)]
+            same_kind = old.schema.kind == new.schema.kind
+            if (old.unit and new.unit) or not same_kind:
+                return False
+            return new.unit in said[0] or old.unit in said[1] or self.text >= 0.85
+        if old.schema.kind == new.schema.kind:
+            return not is_api_group(old, new) and _enums_meet(old.schema, new.schema)
+        containers = {old.schema.kind, new.schema.kind} & {"array", "map"}
+        return bool(containers) and self._converts and self.weight > SURE
+
+    def _are_counterparts(self) -> bool:
+        """Tell two fields such as `cpuLimit` and `memoryLimit`, whose descriptions share a form."""
+        lost, gained = {*self.old.words} - self._after, {*self.new.words} - self._before
+        if any(lost & a and gained & b for both in _OPPOSITES for a, b in (both, both[::-1])):
+            return True
+        if self.negated and self._before != self._after:
+            return not (self._before < self._after or self._after < self._before)
+        was, now = set(self.old.text), set(self.new.text)
+        one_form = self.text >= 0.65 or not {*self.old.words}.isdisjoint(self.new.words)
+        return one_form and bool(lost & (was - now) and gained & (now - was))
+
+
+def _core(name: frozenset[str]) -> frozenset[str]:
+    return name - _FILLERS or name or _FILLERS
+
+
+def _enums_meet(old: Schema, new: Schema) -> bool:
+    before, after = ({letters(value) for value in one.enum or ()} for one in (old, new))
+    return not before or not after or bool(before & after)
+
+
+def is_negated(old: VersionField, new: VersionField) -> bool:
+    if not old.schema.kind == new.schema.kind == "boolean":
+        return False
+    return _NEGATIONS.isdisjoint(old.words) != _NEGATIONS.isdisjoint(new.words)
+
+
+def is_api_group(old: VersionField, new: VersionField) -> bool:
+    """Tell whether a reference has `apiVersion` in one version, and only the group in the other."""
+    return {old.name, new.name} in ({"apiVersion", "apiGroup"}, {"apiVersion", "group"})
+
+
+def duration_forms(old: VersionField, new: VersionField) -> tuple[str, str] | None:
+    """Return the arguments of `duration`, if a text has become a number that names its unit."""
+    forms = []
+    for field in (old, new):
+        if field.schema.kind == "string" and not (field.unit or field.schema.enum):
+            forms.append("go")
+        elif field.schema.kind in _NUMBERS and TIME_UNITS.get(field.unit or "") in (1, 1000):
+            forms.append("seconds" if TIME_UNITS[field.unit or ""] == 1000 else "milliseconds")
+    return (forms[0], forms[1]) if len(set(forms)) == 2 else None
