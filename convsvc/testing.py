@@ -16,8 +16,9 @@ from convsvc.authoring.check.checker import Checker
 from convsvc.authoring.check.faults import unified_diff
 from convsvc.authoring.check.findings import CheckOptions, Rule
 from convsvc.authoring.check.report import as_text
-from convsvc.authoring.check.simulator import FakeApiServer, bare, stash_of
+from convsvc.authoring.check.simulator import FakeApiServer, bare
 from convsvc.authoring.check.supervisor import check_paths
+from convsvc.engine.stash.sent import stash_of
 from convsvc.errors import DefinitionError
 from convsvc.kube.crd import version_of
 from convsvc.kube.values import JsonObject, same
@@ -74,10 +75,12 @@ def assert_laws(
     *samples: _Object,
     examples: int = CheckOptions.examples,
     seed: int = CheckOptions.seed,
+    strict: bool = False,
 ) -> None:
     """Assert what `convsvc check` does, for a Converter or for each one in a file or folder.
 
-    `samples` are for a Converter; those in a file or folder have theirs beside them.
+    `samples` are for a Converter; those in a file or folder have theirs beside them, with their
+    pairs. With `strict`, warnings fail too.
     """
     __tracebackhide__ = True
     options = CheckOptions(examples=examples, seed=seed)
@@ -91,7 +94,7 @@ def assert_laws(
         raise TypeError("samples go with a Converter: pass load_converter(path), not the path")
     else:
         outcomes = list(check_paths([converter], options))
-    if failed := [as_text(outcome) for outcome in outcomes if outcome.failures]:
+    if failed := [as_text(one, strict=strict) for one in outcomes if not one.passes(strict=strict)]:
         raise AssertionError("\n\n".join(failed))
     for finding in (finding for outcome in outcomes for finding in outcome.findings):
         if finding.rule is Rule.SAMPLE:  # Warn, or the author would believe that the sample ran.

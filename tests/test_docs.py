@@ -24,8 +24,11 @@ def run(page):
     return names
 
 
-def test_the_readmes_converter_does_what_its_comments_say():
-    converter = run("README.md")["converter"]
+def test_the_readmes_converter_passes_and_does_what_its_comments_say():
+    folder = ROOT / "examples/widget"
+    assert (folder / "converter.py").read_text().endswith(block("README.md", "python"))
+    testing.assert_laws(folder, examples=10, strict=True)
+    converter = testing.load_converter(folder)
     newer = widget("v2", {"host": "db", "port": 5432, "imageRef": "i", "tls": {}, "retries": 1})
     older = converter.convert(newer, "v1")
     assert older["spec"] == {"hostPort": "db:5432", "image": "i", "tls": [{}]}

@@ -9,6 +9,7 @@ CONVERTER = Converter(
     "example.com/Widget",
     Version("v1"),
     Version("v2", unwrap("spec.tls"), removed("spec.old", keep=False)),
+    accept=["unproven"],
 )
 OLD = "{apiVersion: example.com/v1, kind: Widget, metadata: {name: a}, spec: {tls: [x, z], old: 1}}"
 NEW = "{apiVersion: example.com/v2, kind: Widget, metadata: {name: a}, spec: {tls: x}}"

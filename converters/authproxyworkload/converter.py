@@ -25,4 +25,6 @@ converter = Converter(
         ),
     ),
     crd="crd.yaml",
+    # Only v1 validates these two. No step could make an invalid value right.
+    accept=["narrower spec.instances[].connectionString", "narrower spec.instances[].port"],
 )

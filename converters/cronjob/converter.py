@@ -53,4 +53,6 @@ converter = Converter(
     Version("v1"),
     Version("v2", transform("spec.schedule", up=to_fields, down=to_line)),
     crd="crd.yaml",
+    # Both schemas take any text. The guard refuses to store what the functions above refuse.
+    accept=["refused spec.schedule"],
 )

@@ -60,4 +60,10 @@ converter = Converter(
         removed("status.replicas"),
     ),
     crd="crd.yaml",
+    # Only v1beta1 validates these. No step could make an invalid value right.
+    accept=[
+        "narrower spec.autoscaler.minReplicas",
+        "narrower spec.autoscaler.maxReplicas",
+        "narrower spec.config",
+    ],
 )

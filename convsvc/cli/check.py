@@ -11,6 +11,7 @@ from convsvc.errors import UsageError
 
 EXAMPLES = [
     "convsvc check converters/widget",
+    "convsvc check converters --strict --against ../released/converters",
     "convsvc check converters --examples 2000 --seed 7 -o json",
     "convsvc check converters/widget --live --context production",
 ]
@@ -28,6 +29,11 @@ def command(
         f"{CheckOptions.timeout:g}s", help="The time after which a conversion counts as stuck."
     ),
     crd: Path | None = Option(None, help="Check against the CRDs in this file or folder instead."),
+    against: Path | None = Option(
+        None, metavar="OLD", help="Also compare with the released converters in this folder."
+    ),
+    record: bool = Option(False, "--record", help="Write pairs/ from the samples."),
+    strict: bool = Option(False, "--strict", help="Fail on warnings too."),
     live: bool = Option(
         False, "--live", help="Also check a cluster's CRD and objects. It only reads."
     ),
@@ -51,7 +57,9 @@ def command(
     limit = parse_timeout(timeout)
     if not 0 < limit <= _LONGEST_TIMEOUT:
         raise UsageError(f"--timeout must be above 0, and at most {_LONGEST_TIMEOUT}s")
-    options = CheckOptions(examples, seed, limit, crd, live, show_values, kubeconfig, context)
+    options = CheckOptions(
+        examples, seed, limit, crd, live, show_values, kubeconfig, context, record, against
+    )
     console = Console(stderr=True)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
     bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
@@ -66,10 +74,10 @@ def command(
         for outcome in check_paths(paths, options, show):
             bar.live.stop()
             if output is OutputFormat.TEXT:
-                typer.echo(("\n" if outcomes else "") + as_text(outcome))
+                typer.echo(("\n" if outcomes else "") + as_text(outcome, strict=strict))
             outcomes.append(outcome)
     finally:
         bar.live.stop()
     if output is OutputFormat.JSON:
-        typer.echo(as_json(outcomes))
-    raise typer.Exit(1 if any(outcome.failures for outcome in outcomes) else 0)
+        typer.echo(as_json(outcomes, strict=strict))
+    raise typer.Exit(0 if all(outcome.passes(strict=strict) for outcome in outcomes) else 1)

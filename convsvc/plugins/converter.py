@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from copy import copy as shallow_copy
 from dataclasses import replace
 from functools import partial
@@ -12,19 +12,19 @@ from typing import Self
 import msgspec
 
 from convsvc.engine.graph import VersionGraph, VersionRoute
-from convsvc.engine.guard.refusal import RefusalReason
 from convsvc.engine.guard.trip import GuardedKind
 from convsvc.engine.options import ConvertOptions, ConvertStats
 from convsvc.engine.raw import open_fields
 from convsvc.engine.steps.base import all_steps, caller, mistake, suggest
 from convsvc.engine.steps.undecided import Undecided
-from convsvc.engine.versions import Version, read_field_path
+from convsvc.engine.versions import Version
 from convsvc.errors import ConversionError, DefinitionError, render
 from convsvc.kube.crd import Crd
 from convsvc.kube.metadata import about, is_group
 from convsvc.kube.paths import FieldPath
 from convsvc.kube.review import RawObject
 from convsvc.kube.values import JsonObject, copy, too_deep, type_name
+from convsvc.plugins.accept import accepted_findings
 from convsvc.plugins.files import objects_in, read_documents
 from convsvc.plugins.syntax import describe_function
 from convsvc.text import printable
@@ -38,7 +38,8 @@ class Converter:
     List the versions oldest first, each with the steps by which it differs from the one before.
     `crd` is the CRD's file, relative to the converter's own. With it, paths are checked when the
     converter loads, and the stash knows list keys, types, defaults and what would be pruned.
-    `accept=["inexact spec.hold"]` has the guard admit a value there that a version shows rounded.
+    `accept` lists the findings of `convsvc check` that you have seen, each as a rule and a path.
+    With `"inexact spec.hold"`, the guard also admits a value there that a version shows rounded.
     """
 
     def __init__(
@@ -79,6 +80,10 @@ class Converter:
     def __repr__(self) -> str:
         return f"<Converter {self.name} {' '.join(self.versions)}>"
 
+    @property
+    def is_yaml(self) -> bool:
+        return not (self.origin or ("",))[0].endswith(".py")
+
     def _check_against(self, crd: Crd) -> None:
         if (crd.group, crd.kind) != (self.group, self.kind):
             raise mistake(f"the CRD is for {crd.group}/{crd.kind}, not {self.name}", self.origin)
@@ -92,6 +97,13 @@ class Converter:
         converter = type(self)(self.name, *self._declared, crd=crd, accept=self.accept)
         converter.origin = self.origin
         return converter
+
+    def recovering(self, places: Collection[tuple[str, FieldPath]]) -> Self:
+        """Return the same steps, with each path added to the `recover` of its version."""
+        versions = [*map(shallow_copy, self._declared)]
+        for version in versions:
+            version.recover = version.recover + [p for name, p in places if name == version.name]
+        return type(self)(self.name, *versions, crd=self.crd, accept=self.accept)
 
     def following(self, crd: Crd) -> Self:
         """Return the same steps with a cluster's schemas, which they need not fit.
@@ -178,20 +190,6 @@ class Converter:
         except ConversionError as error:
             about(error, source.identity(), source.version, to)
             raise
-
-
-def accepted_findings(accept: Sequence[str]) -> list[tuple[str, FieldPath]]:
-    """Read `accept=` into rules and paths."""
-    example = "such as 'inexact spec.hold' or 'doubtful status.nodes'"
-    if not isinstance(accept, list | tuple):
-        raise mistake(f"accept= is a list of findings, each a rule and a path {example}")
-    findings = []
-    for finding in accept:
-        rule, _, path = str(finding).strip().partition(" ")
-        if rule not in (RefusalReason.INEXACT, RefusalReason.DOUBTFUL) or not path:
-            raise mistake(f"accept= cannot hold {finding!r}; write a rule and a path, {example}")
-        findings.append((rule, read_field_path(path.strip(), "accept=")))
-    return findings
 
 
 def read_crd(path: Path, name: str) -> Crd:

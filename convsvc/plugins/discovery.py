@@ -16,6 +16,7 @@ ENTRY_POINT_GROUP = "convsvc.converters"
 # What `kubectl apply -f FOLDER` reads.
 DATA_SUFFIXES = (".yaml", ".yml", ".json")
 SAMPLES_FOLDER = "samples"
+PAIRS_FOLDER = "pairs"
 
 _SAMPLE_ENDINGS = tuple(f".sample{suffix}" for suffix in DATA_SUFFIXES)
 _WATCHED_SUFFIXES = (".py", *DATA_SUFFIXES)
@@ -87,6 +88,10 @@ def is_converter_module(path: Path) -> bool:
     return name.endswith(".py") and not name.startswith(("_", "test_")) and name != "conftest.py"
 
 
+def may_be_converter(path: Path) -> bool:
+    return path.is_file() and (is_converter_module(path) or _may_be_yaml_converter(path))
+
+
 def is_sample(path: Path) -> bool:
     return path.name.lower().endswith(_SAMPLE_ENDINGS) and not path.name.startswith(".")
 
@@ -114,14 +119,18 @@ def _walk(folder: str, links: bool = True, above: tuple[str, ...] = ()) -> Itera
             yield entry.path
 
 
-def _in_folder(folder: Path, shown: Path) -> Iterator[Source]:
+def _in_folder(folder: Path, shown: Path) -> list[Source]:
+    found = {}
     for path in walk(folder):
         *folders, file = path.parts[len(folder.parts) :]
         if SAMPLES_FOLDER in folders or is_sample(path):
             continue
         in_helper_package = any(name.startswith("_") for name in folders)
         if (is_converter_module(path) and not in_helper_package) or _may_be_yaml_converter(path):
-            yield _source(path, shown.joinpath(*folders, file), False)
+            found[path] = _source(path, shown.joinpath(*folders, file), False)
+    # Only a folder beside a converter holds pairs. Elsewhere, `pairs` may be a kind's own folder.
+    pairs = {path.parent / PAIRS_FOLDER for path in found}
+    return [source for path, source in found.items() if pairs.isdisjoint(path.parents)]
 
 
 def _source(path: Path, shown: Path, named: bool) -> Source:

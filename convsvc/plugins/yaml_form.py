@@ -14,7 +14,8 @@ from convsvc.engine.versions import Version
 from convsvc.errors import DefinitionError
 from convsvc.kube.paths import FieldPath
 from convsvc.kube.values import Json, JsonObject
-from convsvc.plugins.converter import Converter, accepted_findings, read_crd
+from convsvc.plugins.accept import accepted_findings
+from convsvc.plugins.converter import Converter, read_crd
 from convsvc.plugins.files import in_file, read_text
 from convsvc.plugins.modules import run_file
 from convsvc.plugins.yaml_errors import find, refuse_likely_mistakes, shape_mistakes

@@ -67,9 +67,10 @@ def test_the_guide_from_new_to_check_to_serve(tmp_path):
     assert "5 passed" in run.stdout, run.stdout + run.stderr
 
 
-def test_the_five_shipped_converters_pass():
-    run = convsvc("check", ROOT / "converters", "--examples", 30)
+def test_the_five_shipped_converters_have_pairs_and_pass_strictly():
+    run = convsvc("check", ROOT / "converters", "--strict", "--examples", 30)
     assert (run.returncode, run.stdout.count("\nPASSED ")) == (0, 5), run.stdout + run.stderr
+    assert run.stdout.count(" pairs;") == 5
 
 
 @pytest.mark.parametrize(

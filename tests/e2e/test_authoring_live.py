@@ -89,6 +89,10 @@ def test_the_results_of_the_webhook_in_place_are_compared(sandbox, reader, tmp_p
                 lambda: "HUNTER2" in sandbox.kubectl("get", "--raw", path, check=False).stdout
             )
             hidden, shown = check(ours, reader), check(ours, reader, "--show-values")
+            file = ours / "converter.py"
+            accept = f"accept={hidden['findings'][2]['accept']}, crd="
+            file.write_text(file.read_text().replace("crd=", accept))
+            accepted = check(ours, reader)
         finally:
             sandbox.apply(crd_of(SPECS[0], group=GROUP))
 
@@ -98,6 +102,10 @@ def test_the_results_of_the_webhook_in_place_are_compared(sandbox, reader, tmp_p
         ("warning", "webhook", "", ["default/poison"]),
         ("failure", "webhook", "spec.token", ["default/secret"]),
     ]
+    assert (summary(accepted), accepted["accepted"]) == (
+        summary(hidden)[:2],
+        ["webhook spec.token"],
+    )
     assert "hunter2" not in json.dumps(hidden).lower()
     assert "-  token: HUNTER2\n+  token: hunter2" in shown["findings"][2]["diff"]
 

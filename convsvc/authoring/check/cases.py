@@ -21,6 +21,8 @@ _CARRIED_VALUES = 3
 class CaseGenerator:
     def __init__(self, crd: Crd, version: str, index: StepIndex, rng: Random) -> None:
         self._index, self._rng = index, rng
+        # There were more edge cases than could be tried.
+        self.has_cut_cases = False
         self._object = partial(with_envelope, crd=crd, version=version)
         self.generator = ObjectGenerator(crd.schemas[version], rng)
         self._paths = dict(crd.schemas[version].walk())
@@ -46,11 +48,14 @@ class CaseGenerator:
         """Yield objects that hold little but one edge case."""
         self._rng.shuffle(self._read)
         pins = [(path, value) for path in self._aims for value in self._edges(path)]
-        if len(pins) > limit:
+        self.has_cut_cases = len(pins) > limit
+        if self.has_cut_cases:
             pins = self._rng.sample(pins, limit)
         for path in self._read:
-            if len(pins) < limit:
-                pins += [(path, value) for value in self._edges(path)]
+            if len(pins) >= limit:
+                self.has_cut_cases = True
+                break
+            pins += [(path, value) for value in self._edges(path)]
         yield self._object(self.generator.body([]))
         for path, value in pins:
             yield self._object(self.generator.body([path], pinned=value))

@@ -3,15 +3,19 @@
 import resource
 import signal
 import sys
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 
+from convsvc.authoring.check import against, pairs
 from convsvc.authoring.check.checker import Checker
+from convsvc.authoring.check.collector import StuckError
 from convsvc.authoring.check.findings import CheckFinding, CheckOutcome, Rule
 from convsvc.authoring.check.messages import CheckJob, Tell
 from convsvc.authoring.crds import read_crds
 from convsvc.errors import ConvsvcError, DefinitionError, UsageError
 from convsvc.plugins.converter import Converter
+from convsvc.plugins.discovery import Source, discover_files, may_be_converter
 from convsvc.plugins.loading import LoadedConverter, load_source
 from convsvc.worker.children import set_limit
 
@@ -22,18 +26,41 @@ _MEMORY_BYTES = 2 << 30
 def _run(job: CheckJob, tell: Tell) -> None:
     try:
         all_loaded = load_source(job.source)
+        released = _released(job, tell) if all_loaded else {}
     except DefinitionError as error:
         tell(_unloadable(job, error))
         return
     for loaded in all_loaded:
         tell(CheckOutcome(job.source.name, loaded.converter.name, list(loaded.converter.versions)))
         try:
-            _check(loaded, job, tell)
+            alone = len(all_loaded) == 1 and not _has_neighbours(job.source)
+            _check(loaded, released.get(loaded.converter.name), alone, job, tell)
         except DefinitionError as error:
             tell(_unloadable(job, error, loaded.converter.name))
 
 
-def _check(loaded: LoadedConverter, job: CheckJob, tell: Tell) -> None:
+def _released(job: CheckJob, tell: Tell) -> dict[str, LoadedConverter]:
+    if job.options.against is None or job.repeats:
+        return {}
+    sources = discover_files([job.options.against])
+    released = {one.converter.name: one for source in sources for one in load_source(source)}
+    tell(set(released))
+    return released
+
+
+def _has_neighbours(source: Source) -> bool:
+    """Tell whether another file in the same folder may hold a converter."""
+    file = Path(source.location)
+    return any(other != file and may_be_converter(other) for other in file.parent.glob("[!.]*"))
+
+
+def _check(
+    loaded: LoadedConverter,
+    released: LoadedConverter | None,
+    alone: bool,
+    job: CheckJob,
+    tell: Tell,
+) -> None:
     given = job.options.crd
     converter = _with_given_crd(loaded.converter, given) if given else loaded.converter
     if job.options.live:
@@ -45,7 +72,13 @@ def _check(loaded: LoadedConverter, job: CheckJob, tell: Tell) -> None:
     if job.repeats:
         checker.repeat(job.repeats.get(converter.name, []))
     else:
-        checker.run([(str(file), sample) for file, sample in loaded.samples + loaded.misspelt])
+        pairs.run_with_pairs(checker, loaded, alone=alone)
+        if released and not checker.stopped:
+            with suppress(StuckError):
+                against.check_against(checker, released)
+                checker.judged.update(against.RULES)
+        elif job.options.against and not released:
+            checker.outcome.notes.append(f"{job.options.against} has no converter for this kind")
         if job.options.live:
             live.check_objects(checker)
         checker.finish()

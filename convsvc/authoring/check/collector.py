@@ -4,19 +4,22 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from convsvc.authoring.check.coverage import Coverage, narrower_finding
+from convsvc.authoring.check.acceptance import Acceptance, entry_for
+from convsvc.authoring.check.coverage import narrower_finding
 from convsvc.authoring.check.edits import broken_rules
 from convsvc.authoring.check.faults import Law, ObjectFault, faults_of, unified_diff
 from convsvc.authoring.check.findings import CheckFinding, CheckOutcome, Rule
 from convsvc.authoring.check.simulator import FakeApiServer
 from convsvc.kube.crd import version_of
-from convsvc.kube.paths import field_names, format_path, overlap
+from convsvc.kube.paths import FieldPath, field_names, format_path, overlap
 from convsvc.kube.values import ABSENT, Json, JsonObject, descendants, value_at, with_value
 
 # Examples to shrink. Each can take seconds, and the text report shows only ten in full.
 _SHRUNK = 12
 # Faults that an unhandled difference causes. Each becomes the example of that finding.
 _CONSEQUENCES = (Rule.PRUNED, Rule.TYPE, Rule.ENUM)
+# The failures that an author may mean. Any other failure is a fault whatever was meant.
+_ACCEPTABLE_FAILURES = (Rule.WEBHOOK, Rule.CHANGED, Rule.STRANDED, Rule.STASH_KEYS)
 # The share of the timeout after which a conversion counts as stuck again, while shrinking.
 _STUCK_AGAIN = 0.05
 # Seconds to shrink one object. Most need a tenth; a slow converter must not hold up the report.
@@ -30,8 +33,15 @@ class StuckError(Exception):
 
 
 class FindingCollector:
-    def __init__(self, server: FakeApiServer, outcome: CheckOutcome, coverage: Coverage) -> None:
-        self._server, self._findings, self._unhandled = server, outcome.findings, coverage.unhandled
+    def __init__(
+        self,
+        server: FakeApiServer,
+        outcome: CheckOutcome,
+        acceptance: Acceptance,
+        unhandled: dict[FieldPath, CheckFinding],
+    ) -> None:
+        self._server, self._outcome, self._findings = server, outcome, outcome.findings
+        self._acceptance, self._unhandled = acceptance, unhandled
         self._by_key: dict[tuple[object, ...], CheckFinding] = {}
         self._shrunk = 0
         # The objects are a cluster's, so their values must stay out of the findings.
@@ -48,12 +58,19 @@ class FindingCollector:
 
     def record(self, fault: ObjectFault, law: Law, obj: JsonObject, real: str) -> None:
         """Add `fault` to its finding. If that has no example yet, shrink `obj` to make one."""
-        if fault.rule is Rule.NARROWER:
-            self._add_to_narrower(fault)
-            return
         if fault.rule is Rule.REFUSED and fault.failed and fault.failed.obj is not obj:
             real = ""  # The sample converts. An edit or a result of it was refused.
         refused = fault.rule is Rule.REFUSED and bool(real)
+        acceptable = (fault.severity == "warning" and not refused) or (
+            fault.rule in _ACCEPTABLE_FAILURES
+        )
+        # The laws ask the guard about `inexact`, so that `check` and the guard cannot disagree.
+        by_entry = acceptable and fault.rule is not Rule.INEXACT
+        if by_entry and self._acceptance.covers(fault.rule, fault.path):
+            return
+        if fault.rule is Rule.NARROWER:
+            self._add_to_narrower(fault)
+            return
         if fault.severity == "warning" and not real and not self._server.converter.crd:
             return  # Without a CRD, nothing says that this made-up value can exist.
         key = (*self._key(fault), refused)
@@ -61,11 +78,14 @@ class FindingCollector:
         if finding is None:
             where = fault.versions, format_path(fault.path)
             finding = CheckFinding(fault.severity, fault.rule, fault.problem, fault.fix, *where)
+            finding.accept = [entry_for(fault.rule, fault.path)] * acceptable
             self._by_key[key] = finding
             self._findings.append(finding)
             if refused:
                 finding.severity, finding.problem = "failure", fault.refusal
                 finding.fix = "correct the object, or make the step convert its value"
+            # Shrinking runs the converter on other objects, and one of them may end the process.
+            self._server.tell(self._outcome)
         if real and real not in finding.seen_in[-1:]:
             finding.seen_in.append(real)
         if finding.example is None and not self.secret:
@@ -93,9 +113,11 @@ class FindingCollector:
     def _add_to_narrower(self, fault: ObjectFault) -> None:
         found = (f for f in self._findings if (f.rule, f.versions) == (fault.rule, fault.versions))
         if (finding := next(found, None)) is None:
-            self._findings.append(finding := narrower_finding(fault.versions, []))
+            self._findings.append(finding := narrower_finding(fault.versions))
         if (line := f"{format_path(fault.path)}: {fault.problem}") not in finding.details:
             finding.details.append(line)
+        if (entry := entry_for(fault.rule, fault.path)) not in finding.accept:
+            finding.accept.append(entry)
 
     def _cause_of(self, fault: ObjectFault) -> CheckFinding | None:
         if fault.rule not in _CONSEQUENCES or not fault.path:
@@ -115,10 +137,7 @@ class FindingCollector:
                 return None
             if fault.rule is not Rule.FRAGMENT and self._server.stored(candidate) != candidate:
                 return None  # The API server would default the field again.
-            again = next((one for one in faults_of(law, candidate) if one.key == fault.key), None)
-            if again and fault.rule is Rule.STUCK and not faults_of(law, candidate):
-                return None  # It converts on a second try, so the machine had only paused.
-            return again
+            return next((one for one in faults_of(law, candidate) if one.key == fault.key), None)
 
         timeout = self._server.timeout
         self._server.timeout *= _STUCK_AGAIN if fault.rule is Rule.STUCK else 1

@@ -2,32 +2,50 @@
 
 from collections.abc import Iterator
 
+from convsvc.authoring.check.acceptance import Acceptance, entry_for
 from convsvc.authoring.check.findings import CheckFinding, Rule
 from convsvc.authoring.check.step_index import StepIndex
 from convsvc.authoring.suggest import differences
-from convsvc.authoring.suggest.differences import Difference, SchemaComparison, letters
-from convsvc.authoring.suggest.source import one_line
+from convsvc.authoring.suggest.differences import (
+    Difference,
+    SchemaComparison,
+    StepSpec,
+    call,
+    letters,
+)
+from convsvc.authoring.suggest.source import one_line, python_text
 from convsvc.engine.projection import project
 from convsvc.engine.versions import Edge
-from convsvc.kube.paths import FieldPath, format_path
-from convsvc.kube.schema import Schema
+from convsvc.kube.paths import EACH, FieldPath, format_path
+from convsvc.kube.schema import ANY, UNKNOWN, Schema
 from convsvc.kube.validation import tighter_rules
 from convsvc.kube.values import ABSENT
 from convsvc.plugins.converter import Converter
 
+# The types that a value of each kind has in a `transform`.
+_PYTHON_TYPES = {
+    "string": "[str]",
+    "integer": "[int]",
+    "number": "[int, float]",
+    "boolean": "[bool]",
+    "int-or-string": "[int, str]",
+    "array": "[list]",
+    "object": "[dict]",
+    "map": "[dict]",
+}
+
 
 class Coverage:
-    def __init__(self, converter: Converter, index: StepIndex) -> None:
+    def __init__(self, converter: Converter, index: StepIndex, acceptance: Acceptance) -> None:
         self.findings: list[CheckFinding] = []
         # The finding for each path that no step handles.
         self.unhandled: dict[FieldPath, CheckFinding] = {}
         # What the `narrower` findings list: edge, direction, the newer version's path, and keyword.
         self._narrower: set[tuple[Edge, bool, FieldPath, str]] = set()
-        self._index = index
+        self._index, self._acceptance, self._as_yaml = index, acceptance, converter.is_yaml
         if converter.crd is None:
             return
         schemas = converter.crd.schemas
-        as_yaml = not (converter.origin or ("",))[0].endswith(".py")
         for version in schemas:
             if version not in converter.versions:
                 problem = f"the CRD has the version {version}, and the converter does not"
@@ -38,7 +56,7 @@ class Coverage:
             versions = edge.older, edge.newer
             comparison = SchemaComparison(project(edge.steps, older, newer), newer, versions)
             for difference in differences.with_renames(comparison):
-                self.findings.append(_unhandled(difference, versions, as_yaml))
+                self.findings.append(_unhandled(difference, versions, self._as_yaml))
                 for step in (step for choice in difference.choices for step in choice):
                     self.unhandled[step.path] = self.findings[-1]
             self._compare_rules(comparison, edge, up=True)
@@ -51,19 +69,72 @@ class Coverage:
 
     def _compare_rules(self, comparison: SchemaComparison, edge: Edge, *, up: bool) -> None:
         source, target = comparison.versions if up else comparison.versions[::-1]
-        details = []
+        versions = f"{source} -> {target}"
+        narrower = narrower_finding(versions)
+        mends: list[StepSpec] = []
         for path, pair in comparison.shared.items():
-            for here, keyword, words in _narrower(path, *(pair if up else pair[::-1])):
-                details.append(f"{format_path(here)}: {words}")
+            loose, tight = pair if up else pair[::-1]
+            for here, keyword, words in _narrower(path, loose, tight):
                 self._narrower.add((edge, up, here, keyword))
-        if details:
-            self.findings.append(narrower_finding(f"{source} -> {target}", details))
+                # A field that only one version lists is taken to have the type that it has there.
+                mistyped = keyword == "type" and loose is not ANY and loose is not UNKNOWN
+                if self._acceptance.covers(Rule.TYPE if mistyped else Rule.NARROWER, here):
+                    continue
+                if mistyped:
+                    self.findings.append(_mistyped(here, loose, tight, (source, target), up))
+                    continue
+                narrower.details.append(f"{format_path(here)}: {words}")
+                narrower.accept.append(entry_for(Rule.NARROWER, here))
+                mends += _mends(here, keyword, loose, tight) if up else ()
+        if mends:
+            lines = (line for step in mends for line in one_line([step], as_yaml=self._as_yaml))
+            narrower.fix += "\n".join([f"; for example, end the steps of {target} with:", *lines])
+        if narrower.details:
+            narrower.accept = list(dict.fromkeys(narrower.accept))
+            self.findings.append(narrower)
 
 
-def narrower_finding(versions: str, details: list[str]) -> CheckFinding:
+def narrower_finding(versions: str) -> CheckFinding:
     problem = "the target is narrower, so a result can be invalid in it, or arrive only in part"
-    fix = "nothing is lost, but a client may have to fix such a value; a step can map or default it"
-    return CheckFinding("warning", Rule.NARROWER, problem, fix, versions, details=details)
+    fix = "the API server refuses a copy of an invalid result, so add a step that maps the value"
+    return CheckFinding("warning", Rule.NARROWER, problem, fix, versions)
+
+
+def _mends(path: FieldPath, keyword: str, loose: Schema, tight: Schema) -> Iterator[StepSpec]:
+    """Yield the step, if there is one, after which no older value breaks a rule of `tight`."""
+    if keyword in ("minItems", "minProperties") and tight.min_size == 1 and path[-1:] != (EACH,):
+        yield call("omit_empty", path)
+    elif keyword == "enum" and loose.enum and tight.enum:
+        pairs = tuple((value, tight.enum[0]) for value in loose.enum if value not in tight.enum)
+        yield call("remap", path, values=pairs, back=False)
+
+
+def _mistyped(
+    path: FieldPath, loose: Schema, tight: Schema, versions: tuple[str, str], up: bool
+) -> CheckFinding:
+    """Report a field that takes several types in one version, and fewer in the other."""
+    source, target = versions
+    problem = (
+        f"may have another type in {source} than {tight.kind}; {target} serves such a value as it "
+        "is, which fails typed clients and server-side apply"
+    )
+    function = f"lambda value: value if type(value) in {_PYTHON_TYPES[tight.kind]} else ABSENT"
+    if (loose.kind, tight.kind) == ("int-or-string", "string"):
+        function = "str"
+    *lists, last = (python_text(part or ".") for part in _between_lists(path))
+    step = f"transform({last}, {'up' if up else 'down'}={function})"
+    step = "".join(f"each({one}, " for one in lists) + step + ")" * len(lists)
+    fix = f"end the steps of {target if up else source} with this one, in Python:\n{step},"
+    where = " -> ".join(versions), format_path(path)
+    accept = [entry_for(Rule.TYPE, path)]
+    return CheckFinding("failure", Rule.TYPE, problem, fix, *where, accept=accept)
+
+
+def _between_lists(path: FieldPath) -> Iterator[str]:
+    while EACH in path:
+        yield format_path(path[: path.index(EACH)])
+        path = path[path.index(EACH) + 1 :]
+    yield format_path(path)
 
 
 def _unhandled(difference: Difference, versions: tuple[str, str], as_yaml: bool) -> CheckFinding:

@@ -31,6 +31,15 @@ class Rule(StrEnum):
     SLOW = "slow"
     UNPROVEN = "unproven"
     WEBHOOK = "webhook"
+    MOVED = "moved"
+    INEXACT = "inexact"
+    PAIR = "pair"
+    STALE = "stale"
+    CHANGED = "changed"
+    STRANDED = "stranded"
+    STASH_KEYS = "stash-keys"
+    ROLLBACK = "rollback"
+    GONE = "gone"
 
 
 Severity = Literal["failure", "warning"]
@@ -47,6 +56,8 @@ class CheckOptions:
     show_values: bool = False
     kubeconfig: Path | None = None
     context: str | None = None
+    record: bool = False
+    against: Path | None = None
 
 
 @dataclass
@@ -65,6 +76,8 @@ class CheckFinding:
     diff: str = ""
     # The samples' files and the cluster's objects that show the problem.
     seen_in: list[str] = field(default_factory=list)
+    # The entries of `accept=` that would accept it, if it can be accepted.
+    accept: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -78,7 +91,16 @@ class CheckOutcome:
     # How many samples, generated objects, edits, fragments and live objects were tried.
     tried: dict[str, int] = field(default_factory=dict)
     milliseconds_per_object: float | None = None
+    # For each version and each of its neighbours, the neighbour's fields that it never sees.
+    unseen: dict[str, dict[str, list[str]]] = field(default_factory=dict)
+    # The entries of `accept=` that apply.
+    accepted: list[str] = field(default_factory=list)
+    # Lines that are no finding, such as the files that were written.
+    notes: list[str] = field(default_factory=list)
 
     @property
     def failures(self) -> list[CheckFinding]:
         return [finding for finding in self.findings if finding.severity == "failure"]
+
+    def passes(self, *, strict: bool) -> bool:
+        return not (self.findings if strict else self.failures)

@@ -7,10 +7,12 @@ from convsvc.authoring.check.edits import Edit, broken_rules
 from convsvc.authoring.check.faults import ConversionFailedError, ObjectFault, Sides
 from convsvc.authoring.check.findings import Rule, Severity
 from convsvc.authoring.check.messages import Conversion
-from convsvc.authoring.check.simulator import FakeApiServer, TimedResult, bare, stash_of
+from convsvc.authoring.check.simulator import FakeApiServer, TimedResult, bare
 from convsvc.authoring.check.step_index import StepIndex
 from convsvc.authoring.suggest.differences import letters
+from convsvc.engine.guard.refusal import RefusalReason
 from convsvc.engine.stash.format import STASH
+from convsvc.engine.stash.sent import stash_of
 from convsvc.kube.crd import version_of
 from convsvc.kube.paths import FieldPath, overlap
 from convsvc.kube.schema import ENVELOPE, type_of
@@ -48,7 +50,7 @@ class Laws:
             problem = f"this converter has no place for the stashed value of {stranded}"
             fix = "list the path in its version's `recover`, or run migrate --drop-stash"
             faults.append(ObjectFault(Rule.STASH, f"{source} -> {to}", (), problem, fix))
-        yield from faults
+        yield from (*faults, *self._rounded(obj, second))
         if first.discarded or any(fault.severity == "failure" for fault in faults):
             return
         # A read leaves the result as it is, and a write adds the other version's defaults.
@@ -152,10 +154,21 @@ class Laws:
             problem, fix = "a damaged stash changes the result", "report this as a bug in convsvc"
             yield from self._compare(Rule.STASH, (to, source), sides, problem, fix)
 
+    def _rounded(self, obj: JsonObject, result: TimedResult) -> Faults:
+        """Yield the values for which the guard would refuse a write of `obj`."""
+        guarded, troubles = self._server.converter.guarded, result.stats.troubles
+        source, to = version_of(obj), version_of(result.obj)
+        for one in troubles.rounded if troubles and {source, to} in guarded.neighbours else ():
+            if not guarded.accepts(RefusalReason.INEXACT, *one.paths):
+                problem = f"{to} {one.effect}, so the guard refuses to store it"
+                fix = f"rule such values out in the schema of {source}, or let {to} hold them"
+                route = f"{source} -> {to}"
+                yield ObjectFault(Rule.INEXACT, route, one.paths[0], problem, fix, "warning")
+
     def _pruned_fields(self, obj: JsonObject, result: TimedResult) -> Faults:
         """Yield the fields that the steps give and the target lacks, which only the stash keeps."""
         source, to = version_of(obj), version_of(result.obj)
-        if {source, to} not in ({edge.older, edge.newer} for edge in self._server.converter.edges):
+        if {source, to} not in self._server.converter.guarded.neighbours:
             return  # Each edge is tried by itself, on objects of its own two versions.
         given = {**result.unpruned, "apiVersion": result.obj["apiVersion"]}
         kept, general = self._server.pruned(given), self._server.schema(to).generalised

@@ -92,6 +92,7 @@ class _LiveCheck:
         if theirs is None or theirs["metadata"]["resourceVersion"] != metadata["resourceVersion"]:
             return  # The object was changed or deleted meanwhile.
         self._checker.tried["webhook result"] += 1
+        self._checker.judged.add(Rule.WEBHOOK)
         with suppress(ConversionFailedError):  # `examine` has reported that our converter fails.
             self._record_differences(obj, theirs)
 

@@ -35,5 +35,7 @@ class CheckJob(NamedTuple):
     repeats: Repeats
 
 
-# An outcome replaces its converter's earlier one. An error ends the whole command.
-Tell = Callable[[Conversion | CheckProgress | Repeats | CheckOutcome | ConvsvcError], None]
+# An outcome replaces its converter's earlier one. An error ends the whole command. A set has the
+# names of the released converters.
+Message = Conversion | CheckProgress | Repeats | CheckOutcome | ConvsvcError | set[str]
+Tell = Callable[[Message], None]

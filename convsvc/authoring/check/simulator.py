@@ -5,8 +5,7 @@ import sysconfig
 import threading
 import time
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,9 +15,9 @@ from convsvc.authoring.check.faults import ConversionFailedError, ObjectFault
 from convsvc.authoring.check.findings import Rule
 from convsvc.authoring.check.messages import Conversion, Tell
 from convsvc.authoring.check.step_index import discards
-from convsvc.engine.options import ConvertOptions, ConvertStats
-from convsvc.engine.stash.annotation import is_stash_key
+from convsvc.engine.options import ConvertOptions, ConvertStats, Troubles
 from convsvc.engine.stash.format import QUARANTINE_LABEL, QUARANTINE_REASON
+from convsvc.engine.stash.sent import stash_of
 from convsvc.engine.steps import Step
 from convsvc.errors import ConversionError, Reason
 from convsvc.kube.crd import version_of
@@ -44,12 +43,6 @@ class TimedResult(NamedTuple):
     unpruned: JsonObject
 
 
-def stash_of(obj: JsonObject) -> dict[str, str]:
-    annotations = value_at(obj, ("metadata", "annotations"))
-    keys = annotations if isinstance(annotations, dict) else ()
-    return {key: annotations[key] for key in keys if is_stash_key(key)}
-
-
 def bare(obj: JsonObject) -> JsonObject:
     """Return `obj` without its stash and quarantine marks, and with no empty map in their place."""
     marks = {"labels": [QUARANTINE_LABEL], "annotations": [QUARANTINE_REASON, *stash_of(obj)]}
@@ -62,7 +55,7 @@ def bare(obj: JsonObject) -> JsonObject:
 
 class FakeApiServer:
     def __init__(self, converter: Converter, timeout: float, tell: Tell) -> None:
-        self.converter, self.timeout, self._tell = converter, timeout, tell
+        self.converter, self.timeout, self.tell = converter, timeout, tell
         steps = [step for edge in converter.edges for step in edge.steps]
         self._discarding = set(filter(discards, steps))
         # The steps that have changed nothing so far. Without a CRD, only that shows a wrong path.
@@ -95,16 +88,17 @@ class FakeApiServer:
                 changed = differing_paths(before, after)
                 discarded |= any(value_at(before, path) is not ABSENT for path in changed)
 
-        watched = watched or bool(self._discarding or self.idle)
-        options = ConvertOptions(explain=watch if watched else None)
-        versions = f"{version_of(obj)} -> {to}"
-        self._tell(conversion := Conversion(obj, to))
+        explain = watch if watched or self._discarding or self.idle else None
+        conversion, versions = Conversion(obj, to), f"{version_of(obj)} -> {to}"
+
+        def timed() -> TimedResult:
+            stats = ConvertStats(troubles=Troubles() if watched else None)
+            started = time.perf_counter()
+            result = self.converter.convert(obj, to, ConvertOptions(explain=explain), stats)
+            return TimedResult(result, time.perf_counter() - started, discarded, stats, unpruned)
+
         try:
-            with _alarm(self.timeout):
-                started = time.perf_counter()
-                result = self.converter.convert(obj, to, options, stats := ConvertStats())
-                seconds = time.perf_counter() - started
-                return TimedResult(result, seconds, discarded, stats, unpruned)
+            return self._in_time(conversion, timed)
         except OverdueError as error:
             problem = f"the conversion was stuck{_where(error)}"
             fix = "make the function return for this object, or raise ConversionError"
@@ -117,6 +111,18 @@ class FakeApiServer:
             paths = [self.schema(one).generalised(error.keys) for one in (version_of(obj), to)]
             fault = _fault_for(error, versions, max(paths, key=lambda path: path.count(EACH)))
         raise ConversionFailedError(fault._replace(failed=conversion))
+
+    def _in_time(self, conversion: Conversion, call: Callable[[], TimedResult]) -> TimedResult:
+        self.tell(conversion)
+        started = time.process_time()
+        try:
+            return _within(self.timeout, call)
+        except OverdueError:
+            if time.process_time() - started > self.timeout / 2:
+                raise
+        # The process has hardly run, so a busy or suspended machine may be the cause.
+        self.tell(conversion)
+        return _within(self.timeout, call)
 
 
 def _as_sent(obj: JsonObject) -> JsonObject:
@@ -157,28 +163,31 @@ class OverdueError(BaseException):
     """The time is up. Not an Exception, so that a converter's `except` lets it through."""
 
 
-@contextmanager
-def _alarm(seconds: float) -> Iterator[None]:
-    """Raise OverdueError in the block after `seconds`, keeping any timer of pytest's."""
+def _within(seconds: float, call: Callable[[], TimedResult]) -> TimedResult:
+    """Call a function, and raise OverdueError in it after `seconds`. A timer of pytest stays."""
     if threading.current_thread() is not threading.main_thread():
-        yield  # Only the main thread gets signals.
-        return
+        return call()  # Only the main thread gets signals.
     rung: list[OverdueError] = []
+    calling = False
 
     def ring(number: int, frame: object) -> None:
-        rung.append(OverdueError())
-        raise rung[-1]
+        # An error outside the `try` would leave the timer running, to end the process later.
+        if calling:
+            rung.append(OverdueError())
+            raise rung[-1]
 
     started = time.monotonic()
     handler = signal.signal(signal.SIGALRM, ring)
     left, interval = signal.setitimer(signal.ITIMER_REAL, seconds, _REPEAT_SECONDS)
     try:
-        yield
+        calling = True
+        return call()
     finally:
+        calling = False
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, handler)
         if left:
             left = max(left - (time.monotonic() - started), _REPEAT_SECONDS)
             signal.setitimer(signal.ITIMER_REAL, left, interval)
-        if rung:  # The block may have swallowed the error, or turned it into another.
+        if rung:  # The function may have swallowed the error, or turned it into another.
             raise rung[0]

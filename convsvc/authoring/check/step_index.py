@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from convsvc.engine.steps.base import Step, all_steps
+from convsvc.engine.steps.base import Step, all_steps, source_path, sources_of
 from convsvc.engine.versions import Edge
 from convsvc.kube.paths import EACH, FieldPath, Keys, field_names, overlap
 from convsvc.plugins.converter import Converter
@@ -13,6 +13,8 @@ from convsvc.plugins.converter import Converter
 _READERS = {"transform", "parse", "embed", "to_map", "to_list", "implode", "explode"}
 # Steps under which a change to one field may rightly change another.
 _MIXERS = _READERS | {"move", "split", "join"}
+# Steps that may round a value or leave it out, and tell the guard so.
+_ROUNDERS = {"duration", "scale", "quantity", "retype", "to_map", "to_list"}
 
 
 class Crossing(NamedTuple):
@@ -33,10 +35,28 @@ class StepIndex:
             for path in step.paths():
                 self._step_names[field_names(prefix + path)].add(step.name)
         self.runs_python = any("transform" in names for names in self._step_names.values())
+        self.rounded_paths = [
+            source_path(step, edge.steps, up) or ()
+            for edge, steps in self._steps.items()
+            for _, step in steps
+            if step.name in _ROUNDERS
+            for up in (True, False)
+        ]
 
     def at(self, path: FieldPath) -> set[str]:
         """Return the kinds of step that name this very field."""
         return self._step_names.get(field_names(path), set())
+
+    def drops(self, path: FieldPath) -> bool:
+        """Tell whether `added` or `removed` names this very field."""
+        return bool(self.at(path) & {"added", "removed"})
+
+    def forms(self, path: FieldPath) -> set[FieldPath]:
+        """Return a path, and those that the same value may have in the other versions."""
+        forms, edges = {path}, list(self._steps)
+        for edge, up in [*((edge, True) for edge in edges[::-1]), *((e, False) for e in edges)]:
+            forms |= {form for one in forms for form in sources_of(one, edge.steps, up)}
+        return forms
 
     def is_read(self, path: FieldPath) -> bool:
         """Tell whether a step looks into this field, or into one that holds it."""

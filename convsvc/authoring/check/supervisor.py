@@ -8,11 +8,16 @@ from collections.abc import Callable, Iterator, Sequence
 from multiprocessing import Pipe
 from pathlib import Path
 
-from convsvc.authoring.check.findings import CheckFinding, CheckOptions, CheckOutcome, Rule
+from convsvc.authoring.check.findings import (
+    CheckFinding,
+    CheckOptions,
+    CheckOutcome,
+    Rule,
+)
 from convsvc.authoring.check.messages import CheckJob, CheckProgress, Conversion, Repeats
-from convsvc.errors import ConvsvcError, DefinitionError
+from convsvc.errors import ConvsvcError, DefinitionError, UsageError, render
 from convsvc.kube.crd import version_of
-from convsvc.plugins.discovery import discover_files
+from convsvc.plugins.discovery import Source, discover_files
 
 # Seconds for the child to start and import a large library, on a busy machine.
 _START_SECONDS = 20.0
@@ -25,23 +30,42 @@ def check_paths(
     paths: Sequence[Path | str], options: CheckOptions, show: _Show = lambda progress: None
 ) -> Iterator[CheckOutcome]:
     sources: dict[str, str] = {}
-    for source in discover_files(paths):
-        outcomes, repeats = _run(CheckJob(source, options, {}), show)
+    released: set[str] = set()
+    found, all_loaded = discover_files(paths), True
+    if options.against:
+        _check_released(options.against, found)
+    for source in found:
+        outcomes, repeats = _run(CheckJob(source, options, {}), show, released)
         if repeats:
-            for name, second in _run(CheckJob(source, options, repeats), show)[0].items():
+            for name, second in _run(CheckJob(source, options, repeats), show, set())[0].items():
                 outcomes.setdefault(name, CheckOutcome(source.name)).findings += second.findings
         for name, outcome in outcomes.items():
             first = sources.setdefault(name or source.name, source.name)
             if first != source.name:
                 problem = f"{first} has a converter for {name} too"
                 outcome.findings.append(CheckFinding("failure", Rule.LOAD, problem, "remove one"))
+            all_loaded &= bool(name)
             yield outcome
     if not sources:
         fix = "write one with `convsvc new CRD.yaml --out DIR`"
         raise DefinitionError(f"found no converter in {', '.join(map(str, paths))}", fix=fix)
+    for name in sorted(released - sources.keys()) if all_loaded else ():
+        problem = f"the release has a converter for {name}, and none was checked against it"
+        fix = "keep it until the CRD is unwired, or give --against the folder of these kinds alone"
+        finding = CheckFinding("failure", Rule.GONE, problem, fix)
+        yield CheckOutcome(str(options.against), name, findings=[finding])
 
 
-def _run(job: CheckJob, show: _Show) -> tuple[dict[str, CheckOutcome], Repeats]:
+def _check_released(path: Path, sources: list[Source]) -> None:
+    if not (released := {os.path.realpath(one.location) for one in discover_files([path])}):
+        raise UsageError(f"--against {path}: it holds no converter")
+    if both := [one.name for one in sources if os.path.realpath(one.location) in released]:
+        problem = f"--against {path}: {both[0]} would be compared with itself"
+        raise UsageError(render(problem, "check the release out into a folder of its own"))
+
+
+def _run(job: CheckJob, show: _Show, released: set[str]) -> tuple[dict[str, CheckOutcome], Repeats]:
+    """Run one child process, and add the names of the released converters to `released`."""
     outcomes: dict[str, CheckOutcome] = {}
     repeats: Repeats = {}
     ours, theirs = Pipe()
@@ -71,6 +95,8 @@ def _run(job: CheckJob, show: _Show) -> tuple[dict[str, CheckOutcome], Repeats]:
                     outcomes[message.converter] = message
                 case dict():
                     repeats |= message
+                case set():
+                    released |= message
                 case CheckProgress():
                     show(message)
         rule, problem = Rule.STUCK, f"was still running after {limit:g} s"

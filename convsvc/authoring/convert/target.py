@@ -3,9 +3,9 @@
 import json
 
 from convsvc.authoring.check.faults import unified_diff
-from convsvc.authoring.check.simulator import stash_of
 from convsvc.engine.options import ConvertOptions, ConvertStats
 from convsvc.engine.stash.contents import paths_held
+from convsvc.engine.stash.sent import stash_of
 from convsvc.engine.steps import Step
 from convsvc.engine.steps.undecided import Undecided
 from convsvc.errors import ConversionError, UsageError, render

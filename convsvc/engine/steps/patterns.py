@@ -3,7 +3,7 @@
 import re
 import string
 
-from convsvc.engine.projection import put, remove
+from convsvc.engine.projection import is_required, put, remove
 from convsvc.engine.steps.base import SELF, CompileContext, CompiledStep, Step, StepContext
 from convsvc.engine.steps.scalars import CASTS, DECIMAL, INTEGER, SCHEMA_TYPES, to_str
 from convsvc.engine.steps.value import DICT, SCALARS, Direction
@@ -98,12 +98,14 @@ class PatternStep(Step):
         gone, made = (text, fields) if up == self.text_is_older else (fields, text)
         if schema.at(self.segments[:-1]) is None:
             return schema
+        always = all(is_required(schema, path) for path in gone)
         for path in gone:
             schema = remove(schema, path, UNKNOWN)
         for path, kind in made.items():
             hinted = hint.known_at(path)
             suits = hinted is not UNKNOWN and hinted.type in (None, kind)
-            schema = put(schema, path, hinted if suits else Schema({"type": kind}))
+            required = always and is_required(hint, path)
+            schema = put(schema, path, hinted if suits else Schema({"type": kind}), required)
         return schema
 
     def check(self, older: Schema, newer: Schema, names: tuple[str, str]) -> None:

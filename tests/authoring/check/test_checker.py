@@ -41,6 +41,7 @@ from convsvc.engine.options import ConvertOptions
 from convsvc.kube.crd import Crd
 from convsvc.kube.schema import Schema
 from convsvc.testing import assert_converts
+from tests.support.checking import check, sample, widget
 from tests.support.schemas import BOOLEAN, INTEGER, TEXT, crd_of, enum, fields, list_of, map_of
 
 OPEN = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
@@ -50,29 +51,11 @@ KEYED = {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["name"]
 A_TEXT = fields(a=TEXT)
 
 
-def check(converter, *samples, examples=12, **options):
-    checker = Checker(
-        converter, "test", CheckOptions(examples=examples, **options), lambda message: None
-    )
-    checker.run([("sample.yaml", sample) for sample in samples])
-    checker.finish()
-    return checker.outcome
-
-
 class Forgetful(Converter):
     """Stands for a fault in the engine, which no step can cause: it writes no stash."""
 
     def convert(self, *arguments):
         return bare(super().convert(*arguments))
-
-
-def widget(older, newer, *steps, form=Converter):
-    crd = Crd.parse(crd_of(older, newer))
-    return form("example.com/Widget", Version("v1"), Version("v2", *steps), crd=crd)
-
-
-def sample(version="v1", **spec):
-    return {"apiVersion": f"example.com/{version}", "kind": "Widget", "metadata": {}, "spec": spec}
 
 
 def required(schema):
@@ -256,8 +239,8 @@ PLANTED = {
     ),
     "a wrong type, and a narrower field of the same name": (
         (
-            fields(size={"x-kubernetes-int-or-string": True}, door=fields(size=TEXT)),
-            fields(size=TEXT, door=fields(size=INTEGER)),
+            fields(size=TEXT, door=fields(size=TEXT)),
+            fields(size={**TEXT, "maxLength": 1}, door=fields(size=INTEGER)),
             transform("spec.door.size", up=lambda s: str(len(s)), down=str),
         ),
         ("type", "spec.door.size", {"door": {"size": "a"}}, "retype"),
@@ -336,7 +319,7 @@ def test_a_narrower_target_is_one_warning():
 
 
 def test_a_refusal_is_a_warning_for_a_made_up_object_and_a_failure_for_a_sample():
-    converter = widget(A_TEXT, fields(a=INTEGER), duration("spec.a", "go", "seconds"))
+    converter = widget(A_TEXT, fields(a=INTEGER), retype("spec.a", str, int))
     assert {(one.severity, one.rule) for one in check(converter).findings} == {
         ("warning", "refused")
     }
@@ -357,9 +340,12 @@ def test_refusing_everything_shows_nothing():
 def test_without_a_crd_the_samples_are_all_there_is():
     converter = Converter("example.com/Widget", Version("v1"), Version("v2", unwrap("spec.a")))
     assert [one.rule for one in check(converter).failures] == ["unproven"]
-    outcome = check(converter, sample(a=[{"b": 1}, {"b": 2}], c=["x"]))
-    assert [(one.severity, one.rule) for one in outcome.findings] == [("warning", "unproven")]
-    assert outcome.tried["sample"] == 1
+    given = sample(a=[{"b": 1}, {"b": 2}], c=["x"])
+    [failure] = check(converter, given).failures
+    assert (failure.rule, failure.accept) == ("unproven", ["unproven"])
+    outcome = check(without_crd(unwrap("spec.a")), given)
+    assert (outcome.findings, outcome.tried["sample"]) == ([], 1)
+    assert [one.rule for one in check(without_crd(unwrap("spec.a"))).failures] == ["unproven"]
 
 
 def test_samples_that_cannot_be_tried_are_named():
@@ -403,8 +389,9 @@ def test_no_edit_is_made_that_a_default_turns_into_a_second_item_with_one_key():
     assert edited["spec"]["a"] == [{"name": "y"}, {"name": "x"}]
 
 
-def without_crd(*steps):
-    return Converter("example.com/Widget", Version("v1"), Version("v2", *steps))
+def without_crd(*steps, accept=()):
+    versions = Version("v1"), Version("v2", *steps)
+    return Converter("example.com/Widget", *versions, accept=["unproven", *accept])
 
 
 @pytest.mark.parametrize(("way", "version"), [("up", "v1"), ("down", "v2")])
@@ -417,13 +404,14 @@ def test_without_a_crd_a_crash_on_an_empty_value_is_found_from_the_sample(way, v
 
 def test_without_a_crd_a_step_that_changes_no_sample_is_named():
     steps = move("spec.imgae", to="spec.imageRef"), retype("spec.size", int, str)
-    _, idle = check(without_crd(*steps), sample(image="x", size=1)).findings
+    [idle] = check(without_crd(*steps), sample(image="x", size=1)).findings
     assert (idle.severity, idle.details) == ("warning", [repr(steps[0])])
+    assert check(without_crd(*steps, accept=idle.accept), sample(size=1)).findings == []
 
 
 def test_without_a_crd_the_refusal_of_a_made_up_value_is_no_finding():
     step = transform("spec.a", up=lambda text: "X" if text == "x" else refuse(text))
-    assert [one.rule for one in check(without_crd(step), sample(a="x")).findings] == ["unproven"]
+    assert check(without_crd(step), sample(a="x")).findings == []
 
 
 def test_a_step_that_fails_is_one_finding_however_many_versions_lie_beyond_it():
@@ -483,12 +471,13 @@ def test_durations_that_only_the_api_server_reads_are_tried():
     step = transform("spec.a", up=go_only, down=lambda count: f"{abs(count)}s")
     [finding] = check(widget(*schemas, step)).findings
     assert (finding.rule, finding.versions) == ("refused", "v1 -> v2")
-    assert check(widget(*schemas, duration("spec.a", "go", "seconds"))).findings == []
+    findings = check(widget(*schemas, duration("spec.a", "go", "seconds"))).findings
+    assert {one.rule for one in findings} == {"inexact"}
 
 
 def test_a_result_that_comes_back_only_by_its_stash_is_a_warning():
     step = transform("spec.a", up=str.upper, down=refuse)
-    finding = check(without_crd(step), sample(a="x")).findings[1]
+    [finding] = check(without_crd(step), sample(a="x")).findings
     assert (finding.severity, finding.rule, finding.path) == ("warning", "round-trip", "spec.a")
 
 

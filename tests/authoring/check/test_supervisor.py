@@ -71,6 +71,37 @@ def test_a_result_that_varies_is_found(tmp_path, body):
     assert failures(write(tmp_path, body))[0].rule == "determinism"
 
 
+# The process stalls just as its first timer has started, and again at its next message.
+STALL = """
+import time
+from multiprocessing.connection import Connection
+
+def send_late(self, data, send=Connection._send_bytes):
+    Connection._send_bytes = send
+    time.sleep(0.2)
+    send(self, data)
+
+def arm_and_stall(which, seconds, *more, arm=signal.setitimer):
+    signal.setitimer, Connection._send_bytes = arm, send_late
+    before = arm(which, seconds, *more)
+    time.sleep(seconds + 0.2)
+    return before
+
+signal.setitimer = arm_and_stall
+"""
+
+
+def test_a_machine_that_stalls_as_the_timer_starts_changes_no_finding(tmp_path):
+    file = write(tmp_path, "text += str(random.random())") / "converter.py"
+    file.write_text(file.read_text() + STALL)
+    assert {one.rule for one in failures(tmp_path, timeout=0.5)} == {"determinism"}
+
+
+def test_a_finding_outlives_the_process_that_found_it(tmp_path):
+    found = failures(write(tmp_path, "text == 'a' and os._exit(3); text += str(random.random())"))
+    assert [one.rule for one in found] == ["determinism", "crash"]
+
+
 def test_a_misspelt_path_is_found_with_its_line(tmp_path):
     [failure] = failures(write(tmp_path, path="spec.nmae"))
     assert failure.rule == "load"
@@ -82,7 +113,9 @@ def test_a_misspelt_path_is_found_with_its_line(tmp_path):
 def test_a_sample_with_a_misspelt_kind_is_not_passed_over(tmp_path, kind, status):
     text = "apiVersion: example.com/v1\nkind: {}\nmetadata: {{name: a}}\n"
     converter = "apiVersion: convsvc/v1\nkind: Converter\nfor: example.com/Widget\n"
-    (tmp_path / "c.yaml").write_text(converter + "versions: [{name: v1}, {name: v2}]")
+    (tmp_path / "c.yaml").write_text(
+        converter + "accept: [unproven]\nversions: [{name: v1}, {name: v2}]"
+    )
     (tmp_path / "a.sample.yaml").write_text(text.format("Widget"))
     (tmp_path / "b.sample.yaml").write_text(text.format(kind))
     run = convsvc("check", ".", cwd=tmp_path)
