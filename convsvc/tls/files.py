@@ -1,14 +1,17 @@
 """Certificates that something else puts in files: cert-manager, OLM, OpenShift's service CA."""
 
 import asyncio
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from cryptography import x509
 
-from convsvc.tls.issue import CertificateError, Pair, read_certificates
+from convsvc.tls.issue import CertificateError, Pair, read_certificates, vouches_for
 from convsvc.tls.serving import ServingCertificate
+
+_log = logging.getLogger(__name__)
 
 # The first folder is controller-runtime's default, which OLM mounts. Older OLM mounts the second.
 DEFAULT_FOLDERS = (
@@ -22,23 +25,20 @@ POLL_PERIOD = 1.0  # seconds
 
 @dataclass
 class CertificateFiles:
-    """Keeps a `ServingCertificate` in step with the first pair of files in `folders`."""
+    """Keeps a `ServingCertificate` in step with the first sound pair of files in `folders`."""
 
     serving: ServingCertificate
     folders: Sequence[Path]
     client_ca: Path | None = None
 
-    def find(self) -> tuple[Path, Path] | None:
-        """Return the paths of the first certificate that exists, and of its key."""
-        for folder in self.folders:
-            for certificate, key in NAMES:
-                if _exists(folder / certificate):
-                    return folder / certificate, folder / key
-        return None
+    def find(self) -> list[tuple[Path, Path]]:
+        """Return the paths of each certificate that exists, and of its key."""
+        pairs = ((folder / name, folder / key) for folder in self.folders for name, key in NAMES)
+        return [pair for pair in pairs if _exists(pair[0])]
 
     def load(self) -> None:
         if self.folders:
-            self._load_pair()
+            self._load_first_pair()
         if self.client_ca is not None:
             self.serving.admit_clients_of(read_authorities(self.client_ca))
 
@@ -55,19 +55,37 @@ class CertificateFiles:
             await asyncio.sleep(POLL_PERIOD)
             await asyncio.to_thread(self.reload)
 
-    def _load_pair(self) -> None:
-        if (found := self.find()) is None:
-            names = ", ".join(certificate for certificate, _ in NAMES)
-            places = " or ".join(map(str, self.folders))
-            raise CertificateError(f"no certificate ({names}) in {places}")
-        certificate, key = found
+    def _load_first_pair(self) -> None:
+        errors = []
+        for certificate, key in self.find():
+            try:
+                return self._load_pair(certificate, key)
+            except CertificateError as error:
+                errors.append(error)
+                # The pair in use may be half replaced, and a later one would be older.
+                if str(certificate) == self.serving.source:
+                    raise
+        names = ", ".join(certificate for certificate, _ in NAMES)
+        places = " or ".join(map(str, self.folders))
+        raise errors[0] if errors else CertificateError(f"no certificate ({names}) in {places}")
+
+    def _load_pair(self, certificate: Path, key: Path) -> None:
+        serving, ca = self.serving, certificate.with_name("ca.crt")
         contents = _read(certificate), _read(key)
+        authorities = read_certificates(_read(ca)) if _exists(ca) else []
+        chain = read_certificates(contents[0])
+        unsigned = authorities and chain != serving.chain and not vouches_for(authorities, chain)
         try:
-            self.serving.load(Pair.parse(*contents), str(certificate))
+            pair = Pair.parse(*contents)
+            # A ca.crt that never signed the served pair is there for something else.
+            if unsigned and vouches_for(authorities, serving.chain) and not serving.unready():
+                raise CertificateError(f"no CA in {ca} signed it")
+            serving.load(pair, str(certificate))
         except CertificateError as error:
             raise CertificateError(f"{certificate}: {error}") from error
-        ca = certificate.with_name("ca.crt")
-        self.serving.authorities = read_certificates(_read(ca)) if _exists(ca) else []
+        if unsigned:
+            _log.warning("ca.crt did not sign the certificate", extra={"source": str(certificate)})
+        serving.authorities = authorities
 
 
 def read_authorities(path: Path) -> list[x509.Certificate]:

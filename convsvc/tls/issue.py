@@ -97,6 +97,11 @@ def signed_by(certificate: x509.Certificate, ca: x509.Certificate) -> bool:
     return True
 
 
+def vouches_for(cas: Sequence[x509.Certificate], chain: Sequence[x509.Certificate]) -> bool:
+    """Tell whether a bundle holds a certificate of a served chain, or the CA that signed one."""
+    return any(each == ca or signed_by(each, ca) for each in chain for ca in cas)
+
+
 def new_ca(name: str, lifetime: float, now: datetime | None = None) -> Pair:
     """Make a self-signed CA that lasts `lifetime` seconds."""
     # Two CAs share a bundle in a rotation, so each has a subject of its own.

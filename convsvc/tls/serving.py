@@ -22,12 +22,17 @@ class ServingCertificate:
         self._client_cas: list[x509.Certificate] = []
         self._pair: Pair | None = None
         self.context = _context(None, [])
-        self.leaf: x509.Certificate | None = None
+        # The served certificate, and any intermediate CAs after it.
+        self.chain: list[x509.Certificate] = []
         # The CAs that a caller must trust, where the source knows them.
         self.authorities: list[x509.Certificate] = []
         self.source: str | None = None
         self.problem: str | None = None
         self.reloads: Counter[str] = Counter(success=0, failure=0)
+
+    @property
+    def leaf(self) -> x509.Certificate | None:
+        return self.chain[0] if self.chain else None
 
     def load(self, pair: Pair, source: str) -> None:
         """Serve `pair` from the next handshake on, or raise and keep the present pair."""
@@ -35,7 +40,7 @@ class ServingCertificate:
             if problem := _out_of_date(pair.certificate):
                 raise CertificateError(problem)
             self.context = _context(pair, self._client_cas)
-            self._pair, self.leaf = pair, pair.certificate
+            self._pair, self.chain = pair, issue.read_certificates(pair.cert_pem)
             self.reloads["success"] += 1
             _log.info("serving a new certificate", extra={"source": source, **self._identity()})
         self.source, self.problem = source, None
@@ -59,13 +64,20 @@ class ServingCertificate:
         return _out_of_date(self.leaf)
 
     def status(self) -> dict[str, str | None]:
-        return {"source": self.source, **self._identity(), "lastError": self.problem}
+        chain = issue.write_certificates(self.chain).decode()
+        return {
+            "source": self.source,
+            **self._identity(),
+            "lastError": self.problem,
+            "chain": chain,
+        }
 
     def _identity(self) -> dict[str, str]:
         if self.leaf is None:
             return {}
         expires = self.leaf.not_valid_after_utc.isoformat()
-        return {"fingerprint": issue.fingerprint(self.leaf), "expires": expires}
+        issuer = self.leaf.issuer.rfc4514_string()
+        return {"fingerprint": issue.fingerprint(self.leaf), "issuer": issuer, "expires": expires}
 
 
 def _out_of_date(leaf: x509.Certificate) -> str | None:

@@ -107,3 +107,48 @@ def test_a_client_ca_admits_only_its_own_and_is_reloaded(tmp_path):
         files.load()
     with pytest.raises(ssl.SSLError):
         handshake(serving)
+
+
+@pytest.mark.parametrize("content", [b"", b"not PEM"])
+def test_unusable_files_hide_no_pair_in_a_later_folder(tmp_path, content):
+    good, serving, first = leaf(), ServingCertificate(), tmp_path / "first"
+    first.mkdir()
+    Pair(content, content).write(first)
+    good.write(tmp_path)
+    files = CertificateFiles(serving, [first, tmp_path])
+    files.load()
+    assert handshake(serving) == good.certificate.serial_number
+
+    (newer := leaf()).write(first)
+    files.load()
+    Pair(content, content).write(first)
+    files.reload()
+    assert handshake(serving) == newer.certificate.serial_number
+
+
+def test_a_pair_that_ca_crt_did_not_sign_waits_for_its_ca(tmp_path):
+    good, serving, other = leaf(), ServingCertificate(), new_ca("other", DAY)
+    files = CertificateFiles(serving, [tmp_path])
+    good.write(tmp_path)
+    (tmp_path / "ca.crt").write_bytes(CA.cert_pem)
+    files.load()
+    (foreign := new_leaf(other, ["localhost"], DAY)).write(tmp_path)
+    files.reload()
+    assert f"no CA in {tmp_path / 'ca.crt'} signed it" in serving.problem
+    assert handshake(serving) == good.certificate.serial_number
+
+    (tmp_path / "ca.crt").write_bytes(other.cert_pem)
+    files.reload()
+    assert (serving.problem, serving.leaf) == (None, foreign.certificate)
+
+
+def test_a_ca_crt_that_is_there_for_something_else_stops_no_renewal(tmp_path, caplog):
+    serving = ServingCertificate()
+    files = CertificateFiles(serving, [tmp_path])
+    (tmp_path / "ca.crt").write_bytes(new_ca("clients", DAY).cert_pem)
+    for pair in (leaf(), leaf()):
+        pair.write(tmp_path)
+        files.load()
+        files.load()
+        assert handshake(serving) == pair.certificate.serial_number
+    assert caplog.messages.count("ca.crt did not sign the certificate") == 2
