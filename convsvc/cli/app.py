@@ -17,6 +17,7 @@ COMMANDS = {
     "check": "Write converters",
     "convert": "Write converters",
     "wire": "Operate a cluster",
+    "status": "Operate a cluster",
     "doctor": "Operate a cluster",
     "migrate": "Operate a cluster",
     "unwire": "Operate a cluster",

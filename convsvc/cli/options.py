@@ -27,13 +27,13 @@ DryRun = Annotated[
 Output = Annotated[OutputFormat, typer.Option("--output", "-o", help="How to print the report.")]
 
 
-def parse_timeout(text: str) -> float:
+def parse_timeout(text: str, flag: str = "--timeout") -> float:
     from convsvc.server.settings import seconds
 
     try:
         return seconds(text)
     except ValueError as error:
-        raise UsageError(f"--timeout: {error}") from error
+        raise UsageError(f"{flag}: {error}") from error
 
 
 def parse_target(service: str | None, url: str | None) -> WebhookTarget | None:

@@ -94,6 +94,8 @@ _BAD_ANSWER = re.compile(
     r"failed: (an error on the server|the server |expected (webhook )?response)"
     r"|Kind=\w+ returned |there is no converter for "
 )
+# The pod proxy's own errors. Any other answer is the pod's.
+_PROXY_FAILED = re.compile(r'error trying to reach service|address not allowed|pods "[^"]*" not f')
 _WEBHOOK = "conversion webhook for "
 # etcd without a leader, an admission webhook that is away, and a conversion webhook's 503 or 429.
 _PASSING = re.compile(
@@ -123,6 +125,19 @@ def classify(error: ClusterError) -> Cause | None:
         return Cause.FAILED
     found = (cause for cause, words in _TRANSPORT_ERRORS.items() if re.search(words, transport[1]))
     return next(found, Cause.DROPPED)
+
+
+def classify_proxied(error: ClusterError) -> tuple[bool | None, str | None]:
+    """Tell whether a call through the API server's proxy reached its pod, and if not, why."""
+    if isinstance(error, Unreachable):
+        return False, Cause.SILENT.problem
+    if not isinstance(error, ApiError) or not _PROXY_FAILED.match(error.message):
+        return True, None
+    for cause in (Cause.REFUSED, Cause.SILENT):
+        if re.search(_TRANSPORT_ERRORS[cause], error.message):
+            return False, cause.problem
+    # The proxy has no client certificate, so a failed handshake says nothing about conversions.
+    return None, str(error)
 
 
 def is_bad_answer(message: str) -> bool:

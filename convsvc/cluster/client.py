@@ -110,6 +110,21 @@ class Cluster:
         timeout: float = TIMEOUT,
     ) -> JsonObject:
         """Make one call. `timeout` is ours; the API server's own goes in `params`."""
+        response = await self._call(method, path, body, params, headers, timeout)
+        return self._decode(response.content)
+
+    async def text(self, path: str, params: Params) -> str:
+        return (await self._call("GET", path, None, params, {"Accept": "*/*"}, TIMEOUT)).text
+
+    async def _call(
+        self,
+        method: str,
+        path: str,
+        body: Json,
+        params: Params | None,
+        headers: Mapping[str, str] | None,
+        timeout: float,
+    ) -> httpx2.Response:
         await self._login.credential()  # First, since a login may outlast the call's timeout.
         call = _describe(method, path, params or {})
         server_timeout = float(str((params or {}).get("timeout", "inf")).removesuffix("s"))
@@ -133,7 +148,7 @@ class Cluster:
                 message = "Timeout: it hung up at the request's deadline"
                 response = httpx2.Response(504, json={"message": message})
         self._check(call, response)
-        return self._decode(response.content)
+        return response
 
     async def get(self, path: str, params: Params | None = None) -> JsonObject:
         return await self.request("GET", path, params=params)

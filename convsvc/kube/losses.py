@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from convsvc.kube.crd import Crd
 from convsvc.kube.paths import EACH, FieldPath
 from convsvc.kube.schema import ANY, ENVELOPE, Schema
 
@@ -52,3 +53,13 @@ def _types(schema: Schema) -> set[str]:
 
 def _type_name(schema: Schema) -> str:
     return "int-or-string" if schema.int_or_string else schema.type or "any type"
+
+
+def lossy_versions(crd: Crd) -> frozenset[str]:
+    """Return the versions that cannot be stored whole without a conversion."""
+    stored = crd.schemas[crd.storage]
+    return frozenset(
+        version
+        for version, schema in crd.schemas.items()
+        if any(losses(schema, stored)) or any(losses(stored, schema))
+    )

@@ -19,7 +19,7 @@ SAMPLES_FOLDER = "samples"
 PAIRS_FOLDER = "pairs"
 
 _SAMPLE_ENDINGS = tuple(f".sample{suffix}" for suffix in DATA_SUFFIXES)
-_WATCHED_SUFFIXES = (".py", *DATA_SUFFIXES)
+WATCHED_SUFFIXES = (".py", *DATA_SUFFIXES)
 # Text that marks a YAML file as a converter. We search and do not parse, since CRDs are large,
 # and a converter with a syntax error must still be found and reported.
 _CONVERTER_MARK = re.compile(
@@ -77,7 +77,7 @@ def fingerprint(paths: Iterable[Path | str]) -> str:
             files = list(_walk(str(path)) if path.is_dir() else _beside(path))
         except OSError:
             continue  # A missing or unreadable path changes the result too. Loading reports why.
-        stamps += [(f, stamp(f)) for f in files if f.lower().endswith(_WATCHED_SUFFIXES)]
+        stamps += [(f, stamp(f)) for f in files if f.lower().endswith(WATCHED_SUFFIXES)]
         stamps += [] if path.is_dir() else [(str(path), stamp(str(path)))]
     return hashlib.sha256(repr(stamps).encode()).hexdigest()
 

@@ -128,6 +128,8 @@ def noting_reads() -> Iterator[dict[str, Stamp]]:
         yield noted
     finally:
         _noted.reset(token)
+        if (outer := _noted.get()) is not None:
+            outer.update(noted | outer)
 
 
 def note_read(path: Path) -> None:

@@ -16,7 +16,7 @@ from convsvc.errors import ConvsvcError, DefinitionError
 from convsvc.kube.values import JsonObject, value_at
 from convsvc.plugins.converter import Converter
 from convsvc.plugins.discovery import Source, discover, is_converter_module, sample_files
-from convsvc.plugins.files import objects_in, parse_documents, read_text
+from convsvc.plugins.files import noting_reads, objects_in, parse_documents, read_text
 from convsvc.plugins.modules import PACKAGE_PREFIX, helpers_of, run_file
 from convsvc.plugins.yaml_form import load_converters
 
@@ -70,6 +70,8 @@ class LoadedConverter(NamedTuple):
     samples: Samples
     # Samples that miss the converter's group or kind by their spelling. Only `check` tries them.
     misspelt: Samples
+    # The files that define it: its source, with any helpers and `crd=`.
+    files: tuple[str, ...]
 
 
 def load_all(paths: Sequence[Path | str], *, bundled: bool = False) -> list[LoadedConverter]:
@@ -104,13 +106,15 @@ def load_source(
 ) -> list[LoadedConverter]:
     """Load one source, or raise DefinitionError. Many sources can share a cached `read_samples`."""
     try:
-        converters, file = _converters(source)
+        with noting_reads() as read:
+            converters, file = _converters(source)
+        files = tuple(dict.fromkeys([*read, *([str(file.absolute())] if file else [])]))
         if source.named and not converters:
             raise DefinitionError("it holds no converter", fix=_HOW_TO_DEFINE[source.form])
         loaded = []
         for one in converters:
             samples = read_samples(file.parent).of(one.group, one.kind) if file else ([], [])
-            loaded.append(LoadedConverter(one, source, *samples))
+            loaded.append(LoadedConverter(one, source, *samples, files))
     except (Exception, SystemExit) as error:
         raise _located(error, source) from error
     return loaded

@@ -9,7 +9,14 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 
 from convsvc.cluster import canary
-from convsvc.cluster.controller.state import ControllerStatus, Installation, OnCrd
+from convsvc.cluster.controller.state import (
+    ControllerStatus,
+    Installation,
+    OnCrd,
+    WiringState,
+    WiringStatus,
+)
+from convsvc.cluster.problems import Problem
 from convsvc.errors import UsageError
 from convsvc.kube.crd import ServiceRef
 from convsvc.server.scheduler.call import ReviewCall
@@ -29,12 +36,16 @@ class BackgroundTasks(AsyncExitStack):
     """Provides the certificate, answers canaries and runs the controller, from `start` to exit."""
 
     def __init__(
-        self, settings: Settings, ready_kinds: Callable[[], dict[str, list[str]]], on_crd: OnCrd
+        self,
+        settings: Settings,
+        ready_kinds: Callable[[], dict[str, list[str]]],
+        on_crd: OnCrd,
+        problems: Callable[[], list[Problem]],
     ) -> None:
         super().__init__()
         self._settings = settings
         self._ready_kinds = ready_kinds
-        self._on_crd = on_crd
+        self._on_crd, self._problems = on_crd, problems
         self._service = ServiceRef.parse(settings.service) if settings.service else None
         # Pods on the host network can share a host name.
         self._replica = f"{socket.gethostname()}/{secrets.token_hex(3)}"
@@ -106,16 +117,15 @@ class BackgroundTasks(AsyncExitStack):
         if not in_cluster:  # A pod must convert even if its credentials are missing.
             find_access(*kubeconfig)
         crds = tuple(dict.fromkeys(settings.wire))
+        unread = WiringStatus(WiringState.UNKNOWN, "the CRD has not been read yet")
+        self.controller.wiring = dict.fromkeys(crds, unread)
         policy = Policy(settings.leaf_lifetime, settings.ca_lifetime, settings.ca_overlap)
         secret, period = settings.cert_secret, settings.canary_period
         installation = Installation(
             service, crds, secret, policy, period, *kubeconfig, settings.guard_timeout, in_cluster
         )
-        self._run(
-            run_controller(
-                installation, self.certificate, self.controller, self._reply, self._on_crd
-            )
-        )
+        known = self.certificate, self.controller, self._reply, self._problems
+        self._run(run_controller(installation, *known, self._on_crd))
 
     def _run(self, work: Coroutine[None, None, None]) -> None:
         task = asyncio.create_task(work)

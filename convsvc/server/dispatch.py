@@ -41,6 +41,7 @@ class Dispatcher:
     converters: Converters
     reporter: Reporter
     answer_canary: Callable[[ReviewCall], bytes | None]
+    on_canary: Callable[[], None]
     timeout: float
     _waiting_for_load: set[asyncio.Task[None]] = field(default_factory=set)
 
@@ -51,6 +52,7 @@ class Dispatcher:
         if info is None and not call.guard and (canary := self.answer_canary(call)):
             # The next canary must connect anew, and so tests the certificate and the network.
             send(HttpAnswer([canary], close_connection=True))
+            self.on_canary()
         elif generation is None:
             task = asyncio.create_task(self._submit_after_load(call, send))
             self._waiting_for_load.add(task)
@@ -97,12 +99,12 @@ class Dispatcher:
     ) -> None:
         if call.guard:
             return self._finish_admission(call, route, send, outcome, body)
+        if outcome.failure or outcome.notices or route.quarantine:
+            route.recent.note(outcome, route.version, route.quarantine, time.time())
         if outcome.failure is None:
             send(HttpAnswer(body))
         else:
             message = str(outcome.failure)
-            if route.converter is not None:
-                route.converter.last_failure = time.time(), message
             if outcome.unreadable:
                 send(HttpAnswer([], error=message))
             else:
@@ -136,7 +138,7 @@ class Dispatcher:
         if could_help and info and version in info.versions and version != info.storage:
             condition = "" if info.storage else f" and {version} is not the storage version"
             flag = f"--quarantine {call.head.desired}/{info.kind}"
-            effect = "lets lists and watches go on meanwhile"
+            effect = "lets lists and watches go on, but clients then get it without that field"
             return f"If the object is stored{condition}, {flag} {effect}."
         return None
 

@@ -1,6 +1,7 @@
 """The metrics that are read from the service's state at each scrape."""
 
 import platform
+import time
 from collections.abc import Iterator, Mapping
 from importlib.metadata import version
 from typing import Any
@@ -12,7 +13,8 @@ from convsvc.server.reload import Converters
 from convsvc.server.workers.pool import WorkerPool
 from convsvc.tls.serving import ServingCertificate
 
-_BUILD = version("convsvc"), platform.python_version()
+VERSION = version("convsvc")
+_BUILD = VERSION, platform.python_version()
 
 
 def of_front(readiness: Mapping[str, str | None], calls: int, connections: int) -> Iterator[Metric]:
@@ -30,6 +32,13 @@ def of_converters(converters: Converters) -> Iterator[Metric]:
     ready = {(info.group, info.kind): not info.error for info in kinds}
     text = "Whether a converter has converted its samples and serves."
     yield _gauge("converter_ready", text, ready, "group", "kind")
+    results, now = converters.results(), time.time()
+    about = {(c.group, c.kind, converters.crd_of(c) or "", c.revision): 1 for c, _ in results}
+    text = "Always 1; the labels tell a converter's CRD and revision."
+    yield _gauge("converter_info", text, about, "group", "kind", "crd", "revision")
+    hidden = {(c.group, c.kind): recent.is_mostly_quarantined(now) for c, recent in results}
+    text = "Whether most of a kind's conversions quarantine their object."
+    yield _gauge("mostly_quarantined", text, hidden, "group", "kind")
     failed = {(source,): source in failures for source in (*sources, *failures)}
     text = "Whether a source failed when it was last loaded."
     yield _gauge("converter_load_failed", text, failed, "source")
@@ -66,6 +75,9 @@ def of_controller(status: ControllerStatus) -> Iterator[Metric]:
     unconverted = {(crd,): holds for crd, holds in status.unconverted.items()}
     text = "Whether a --wire CRD uses several versions on the strategy None."
     yield _gauge("crd_unconverted", text, unconverted, "crd")
+    untrusted = {(crd,): holds for crd, holds in status.untrusted.items()}
+    text = "Whether a --wire CRD points here with a caBundle that rejects our certificate."
+    yield _gauge("crd_untrusted", text, untrusted, "crd")
     blocked = {(crd,): 1 for crd in status.rotation_blocked}
     yield _gauge("ca_rotation_blocked", "1 for a CRD that blocks CA rotation.", blocked, "crd")
     denied = {(verb, resource): 1 for verb, resource, _ in status.denied}
@@ -87,6 +99,8 @@ def of_certificate(serving: ServingCertificate) -> Iterator[Metric]:
     yield _gauge("certificate_expiry_timestamp_seconds", text, ends, "certificate")
     text = "When it became valid."
     yield _gauge("certificate_not_before_timestamp_seconds", text, starts, "certificate")
+    text = "Whether the newest certificate was refused, while an older one serves."
+    yield _gauge("certificate_refused", text, {(): bool(leaf and serving.problem)})
     text = "Certificates loaded or rejected."
     reloads = CounterMetricFamily("convsvc_certificate_reloads", text, labels=["result"])
     for result, count in serving.reloads.items():

@@ -15,6 +15,7 @@ from convsvc.plugins.files import Stamp, stamp
 from convsvc.server.schemas import ClusterSchemas
 from convsvc.server.settings import Settings
 from convsvc.server.telemetry.metrics import UNKNOWN, GuardMetrics, Metrics, ReviewMetrics
+from convsvc.server.telemetry.recent import RecentResults
 from convsvc.server.wired import WiredKinds
 from convsvc.server.workers.generation import Generation
 from convsvc.server.workers.pool import WorkerPool
@@ -32,6 +33,8 @@ _SETTLE_TIME = 0.2  # seconds
 class ReviewRoute:
     metrics: ReviewMetrics
     guard_metrics: GuardMetrics
+    recent: RecentResults
+    version: str = UNKNOWN
     converter: ConverterInfo | None = None
     quarantine: bool = False
 
@@ -50,7 +53,11 @@ class Converters:
         self._metrics = metrics
         self._routes: dict[tuple[str, str], ReviewRoute] = {}
         unknown = ReviewMetrics(metrics, UNKNOWN, UNKNOWN, UNKNOWN, ())
-        self._unknown = ReviewRoute(unknown, GuardMetrics(metrics, UNKNOWN, UNKNOWN))
+        self.unknown_results = RecentResults()
+        guard = GuardMetrics(metrics, UNKNOWN, UNKNOWN)
+        self._unknown = ReviewRoute(unknown, guard, self.unknown_results)
+        # By kind and revision, so that a load for another reason forgets nothing.
+        self._recent: dict[tuple[str, str], RecentResults] = {}
         # As of the last load: a digest of the files at --converters, and each file that was read.
         self._files = ""
         self._read: dict[str, Stamp] = {}
@@ -82,10 +89,21 @@ class Converters:
         """Return the error of each source that failed when it was last loaded."""
         return {**(self.current.failures if self.current else {}), **self._refused}
 
-    def status(self) -> dict[str, object]:
+    def load_errors(self) -> list[str]:
+        return list(self.failures().values() or filter(None, [self._reload_error]))
+
+    def results(self) -> list[tuple[ConverterInfo, RecentResults]]:
         kinds = self.current.kinds.values() if self.current else ()
+        return [(info, self._recent[info.name, info.revision]) for info in kinds]
+
+    def crd_of(self, info: ConverterInfo) -> str | None:
+        """Return the name of a converter's CRD, which only `--wire` or its `crd=` can tell."""
+        return self.schemas.name_of(info.name) or info.crd
+
+    def status(self) -> dict[str, object]:
         return {
-            "converters": [_describe(info) for info in kinds],
+            "converters": [self._describe(*each) for each in self.results()],
+            "folders": self.current.folders if self.current else {},
             "failed": [{"source": name, "error": error} for name, error in self.failures().items()],
             "reloadError": self._reload_error,
             "schemas": self.schemas.states(),
@@ -176,8 +194,14 @@ class Converters:
         self._routes = {}
         for name in sorted(old.kinds.keys() - new.kinds.keys()) if old else ():
             _log.warning("converter removed", extra={"kind": name})
-        for info in new.kinds.values():
+        revisions = [(info.name, info.revision) for info in new.kinds.values()]
+        self._recent = {each: self._recent.get(each) or RecentResults() for each in revisions}
+        for name, info in new.kinds.items():
             self._add_routes(info)
+            previous = old.kinds[name].revision if old and name in old.kinds else None
+            if info.revision != previous:
+                fields = {"kind": name, "revision": info.revision, "previous": previous}
+                _log.info("converter changed" if previous else "converter added", extra=fields)
         self.loaded.set()
         self.schemas.loaded(crds, new.kinds)
         for source, error in new.failures.items():
@@ -189,25 +213,27 @@ class Converters:
 
     def _add_routes(self, info: ConverterInfo) -> None:
         guard = GuardMetrics(self._metrics, info.group, info.kind)
+        recent = self._recent[info.name, info.revision]
         for version in info.versions:
             metrics = ReviewMetrics(self._metrics, info.group, info.kind, version, info.versions)
-            route = ReviewRoute(metrics, guard, info, version in info.quarantine)
+            route = ReviewRoute(metrics, guard, recent, version, info, version in info.quarantine)
             self._routes[f"{info.group}/{version}", info.kind] = route
         # The group alone stands for every version that the converter lacks.
         metrics = ReviewMetrics(self._metrics, info.group, info.kind, UNKNOWN, ())
-        self._routes[info.group, info.kind] = ReviewRoute(metrics, guard, info)
+        self._routes[info.group, info.kind] = ReviewRoute(metrics, guard, recent, UNKNOWN, info)
 
-
-def _describe(info: ConverterInfo) -> dict[str, object]:
-    when, message = info.last_failure or (None, info.error)
-    return {
-        "group": info.group,
-        "kind": info.kind,
-        "versions": info.versions,
-        "source": info.source,
-        "state": "failed" if info.error else "ready",
-        "samples": len(info.samples),
-        "quarantine": info.quarantine,
-        "lastError": message,
-        "lastErrorTime": when and datetime.fromtimestamp(when, UTC).isoformat(timespec="seconds"),
-    }
+    def _describe(self, info: ConverterInfo, recent: RecentResults) -> dict[str, object]:
+        when = recent.failed_at and datetime.fromtimestamp(recent.failed_at, UTC)
+        return {
+            "group": info.group,
+            "kind": info.kind,
+            "crd": self.crd_of(info),
+            "versions": info.versions,
+            "source": info.source,
+            "revision": info.revision,
+            "state": "failed" if info.error else "ready",
+            "samples": len(info.samples),
+            "quarantine": info.quarantine,
+            "lastError": info.error or recent.failure,
+            "lastErrorTime": when and when.isoformat(timespec="seconds"),
+        }

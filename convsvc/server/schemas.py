@@ -86,6 +86,9 @@ class ClusterSchemas:
                 crd.tried = given[crd.kind]
                 self._set(name, f"the converters did not load with its schemas: {problem}")
 
+    def name_of(self, kind: str) -> str | None:
+        return next((name for name, crd in self._crds.items() if crd.kind == kind), None)
+
     def unloaded(self, kind: str) -> bytes:
         """Return a kind's newest CRD if the converters were not loaded with it, or else nothing."""
         crd = self._by_kind.get(kind)

@@ -15,6 +15,7 @@ import psutil
 import uvloop
 from prometheus_client import CollectorRegistry
 
+from convsvc.cluster.problems import Problem
 from convsvc.server import gauges
 from convsvc.server.background import BackgroundTasks
 from convsvc.server.dispatch import Dispatcher
@@ -59,12 +60,15 @@ class Service:
         self._metrics = Metrics()
         self._converters = Converters(settings, self._metrics)
         self._background = BackgroundTasks(
-            settings, self._converters.ready_kinds, self._converters.take_crd
+            settings, self._converters.ready_kinds, self._converters.take_crd, self._problems
         )
         self._reporter = Reporter(tracing.from_environment())
         self._reader = BodyReader(settings.timeout)
         self._stop = asyncio.Event()
         self._hurry = asyncio.Event()
+        self._state = OpsHandler(
+            self._converters, self._background, self._stop, self._update_metrics
+        )
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
@@ -96,10 +100,9 @@ class Service:
         _log.info("stopped")
 
     def _listen(self, port: socket.socket, ops: socket.socket) -> None:
-        dispatcher = Dispatcher(
-            self._converters, self._reporter, self._background.answer_canary, self._settings.timeout
-        )
-        webhook = Webhook(self._reader, dispatcher)
+        canary = self._background.answer_canary, self._metrics.canaries.inc
+        dispatcher = Dispatcher(self._converters, self._reporter, *canary, self._settings.timeout)
+        webhook = Webhook(self._reader, dispatcher, self._state.status)
         self._calls = Listener(
             port,
             webhook.handle,
@@ -108,8 +111,7 @@ class Service:
             context=lambda: self._background.certificate.context,
             on_drop=lambda cause: self._metrics.connections_dropped.labels(cause).inc(),
         )
-        handler = OpsHandler(self._converters, self._background, self._stop, self._update_metrics)
-        self._ops = Listener(ops, handler.handle, limit=_OPS_CONNECTION_LIMIT)
+        self._ops = Listener(ops, self._state.handle, limit=_OPS_CONNECTION_LIMIT)
         urls = {"url": f"https://{_address(port)}/convert", "ops_url": f"http://{_address(ops)}"}
         _log.info("listening", extra={**urls, "workers": self._settings.worker_count})
 
@@ -149,6 +151,9 @@ class Service:
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._hurry.wait(), delay)
         await self._calls.close(_DRAIN_LIMIT)
+
+    def _problems(self) -> list[Problem]:
+        return self._state.problems()
 
     def _update_metrics(self, readiness: Gates) -> CollectorRegistry:
         self._reporter.count()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from convsvc.cluster.annotations import UNWIRED
 from convsvc.kube.crd import Crd, ServiceRef
-from convsvc.kube.losses import losses
+from convsvc.kube.losses import lossy_versions
 
 # For this long after a CRD is established, the API server delays each create.
 _NEW_CRD = 5.0  # seconds
@@ -43,12 +43,12 @@ class WiredKinds:
         left = crd.webhook is not None or UNWIRED in crd.annotations
         wiring.elsewhere = left and not crd.points_at(self._service)
         if crd.webhook is None:
-            wiring.until, wiring.lossy = math.inf, _lossy_versions(crd)
+            wiring.until, wiring.lossy = math.inf, lossy_versions(crd)
         elif wiring.until == math.inf:
             # A CRD in its first generation has had its webhook from the start.
             delayed = now < wiring.appeared + _NEW_CRD and crd.generation > 1
             wiring.until = now + _CREATE_DELAY * delayed
-            wiring.lossy = _lossy_versions(crd) if delayed else frozenset()
+            wiring.lossy = lossy_versions(crd) if delayed else frozenset()
 
     def is_elsewhere(self, kind: str) -> bool:
         return kind in self._kinds and self._kinds[kind].elsewhere
@@ -57,12 +57,3 @@ class WiredKinds:
         """Tell whether the API server would store a write of this version without some fields."""
         wiring = self._kinds.get(kind)
         return wiring is not None and now < wiring.until and version in wiring.lossy
-
-
-def _lossy_versions(crd: Crd) -> frozenset[str]:
-    stored = crd.schemas[crd.storage]
-    return frozenset(
-        version
-        for version, schema in crd.schemas.items()
-        if any(losses(schema, stored)) or any(losses(stored, schema))
-    )

@@ -18,7 +18,7 @@ import msgspec
 from convsvc.engine.steps.base import mistake
 from convsvc.errors import ConvsvcError, render
 from convsvc.kube.crd import Crd
-from convsvc.plugins import loading
+from convsvc.plugins import loading, revision
 from convsvc.plugins.converter import Converter
 from convsvc.plugins.files import noting_reads
 from convsvc.plugins.loading import Registry, SampleFolder
@@ -128,6 +128,8 @@ def _describe(
         storage=converter.crd.storage if converter.crd else None,
         quarantine=[v for v in converter.versions if f"{group}/{v}/{kind}" in plan.quarantine],
         source=loaded.source.name,
+        revision=revision.of_files(loaded.files),
+        crd=converter.crd.name if converter.crd else None,
         misfit=converter.misfit and messages.sendable(converter.misfit),
         samples=[(file.name, msgspec.json.encode(sample)) for file, sample in loaded.samples],
     )

@@ -52,14 +52,15 @@ class ConverterInfo(msgspec.Struct):
     # The versions that --quarantine names.
     quarantine: list[str]
     source: str
+    revision: str
+    # The name of its `crd=`, or of the plan's CRD.
+    crd: str | None
     # The file name and the JSON of each sample.
     samples: list[tuple[str, bytes]]
     # Why it is out of date for the plan's CRD.
     misfit: str | None = None
     # The front sets this if a sample does not convert. The converter then does not serve.
     error: str | None = None
-    # The time and the message of its latest failed review.
-    last_failure: tuple[float, str] | None = None
 
 
 class LoadingSource(msgspec.Struct, tag=True):

@@ -32,7 +32,7 @@ def default_folder(tmp_path, monkeypatch):
 
 @contextlib.asynccontextmanager
 async def running(*, in_cluster=False, **flags):
-    async with BackgroundTasks(Settings.read(flags, {}), dict, None) as tasks:
+    async with BackgroundTasks(Settings.read(flags, {}), dict, None, list) as tasks:
         tasks.start(in_cluster=in_cluster)
         yield tasks
 
@@ -59,7 +59,7 @@ async def test_in_a_cluster_it_waits_for_files_and_needs_no_credentials(tmp_path
 
 
 def answer_canary(objects):
-    tasks = BackgroundTasks(Settings(), lambda: {"example.com/Widget": ["v1", "v2"]}, None)
+    tasks = BackgroundTasks(Settings(), lambda: {"example.com/Widget": ["v1", "v2"]}, None, list)
     body = review.request("7", objects, CANARY_V1)
     return tasks.answer_canary(ReviewCall(review.read_head(body), [body], len(body), 0, 2, 2))
 

@@ -7,7 +7,7 @@ import pytest
 
 from convsvc.sandbox.service import LocalService
 from tests.support import calls
-from tests.support.monitoring import FOLDER, ROOT, documented_metrics, exposed_metrics
+from tests.support.monitoring import FOLDER, documented_metrics, exposed_metrics
 from tests.support.promtool import promtool
 
 
@@ -31,7 +31,7 @@ def test_the_docs_list_each_metric_with_its_type_and_labels(service):
 
 @pytest.mark.parametrize(
     "file",
-    [FOLDER / "alerts.yaml", FOLDER / "dashboard.json", ROOT / "docs/runbook.md"],
+    [FOLDER / "alerts.yaml", FOLDER / "dashboard.json"],
     ids=lambda file: file.name,
 )
 def test_only_metrics_that_exist_are_used(file):

@@ -187,7 +187,7 @@ BEHIND_OTHERS = [Review(f"a{n}", 0, (Attempt(0.5, step=0),)) for n in range(6)]
         case(
             [Review("a", 0, (Attempt(1, step=0),), limit=0.3)],
             (0.3, "timeout"),
-            "call with a longer ?timeout=",
+            "the caller waits no longer than this",
             [],
             id="a caller's shorter limit spares a worker that finishes",
         ),

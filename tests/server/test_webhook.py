@@ -366,6 +366,9 @@ def test_converters_tells_each_kinds_state_and_last_error(service):
     message = refused(service, thing("refuse", kind="Sprocket"))
     report = json.loads(service.get("/converters")[1])
     (sprocket,) = [entry for entry in report["converters"] if entry["kind"] == "Sprocket"]
-    assert message.startswith(sprocket["lastError"])
+    assert "Sprocket prod/" in message
+    pages = [service.get(page)[1] for page in ("/converters", "/metrics", "/readyz?verbose")]
+    assert not any(word in page for page in pages for word in ("prod/", "spec.job", "not allowed"))
+    assert sprocket["lastError"] == "to v2: error"
     expected = {"versions": ["v1", "v2"], "source": str(MISBEHAVING), "state": "ready"}
     assert expected.items() <= sprocket.items()

@@ -9,12 +9,14 @@ from convsvc.cluster.canary import Reply, canary_name
 from convsvc.cluster.client import Cluster, connect
 from convsvc.cluster.controller.bundles import Bundles
 from convsvc.cluster.controller.canary import CanaryReconciler
+from convsvc.cluster.controller.events import ProblemAnnouncer
 from convsvc.cluster.controller.guard import GuardReconciler
 from convsvc.cluster.controller.secret import SecretReconciler
 from convsvc.cluster.controller.state import ControllerStatus, Installation, OnCrd
 from convsvc.cluster.controller.watched import ControllerContext, Watched
 from convsvc.cluster.controller.wiring import WiringReconciler
 from convsvc.cluster.errors import ClusterError
+from convsvc.cluster.problems import Problem
 from convsvc.cluster.wiring.guard import COLLECTIONS, guard_name
 from convsvc.errors import ConvsvcError
 from convsvc.kube.crd import CRDS, Crd
@@ -26,6 +28,8 @@ log = logging.getLogger(__name__)
 FIRST_RETRY = 0.5
 # Seconds between two steps however fast events arrive, so that steps cannot fill the event loop.
 LEAST_PAUSE = 0.05
+# Seconds between two looks for problems. A look makes no call unless it has an Event to write.
+PROBLEM_PERIOD = 3.0
 
 
 async def run_controller(
@@ -33,6 +37,7 @@ async def run_controller(
     serving: ServingCertificate,
     status: ControllerStatus,
     own_reply: Callable[[], Reply],
+    problems: Callable[[], list[Problem]],
     on_crd: OnCrd,
 ) -> None:
     """Keep the Secret, the canary, the guard and the wiring right, until cancelled."""
@@ -73,6 +78,8 @@ async def run_controller(
                 # When the API server ends a watch, start the next without waiting a period.
                 tasks.create_task(repeat(follow, period, after_success=FIRST_RETRY))
             tasks.create_task(repeat(CanaryReconciler(context).step, period, wake_canary))
+            announcer = ProblemAnnouncer(context, problems)
+            tasks.create_task(repeat(announcer.step, period, after_success=PROBLEM_PERIOD))
             bundles = Bundles(context, secret)
             guard = GuardReconciler(context, bundles, installation)
             wiring = WiringReconciler(context, bundles, guard)

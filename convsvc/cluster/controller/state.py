@@ -86,6 +86,8 @@ class ControllerStatus:
     wiring: dict[str, WiringStatus] = field(default_factory=dict)
     # For each installed CRD in `--wire`, whether it uses several versions on the strategy `None`.
     unconverted: dict[str, bool] = field(default_factory=dict)
+    # For each of them that points here, whether its caBundle rejects the served certificate.
+    untrusted: dict[str, bool] = field(default_factory=dict)
     guard: dict[str, GuardStatus] = field(default_factory=dict)
     # Whether the account may not read the guard's configurations, and so cannot keep them.
     guard_denied: bool = False

@@ -20,7 +20,7 @@ from convsvc.cluster.errors import ClusterError
 from convsvc.cluster.probe import Unproven, missing_converter, scan_replicas
 from convsvc.errors import render
 from convsvc.kube.crd import Crd, webhook_conversion
-from convsvc.tls.issue import write_certificates
+from convsvc.tls.issue import read_certificates, vouches_for, write_certificates
 
 log = logging.getLogger(__name__)
 
@@ -82,6 +82,7 @@ class WiringReconciler:
         self._replies = None
         crds = [each.object for each in context.crds if each.object]
         context.status.unconverted = {crd.name: _is_losing_data(crd) for crd in crds}
+        context.status.untrusted = self._untrusted(crds)
         # The guard first, so that it trusts us by the time that a CRD is wired. If that fails,
         # wiring still goes on: a CRD on `None` loses data.
         settled = await self._guard.step()
@@ -105,6 +106,14 @@ class WiringReconciler:
             elif wiring.state not in (State.WIRED, State.ABSENT, State.UNPROVEN):
                 log.warning("cannot keep the canary wired", extra={"cause": wiring.detail})
         return settled
+
+    def _untrusted(self, crds: list[Crd]) -> dict[str, bool]:
+        chain = self._context.serving.chain
+        here = [crd for crd in crds if crd.webhook == self._context.service and chain]
+        # Hundreds of CRDs may share a bundle, and checking a signature holds up calls.
+        bundles = {crd.ca_bundle for crd in here}
+        sound = {bundle for bundle in bundles if vouches_for(read_certificates(bundle), chain)}
+        return {crd.name: crd.ca_bundle not in sound for crd in here}
 
     async def _reconcile(self, watched: Watched[Crd]) -> WiringStatus:
         service, serving = self._context.service, self._context.serving
@@ -164,7 +173,8 @@ class WiringReconciler:
         # Yield only to a rival's caBundle. With `None` or with no bundle, nobody else will help.
         if crd.ca_bundle and repairs.gives_up(goal):
             problem = "keeps undoing spec.conversion, so convsvc has stopped writing it"
-            fix = "make that owner ignore the field, then run convsvc wire"
+            wire = f"convsvc wire {crd.name} --service {service}"
+            fix = f"make that owner ignore the field, then run `{wire}`"
             return WiringStatus(State.CONTESTED, render(f"{_rival(crd)} {problem}", fix))
         if pause := repairs.pause(goal):
             asyncio.get_running_loop().call_later(pause, self._context.wake_wiring.set)

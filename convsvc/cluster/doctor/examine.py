@@ -5,7 +5,16 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from convsvc.cluster import crds
 from convsvc.cluster.client import Cluster
-from convsvc.cluster.doctor.checks import admission, bundle, calls, guard, olm, service, versions
+from convsvc.cluster.doctor.checks import (
+    admission,
+    bundle,
+    calls,
+    guard,
+    olm,
+    replicas,
+    service,
+    versions,
+)
 from convsvc.cluster.doctor.observe.probe import WebhookProbe
 from convsvc.cluster.doctor.observe.state import ClusterCache, CrdState, checking
 from convsvc.cluster.doctor.report import Diagnosis, DoctorReport, Finding, Severity, Verdict
@@ -18,6 +27,7 @@ _CRD_CHECKS: dict[str, Callable[[CrdState], Awaitable[list[Finding]]]] = {
     "the webhook's Service": service.check,
     "the caBundle": bundle.check,
     "the webhook": calls.check,
+    "each replica": replicas.check,
     "the guard": guard.check,
     "the versions": versions.check,
     "the OperatorGroup": olm.check,
@@ -38,7 +48,7 @@ async def examine(
     cluster: Cluster, names: Sequence[str], *, timeout: float, max_objects: int
 ) -> DoctorReport:
     """Diagnose the CRDs with these names, or all. Nothing is stored."""
-    cache, requests = ClusterCache(cluster), Requests(cluster, timeout)
+    cache, requests = ClusterCache(cluster, timeout), Requests(cluster, timeout)
     unique = {crd.name: crd for crd in await _find_crds(cluster, names)}
     states = [CrdState(crd, cache) for crd in unique.values()]
     probes = [WebhookProbe(state, requests) for state in states]
@@ -80,7 +90,9 @@ async def _diagnose(state: CrdState) -> Diagnosis:
         verdict = Verdict.HEALTHY if state.conversions else Verdict.NO_WEBHOOK
     webhook = str(state.crd.webhook) if state.crd.webhook else None
     summary = findings[0].summary if findings else _summary(state)
-    return Diagnosis(state.crd.name, verdict, summary, webhook, findings, state.skipped)
+    return Diagnosis(
+        state.crd.name, verdict, summary, webhook, findings, state.skipped, state.replicas
+    )
 
 
 def _summary(state: CrdState) -> str:

@@ -54,6 +54,15 @@ class SkippedCheck(msgspec.Struct, frozen=True):
     why: str
 
 
+class ReplicaVerdict(msgspec.Struct, frozen=True):
+    """One pod behind the webhook's Service. One that is not ready is at risk."""
+
+    name: str
+    address: str | None
+    verdict: Verdict
+    cause: str | None
+
+
 class Diagnosis(msgspec.Struct, frozen=True, rename="camel"):
     name: str
     verdict: Verdict
@@ -61,6 +70,7 @@ class Diagnosis(msgspec.Struct, frozen=True, rename="camel"):
     webhook: str | None
     findings: list[Finding]
     not_checked: list[SkippedCheck]
+    replicas: list[ReplicaVerdict] = []
 
 
 class DoctorReport(msgspec.Struct, frozen=True, rename="camel"):

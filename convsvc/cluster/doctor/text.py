@@ -35,6 +35,9 @@ def print_report(report: DoctorReport, *, named: bool) -> None:
             page.heading(crd.name, crd.verdict)
             if crd.webhook:
                 page.field("webhook", crd.webhook)
+            for each in crd.replicas:
+                why = f" ({each.cause})" if each.cause else ""
+                page.field("replica", f"{each.name}: {each.verdict}{why}")
             if not crd.findings:
                 page.field("why", crd.summary)
             page.details(crd.name, crd)

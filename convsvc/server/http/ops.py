@@ -7,11 +7,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from http import HTTPStatus
 
+import msgspec
 from aiohttp import hdrs, web
 from prometheus_client import CollectorRegistry
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
+from convsvc.cluster.problems import Problem
+from convsvc.server import problems
 from convsvc.server.background import BackgroundTasks
+from convsvc.server.gauges import VERSION
 from convsvc.server.http.connection import refusal
 from convsvc.server.reload import Converters
 from convsvc.text import one_line
@@ -39,9 +43,7 @@ class OpsHandler:
         if request.method not in (hdrs.METH_GET, hdrs.METH_HEAD):
             return refusal(HTTPStatus.METHOD_NOT_ALLOWED, f"use GET {path}", Allow="GET, HEAD")
         if path == "/converters":
-            status = self.converters.status() | self.background.status()
-            text = json.dumps(status, indent=2, default=str)
-            return web.Response(text=f"{text}\n", content_type="application/json")
+            return self.status()
         if path == "/metrics":
             # Use a thread, because writing the series of hundreds of kinds would hold up calls.
             async with self._scraping:
@@ -49,6 +51,25 @@ class OpsHandler:
             return web.Response(body=body, headers={hdrs.CONTENT_TYPE: CONTENT_TYPE_PLAIN_0_0_4})
         gates = self._readiness() if path == "/readyz" else self._liveness()
         return _probe(path[1:], gates, verbose="verbose" in request.query)
+
+    def status(self) -> web.Response:
+        """Answer /converters, on either port. Neither has authentication, so it names no object."""
+        status = {
+            "version": VERSION,
+            "problems": msgspec.to_builtins(self.problems()),
+            **self.converters.status(),
+            **self.background.status(),
+        }
+        text = json.dumps(status, indent=2, default=str)
+        return web.Response(text=f"{text}\n", content_type="application/json")
+
+    def problems(self) -> list[Problem]:
+        return [
+            *problems.of_readiness(self._readiness()),
+            *problems.of_converters(self.converters, self.background.controller),
+            *problems.of_certificate(self.background.certificate),
+            *problems.of_controller(self.background.controller),
+        ]
 
     def _readiness(self) -> Gates:
         return {

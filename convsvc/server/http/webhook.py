@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from http import HTTPStatus
@@ -28,6 +29,7 @@ _GUARD_PATHS = {path.value: path for path in GuardPath}
 class Webhook:
     reader: BodyReader
     dispatcher: Dispatcher
+    status: Callable[[], web.Response]
 
     def take_plain_call(self, connection: Connection, target: str, body: bytes) -> bool:
         """Take a small review that has arrived whole, or return False to leave it to `handle`."""
@@ -55,6 +57,10 @@ class Webhook:
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         path, limit = read_target(request.raw_path)
+        # Served here too, since a firewall may let the API server reach this port alone.
+        if path == "/converters" and request.method == hdrs.METH_GET:
+            connection_of(request).closing = True  # Each call is also a test of the route.
+            return self.status()
         if path != "/convert" and path not in _GUARD_PATHS:
             return refusal(HTTPStatus.NOT_FOUND, _USAGE)
         if request.method != hdrs.METH_POST:

@@ -123,7 +123,7 @@ def out_of_time(call: ReviewCall, at: WorkerPosition, now: float) -> ReviewOutco
     allowed = call.deadline - call.arrived
     problem, fix = _TIMED_OUT.format(allowed), _FIX_TIMEOUT
     if call.deadline < call.arrived + call.budget:
-        fix = "correct what makes the converter slow, or call with a longer ?timeout="
+        fix = "correct what makes the converter slow, since the caller waits no longer than this"
     if call.waited > allowed / 100:
         problem += f", of which it waited {call.waited:.2f} s for a worker"
     too_slow = _too_slow_in_all(call, at, problem, now)

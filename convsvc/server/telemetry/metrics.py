@@ -51,6 +51,7 @@ class Metrics(Collector):
         self.guard_duration = histogram("guard_duration_seconds", text, _KIND, buckets=_SECONDS)
         text = "Webhook connections that failed or were cut off."
         self.connections_dropped = counter("connections_dropped", text, ["cause"])
+        self.canaries = counter("canaries_received", "Canary calls that reached this replica.")
         self.worker_restarts = counter("worker_restarts", "Workers that were replaced.", ["cause"])
         self.worker_cpu = counter("worker_cpu_seconds", "CPU time that all workers have used.")
         self.reloads = counter("reloads", "Attempts to switch to changed converters.", ["result"])

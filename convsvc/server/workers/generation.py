@@ -10,6 +10,7 @@ from msgspec import Raw
 
 from convsvc.errors import ConvsvcError, DefinitionError, render
 from convsvc.kube import review
+from convsvc.plugins import revision
 from convsvc.plugins.discovery import discover
 from convsvc.server.scheduler.call import ReviewCall
 from convsvc.server.settings import Settings
@@ -30,13 +31,17 @@ class Generation:
         self.failures = report.failures
         self._duplicates = report.duplicates
         self.read = report.read
+        # The revision of each folder in --converters, as it was before the load began.
+        self.folders: dict[str, str] = {}
 
     @classmethod
     async def load(cls, settings: Settings, metrics: Metrics, crds: dict[str, bytes]) -> Self:
         """Load the converters in new processes, and convert their samples there."""
+        folders = await asyncio.to_thread(revision.of_folders, settings.converters)
         fork_server, report = await _start_fork_server(settings, crds)
         pool = WorkerPool(fork_server, settings, metrics)
         generation = cls(settings, pool, report)
+        generation.folders = folders
         try:
             await pool.start()
             await generation._try_workers_and_samples()

@@ -155,7 +155,7 @@ def test_objects_beyond_the_limit_are_not_checked(examined):
 async def test_an_open_connection_does_not_hide_a_missing_service(examined):
     async with connect(examined.box.kubeconfig) as cluster:
         crd = await crds.find_crd(cluster, f"no-service.{GROUP}")
-        state = CrdState(crd, ClusterCache(cluster))
+        state = CrdState(crd, ClusterCache(cluster, 4))
         state.conversions = 1
         findings = await service.check(state)
     assert [finding.id for finding in findings] == ["service-missing"]
@@ -165,13 +165,13 @@ async def test_a_canary_that_is_left_behind_is_to_be_deleted(examined):
     left = canary_crd("convsvc.nowhere.convsvc.internal")
     left["spec"]["conversion"] = webhook_conversion(ServiceRef("nowhere", "convsvc"), b"")
     async with connect(examined.box.kubeconfig) as cluster:
-        [finding] = await service.check(CrdState(Crd.parse(left), ClusterCache(cluster)))
+        [finding] = await service.check(CrdState(Crd.parse(left), ClusterCache(cluster, 4)))
     assert finding.commands == (f"kubectl delete crd {left['metadata']['name']}",)
 
 
 async def likely_causes_of_silence(box, name):
     async with connect(box.kubeconfig) as cluster:
-        state = CrdState(await crds.find_crd(cluster, f"{name}.{GROUP}"), ClusterCache(cluster))
+        state = CrdState(await crds.find_crd(cluster, f"{name}.{GROUP}"), ClusterCache(cluster, 4))
         state.failures.append(FailedCall(Cause.SILENT, "A read", "no answer"))
         (finding,) = await calls.check(state)
     return [cause.id for cause in finding.likely_causes]

@@ -9,9 +9,10 @@ from typing import TypeVar
 
 from convsvc.cluster.causes import Cause
 from convsvc.cluster.client import Cluster
-from convsvc.cluster.doctor.report import Finding, Severity, SkippedCheck
+from convsvc.cluster.doctor.report import Finding, ReplicaVerdict, Severity, SkippedCheck
 from convsvc.cluster.errors import ClusterError, ignoring
 from convsvc.cluster.probe import probe
+from convsvc.cluster.replicas import Replica, ask_replicas
 from convsvc.engine.stash.format import QUARANTINE_LABEL
 from convsvc.kube.crd import Crd, version_of
 from convsvc.kube.values import JsonObject
@@ -29,13 +30,18 @@ _T = TypeVar("_T")
 class ClusterCache:
     """Makes each read once for all CRDs. A read that failed raises its error to every caller."""
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, timeout: float) -> None:
         async def items(path: str, selector: str = "") -> list[JsonObject]:
             """Return a collection, which is empty if the cluster does not have its API."""
             with ignoring(404):
                 return await cluster.items(path, {"labelSelector": selector})
             return []
 
+        async def replicas(namespace: str, selector: str, port: int | str) -> list[Replica]:
+            pods = await self.items(f"/api/v1/namespaces/{namespace}/pods", selector)
+            return await ask_replicas(cluster, pods, port, timeout)
+
+        self.replicas = _once(replicas)
         self.find, self.first, self.items = _once(cluster.find), _once(cluster.first), _once(items)
         self.canary_replies = _once(lambda group: probe(cluster, group))
 
@@ -93,6 +99,7 @@ class CrdState:
 
         self.objects: list[StoredObject] = []
         self.failures: list[FailedCall] = []
+        self.replicas: list[ReplicaVerdict] = []
         self.skipped: list[SkippedCheck] = []
         # How many objects and dry runs are known to have gone through the webhook and back.
         self.conversions = 0

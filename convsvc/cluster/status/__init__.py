@@ -1,0 +1,1 @@
+"""`convsvc status`: one installation on one screen."""
