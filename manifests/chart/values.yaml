@@ -122,5 +122,5 @@ monitoring:
   dashboard: false
   # Labels by which your Prometheus and Grafana select the three.
   labels: {}
-  # Where you publish docs/runbook.md, for the links in the alerts.
+  # Where you publish docs/runbook.md, for the links in the alerts and the dashboard.
   runbookUrl: ""

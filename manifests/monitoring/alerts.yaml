@@ -1,5 +1,6 @@
-# Critical alerts page, and one fault raises only one: an alert is silent while another that
-# explains it is firing. The explaining alert has the shorter `for`, so it fires first.
+# Critical alerts page. One fault raises only one, and no CRD's fault hides another CRD's.
+# A total outage pages within two minutes, and a partial one once it has lasted three. Those waits
+# are in the expressions, so that an alert needs no second name for its second speed.
 # Write job="convsvc" in exactly that form: the chart replaces the text to add its namespace.
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
@@ -7,10 +8,95 @@ metadata:
   name: convsvc
 spec:
   groups:
-    - name: convsvc-data-loss
-      # Data is lost while this waits: a scrape every 30 s, this interval and `for` make a minute.
+    - name: convsvc-outages
+      # The two minutes hold a canary's period, a scrape every 30 s, this interval and `for`.
       interval: 10s
       rules:
+        - record: namespace:convsvc_ready_replicas:sum
+          expr: |
+            sum by (job, namespace) (
+              min by (job, namespace, instance) (convsvc_ready{job="convsvc"})
+            )
+
+        - record: kind_result:convsvc_reviews_failed:rate2m
+          expr: |
+            sum by (job, namespace, group, kind, to_version, result) (
+              rate(convsvc_reviews_total{job="convsvc", result!~"success|quarantined|bad_request"}[2m])
+            ) > 0
+
+        # Failures that page: they have lasted, or several scrapes have shown nothing else. A stored
+        # object that fails is asked for again and again. A refused write fails up to three calls.
+        - record: kind_result:convsvc_reviews_failing:rate2m
+          expr: |
+            kind_result:convsvc_reviews_failed:rate2m{job="convsvc"}
+            and (
+              kind_result:convsvc_reviews_failed:rate2m{job="convsvc"} offset 90s
+              and kind_result:convsvc_reviews_failed:rate2m{job="convsvc"} offset 3m
+              or (
+                max by (job, namespace, group, kind, to_version, result) (
+                  changes(convsvc_reviews_total{job="convsvc"}[95s])
+                ) > 1
+                unless on (job, namespace, group, kind, to_version)
+                irate(convsvc_reviews_total{job="convsvc", result=~"success|quarantined"}[95s]) > 0
+                unless on (job, namespace, group, kind)
+                3 * sum by (job, namespace, group, kind) (rate(convsvc_guard_refusals_total{job="convsvc"}[2m]))
+                >= sum by (job, namespace, group, kind) (kind_result:convsvc_reviews_failed:rate2m{job="convsvc"})
+              )
+            )
+
+        # The API server's series appears with its first failure, which a rate alone would miss.
+        - record: crd:apiserver_conversions_failed:changes95s
+          expr: |
+            label_replace(
+              label_replace(
+                max by (crd_name) (
+                  changes(apiserver_crd_conversion_webhook_duration_seconds_count{succeeded="false"}[95s])
+                  + (
+                    apiserver_crd_conversion_webhook_duration_seconds_count{succeeded="false"} * 0
+                    and apiserver_crd_conversion_webhook_duration_seconds_count{succeeded="false"} offset 95s
+                    or apiserver_crd_conversion_webhook_duration_seconds_count{succeeded="false"} > bool 0
+                  )
+                ) > 0,
+                "crd", "$1", "crd_name", "(.+)"
+              ),
+              "group", "$1", "crd_name", "[^.]+[.](.+)"
+            )
+            * on (group) group_left (job, namespace)
+            topk by (group) (1, group by (job, namespace, group) (convsvc_converter_info{job="convsvc"}))
+
+        # Failures that the API server counts and convsvc never saw. Only --wire or `crd=` tells a
+        # converter's CRD. Other CRDs of its group are lost if more of them fail than kinds do.
+        - record: crd:convsvc_calls_lost:changes95s
+          expr: |
+            (
+              group by (job, namespace, crd) (
+                convsvc_converter_info{job="convsvc", crd!=""}
+                unless on (job, namespace, group, kind) kind_result:convsvc_reviews_failed:rate2m{job="convsvc"}
+                unless on (job, namespace, crd) convsvc_wiring_state{job="convsvc", state="foreign"} > 0
+              )
+              * on (crd) group_left () max by (crd) (crd:apiserver_conversions_failed:changes95s)
+            )
+            or max by (job, namespace, crd) (
+              (
+                max by (group, crd) (crd:apiserver_conversions_failed:changes95s)
+                unless on (crd) convsvc_converter_info{job="convsvc"}
+              )
+              * on (group) group_left (job, namespace) topk by (group) (1,
+                group by (job, namespace, group) (convsvc_converter_info{job="convsvc", crd=""})
+                unless on (job, namespace) kind_result:convsvc_reviews_failed:rate2m{job="convsvc", kind="unknown"}
+              )
+              unless on (group) (
+                count by (group) (
+                  group by (group, crd) (crd:apiserver_conversions_failed:changes95s)
+                  unless on (crd) convsvc_converter_info{job="convsvc"}
+                )
+                <= count by (group) (
+                  group by (group, kind) (kind_result:convsvc_reviews_failed:rate2m{job="convsvc"})
+                  and on (group, kind) convsvc_converter_info{job="convsvc", crd=""}
+                )
+              )
+            )
+
         - alert: ConvsvcUnconverted
           expr: |
             group by (job, namespace, crd) (convsvc_crd_unconverted{job="convsvc"} > 0)
@@ -23,38 +109,6 @@ spec:
             description: Its strategy is None, so any write destroys the fields that differ between them.
             runbook_url: docs/runbook.md#convsvcunconverted
 
-    - name: convsvc
-      rules:
-        - record: namespace:convsvc_ready_replicas:sum
-          expr: |
-            sum by (job, namespace) (
-              min by (job, namespace, instance) (convsvc_ready{job="convsvc"})
-            )
-
-        # The window is shorter than each `for` below, so one failure, such as a refused write,
-        # pages nobody. A stored object that fails is asked for again and again.
-        - record: kind_result:convsvc_reviews_failed:rate2m
-          expr: |
-            sum by (job, namespace, group, kind, to_version, result) (
-              rate(convsvc_reviews_total{job="convsvc", result!~"success|quarantined|bad_request"}[2m])
-            ) > 0
-
-        # The API server's metric has the CRD and ours has the kind, so join them on the group.
-        - record: crd:convsvc_calls_lost:rate2m
-          expr: |
-            label_replace(
-              sum by (crd_name) (
-                rate(apiserver_crd_conversion_webhook_duration_seconds_count{succeeded="false"}[2m])
-              ) > 0,
-              "group", "$1", "crd_name", "[^.]+[.](.+)"
-            )
-            * on (group) group_left (job, namespace)
-            topk by (group) (1,
-              group by (job, namespace, group) (convsvc_converter_ready{job="convsvc"})
-              unless on (job, namespace, group) kind_result:convsvc_reviews_failed:rate2m{job="convsvc"}
-              unless on (job, namespace) kind_result:convsvc_reviews_failed:rate2m{job="convsvc", kind="unknown"}
-            )
-
         - alert: ConvsvcDown
           # Pods that are gone have no `up`, so look back for the namespaces that had some.
           expr: |
@@ -63,43 +117,81 @@ spec:
               or absent_over_time(up{job="convsvc"}[6h])
             )
             unless on (job, namespace) namespace:convsvc_ready_replicas:sum{job="convsvc"} > 0
-          for: 2m
+          for: 1m
           labels:
             severity: critical
           annotations:
             summary: No convsvc replica is ready.
-            description: Every conversion that it serves fails.
+            description: >-
+              Every conversion that it serves fails.
+              {{- range printf "group by (gate) (convsvc_ready{namespace='%s'} == 0)" $labels.namespace | query | sortByLabel "gate" }}
+              The readiness gate {{ .Labels.gate }} fails.
+              {{- else }}
+              No pod can be scraped.
+              {{- end }}
             runbook_url: docs/runbook.md#convsvcdown
 
         - alert: ConvsvcUnreachable
-          # Look at a window: with one replica of two cut off, only some canaries fail.
+          # A failing canary explains every CRD's lost calls. Without one, each CRD has its own page.
+          # What failed while no replica was ready does not count, for as long as a window holds it.
           expr: |
-            group by (job, namespace) (
-              min_over_time(convsvc_canary_success{job="convsvc"}[2m]) == 0
-              or crd:convsvc_calls_lost:rate2m{job="convsvc"}
+            (
+              max by (job, namespace) (max_over_time(convsvc_canary_success{job="convsvc"}[45s])) == 0
+              or (
+                min by (job, namespace) (min_over_time(convsvc_canary_success{job="convsvc"}[2m])) == 0
+                and min by (job, namespace) (min_over_time(convsvc_canary_success{job="convsvc"}[2m] offset 3m)) == 0
+                unless on (job, namespace) max_over_time(ALERTS{job="convsvc", alertname="ConvsvcDown"}[3m])
+              )
+              or (
+                (
+                  min by (job, namespace, crd) (min_over_time(convsvc_crd_untrusted{job="convsvc"}[45s])) > 0
+                  or crd:convsvc_calls_lost:changes95s{job="convsvc"}
+                  and crd:convsvc_calls_lost:changes95s{job="convsvc"} offset 90s
+                  and crd:convsvc_calls_lost:changes95s{job="convsvc"} offset 3m
+                  unless on (job, namespace) max_over_time(ALERTS{job="convsvc", alertname="ConvsvcDown"}[2m])
+                  or crd:convsvc_calls_lost:changes95s{job="convsvc"} > 1
+                  unless on (job, namespace) max_over_time(ALERTS{job="convsvc", alertname="ConvsvcDown"}[100s])
+                  unless on (crd) label_replace(
+                    irate(apiserver_crd_conversion_webhook_duration_seconds_count{succeeded="true"}[95s]) > 0,
+                    "crd", "$1", "crd_name", "(.+)"
+                  )
+                )
+                unless on (job, namespace) min_over_time(convsvc_canary_success{job="convsvc"}[2m]) == 0
+              )
             )
             and on (job, namespace) namespace:convsvc_ready_replicas:sum{job="convsvc"} > 0
-          for: 4m
+            unless on (job, namespace) max_over_time(ALERTS{job="convsvc", alertname="ConvsvcDown"}[45s])
+          for: 20s
           labels:
             severity: critical
           annotations:
-            summary: The API server's calls do not reach convsvc.
+            summary: The API server's calls{{ with $labels.crd }} for {{ . }}{{ end }} do not reach convsvc.
             description: >-
               Replicas are ready, but calls are lost on the way.
-              {{- range printf "max by (cause) (max_over_time(convsvc_canary_failure{namespace='%s'}[2m])) > 0" $labels.namespace | query }}
+              {{- range printf "group by (cause) (max_over_time(convsvc_canary_failure{namespace='%s'}[2m]) > 0)" $labels.namespace | query }}
               The canary's cause is {{ .Labels.cause }}.
               {{- end }}
-              {{- range printf "crd:convsvc_calls_lost:rate2m{namespace='%s'}" $labels.namespace | query }}
-              Calls for {{ .Labels.crd_name }} fail.
+              {{- range printf "group by (pod) (rate(convsvc_canaries_received_total{namespace='%[1]s'}[3m]) == 0 and on () rate(convsvc_canaries_received_total{namespace='%[1]s'}[1m]) > 0)" $labels.namespace | query }}
+              No canary reaches the pod {{ .Labels.pod }}.
+              {{- end }}
+              {{- range printf "group(convsvc_crd_untrusted{namespace='%s', crd='%s'} > 0)" $labels.namespace $labels.crd | query }}
+              The CRD's caBundle does not trust the certificate.
+              {{- end }}
+              {{- range printf "group(convsvc_wiring_state{namespace='%s', crd='%s', state='contested'} > 0)" $labels.namespace $labels.crd | query }}
+              Another owner rewrites it: stop that, then run convsvc wire.
+              {{- else }}
+              {{- with $labels.crd }}
+              Look at the caBundle and the Service in its spec.conversion, and at the firewall: convsvc doctor {{ . }}.
+              {{- end }}
               {{- end }}
             runbook_url: docs/runbook.md#convsvcunreachable
 
         - alert: ConvsvcTimingOut
           expr: |
             sum by (job, namespace, group, kind) (
-              kind_result:convsvc_reviews_failed:rate2m{job="convsvc", result="timeout"}
+              kind_result:convsvc_reviews_failing:rate2m{job="convsvc", result="timeout"}
             )
-          for: 3m
+          for: 20s
           labels:
             severity: critical
           annotations:
@@ -109,7 +201,13 @@ spec:
               {{- range printf "kind_result:convsvc_reviews_failed:rate2m{namespace='%s', group='%s', kind='%s'}" $labels.namespace $labels.group $labels.kind | query }}
               {{ .Value | printf "%.2g" }} to {{ .Labels.to_version }} ({{ .Labels.result }}).
               {{- end }}
-              The log names the object and the path.
+              {{- range printf "sum(kind_result:convsvc_reviews_failed:rate2m{namespace='%[1]s', group='%[2]s', kind='%[3]s'}) / sum(rate(convsvc_reviews_total{namespace='%[1]s', group='%[2]s', kind='%[3]s'}[2m]))" $labels.namespace $labels.group $labels.kind | query }}
+              That is {{ .Value | humanizePercentage }} of its reviews.
+              {{- end }}
+              {{- range printf "group by (revision) (convsvc_converter_info{namespace='%[1]s', group='%[2]s', kind='%[3]s'}) and on () count(group by (revision) (last_over_time(convsvc_converter_info{namespace='%[1]s', group='%[2]s', kind='%[3]s'}[1h]))) > 1" $labels.namespace $labels.group $labels.kind | query }}
+              The converter changed in the last hour, to revision {{ .Labels.revision }}.
+              {{- end }}
+              convsvc status names the object and the path.
               {{- range printf "sum(rate(convsvc_guard_refusals_total{namespace='%s', group='%s', kind='%s'}[2m])) > 0" $labels.namespace $labels.group $labels.kind | query }}
               The guard also refuses {{ .Value | printf "%.2g" }} writes a second, which can count as failures.
               {{- end }}
@@ -119,11 +217,10 @@ spec:
           # A stuck converter fills its own kind's queue. Overload is one fault for all kinds.
           expr: |
             sum by (job, namespace) (
-              kind_result:convsvc_reviews_failed:rate2m{job="convsvc", result="shed"}
-              unless on (job, namespace, group, kind)
-              ALERTS{job="convsvc", alertname="ConvsvcTimingOut", alertstate="firing"}
+              kind_result:convsvc_reviews_failing:rate2m{job="convsvc", result="shed"}
+              unless on (job, namespace, group, kind) ALERTS{job="convsvc", alertname="ConvsvcTimingOut"}
             )
-          for: 4m
+          for: 30s
           labels:
             severity: critical
           annotations:
@@ -138,11 +235,10 @@ spec:
         - alert: ConvsvcFailing
           expr: |
             sum by (job, namespace, group, kind) (
-              kind_result:convsvc_reviews_failed:rate2m{job="convsvc", result!~"timeout|shed"}
+              kind_result:convsvc_reviews_failing:rate2m{job="convsvc", result!~"timeout|shed"}
             )
-            unless on (job, namespace, group, kind)
-            ALERTS{job="convsvc", alertname="ConvsvcTimingOut", alertstate="firing"}
-          for: 5m
+            unless on (job, namespace, group, kind) ALERTS{job="convsvc", alertname="ConvsvcTimingOut"}
+          for: 30s
           labels:
             severity: critical
           annotations:
@@ -152,6 +248,39 @@ spec:
               fail.
             description: *failures
             runbook_url: docs/runbook.md#convsvcfailing
+
+        - alert: ConvsvcMostlyQuarantined
+          expr: |
+            group by (job, namespace, group, kind) (convsvc_mostly_quarantined{job="convsvc"} > 0)
+          for: 1m
+          labels:
+            severity: critical
+          annotations:
+            summary: Most objects of {{ $labels.kind }}.{{ $labels.group }} are served without some fields.
+            description: >-
+              Quarantine hides a faulty converter, and controllers act on what is left.
+              Go back to the last converter that worked.
+            runbook_url: docs/runbook.md#convsvcmostlyquarantined
+
+    - name: convsvc
+      rules:
+        - alert: ConvsvcUnwatched
+          # An API server has the conversion metric only after its first call to a webhook.
+          expr: |
+            namespace:convsvc_ready_replicas:sum{job="convsvc"} > 0
+            unless on (job, namespace) convsvc_api_server_reachable{job="convsvc"}
+            unless on () apiserver_crd_conversion_webhook_duration_seconds_count
+            unless on (job, namespace) (
+              sum by (job, namespace) (convsvc_reviews_total{job="convsvc"}) == 0
+              and on () apiserver_current_inflight_requests
+            )
+          for: 5m
+          labels:
+            severity: warning
+          annotations:
+            summary: Nothing watches whether the API server reaches convsvc.
+            description: It has no canary, and the API server's conversion metric is not scraped, so a firewall would raise no alert.
+            runbook_url: docs/runbook.md#convsvcunwatched
 
         - alert: ConvsvcSlow
           expr: |
@@ -183,15 +312,19 @@ spec:
             severity: warning
           annotations:
             summary: The converter {{ or $labels.source $labels.kind }} does not load.
-            description: /converters on the operations port has the file, the line and the error.
+            description: convsvc status has the file, the line and the error.
             runbook_url: docs/runbook.md#convsvcconverternotloaded
 
-        # The next four look back an hour, since a cached object is not converted again.
+        # The next four look back an hour, since a cached object is not converted again. A new pod
+        # may count before its first scrape, so a series younger than that counts whole.
         - alert: ConvsvcObjectsQuarantined
           expr: |
             sum by (job, namespace, group, kind) (
-              increase(convsvc_quarantined_objects_total{job="convsvc"}[1h])
+              max_over_time(convsvc_quarantined_objects_total{job="convsvc"}[1h])
+              unless convsvc_quarantined_objects_total{job="convsvc"} offset 1h
+              or increase(convsvc_quarantined_objects_total{job="convsvc"}[1h])
             ) > 0
+            unless on (job, namespace, group, kind) ALERTS{job="convsvc", alertname="ConvsvcMostlyQuarantined"}
           for: 5m
           labels:
             severity: warning
@@ -204,7 +337,10 @@ spec:
           # Compare with 0.5, not 0: each increase is extrapolated, so the two may not match.
           expr: |
             sum by (job, namespace, group, kind) (
-              increase(convsvc_stash_size_ratio_count{job="convsvc"}[1h])
+              max_over_time(convsvc_stash_size_ratio_count{job="convsvc"}[1h])
+              - ignoring (le) max_over_time(convsvc_stash_size_ratio_bucket{job="convsvc", le="0.8"}[1h])
+              unless convsvc_stash_size_ratio_count{job="convsvc"} offset 1h
+              or increase(convsvc_stash_size_ratio_count{job="convsvc"}[1h])
               - ignoring (le) increase(convsvc_stash_size_ratio_bucket{job="convsvc", le="0.8"}[1h])
             ) > 0.5
           for: 5m
@@ -218,7 +354,9 @@ spec:
         - alert: ConvsvcStashDropped
           expr: |
             sum by (job, namespace, group, kind) (
-              increase(convsvc_stash_entries_total{job="convsvc", action="dropped"}[1h])
+              max_over_time(convsvc_stash_entries_total{job="convsvc", action="dropped"}[1h])
+              unless convsvc_stash_entries_total{job="convsvc", action="dropped"} offset 1h
+              or increase(convsvc_stash_entries_total{job="convsvc", action="dropped"}[1h])
             ) > 0
           for: 5m
           labels:
@@ -235,7 +373,9 @@ spec:
         - alert: ConvsvcStashStranded
           expr: |
             sum by (job, namespace, group, kind) (
-              increase(convsvc_stash_entries_total{job="convsvc", action="stranded"}[1h])
+              max_over_time(convsvc_stash_entries_total{job="convsvc", action="stranded"}[1h])
+              unless convsvc_stash_entries_total{job="convsvc", action="stranded"} offset 1h
+              or increase(convsvc_stash_entries_total{job="convsvc", action="stranded"}[1h])
             ) > 0
           for: 5m
           labels:
@@ -265,6 +405,17 @@ spec:
             summary: convsvc's {{ $labels.certificate }} certificate has not been renewed.
             description: It has {{ $value | humanizeDuration }} left. After that, every conversion fails.
             runbook_url: docs/runbook.md#convsvccertificateexpiring
+
+        - alert: ConvsvcCertificateRefused
+          expr: |
+            group by (job, namespace) (convsvc_certificate_refused{job="convsvc"} > 0)
+          for: 5m
+          labels:
+            severity: warning
+          annotations:
+            summary: convsvc has refused its newest certificate.
+            description: The last good one serves on, but only until a pod restarts. convsvc status says why.
+            runbook_url: docs/runbook.md#convsvccertificaterefused
 
         - alert: ConvsvcPermissionDenied
           expr: |
@@ -301,9 +452,9 @@ spec:
               convsvc_wiring_state{job="convsvc", state!~"wired|unwired|absent"} > 0
             )
             unless on (job, namespace, crd)
-            ALERTS{job="convsvc", alertname=~"Convsvc(Unconverted|GuardMissing)", alertstate="firing"}
+            ALERTS{job="convsvc", alertname=~"Convsvc(Unconverted|Unreachable|GuardMissing)", alertstate="firing"}
             unless on (job, namespace) ALERTS{
-              job="convsvc", alertstate="firing",
+              job="convsvc", alertstate="firing", crd="",
               alertname=~"Convsvc(Down|Unreachable|PermissionDenied|CanaryNotRunning)"
             }
           for: 10m
@@ -315,7 +466,7 @@ spec:
               {{ range printf "max by (state) (convsvc_wiring_state{namespace='%s', crd='%s'}) > 0" $labels.namespace $labels.crd | query -}}
               Its state is {{ .Labels.state }}.
               {{ end -}}
-              /converters on the operations port says why.
+              convsvc status says why.
             runbook_url: docs/runbook.md#convsvcwiringdrifted
 
         - alert: ConvsvcGuardMissing

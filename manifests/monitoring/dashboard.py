@@ -5,11 +5,13 @@ import json
 import sys
 from pathlib import Path
 
+import first_screen
 import rows
 from grafana_foundation_sdk.builders import dashboard
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.models import dashboard as model
 from panels import SOURCE
+from queries import HERE, KIND
 
 
 def variable(name: str, series: str) -> dashboard.QueryVariable:
@@ -27,6 +29,22 @@ def variable(name: str, series: str) -> dashboard.QueryVariable:
     )
 
 
+def converter_changes() -> dashboard.AnnotationQuery:
+    """Return the marks on each graph for the moments when a converter got a new revision."""
+    info = f"convsvc_converter_info{{{KIND}}}"
+    by = "group by (namespace, group, kind, revision)"
+    before = f"last_over_time({info}[10m] offset 1m)"
+    return (
+        dashboard.AnnotationQuery()
+        .name("Converter changed")
+        .datasource(SOURCE)
+        .icon_color("purple")
+        .expr(
+            f"{by} ({info}) unless {by} ({info} offset 1m) and on (namespace, group, kind) {before}"
+        )
+    )
+
+
 def build() -> str:
     """Return the dashboard as JSON."""
     board = (
@@ -39,10 +57,17 @@ def build() -> str:
         .tooltip(model.DashboardCursorSync.CROSSHAIR)
         .with_variable(dashboard.DatasourceVariable("datasource").type("prometheus"))
         .with_variable(variable("namespace", "convsvc_build_info"))
-        .with_variable(variable("kind", f"convsvc_converter_ready{{{rows.HERE}}}"))
+        .with_variable(variable("kind", f"convsvc_converter_ready{{{HERE}}}"))
+        .annotation(converter_changes())
+        .link(
+            dashboard.DashboardLink("Runbook")
+            .type(model.DashboardLinkType.LINK)
+            .url("docs/runbook.md")
+            .target_blank(True)
+        )
     )
     layout = {
-        "Is conversion healthy?": rows.health(),
+        "Is conversion healthy?": first_screen.tiles(),
         "Failures": rows.failures(),
         "The API server's view": rows.api_server_view(),
         "Latency": rows.latency(),
@@ -57,7 +82,11 @@ def build() -> str:
         board.with_row(dashboard.Row(title).id(next(ids)))
         for panel in panels:
             board.with_panel(panel.id(next(ids)))
-    return json.dumps(board.build(), cls=JSONEncoder, indent=2, sort_keys=True) + "\n"
+    built = json.loads(json.dumps(board.build(), cls=JSONEncoder))
+    # The builder lacks these fields of Prometheus' annotations.
+    (marks,) = built["annotations"]["list"]
+    marks |= {"step": "1m", "titleFormat": "{{kind}}.{{group}}", "textFormat": "to {{revision}}"}
+    return json.dumps(built, indent=2, sort_keys=True) + "\n"
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 from grafana_foundation_sdk.builders import common, dashboard, prometheus, stat, timeseries
 from grafana_foundation_sdk.models import common as styles
 from grafana_foundation_sdk.models import dashboard as model
+from queries import INSTALLATIONS
 
 SOURCE = model.DataSourceRef(type_val="prometheus", uid="${datasource}")
 
@@ -36,21 +37,31 @@ def tile(title: str, about: str, queries: dict[str, str], *, width: int = 4) -> 
         .reduce_options(common.ReduceDataOptions().calcs(["lastNotNull"]))
         .color_mode(styles.BigValueColorMode.BACKGROUND)
         .graph_mode(styles.BigValueGraphMode.NONE)
-        .text_mode(styles.BigValueTextMode.VALUE)
-        .thresholds(colours("green"))
+        .text_mode(styles.BigValueTextMode.VALUE_AND_NAME)
+        .orientation(styles.VizOrientation.HORIZONTAL)
+        .thresholds(colours("gray"))
+        .no_value("no data")
         .span(width)
         .height(5)
     )
 
 
-def faults(title: str, about: str, queries: dict[str, str], *, width: int = 4) -> stat.Panel:
-    """Return a tile that is green while its queries find nothing, and names what they find."""
+def faults(
+    title: str, about: str, queries: dict[str, str], *, seen: str, width: int = 8
+) -> stat.Panel:
+    """Return a tile that names, in red, what its queries find.
+
+    An installation in which they find nothing is green if `seen` has a series for it, or else gray.
+    """
+    found = " or ".join(f"({query})" for query in queries.values())
+    known = f"group by (namespace) ({seen}) * 0 or {INSTALLATIONS} * -1"
+    rest = {"{{namespace}}": f"({known}) unless on (namespace) ({found})"}
+    words = {"0": ("ok", "green"), "-1": ("not known", "gray")}
+    looks = {value: model.ValueMappingResult(*look) for value, look in words.items()}
     return (
-        tile(title, about, queries, width=width)
-        .text_mode(styles.BigValueTextMode.VALUE_AND_NAME)
-        .orientation(styles.VizOrientation.HORIZONTAL)
-        .thresholds(colours("green", (0, "red")))
-        .no_value("none")
+        tile(title, about, queries | rest, width=width)
+        .mappings([model.ValueMap(options=looks)])
+        .thresholds(colours("gray", (0, "red")))
     )
 
 

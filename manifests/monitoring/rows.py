@@ -1,81 +1,8 @@
-"""The dashboard's rows: their panels and queries."""
+"""The rows below the dashboard's first screen: their panels and queries."""
 
 from grafana_foundation_sdk.models import common as styles
-from grafana_foundation_sdk.models import dashboard as model
-from panels import Panels, colours, faults, graph, tile, with_line
-
-HERE = 'namespace=~"$namespace"'
-KIND = f'{HERE}, kind=~"$kind"'
-API_SERVER = "apiserver_crd_conversion_webhook_duration_seconds"
-
-
-def rate(metric: str, selector: str, by: str = "", window: str = "$__rate_interval") -> str:
-    """Return the query for a counter's rate, summed over replicas."""
-    return f"sum by ({by}) (rate({metric}{{{selector}}}[{window}]))"
-
-
-def quantile(share: float, metric: str, selector: str, by: str = "") -> str:
-    """Return the query for a histogram's quantile, with no line while nothing is observed."""
-    buckets = rate(f"{metric}_bucket", selector, f"{by}, le".lstrip(", "))
-    return f"histogram_quantile({share}, {buckets}) >= 0"
-
-
-def of_our_groups(query: str) -> str:
-    """Keep the API server's series for CRDs in a group that we convert; it has no kind label."""
-    grouped = f'label_replace({query}, "group", "$1", "crd_name", "[^.]+[.](.+)")'
-    return f"{grouped} and on (group) convsvc_converter_ready{{{KIND}}}"
-
-
-def failing(window: str) -> dict[str, str]:
-    """Return the legend and query that say which CRD fails, to which version, and why."""
-    failed, by = f'{KIND}, result!~"success|quarantined"', "group, kind, to_version, result"
-    query = rate("convsvc_reviews_total", failed, by, window)
-    return {"{{kind}}.{{group}} to {{to_version}}: {{result}}": f"{query} > 0"}
-
-
-def health() -> Panels:
-    """Return the top row."""
-    ready = f"sum(min by (namespace, instance) (convsvc_ready{{{HERE}}})) or vector(0)"
-    canary = {"0": ("no", "red"), "1": ("yes", "green")}
-    words = {value: model.ValueMappingResult(*look) for value, look in canary.items()}
-    return [
-        tile("Ready replicas", "Replicas that pass every gate.", {"": ready}, width=3).thresholds(
-            colours("red", (1, "orange"), (2, "green"))
-        ),
-        tile(
-            "API server reaches us",
-            "The canary's last result. It is off without --service.",
-            {"": f"min(convsvc_canary_success{{{HERE}}})"},
-            width=3,
-        )
-        .mappings([model.ValueMap(options=words)])
-        .thresholds(colours("transparent"))
-        .no_value("not known"),
-        faults(
-            "Failing CRDs",
-            "Failed reviews a second over the last 5 minutes: which CRD, to which version, why.",
-            failing("5m"),
-            width=6,
-        ).unit("reqps"),
-        faults(
-            "CRDs with no conversion",
-            "They use several versions on the strategy None, where any write destroys fields.",
-            {"{{crd}}": f"max by (crd) (convsvc_crd_unconverted{{{HERE}}}) > 0"},
-        ),
-        faults(
-            "Converters not loaded",
-            "Replicas on which a source failed to load. /converters has the error.",
-            {"{{source}}": f"sum by (source) (convsvc_converter_load_failed{{{HERE}}}) > 0"},
-        ),
-        faults(
-            "Quarantined",
-            "Conversions that quarantined an object in the last hour.",
-            {
-                "{{kind}}.{{group}}": "round(sum by (group, kind) "
-                f"(increase(convsvc_quarantined_objects_total{{{KIND}}}[1h]))) > 0"
-            },
-        ),
-    ]
+from panels import Panels, graph, tile, with_line
+from queries import API_SERVER, HERE, KIND, counted, failing, of_our_crds, quantile, rate
 
 
 def failures() -> Panels:
@@ -113,10 +40,10 @@ def api_server_view() -> Panels:
         graph(
             "Calls made, and calls seen",
             "Calls that the API server makes and we never see are lost on the way: a firewall, "
-            "a NetworkPolicy or a certificate. Its side covers every CRD of the kind's group.",
+            "a NetworkPolicy or a certificate.",
             "reqps",
             {
-                "made by the API server": f"sum({of_our_groups(rate(calls, '', 'crd_name'))})",
+                "made by the API server": f"sum({of_our_crds(rate(calls, '', 'crd_name'))})",
                 "seen by convsvc": rate("convsvc_reviews_total", KIND),
             },
         ),
@@ -125,7 +52,7 @@ def api_server_view() -> Panels:
             "A line here with none under Failures never reached us.",
             "reqps",
             {
-                "{{crd_name}} {{from_version}} to {{to_version}}": of_our_groups(
+                "{{crd_name}} {{from_version}} to {{to_version}}": of_our_crds(
                     rate(calls, 'succeeded="false"', "crd_name, from_version, to_version")
                 )
             },
@@ -148,7 +75,7 @@ def latency() -> Panels:
         },
         "p99": {"{{kind}}.{{group}}": quantile(0.99, ours, KIND, "group, kind")},
         "p99 for the API server, network included": {
-            "{{crd_name}}": of_our_groups(quantile(0.99, API_SERVER, "", "crd_name"))
+            "{{crd_name}}": of_our_crds(quantile(0.99, API_SERVER, "", "crd_name"))
         },
     }
     return [with_line(graph(title, about, "s", each), 0.05) for title, each in panels.items()]
@@ -169,9 +96,7 @@ def versions() -> Panels:
             {legend: f"{rate('convsvc_objects_total', KIND, by)} > 0"},
         ).span(16),
         tile("In this time range", "Objects converted.", {legend: total}, width=8)
-        .text_mode(styles.BigValueTextMode.VALUE_AND_NAME)
         .color_mode(styles.BigValueColorMode.NONE)
-        .orientation(styles.VizOrientation.HORIZONTAL)
         .height(8),
     ]
 
@@ -223,7 +148,7 @@ def saturation() -> Panels:
 
 
 def guard() -> Panels:
-    """Return the panels of admission reviews, and of what keeps fields from being lost."""
+    """Return the panels of admission reviews."""
     reviews, refusals = "convsvc_guard_reviews_total", "convsvc_guard_refusals_total"
     failed = rate(reviews, f'{KIND}, result="failed"', "group, kind")
     refused = rate(refusals, KIND, "group, kind, reason")
@@ -235,13 +160,15 @@ def guard() -> Panels:
             "A patched write had its stash carried over or renewed.",
             "reqps",
             {"{{result}}": rate(reviews, KIND, "result")},
-        ),
+        ).span(12),
         graph(
             "Writes refused",
             "The client's error and the log have the object, the path and the fix.",
             "reqps",
             {"{{kind}}.{{group}}: {{reason}}": f"{refused} > 0"},
-        ).no_value("none"),
+        )
+        .no_value("none")
+        .span(12),
         graph(
             "Writes with no verdict",
             "The API server's count is of writes that it let through, for all installations.",
@@ -250,7 +177,9 @@ def guard() -> Panels:
                 "{{kind}}.{{group}}": f"{failed} > 0",
                 "API server: {{name}}": f"{skipped} > 0 and on () convsvc_build_info{{{HERE}}}",
             },
-        ).no_value("none"),
+        )
+        .no_value("none")
+        .span(12),
         graph(
             "p99 of a review",
             "A write waits for one review, or for two if it updates an object with a stash.",
@@ -260,30 +189,16 @@ def guard() -> Panels:
                     0.99, "convsvc_guard_duration_seconds", KIND, "group, kind"
                 )
             },
-        ),
-        faults(
-            "Wired CRDs with no guard",
-            "Replicas that report each state. A guard that is turned off is not shown.",
-            _states_but("convsvc_guard_state", "installed|off"),
-            width=8,
-        ).height(8),
-        faults(
-            "Schemas not followed",
-            "Replicas that cannot read a CRD, or whose steps do not fit it.",
-            _states_but("convsvc_schema_state", "current"),
-            width=8,
-        ).height(8),
+        ).span(12),
     ]
-
-
-def _states_but(metric: str, fine: str) -> dict[str, str]:
-    return {"{{crd}}: {{state}}": f'sum by (crd, state) ({metric}{{{HERE}, state!~"{fine}"}}) > 0'}
 
 
 def stash() -> Panels:
     """Return the panels of what travels in the stash annotations."""
     entries = rate("convsvc_stash_entries_total", KIND, "kind, action")
-    stranded = f'increase(convsvc_stash_entries_total{{{KIND}, action="stranded"}}[1h])'
+    stranded = counted(
+        "convsvc_stash_entries_total", f'{KIND}, action="stranded"', "group, kind", "1h"
+    )
     size = quantile(1, "convsvc_stash_size_ratio", KIND, "group, kind")
     return [
         graph(
@@ -297,7 +212,7 @@ def stash() -> Panels:
             "A changed converter no longer restores these values. Each conversion counts them "
             "again. The log names their paths, and the converter's `recover` brings them back.",
             "short",
-            {"{{kind}}.{{group}}": f"sum by (group, kind) ({stranded}) > 0"},
+            {"{{kind}}.{{group}}": f"{stranded} > 0"},
         ).no_value("none"),
         with_line(
             graph(
@@ -331,7 +246,7 @@ def certificates() -> Panels:
             {"{{result}}": reloads},
         ).span(12),
         graph("Wiring", "Replicas that report each state.", "none", {"{{crd}}: {{state}}": states})
-        .no_value("no --wire")
+        .no_value("no replica with --wire")
         .span(12),
         graph(
             "Permissions denied",

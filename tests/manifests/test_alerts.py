@@ -2,10 +2,12 @@
 
 import json
 import re
+from collections import Counter
 
 import pytest
 
 from tests.support.fault_series import (
+    CONTESTED,
     DENIED,
     FAULTS,
     FAULTY,
@@ -13,8 +15,10 @@ from tests.support.fault_series import (
     GONE,
     HEALTHY,
     NORMAL,
+    OUTAGES,
     OVERLOAD,
     POISON,
+    RAISES,
     RECOVERED,
     REFUSED,
     STRANDED,
@@ -22,6 +26,8 @@ from tests.support.fault_series import (
     SYNTAX_ERROR,
     UNCONVERTED,
     UNREADY,
+    WIDGETS_CONVERTER,
+    gauge,
     wiring,
 )
 from tests.support.monitoring import ROOT, alerts, rule_file
@@ -44,16 +50,19 @@ def expect(query, sample, names):
     return {
         "expr": f"count by (alertname) ({query})",
         "eval_time": f"{30 * sample}s",
-        "exp_samples": [{"labels": f'{{alertname="Convsvc{n}"}}', "value": 1} for n in names],
+        "exp_samples": [
+            {"labels": f'{{alertname="Convsvc{n}"}}', "value": count}
+            for n, count in Counter(names).items()
+        ],
     }
 
 
-def run(folder, series, namespace=None, **checks):
+def run(folder, series, namespace=None, every="30s", **checks):
     test = {"interval": "30s", "input_series": series, **checks}
     rules = [str(rule_file(folder, namespace))]
     path = folder / "test.json"
     path.write_text(
-        json.dumps({"rule_files": rules, "evaluation_interval": "30s", "tests": [test]})
+        json.dumps({"rule_files": rules, "evaluation_interval": every, "tests": [test]})
     )
     assert "SUCCESS" in promtool("test", "rules", path)
 
@@ -62,10 +71,12 @@ def run(folder, series, namespace=None, **checks):
 def test_a_fault_raises_its_alerts_once_and_no_others(tmp_path, fault):
     symptoms, names = FAULTS[fault]
     firing = 'ALERTS{alertstate="firing"}'
+    # When the page for a quarantine ends, the warning has the rest of its hour.
+    after = ["ObjectsQuarantined"] * (names == ["MostlyQuarantined"])
     checks = [
         expect("count_over_time(ALERTS[1d])", HEALTHY - 1, []),
         expect(firing, HEALTHY + FAULTY - 1, names),
-        expect(f"count_over_time({firing}[1d])", HEALTHY + FAULTY + RECOVERED - 1, names),
+        expect(f"count_over_time({firing}[1d])", HEALTHY + FAULTY + RECOVERED - 1, names + after),
         expect('ALERTS{severity="critical"}', HEALTHY + FAULTY + RECOVERED - 1, []),
     ]
     run(tmp_path, input_series(symptoms), promql_expr_test=checks)
@@ -76,10 +87,16 @@ def test_a_crd_on_none_pages_by_the_second_scrape(tmp_path):
     run(tmp_path, input_series(UNCONVERTED), promql_expr_test=checks)
 
 
-def test_each_alert_has_a_fault_and_no_fault_pages_twice():
-    raised = [[alerts()[f"Convsvc{name}"] for name in names] for _, names in FAULTS.values()]
-    assert {rule["alert"] for rules in raised for rule in rules} == set(alerts())
-    assert max(sum(r["labels"]["severity"] == "critical" for r in rules) for rules in raised) == 1
+@pytest.mark.parametrize("outage", OUTAGES)
+def test_a_total_outage_pages_within_two_minutes(tmp_path, outage):
+    """It begins just after a scrape, and the scrapes are 30 s apart."""
+    symptoms, unseen, name = OUTAGES[outage]
+    checks = [expect('ALERTS{alertstate="firing"}', HEALTHY - 1 - unseen + 4, [name])]
+    run(tmp_path, input_series(symptoms), every="10s", promql_expr_test=checks)
+
+
+def test_each_alert_has_a_fault():
+    assert {f"Convsvc{name}" for _, names in FAULTS.values() for name in names} == set(alerts())
 
 
 @pytest.mark.parametrize("fault", [GONE, UNREADY], ids=["gone", "unready"])
@@ -104,16 +121,38 @@ def test_rules_scoped_by_the_chart_see_only_their_namespace(tmp_path, namespace,
             "ConvsvcUnreachable",
             {},
             "The API server's calls do not reach convsvc.",
-            "Replicas are ready, but calls are lost on the way. The canary's cause is silent."
-            " Calls for widgets.example.com fail.",
+            "Replicas are ready, but calls are lost on the way. The canary's cause is silent.",
             id="unreachable",
+        ),
+        pytest.param(
+            CONTESTED,
+            "ConvsvcUnreachable",
+            {"crd": "widgets.example.com"},
+            "The API server's calls for widgets.example.com do not reach convsvc.",
+            "Replicas are ready, but calls are lost on the way."
+            " The CRD's caBundle does not trust the certificate."
+            " Another owner rewrites it: stop that, then run convsvc wire.",
+            id="contested",
+        ),
+        pytest.param(
+            RAISES
+            | {WIDGETS_CONVERTER: gauge(1, None)}
+            | {WIDGETS_CONVERTER.replace('"a"', '"b"'): gauge(None, 1)},
+            "ConvsvcFailing",
+            {"group": "example.com", "kind": "Widget"},
+            "Conversions of Widget.example.com fail.",
+            "Failed reviews a second: 20 to v2 (error). That is 100% of its reviews."
+            " The converter changed in the last hour, to revision b."
+            " convsvc status names the object and the path.",
+            id="failing, after a change",
         ),
         pytest.param(
             POISON,
             "ConvsvcFailing",
             {"group": "example.com", "kind": "Widget"},
             "Conversions of Widget.example.com fail.",
-            "Failed reviews a second: 20 to v2 (error). The log names the object and the path.",
+            "Failed reviews a second: 20 to v2 (error). That is 90.91% of its reviews."
+            " convsvc status names the object and the path.",
             id="failing",
         ),
         pytest.param(
@@ -121,7 +160,8 @@ def test_rules_scoped_by_the_chart_see_only_their_namespace(tmp_path, namespace,
             "ConvsvcFailing",
             {"group": "example.com", "kind": "Widget"},
             "Conversions of Widget.example.com fail.",
-            "Failed reviews a second: 0.2 to v2 (error). The log names the object and the path."
+            "Failed reviews a second: 0.2 to v2 (error). That is 9.091% of its reviews."
+            " convsvc status names the object and the path."
             " The guard also refuses 0.2 writes a second, which can count as failures.",
             id="failing, for refused writes",
         ),
@@ -147,7 +187,7 @@ def test_rules_scoped_by_the_chart_see_only_their_namespace(tmp_path, namespace,
             "ConvsvcConverterNotLoaded",
             {"source": "widget.py"},
             "The converter widget.py does not load.",
-            "/converters on the operations port has the file, the line and the error.",
+            "convsvc status has the file, the line and the error.",
             id="not loaded",
         ),
         pytest.param(
@@ -172,7 +212,7 @@ def test_rules_scoped_by_the_chart_see_only_their_namespace(tmp_path, namespace,
             "ConvsvcWiringDrifted",
             {"crd": "widgets.example.com"},
             "The CRD widgets.example.com is not wired as it should be.",
-            "Its state is foreign. /converters on the operations port says why.",
+            "Its state is foreign. convsvc status says why.",
             id="drifted",
         ),
     ],
@@ -192,6 +232,6 @@ def test_promtool_accepts_the_rules(tmp_path):
 
 
 def test_each_alert_links_to_its_own_section_of_the_runbook():
-    sections = re.findall(r"^## (Convsvc\w+)$", (ROOT / "docs/runbook.md").read_text(), re.M)
+    sections = re.findall(r"^### (Convsvc\w+)$", (ROOT / "docs/runbook.md").read_text(), re.M)
     links = {name: rule["annotations"]["runbook_url"] for name, rule in alerts().items()}
     assert links == {name: f"docs/runbook.md#{name.lower()}" for name in sections}

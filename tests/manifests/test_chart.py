@@ -145,7 +145,7 @@ def test_no_role_reaches_objects_or_another_crd(default):
 @pytest.mark.parametrize(("variant", "secret"), [("files", "convsvc-certs"), ("secret", None)])
 def test_the_roles_are_the_least_that_the_service_needs(variant, secret):
     found = render(*VARIANTS[variant])
-    roles = one(found, "ClusterRole", "convsvc:convsvc-system"), one(found, "Role")
+    roles = one(found, "ClusterRole", "convsvc:convsvc-system"), one(found, "Role", "convsvc")
     assert tuple(role["rules"] for role in roles) == least_rules(SERVICE, [CRD], secret)
 
 
@@ -239,7 +239,8 @@ def test_monitoring_offers_the_published_rules_and_dashboard():
     found = render(*VARIANTS["monitoring"], f"--set=monitoring.runbookUrl={link}", namespace="ops")
     dashboard = one(found, "ConfigMap", "convsvc-dashboard")
     published = MANIFESTS / "monitoring"
-    assert dashboard["data"]["convsvc.json"] == (published / "dashboard.json").read_text()
+    text = (published / "dashboard.json").read_text()
+    assert dashboard["data"]["convsvc.json"] == text.replace('"docs/runbook.md"', f'"{link}"')
     assert dashboard["metadata"]["labels"]["grafana_dashboard"] == "1"
 
     rules = one(found, "PrometheusRule")

@@ -38,9 +38,14 @@ def taking(seconds, kind=WIDGET):
     }
 
 
-def api_server_fails(crd="widgets.example.com"):
+def api_server(crd="widgets.example.com", succeeded="false"):
     name = "apiserver_crd_conversion_webhook_duration_seconds_count"
-    return {f'{name}{{crd_name="{crd}", succeeded="false"}}': counter(0, 1)}
+    return f'{name}{{crd_name="{crd}", succeeded="{succeeded}"}}'
+
+
+def api_server_fails(crd="widgets.example.com"):
+    """The series appears with the first failure."""
+    return {api_server(crd): [count or None for count in counter(0, 1)]}
 
 
 def certificate(lifetime, left):
@@ -67,6 +72,7 @@ def state_of(metric, healthy, faulty):
     return {name.format(healthy): gauge(1, None), name.format(faulty): gauge(None, 1)}
 
 
+WIDGETS_CONVERTER = f'convsvc_converter_info{{{WIDGET}, crd="widgets.example.com", revision="a"}}'
 NORMAL = {
     'convsvc_guard_state{crd="widgets.example.com", state="installed"}': gauge(1),
     "up{}": gauge(1),
@@ -75,6 +81,9 @@ NORMAL = {
     "convsvc_canary_success{}": gauge(1),
     f"convsvc_converter_ready{{{WIDGET}}}": gauge(1),
     f"convsvc_converter_ready{{{GADGET}}}": gauge(1),
+    WIDGETS_CONVERTER: gauge(1),
+    f'convsvc_converter_info{{{GADGET}, revision="a"}}': gauge(1),
+    "convsvc_api_server_reachable{}": gauge(1),
     'convsvc_wiring_state{crd="widgets.example.com", state="wired"}': gauge(1),
     f"convsvc_quarantined_objects_total{{{WIDGET}}}": counter(0),
     f'convsvc_stash_entries_total{{{WIDGET}, action="written"}}': counter(7),
@@ -124,6 +133,19 @@ STRANDED = {f'convsvc_stash_entries_total{{{WIDGET}, action="stranded"}}': count
 DENIED = {'convsvc_permission_denied{verb="patch", resource="secrets"}': gauge(0, 1)}
 UNCONVERTED = {'convsvc_crd_unconverted{crd="widgets.example.com"}': gauge(0, 1)}
 BLOCKED = {'convsvc_ca_rotation_blocked{crd="widgets.example.com"}': gauge(None, 1)}
+NO_CANARY = {"convsvc_canary_success{}": gauge(None)}
+CONTESTED = wiring("contested") | {'convsvc_crd_untrusted{crd="widgets.example.com"}': gauge(0, 1)}
+RAISES = POISON | {reviews("success"): counter(30, 0)}
+
+# Each total outage, how many scrapes miss it while a call waits for its timeout, and its page.
+OUTAGES = {
+    "no replica": (GONE, 0, "Down"),
+    "a firewall": (FIREWALL, 1, "Unreachable"),
+    "a firewall, with no canary": (NO_CANARY | api_server_fails(), 1, "Unreachable"),
+    "a stale caBundle, with no API server metrics": (CONTESTED, 0, "Unreachable"),
+    "a converter that always raises": (RAISES, 0, "Failing"),
+    "a converter that always hangs": (STUCK | {reviews("success"): counter(30, 0)}, 0, "TimingOut"),
+}
 
 # Each fault with all of its symptoms, on both replicas, and the alerts that it must raise.
 FAULTS = {
@@ -136,11 +158,67 @@ FAULTS = {
     ),
     "a firewall": (FIREWALL | wiring("unproven"), ["Unreachable"]),
     "a firewall, with no canary": (
-        {"convsvc_canary_success{}": gauge(None)}
-        | api_server_fails()
-        | api_server_fails("gadgets.example.com"),
+        NO_CANARY | api_server_fails() | api_server_fails("gadgets.example.com"),
+        ["Unreachable", "Unreachable"],
+    ),
+    "nothing watches the way in": (
+        NO_CANARY | {"convsvc_api_server_reachable{}": gauge(1, None)},
+        ["Unwatched"],
+    ),
+    "one call is lost": ({api_server(): counter(0, *once())}, []),
+    "calls are lost for a moment": (
+        {api_server(): counter(0, 2, 2, *[0] * FAULTY), api_server(succeeded="true"): counter(5)},
+        [],
+    ),
+    "half of a CRD's calls are lost": (
+        api_server_fails() | {api_server(succeeded="true"): counter(1)},
         ["Unreachable"],
     ),
+    "a failing kind hides no other CRD": (
+        POISON | api_server_fails("gadgets.example.com"),
+        ["Failing", "Unreachable"],
+    ),
+    "a failing kind with no known CRD is one fault": (
+        {reviews("error", GADGET): counter(0, 9)} | api_server_fails("gadgets.example.com"),
+        ["Failing"],
+    ),
+    "a failing kind with no known CRD hides no other": (
+        {reviews("error", GADGET): counter(0, 9)}
+        | api_server_fails("gadgets.example.com")
+        | api_server_fails(),
+        ["Failing", "Unreachable"],
+    ),
+    "a rival keeps a stale caBundle": (CONTESTED | api_server_fails(), ["Unreachable"]),
+    "a person tries a refused write again": (
+        {name: counter(0, 1, 1, 1, *[0] * FAULTY) for name in (REFUSALS, reviews("error"))}
+        | {reviews("success"): counter(0)},
+        [],
+    ),
+    "quarantine hides a converter": (
+        {f"convsvc_mostly_quarantined{{{WIDGET}}}": gauge(0, 1)}
+        | {f"convsvc_quarantined_objects_total{{{WIDGET}}}": counter(0, *once(9))},
+        ["MostlyQuarantined"],
+    ),
+    "a certificate is refused": (
+        {"convsvc_certificate_refused{}": gauge(0, 1)},
+        ["CertificateRefused"],
+    ),
+    **{
+        f"a new pod counts {name} before its first scrape": (
+            {series: [None] * HEALTHY + [1] * (FAULTY + RECOVERED), **others},
+            [name],
+        )
+        for name, series, others in (
+            ("ObjectsQuarantined", f"convsvc_quarantined_objects_total{{{GADGET}}}", {}),
+            ("StashDropped", f'convsvc_stash_entries_total{{{GADGET}, action="dropped"}}', {}),
+            ("StashStranded", f'convsvc_stash_entries_total{{{GADGET}, action="stranded"}}', {}),
+            (
+                "StashNearLimit",
+                f"convsvc_stash_size_ratio_count{{{GADGET}}}",
+                {f'convsvc_stash_size_ratio_bucket{{{GADGET}, le="0.8"}}': counter(0)},
+            ),
+        )
+    },
     "some calls are lost": ({"convsvc_canary_success{}": gauge(1, 0, 1, 1)}, ["Unreachable"]),
     "one canary is lost": ({"convsvc_canary_success{}": gauge(1, 0, 0, *[1] * FAULTY)}, []),
     "another webhook is broken": (api_server_fails("issuers.example.org"), []),
@@ -165,7 +243,9 @@ FAULTS = {
         ["ConverterNotLoaded"],
     ),
     "a converter in use does not load": (
-        SYNTAX_ERROR | {reviews("unknown_kind", UNKNOWN): counter(0, 30)} | api_server_fails(),
+        SYNTAX_ERROR
+        | {WIDGETS_CONVERTER: gauge(1, None), reviews("unknown_kind", UNKNOWN): counter(0, 30)}
+        | api_server_fails(),
         ["Failing", "ConverterNotLoaded"],
     ),
     "an object is quarantined": (

@@ -16,6 +16,7 @@ from convsvc.sandbox.flags import CERTIFICATE
 from convsvc.tls.issue import new_ca, new_leaf
 from tests.support.pod import Pod
 from tests.support.service_proxy import ServiceProxy
+from tests.support.tunnel import reported
 
 NODE = "local"
 
@@ -46,13 +47,19 @@ class Api:
 
 
 class Kubelet:
-    """Scheduler, kubelet and kube-proxy for one namespace, while the `with` block lasts."""
+    """Scheduler, kubelet and kube-proxy for one namespace or all, while the `with` block lasts.
 
-    def __init__(self, api, namespace, folder, image_files=None):
+    An API server that is `tunnelled` needs no kube-proxy, and can reach each pod.
+    """
+
+    def __init__(self, api, namespace, folder, image_files=None, tunnelled=False):
         self.api = api
         self.pods = {}  # By uid; those that have ended stay, for their logs.
         self.versions_together = set()  # The `version` labels of the pods at each pod's start.
-        self._prefix = f"/api/v1/namespaces/{namespace}"
+        self._prefix = f"/api/v1/namespaces/{namespace}" if namespace else "/api/v1"
+        self._tunnelled = tunnelled
+        # The namespaces in which a changed ConfigMap does not reach the pods yet.
+        self.slow_volumes = set()
         self._folder = folder
         self._image_files = image_files or {}
         self._reported = {}
@@ -92,9 +99,11 @@ class Kubelet:
     def _run(self):
         try:
             settled = False
-            while not self._stop.wait(1 if settled else 0.25):  # Polling costs more than idle pods.
+            # Polling costs more than idle pods.
+            while not self._stop.wait((1 if settled else 0.25) * max(1, len(self.ready()) / 3)):
                 documents = self.api(f"{self._prefix}/pods")["items"]
-                self._sync_services()  # After the listing: no pod starts before its Service.
+                if not self._tunnelled:
+                    self._sync_services()  # After the listing: no pod starts before its Service.
                 for document in documents:
                     self._sync_pod(document)
                 pods = [self.pods.get(document["metadata"]["uid"]) for document in documents]
@@ -104,8 +113,9 @@ class Kubelet:
 
     def _sync_pod(self, document):
         metadata = document["metadata"]
-        uid, path = metadata["uid"], f"{self._prefix}/pods/{metadata['name']}"
-        volumes = self._volumes(document["spec"])
+        prefix = f"/api/v1/namespaces/{metadata['namespace']}"
+        uid, path = metadata["uid"], f"{prefix}/pods/{metadata['name']}"
+        volumes = self._volumes(prefix, document["spec"])
         if uid not in self.pods:
             if volumes is None or "deletionTimestamp" in metadata:
                 return
@@ -118,30 +128,31 @@ class Kubelet:
                 address=_pod_address(),
                 api_url=self.api.url,
                 volumes=volumes,
-                mounted={**self._image_files, **self._service_account(document)},
+                mounted={**self._image_files, **self._service_account(prefix, document)},
             )
             running = (pod for pod in self.pods.values() if pod.process.poll() is None)
             versions = {pod.labels["app.kubernetes.io/version"] for pod in running}
             self.versions_together.add(tuple(sorted(versions)))
         pod = self.pods[uid]
-        pod.update(volumes or {})
+        if metadata["namespace"] not in self.slow_volumes:
+            pod.update(volumes or {})
         if "deletionTimestamp" in metadata:
             pod.terminate()
-        status = pod.status()
+        status = pod.status(reported(pod.address) if self._tunnelled else pod.address)
         if status != self._reported.get(uid):
             self.api(f"{path}/status", "PATCH", {"status": status})
             self._reported[uid] = status
         if pod.terminating and status["phase"] != "Running":
             self.api(f"{path}?gracePeriodSeconds=0", "DELETE")
 
-    def _volumes(self, spec):
+    def _volumes(self, prefix, spec):
         """Return the files of each ConfigMap and Secret volume, or None while one is missing."""
         volumes = {}
-        for volume in spec["volumes"]:
+        for volume in spec.get("volumes", []):
             if source := volume.get("configMap"):
-                found, decode = self.api(f"{self._prefix}/configmaps/{source['name']}"), str.encode
+                found, decode = self.api(f"{prefix}/configmaps/{source['name']}"), str.encode
             elif source := volume.get("secret"):
-                found = self.api(f"{self._prefix}/secrets/{source['secretName']}")
+                found = self.api(f"{prefix}/secrets/{source['secretName']}")
                 decode = base64.b64decode
             else:
                 assert "emptyDir" in volume, volume
@@ -153,11 +164,11 @@ class Kubelet:
             volumes[volume["name"]] = {item["path"]: decode(data[item["key"]]) for item in items}
         return volumes
 
-    def _service_account(self, document):
+    def _service_account(self, prefix, document):
         spec = document["spec"]
         if not spec.get("automountServiceAccountToken", True):
             return {}
-        path = f"{self._prefix}/serviceaccounts/{spec['serviceAccountName']}/token"
+        path = f"{prefix}/serviceaccounts/{spec['serviceAccountName']}/token"
         files = {
             "token": self.api(path, "POST", {"spec": {}})["status"]["token"].encode(),
             "ca.crt": self.api.ca,

@@ -34,6 +34,7 @@ class Pod:
     def __init__(self, document, folder, *, address, api_url, volumes, mounted):
         """`volumes` has files by volume name, `mounted` by the path of a folder of the image."""
         self.name = document["metadata"]["name"]
+        self.namespace = document["metadata"]["namespace"]
         self.labels = document["metadata"]["labels"]
         self.address = address
         self.ready = self.terminating = False
@@ -42,7 +43,7 @@ class Pod:
         self._files = {}
         self._revision = 0
 
-        mounts = {mount["mountPath"]: mount["name"] for mount in self._container["volumeMounts"]}
+        mounts = {m["mountPath"]: m["name"] for m in self._container.get("volumeMounts", [])}
         for index, (path, files) in enumerate(mounted.items()):
             mounts[path] = f"image-{index}"
             volumes = {**volumes, mounts[path]: files}
@@ -130,15 +131,15 @@ class Pod:
         except httpx2.TransportError:
             return False
 
-    def status(self):
+    def status(self, ip):
         code = self.process.poll()
         kinds = ["readiness"] if self.ready else ["startup", "liveness", "readiness"]
         probes = [f"{kind}Probe" for kind in kinds]
         self.ready = code is None and all(self.passes(p) for p in probes if p in self._container)
         return {
             "phase": {None: "Running", 0: "Succeeded"}.get(code, "Failed"),
-            "podIP": self.address,
-            "podIPs": [{"ip": self.address}],
+            "podIP": ip,
+            "podIPs": [{"ip": ip}],
             "conditions": [{"type": "Ready", "status": str(self.ready)}],
         }
 

@@ -37,6 +37,9 @@ spec:
 {{- if not (hasPrefix "{" $dashboard) }}
 {{- fail "monitoring.dashboard: files/dashboard.json is not the dashboard. Fix: use a clone that keeps symbolic links" }}
 {{- end }}
+{{- with .Values.monitoring.runbookUrl }}
+{{- $dashboard = replace `"url": "docs/runbook.md"` (print `"url": ` (toJson .)) $dashboard }}
+{{- end }}
 ---
 apiVersion: v1
 kind: ConfigMap

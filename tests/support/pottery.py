@@ -1,0 +1,189 @@
+"""Many installations of the chart in one cluster, each with its own Kilns and Wheels."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import threading
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import httpx2
+
+from convsvc.kube.crd import CRDS
+from convsvc.sandbox.cluster import Sandbox
+from convsvc.sandbox.tools import tool
+from tests.support.chart import CHART, REPOSITORY, helm
+from tests.support.dry_runs import admin_client
+from tests.support.kubelet import Api, Kubelet
+from tests.support.tunnel import Tunnel, reported
+
+# The schema of `spec` in v1, which is stored, and in v2.
+_TEXT, _NUMBER = {"type": "string"}, {"type": "integer"}
+_SPECS = {
+    "Kiln": ({"heat": _TEXT, "note": _TEXT}, {"heat": _NUMBER}),
+    "Wheel": ({"speed": _NUMBER}, {"rpm": _NUMBER}),
+}
+KILN = """
+from convsvc import Converter, Version, removed, transform
+
+heat = transform("spec.heat", up=lambda text: int(text.removesuffix("C")), down=lambda n: f"{n}C")
+converter = Converter("GROUP/Kiln", Version("v1"), Version("v2", heat, removed("spec.note")))
+"""
+WHEEL = """
+from convsvc import Converter, Version, move, transform
+
+speed = transform("spec.speed", up=lambda speed: speed * 60, down=lambda rpm: rpm // 60)
+converter = Converter(
+    "GROUP/Wheel", Version("v1"), Version("v2", speed, move("spec.speed", to="spec.rpm"))
+)
+"""
+
+
+@contextmanager
+def cluster(folder):
+    """Yield a cluster with a node, whose API server reaches pods through a tunnel."""
+    with ExitStack() as stack:
+        tunnel = stack.enter_context(Tunnel())
+        box = stack.enter_context(Sandbox(api_server_args=tunnel.flags))
+        box.start_controller_manager("deployment", "replicaset", "job", "endpoint", "endpointslice")
+        stack.callback((api := Api(box)).close)
+        node = stack.enter_context(Kubelet(api, None, folder / "pods", tunnelled=True))
+        client = stack.enter_context(admin_client(box))
+        yield lambda name: Pottery(name, box, node, tunnel, client, folder / name)
+
+
+class Pottery:
+    """One installation in the namespace `name`, with the person who runs it."""
+
+    def __init__(self, name, box, node, tunnel, client, folder):
+        self.name, self.box, self.node, self.api = name, box, node, node.api
+        self.tunnel, self.client, self.folder = tunnel, client, folder
+        self.group, self.service = f"{name}.example.com", f"{name}/convsvc"
+        self.kilns, self.wheels = f"kilns.{self.group}", f"wheels.{self.group}"
+        self.deployment = f"/apis/apps/v1/namespaces/{name}/deployments/convsvc"
+        # The namespace of its users' objects.
+        self.team = f"team-{name}"
+        folder.mkdir()
+        (folder / "manifests").symlink_to(REPOSITORY / "manifests")
+        for namespace in (name, self.team):
+            self.api("/api/v1/namespaces", "POST", {"metadata": {"name": namespace}})
+        box.apply(*map(self._crd, _SPECS))
+        self.store("Kiln", "first", heat="1200C", note="cone 6")
+        for wheel in ("first", "second", "third"):
+            self.store("Wheel", wheel, speed=2)
+
+    def _crd(self, kind):
+        def version(name, spec):
+            root = {"spec": {"type": "object", "properties": spec}}
+            schema = {"openAPIV3Schema": {"type": "object", "properties": root}}
+            return {"name": name, "served": True, "storage": name == "v1", "schema": schema}
+
+        names = {"kind": kind, "plural": f"{kind.lower()}s"}
+        spec = {"group": self.group, "scope": "Namespaced", "names": names}
+        return {
+            "apiVersion": "apiextensions.k8s.io/v1",
+            "kind": "CustomResourceDefinition",
+            "metadata": {"name": f"{names['plural']}.{self.group}"},
+            "spec": spec | {"versions": [*map(version, ("v1", "v2"), _SPECS[kind])]},
+        }
+
+    def path(self, kind, version, name=""):
+        return f"/apis/{self.group}/{version}/namespaces/{self.team}/{kind.lower()}s/{name}"
+
+    def store(self, kind, name, **spec):
+        head = {"apiVersion": f"{self.group}/v1", "kind": kind, "metadata": {"name": name}}
+        self.api(self.path(kind, "v1"), "POST", head | {"spec": spec})
+
+    def files(self, **converters):
+        for name, text in converters.items():
+            (self.folder / f"{name}.py").write_text(text.replace("GROUP", self.group))
+        return [f"--set-file=converters.files.{n}.py={self.folder / n}.py" for n in converters]
+
+    def helm(self, verb, *flags):
+        chart = [CHART] if verb in ("install", "upgrade", "template") else []
+        result = helm(verb, "convsvc", *chart, f"--namespace={self.name}", *flags, box=self.box)
+        assert result.returncode == 0, result.stdout + result.stderr
+        return result.stdout
+
+    def values(self, *values, wire=None):
+        crds = ",".join([self.kilns, self.wheels] if wire is None else wire)
+        # The deadline is for a busy test machine.
+        base = f"crds={{{crds}}},timeout=20s,replicas=1,drainDelaySeconds=1"
+        return [*self.files(kiln=KILN, wheel=WHEEL), *(f"--set={v}" for v in (base, *values))]
+
+    def install(self, *values, wire=None):
+        self.helm("install", *self.values(*values, wire=wire))
+        self.status("--wait", code=0)
+
+    def run(self, script, **variables):
+        """Run a script as someone would who has a clone and this cluster."""
+        programs = [tool("helm").parent, tool("kubectl").parent, Path(sys.executable).parent]
+        environment = {
+            "PATH": os.pathsep.join([*map(str, programs), os.defpath]),
+            "HOME": str(self.box.folder),
+            "PYTHONPATH": str(REPOSITORY),  # This checkout's `convsvc`, whichever is installed.
+            "KUBECONFIG": str(self.box.kubeconfig),
+            "NS": self.name,
+            **variables,
+        }
+        output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        return subprocess.run(["sh", "-ec", script], cwd=self.folder, env=environment, **output)
+
+    def convsvc(self, *arguments, code):
+        result = self.run(" ".join(["convsvc", *arguments]))
+        assert result.returncode == code, result.stdout
+        return result.stdout
+
+    def status(self, *flags, code):
+        return self.convsvc("status", f"--service={self.service}", *flags, code=code)
+
+    def problems(self):
+        """Return what `status -o json` finds wrong, by reason."""
+        (status,) = json.loads(self.status("--output=json", code=1))["installations"]
+        return {problem["reason"]: problem for problem in status["problems"]}
+
+    def pods(self):
+        return [pod for pod in self.node.ready() if pod.namespace == self.name]
+
+    def drop(self, *pods):
+        self.tunnel.dropped |= {f"{reported(pod.address)}:10250" for pod in pods}
+
+    def set_bundle(self, crd, bundle, manager="gitops"):
+        patch = {"spec": {"conversion": {"webhook": {"clientConfig": {"caBundle": bundle}}}}}
+        self.api(f"{CRDS}/{crd}?fieldManager={manager}", "PATCH", patch)
+
+    def events(self):
+        """Return the latest message of each reason among the Service's Events."""
+        query = "fieldSelector=involvedObject.kind=Service"
+        events = self.api(f"/api/v1/namespaces/{self.name}/events?{query}")["items"]
+        ordered = sorted(events, key=lambda event: event["lastTimestamp"])
+        return {event["reason"]: event["message"] for event in ordered}
+
+    def read(self, kind, name="first", timeout=60):
+        return self.client.get(self.api.url + self.path(kind, "v2", name), timeout=timeout)
+
+    @contextmanager
+    def in_use(self):
+        """Read a Kiln and a Wheel in v2 every few seconds, as the kinds' users do."""
+        stop = threading.Event()
+
+        def read(kind):
+            while not stop.wait(3):
+                with suppress(httpx2.HTTPError):
+                    self.read(kind, timeout=10)
+
+        for kind in _SPECS:
+            threading.Thread(target=read, args=[kind], daemon=True).start()
+        try:
+            yield
+        finally:
+            stop.set()
+
+
+def runbook_blocks():
+    """Return each shell block of the runbook, by its section's heading."""
+    sections = re.split(r"(?m)^#+ (.*)\n", (REPOSITORY / "docs/runbook.md").read_text())[1:]
+    blocks = (re.findall(r"(?s)```sh\n(.*?)```", text) for text in sections[1::2])
+    return {title: found for title, found in zip(sections[::2], blocks, strict=True) if found}
