@@ -3,15 +3,21 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: demo test lint bench manifests image-test
+.PHONY: demo test test-long lint bench manifests image-test
 
 demo: $(INSTALLED)
 	$(BIN)/convsvc demo
 
 # Four processes on two cores, since many tests wait for an API server. In the files' own order,
 # the long end-to-end ones start early, and no process is left to finish alone.
+# The tests start convsvc hundreds of times, so compile it once, even if Python writes no bytecode.
+PYTEST = $(BIN)/python -m compileall -q convsvc && $(BIN)/pytest --dist loadfile --no-loadscope-reorder
+
 test: lint
-	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder
+	$(PYTEST) -n 4 -m "not long"
+
+test-long: $(INSTALLED)
+	$(PYTEST) -n 3 -m long
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

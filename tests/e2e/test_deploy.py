@@ -35,7 +35,10 @@ from tests.support.kubelet import Api, Kubelet
 from tests.support.pod import can_run_pods
 from tests.support.polling import eventually
 
-pytestmark = pytest.mark.skipif(not can_run_pods(), reason="pods need a mount namespace")
+pytestmark = [
+    pytest.mark.long,
+    pytest.mark.skipif(not can_run_pods(), reason="pods need a mount namespace"),
+]
 
 NAMESPACE = "convsvc-system"
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"

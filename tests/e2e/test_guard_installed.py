@@ -20,7 +20,10 @@ from tests.support.chart import CHART, helm, render
 from tests.support.pod import can_run_pods
 from tests.support.polling import eventually
 
-pytestmark = pytest.mark.skipif(not can_run_pods(), reason="pods need a mount namespace")
+pytestmark = [
+    pytest.mark.long,
+    pytest.mark.skipif(not can_run_pods(), reason="pods need a mount namespace"),
+]
 
 SERVICE = ServiceRef("convsvc-system", "convsvc", 8443)  # Port 443 would need root.
 GUARD = guard_name(SERVICE)

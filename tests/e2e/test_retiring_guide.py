@@ -19,7 +19,10 @@ from tests.support.polling import eventually
 from tests.support.retiring import NUMBER, TEXT, Gadgets, client, fields
 from tests.support.schemas import crd_of
 
-pytestmark = pytest.mark.skipif(not can_run_pods(), reason="pods need a mount namespace")
+pytestmark = [
+    pytest.mark.long,
+    pytest.mark.skipif(not can_run_pods(), reason="pods need a mount namespace"),
+]
 
 PAGE = "docs/retiring.md"
 # Each way to apply has a CRD of its own. The page shows the first.

@@ -24,6 +24,8 @@ from tests.support.network import answering, listening
 from tests.support.polling import eventually
 from tests.support.retiring import CONVERTER, GROUP, KINDS, Gadgets, client, convsvc
 
+pytestmark = pytest.mark.long
+
 # The command, which dies as soon as the API server has stored one change of its own.
 MORTAL = """
 import os, signal
