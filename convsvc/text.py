@@ -2,11 +2,18 @@
 
 # In characters: the longest name that Kubernetes allows.
 _LONGEST_NAME = 253
+# Names in one sentence: enough to see a pattern, and few enough for a line or two.
+_NAMES_SHOWN = 5
 
 
 def counted(count: int, noun: str) -> str:
     """Return "1 step" or "2,000 steps"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def some(names: list[str] | tuple[str, ...]) -> str:
+    more = len(names) - _NAMES_SHOWN
+    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
 
 
 def escaped(line: str) -> str:

@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+from pathlib import Path
 
 import typer
 from typer import Option
@@ -54,8 +55,9 @@ def build(argv: list[str]) -> typer.Typer:
 
 def main() -> None:
     """Run the command line. Exit 0 if all is fine, 1 on a failure or finding, 2 on wrong usage."""
+    name = "kubectl convsvc" if Path(sys.argv[0]).stem == "kubectl-convsvc" else "convsvc"
     try:
-        build(sys.argv[1:])(prog_name="convsvc")
+        build(sys.argv[1:])(prog_name=name)
     except ConvsvcError as error:
         typer.echo(f"convsvc: {error}", err=True)
         sys.exit(2 if isinstance(error, UsageError) else 1)

@@ -5,6 +5,7 @@ import functools
 import typer
 from typer import Argument, Option
 
+from convsvc.cli.migrate import AcceptLoss, read_paths
 from convsvc.cli.options import Context, Kubeconfig, Output, OutputFormat, parse_timeout
 from convsvc.errors import UsageError
 
@@ -25,12 +26,13 @@ def command(
     ),
     # Reading 2,000 objects takes about ten seconds.
     max_objects: int = Option(2000, min=1, help="How many objects of each CRD to have converted."),
+    accept_loss: AcceptLoss = None,
     strict: bool = Option(False, "--strict", help="Exit 1 also if something could not be checked."),
     output: Output = OutputFormat.TEXT,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
-    """Diagnose a cluster's conversion webhooks, convsvc or not. It stores nothing.
+    """Diagnose a cluster's webhooks, convsvc or not. It stores nothing.
 
     For each CRD: a verdict, the evidence, who is affected and the fix. Exits 1 on a finding.
     """
@@ -44,7 +46,13 @@ def command(
     if not 0.1 <= limit <= 60:  # The API server ends any request after a minute.
         raise UsageError("--timeout must be between 0.1 and 60 seconds")
 
-    work = functools.partial(examine, names=crds or [], timeout=limit, max_objects=max_objects)
+    work = functools.partial(
+        examine,
+        names=crds or [],
+        timeout=limit,
+        max_objects=max_objects,
+        accept_loss=read_paths(accept_loss),
+    )
     found = run_connected(kubeconfig, context, work)
     if output is OutputFormat.JSON:
         typer.echo(msgspec.json.format(msgspec.json.encode(found)))

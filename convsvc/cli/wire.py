@@ -1,12 +1,13 @@
 """`convsvc wire`."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import typer
 from typer import Option
 
-from convsvc.cli import options
+from convsvc.cli import migrate, options
 from convsvc.errors import UsageError
 from convsvc.text import counted, one_line
 
@@ -26,6 +27,7 @@ def command(
     ),
     take_over: bool = Option(False, "--take-over", help="Replace another webhook, and record it."),
     no_guard: bool = Option(False, "--no-guard", help="Do not install the guard for it."),
+    accept_loss: migrate.AcceptLoss = None,
     dry_run: options.DryRun = False,
     output: options.Output = options.OutputFormat.TEXT,
     kubeconfig: options.Kubeconfig = None,
@@ -33,7 +35,7 @@ def command(
 ) -> None:
     """Point a CRD at convsvc, once the API server has been seen to reach it.
 
-    If the call fails, or a replica lacks the converter, nothing changes and the cause is named.
+    If the call fails, or the converter is missing or would lose a field, nothing changes.
     """
     from convsvc.cluster.client import run_connected
     from convsvc.cluster.wiring.wire import wire
@@ -51,7 +53,10 @@ def command(
         raise UsageError(f"--ca-file: {error}") from error
     ca = write_certificates(authorities)
     flags = {"take_over": take_over, "guard": not no_guard, "dry_run": dry_run}
-    result = run_connected(kubeconfig, context, lambda c: wire(c, crd, target, ca, **flags))
+    work = partial(
+        wire, name=crd, target=target, ca=ca, accept_loss=migrate.read_paths(accept_loss)
+    )
+    result = run_connected(kubeconfig, context, partial(work, **flags))
     if output is options.OutputFormat.JSON:
         typer.echo(json.dumps({**vars(result), "target": str(target), "dryRun": dry_run}))
         return

@@ -16,6 +16,9 @@ PLURAL = "conversioncanaries"
 LABEL = "convsvc/canary"
 STORED = "v1"
 OTHER = "v2"
+# A canary's field that holds a review of another kind, and the field that gets the answer to it.
+TRIAL = "trial"
+TRIAL_RESULT = "trialResult"
 
 
 class Reply(msgspec.Struct, frozen=True):
@@ -81,3 +84,18 @@ def answer(desired_api_version: str, body: bytes, reply: Reply) -> bytes | None:
     canary["proof"] = proof(str(canary.get("nonce")))
     opening, closing = review.success(head)
     return opening + msgspec.json.encode(canary) + closing
+
+
+def trial_in(answer: bytes) -> bytes:
+    """Return the review that an answered canary carries, or no bytes."""
+    trial = msgspec.json.decode(answer)["response"]["convertedObjects"][0].get(TRIAL)
+    return trial.encode() if isinstance(trial, str) else b""
+
+
+def with_trial_result(answer: bytes, result: bytes) -> bytes:
+    """Replace the review that an answered canary carries with its answer, empty if it failed."""
+    document = msgspec.json.decode(answer)
+    [canary] = document["response"]["convertedObjects"]
+    del canary[TRIAL]
+    canary[TRIAL_RESULT] = result.decode()
+    return msgspec.json.encode(document)

@@ -17,6 +17,10 @@ class Cause(Enum):
         "let the control plane reach the pods' webhook port: check the firewall, any "
         "NetworkPolicy and any mesh sidecar",
     )
+    NO_AGENT = (
+        "the API server's tunnel to the nodes, Konnectivity, has no agent",
+        "see that the konnectivity-agent pods in kube-system run, and can reach the control plane",
+    )
     REFUSED = (
         "the API server's connection was refused",
         "check that a replica is ready, and listens on the Service's targetPort",
@@ -75,6 +79,7 @@ class Cause(Enum):
 # Go's transport errors. The first match wins: a lookup that times out is a DNS fault, and an
 # expired certificate is one kind of x509 error.
 _TRANSPORT_ERRORS = {
+    Cause.NO_AGENT: r"No agent available",
     Cause.NO_ENDPOINTS: r"no endpoints available|no endpoints found",
     Cause.NO_SERVICE: r'services? "[^"]*" not found|no service port|unsupported service type'
     r"|cannot route to service",
@@ -87,7 +92,7 @@ _TRANSPORT_ERRORS = {
     Cause.NOT_TLS: r"HTTP response to HTTPS client|does not look like a TLS handshake",
     Cause.REFUSED: r"connection refused|operation not permitted",
     Cause.SILENT: r"deadline exceeded|Client\.Timeout|i/o timeout|handshake timeout|timed out"
-    r"|no route to host|network is unreachable|No agent available|Address is not allowed",
+    r"|no route to host|network is unreachable|Address is not allowed",
 }
 # An HTTP error, a malformed review, or a convsvc of any release that does not know the kind.
 _BAD_ANSWER = re.compile(
@@ -97,6 +102,7 @@ _BAD_ANSWER = re.compile(
 # The pod proxy's own errors. Any other answer is the pod's.
 _PROXY_FAILED = re.compile(r'error trying to reach service|address not allowed|pods "[^"]*" not f')
 _WEBHOOK = "conversion webhook for "
+_ADMISSION = re.compile(r'(failed calling|admission) webhook "([^"]+)"')
 # etcd without a leader, an admission webhook that is away, and a conversion webhook's 503 or 429.
 _PASSING = re.compile(
     r"^etcdserver: (leader changed|no leader|request timed out|too many requests)"
@@ -123,7 +129,11 @@ def classify(error: ClusterError) -> Cause | None:
     transport = re.match(r'[^:]* failed: Post "[^"]*": (.*)', rest, re.DOTALL)
     if transport is None:
         return Cause.FAILED
-    found = (cause for cause, words in _TRANSPORT_ERRORS.items() if re.search(words, transport[1]))
+    return _transport_cause(transport[1])
+
+
+def _transport_cause(error: str) -> Cause:
+    found = (cause for cause, words in _TRANSPORT_ERRORS.items() if re.search(words, error))
     return next(found, Cause.DROPPED)
 
 
@@ -138,6 +148,31 @@ def classify_proxied(error: ClusterError) -> tuple[bool | None, str | None]:
             return False, cause.problem
     # The proxy has no client certificate, so a failed handshake says nothing about conversions.
     return None, str(error)
+
+
+def admission_failure(error: ClusterError) -> tuple[str, Cause | None]:
+    """Return the admission webhook that an error names, and a cause unless it is a mere denial."""
+    if not isinstance(error, ApiError) or not (found := _ADMISSION.search(error.message)):
+        return "", None
+    if found[1] != "failed calling":
+        return found[2], Cause.FAILED if error.status >= 500 else None
+    rest = error.message[found.end() :]
+    if transport := re.match(r': (?:failed to call webhook: )?Post "[^"]*": (.*)', rest, re.DOTALL):
+        return found[2], _transport_cause(transport[1])
+    if rest.endswith("webhook: context deadline exceeded"):
+        return found[2], Cause.SILENT
+    return found[2], Cause.UNTRUSTED if "load root certificates" in rest else Cause.FAILED
+
+
+def webhooks_named(message: str) -> list[str]:
+    """Return the webhooks in a message: `group/Kind` for a conversion, or else the name."""
+    kinds = re.findall(rf"{_WEBHOOK}([^/\s]+)/\S+, Kind=(\w+)", message)
+    return [*map("/".join, kinds), *(name for _, name in _ADMISSION.findall(message))]
+
+
+def own_words(message: str) -> str:
+    """Return the webhook's own part of a conversion's failure, which may quote the object."""
+    return re.split(r"Kind=\w+ (?:failed:|returned) ", message, maxsplit=1)[-1]
 
 
 def is_bad_answer(message: str) -> bool:
@@ -161,7 +196,7 @@ def is_outage(error: ClusterError) -> bool:
         return isinstance(error, Unreachable)
     if not names_webhook(error):
         return error.status in (429, 502, 503, 504) or bool(_PASSING.search(error.message))
-    away = Cause.SILENT, Cause.REFUSED, Cause.NO_ENDPOINTS, Cause.DROPPED
+    away = Cause.SILENT, Cause.NO_AGENT, Cause.REFUSED, Cause.NO_ENDPOINTS, Cause.DROPPED
     return classify(error) in away or bool(_PASSING.search(error.message))
 
 

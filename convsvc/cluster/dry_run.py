@@ -48,7 +48,7 @@ class Requests:
     ) -> RequestOutcome:
         """Read the object at `path`, or a `page` of that list, or `create` an object in a dry run.
 
-        A dry run converts to the storage version and back. A read converts the whole of each
+        A dry run converts to the storage version and back. A list converts the whole of each
         object, though we ask for its metadata alone.
         """
         async with self._slots:
@@ -87,7 +87,7 @@ async def _try(
     method, params, accept = "POST", {"dryRun": "All"}, "application/json"
     if create is None:
         method, params = "GET", {}
-        accept += f";as=PartialObjectMetadata{'List' if page else ''};g=meta.k8s.io;v=v1"
+        accept += ";as=PartialObjectMetadataList;g=meta.k8s.io;v=v1" if page else ""
     query = {**params, **(page or {}), "timeout": f"{timeout:.3f}s"}
     headers, began = {"Accept": accept}, 0.0
 

@@ -25,7 +25,7 @@ from convsvc.kube.variations import variations
 
 _WITNESS = "convsvc-witness"
 # No object has this field, so the witness keeps it unless the webhook fails.
-_ALWAYS_KEPT = (f"f:{_WITNESS}",)
+ALWAYS_KEPT = (f"f:{_WITNESS}",)
 _METADATA = [
     ("f:metadata", "f:labels"),
     ("f:metadata", "f:annotations"),
@@ -69,9 +69,9 @@ class Influence:
         """
         if any(self._crd.schemas[version_of(other)].mistyped(other)):  # That has the same effect.
             return False
-        witness = _witness(other, {_ALWAYS_KEPT})
+        owner = witness(other["apiVersion"], {ALWAYS_KEPT})
         for _ in range(_TRIES):
-            if await self._try(obj, ("kind",), obj["kind"], witness) != set():
+            if await self._try(obj, ("kind",), obj["kind"], owner) != set():
                 return False
             # An outage of the webhook has that effect too. One of these reads waits for its end.
             for each in (obj, other):
@@ -90,31 +90,35 @@ class Influence:
         return self._answers[key]
 
     async def changed_by(
-        self, obj: JsonObject, other: JsonObject, path: FieldPath
+        self, obj: JsonObject, other: JsonObject, path: FieldPath, values: Sequence[Json] = ()
     ) -> set[Member] | None:
-        """Return the fields of `other` that change with one of `obj`; None if no try passes."""
+        """Return the fields of `other` that change with one of `obj`; None if no try passes.
+
+        The field is given each of `values`, by default some like its own.
+        """
         if obj["metadata"]["resourceVersion"] != other["metadata"]["resourceVersion"]:
             raise overtaken(self._crd.name)
-        if (value := value_at(obj, path)) is ABSENT:  # It has only a default.
+        if (value := value_at(obj, path)) is ABSENT and not values:  # It has only a default.
             return None
         schema = self._crd.schemas[version_of(obj)].known_at(path)
-        watched = {_ALWAYS_KEPT, *_watched(other, self._crd.schemas[version_of(other)])}
-        witness = _witness(other, watched)
+        watched = {ALWAYS_KEPT, *_watched(other, self._crd.schemas[version_of(other)])}
+        owner = witness(other["apiVersion"], watched)
         changed = None
-        for attempt in (*variations(value, schema), ABSENT):
-            kept = await self._try(obj, path, attempt, witness)
+        for attempt in values or (*variations(value, schema), ABSENT):
+            kept = await self._try(obj, path, attempt, owner)
             if kept and (changed := watched - kept):
                 break
         return changed
 
     async def _try(
-        self, obj: JsonObject, path: FieldPath, value: Json, witness: JsonObject
+        self, obj: JsonObject, path: FieldPath, value: Json, owner: JsonObject
     ) -> set[Member] | None:
         """Return what the witness owns after a change, or None if that is refused."""
         pointer = "".join(f"/{str(key).replace('~', '~0').replace('/', '~1')}" for key in path)
-        edit = {"op": "remove"} if value is ABSENT else {"op": "replace", "value": value}
+        verb = "add" if value_at(obj, path) is ABSENT else "replace"
+        edit = {"op": "remove"} if value is ABSENT else {"op": verb, "value": value}
         metadata = {
-            "managedFields": [witness],
+            "managedFields": [owner],
             "resourceVersion": obj["metadata"]["resourceVersion"],
         }
         patch = [{"op": "add", "path": f"/metadata/{k}", "value": v} for k, v in metadata.items()]
@@ -128,13 +132,18 @@ class Influence:
             if is_conflict(error) or is_denial(error) or is_outage(error) or error.status == 404:
                 raise
             return None
-        entries = answer["metadata"].get("managedFields", [])
-        return {path for e in entries if e.get("manager") == _WITNESS for path in members(e)}
+        return owned_by_witness(answer)
 
 
-def _witness(obj: JsonObject, owned: set[Member]) -> JsonObject:
+def witness(api_version: str, owned: set[Member]) -> JsonObject:
+    """Return the `managedFields` entry of the made-up manager."""
     entry = {"manager": _WITNESS, "operation": "Update", "fieldsType": "FieldsV1"}
-    return with_members(entry | {"apiVersion": obj["apiVersion"]}, owned)
+    return with_members(entry | {"apiVersion": api_version}, owned)
+
+
+def owned_by_witness(obj: JsonObject) -> set[Member]:
+    entries = obj["metadata"].get("managedFields", [])
+    return {path for e in entries if e.get("manager") == _WITNESS for path in members(e)}
 
 
 def _watched(obj: JsonObject, schema: Schema) -> Iterator[Member]:

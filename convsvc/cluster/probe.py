@@ -2,7 +2,7 @@
 
 import secrets
 from collections import defaultdict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime, timedelta
 
@@ -15,6 +15,7 @@ from convsvc.cluster.crds import read_crd
 from convsvc.cluster.dry_run import Requests
 from convsvc.cluster.errors import ApiError, ClusterError
 from convsvc.errors import ConvsvcError
+from convsvc.kube import review
 from convsvc.kube.crd import CRDS, Crd, ServiceRef, WebhookTarget, crd_path
 from convsvc.kube.values import JsonObject
 from convsvc.text import one_line
@@ -38,6 +39,10 @@ class Unproven(ConvsvcError):
     """The API server was not seen to reach every ready replica."""
 
 
+class NoTrials(Unproven):
+    """A replica answers the canary, but does not convert the object that it carries."""
+
+
 class CanaryFailed(Unproven):
     def __init__(self, cause: Cause, evidence: str = "") -> None:
         said = f" (the API server said: {evidence[:400]})" if evidence else ""
@@ -47,18 +52,37 @@ class CanaryFailed(Unproven):
 
 async def probe(cluster: Cluster, group: str) -> list[canary.Reply]:
     """Create a canary in a dry run, and return the replies to its two conversions."""
+    result = await _call(cluster, group, {})
+    with suppress(msgspec.ValidationError):
+        return msgspec.convert([result.get("there"), result.get("back")], list[canary.Reply])
+    raise CanaryFailed(Cause.WRONG_ANSWER)
+
+
+async def convert_by_canary(
+    cluster: Cluster, group: str, obj: JsonObject, desired: str
+) -> JsonObject | None:
+    """Have a replica convert an object of any kind. Return None if its converter fails on it."""
+    ordered = {"apiVersion": obj["apiVersion"], "kind": obj["kind"], **obj}
+    trial = review.request(canary.TRIAL, [ordered], desired).decode()
+    answer = (await _call(cluster, group, {canary.TRIAL: trial})).get(canary.TRIAL_RESULT)
+    if answer is None:
+        raise NoTrials("a replica is too old to try its converter", fix="upgrade it")
+    return msgspec.json.decode(answer)["response"]["convertedObjects"][0] if answer else None
+
+
+async def _call(cluster: Cluster, group: str, fields: JsonObject) -> JsonObject:
     nonce, version = secrets.token_hex(16), f"{group}/{canary.OTHER}"
     metadata = {"generateName": "canary-"}
     obj = {"apiVersion": version, "kind": canary.KIND, "metadata": metadata, "nonce": nonce}
-    outcome = await Requests(cluster, PROBE_SECONDS).send(f"/apis/{version}/{canary.PLURAL}", obj)
+    path = f"/apis/{version}/{canary.PLURAL}"
+    outcome = await Requests(cluster, PROBE_SECONDS).send(path, obj | fields)
     # Without a status it is the API server that is silent, which says nothing of the webhook.
     if outcome.cause and outcome.status:
         raise CanaryFailed(outcome.cause, outcome.message)
     if outcome.error:
         raise outcome.error
-    if (result := outcome.body) and result.get("proof") == canary.proof(nonce):
-        with suppress(msgspec.ValidationError):
-            return msgspec.convert([result.get("there"), result.get("back")], list[canary.Reply])
+    if outcome.body and outcome.body.get("proof") == canary.proof(nonce):
+        return outcome.body
     raise CanaryFailed(Cause.WRONG_ANSWER)
 
 
@@ -87,15 +111,17 @@ async def _ready_endpoints(cluster: Cluster, service: ServiceRef) -> int:
     return max(map(len, families.values()), default=0)
 
 
-def missing_converter(crd: Crd, replies: list[canary.Reply]) -> ConvsvcError | None:
-    kind = f"{crd.group}/{crd.kind}"
+def missing_converter(
+    crd: Crd, replies: list[canary.Reply], versions: Sequence[str] = ()
+) -> ConvsvcError | None:
+    kind, wanted = f"{crd.group}/{crd.kind}", versions or crd.schemas
     for reply in replies:
         replica = one_line(reply.replica.partition("/")[0])
         if kind not in reply.kinds:
             fix = "give it one, or see its /converters for why it did not load"
             return ConvsvcError(f"the replica {replica} has no ready converter for {kind}", fix=fix)
         # Versions that are not served count too: objects may still be stored in them.
-        if lacking := ", ".join(name for name in crd.schemas if name not in reply.kinds[kind]):
+        if lacking := ", ".join(name for name in wanted if name not in reply.kinds[kind]):
             problem = f"the converter for {kind} in the replica {replica} does not know {lacking}"
             return ConvsvcError(problem, fix="add a Version for each")
     return None

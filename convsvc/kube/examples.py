@@ -137,6 +137,11 @@ def smallest_bodies(schema: Schema) -> Iterator[JsonObject]:
             yield body
 
 
+def smallest_value(schema: Schema) -> Json:
+    """Return a guess at the smallest valid value of a field."""
+    return _smallest(schema, 1, [])
+
+
 def _smallest(schema: Schema, tests_per_rule: int | None, wanted: list[Keys]) -> Json:
     if schema.enum:
         return schema.enum[0]

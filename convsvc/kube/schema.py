@@ -148,6 +148,13 @@ class Schema:
         is_item = isinstance(path[0], int) or (self.kind == "map" and path[0] not in self.fields)
         return (EACH if is_item else path[0], *self.known_at(path[:1]).generalised(path[1:]))
 
+    def without_keys(self, path: FieldPath) -> FieldPath:
+        """Return a path for a report. A name that the schema lacks is data, and becomes EACH."""
+        if not path or self in (ANY, UNKNOWN):
+            return ()
+        key = path[0] if path[0] in self._known_fields else EACH
+        return (key, *self.known_at(path[:1]).without_keys(path[1:]))
+
     def is_envelope(self, name: object) -> bool:
         return self.root and name in ENVELOPE
 

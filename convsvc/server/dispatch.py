@@ -9,6 +9,7 @@ from http import HTTPStatus
 
 import msgspec
 
+from convsvc.cluster.canary import trial_in, with_trial_result
 from convsvc.engine.guard.refusal import RefusalReason
 from convsvc.kube import admission, review
 from convsvc.kube.guard import GuardPath
@@ -50,6 +51,10 @@ class Dispatcher:
         route = self.converters.route(call.head)
         info, generation = route.converter, self.converters.current
         if info is None and not call.guard and (canary := self.answer_canary(call)):
+            if trial := trial_in(canary):
+                return self._try(
+                    trial, call, lambda result: with_trial_result(canary, result), send
+                )
             # The next canary must connect anew, and so tests the certificate and the network.
             send(HttpAnswer([canary], close_connection=True))
             self.on_canary()
@@ -71,6 +76,23 @@ class Dispatcher:
     def refuse(self, call: ReviewCall, send: Send, outcome: ReviewOutcome) -> None:
         """Answer and report a review that does not go to a worker."""
         self._finish(call, self.converters.route(call.head), send, outcome, [])
+
+    def _try(
+        self, trial: bytes, carrier: ReviewCall, wrap: Callable[[bytes], bytes], send: Send
+    ) -> None:
+        """Convert a made-up object of `wire` or `doctor`. A failure is no fault to report."""
+
+        def finish(outcome: ReviewOutcome, body: Pieces) -> None:
+            send(HttpAnswer([wrap(b"" if outcome.failure else b"".join(body))]))
+
+        head, generation = review.peek(trial), self.converters.current
+        info = self.converters.route(head).converter if head else None
+        if not (head and generation and info) or info.error:
+            return send(HttpAnswer([wrap(b"")]))
+        times = carrier.arrived, carrier.budget, carrier.deadline
+        call = ReviewCall(head, [trial], len(trial), *times, info.name)
+        call.crd = self.converters.schemas.unloaded(info.name)
+        generation.pool.submit(call, finish)
 
     def _by_wiring(self, call: ReviewCall, kind: str) -> ReviewOutcome | None:
         """Judge a write that the API server will not send here to be converted, if it is one."""

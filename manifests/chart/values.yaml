@@ -74,8 +74,8 @@ hostNetwork: false
 
 networkPolicy:
   enabled: true
-  # Peers that may call each port; empty admits all. No selector matches a managed control plane,
-  # so narrow the first with an ipBlock.
+  # Peers that may call each port; empty admits all. The API server calls from the konnectivity-agent
+  # pods in kube-system where there are any, as on AKS. Elsewhere only an ipBlock matches it.
   webhookFrom: []
   opsFrom: []
   # Egress rules, for a namespace that denies egress: the pods need the API server.

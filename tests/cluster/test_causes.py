@@ -25,6 +25,7 @@ VERIFY = POST + "tls: failed to verify certificate: x509: "
         (VERIFY + "certificate has expired or is not yet valid: current time", "expired"),
         (POST + "remote error: tls: certificate required", "client_certificate"),
         (POST + "http: server gave HTTP response to HTTPS client", "not_tls"),
+        (POST + "No agent available", "no_agent"),
         (POST + "EOF", "dropped"),
         ("storage is (re)initializing: failed to list v2, Kind=W: " + POST + "EOF", "dropped"),
         (FAILED + "W a: spec.url: connection refused by policy, x509: no", "failed"),

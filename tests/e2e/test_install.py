@@ -15,8 +15,10 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
+from convsvc.cli.app import COMMANDS
 from convsvc.kube import review
 from convsvc.sandbox.processes import ProcessGroup
+from convsvc.sandbox.tools import tool
 from convsvc.tls.issue import new_ca, new_leaf
 from tests.support.polling import eventually
 from tests.support.shipped import CORPUS_FOLDERS, sample
@@ -77,13 +79,21 @@ def test_serve_bundled_converts_a_subnetwork(tmp_path, source):
     [wheel] = tmp_path.glob("*.whl")
     run(*pip, "--python", programs / "python", "install", "--no-index", "--no-compile", wheel)
 
+    for name in COMMANDS if source is str else ():
+        plugin = [tool("kubectl"), "convsvc", name, "--help"]
+        env = {"PATH": str(programs), "HOME": str(tmp_path)}
+        assert f"kubectl convsvc {name}" in subprocess.check_output(plugin, env=env, text=True)
+
     group = ProcessGroup()
     try:
         ca = new_ca("test", 3600)
         new_leaf(ca, ["127.0.0.1"], 3600).write(group.folder)
         flags = ["--port=0", "--ops-port=0", "--log-format=json", f"--cert-dir={group.folder}"]
-        command = [str(programs / "convsvc"), "serve", "--bundled", *flags]
-        group.start("convsvc", command, {"PATH": os.defpath})
+        command = (
+            [str(programs / "convsvc")] if source is str else [str(tool("kubectl")), "convsvc"]
+        )
+        env = {"PATH": f"{programs}{os.pathsep}{os.defpath}", "HOME": str(tmp_path)}
+        group.start("convsvc", [*command, "serve", "--bundled", *flags], env)
         listening = eventually(lambda: event(group.log("convsvc"), "listening"))
 
         context = ssl.create_default_context(cadata=ca.cert_pem.decode())

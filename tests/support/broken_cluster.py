@@ -48,7 +48,9 @@ def healthy(box, ca, folder):
             crd("retired", well, served=["v1"]),
             *(thing("fine", name) for name in "abc"),
             thing("single"),
-            admission("Validating", "working", hook("a", "well", "Fail")),
+            admission(
+                "Validating", "working", hook("a", "well", ca.cert_pem, plural="serviceaccounts")
+            ),
         )
         yield
 
@@ -71,7 +73,7 @@ def broken(box, ca):
         *service("isolated", target="https"),
         *(each for name in SILENT[2:] for each in service(name, target=10250)),
         *_pods_and_policies(),
-        *_olm(),
+        *_olm(ca),
     )
     with contextlib.ExitStack() as stack:
         for name in SILENT:
@@ -93,8 +95,10 @@ def broken(box, ca):
             "moved-dead": to("closed"),
             "scoped": to("operator"),
         }
+        # As a person would: a caBundle that a program owns gets other advice.
+        created = (json.dumps(crd(name, config)) for name, config in with_objects.items())
+        box.kubectl("create", "-f", "-", input="\n".join(created))
         box.apply(
-            *(crd(name, config) for name, config in with_objects.items()),
             crd("silent-empty", to("firewalled")),
             crd("wrong-path", to("well", path="/missing")),
             crd("untestable", to("closed"), specs=[UNGUESSABLE] * 2),
@@ -102,14 +106,15 @@ def broken(box, ca):
             crd("picky", to("well", path="/refuse")),
             crd("differing", specs=[SIZED, {"type": "object"}]),
             crd("dropped"),
-            crd("quarantine", to("well")),
             *(thing(name) for name in with_objects),
             *(thing("poisoned", name) for name in ("b", "hang", "poison-1", "poison-2", "z")),
-            thing("quarantine", labels={"convsvc/quarantined": "true"}),
             thing("dropped", version="v2"),
-            admission("Mutating", "a-harmless", hook("a", "nowhere", "Ignore")),
+            admission("Mutating", "a-harmless", hook("a", "nowhere", b"", "Ignore")),
             admission(
-                "Validating", "b-blocking", hook("a", "nowhere", "Fail"), hook("b", "closed")
+                "Validating",
+                "b-blocking",
+                hook("a", "nowhere", b""),
+                hook("b", "closed", ca.cert_pem),
             ),
         )
         box.apply(
@@ -122,16 +127,17 @@ def broken(box, ca):
         yield
 
 
-def hook(name, namespace, policy="Fail", **more):
+def hook(name, namespace, ca_pem, policy="Fail", plural=None, path="/", **more):
+    """A webhook for the creation of a core resource, or else of one that does not exist."""
     rule = {
-        "apiGroups": ["elsewhere.example.com"],
+        "apiGroups": ["" if plural else "elsewhere.example.com"],
         "apiVersions": ["*"],
         "operations": ["CREATE"],
-        "resources": ["others"],
+        "resources": [plural or "others"],
     }
     return {
         "name": f"{name}.example.com",
-        "clientConfig": {"service": {"namespace": namespace, "name": "hook", "port": 9443}},
+        "clientConfig": client_config(namespace, ca_pem, path=path),
         "failurePolicy": policy,
         "sideEffects": "None",
         "admissionReviewVersions": ["v1"],
@@ -168,7 +174,7 @@ def _pods_and_policies():
     ]
 
 
-def _olm():
+def _olm(ca):
     """What OLM leaves in a cluster for an operator that is installed for one namespace."""
 
     def api(kind, version):
@@ -205,7 +211,15 @@ def _olm():
         admission(
             "Validating",
             "c-scoped",
-            hook("a", "operator", namespaceSelector=selector),
+            hook("a", "operator", ca.cert_pem, namespaceSelector=selector),
             labels={"olm.owner": "op.v1", "olm.owner.namespace": "operator"},
+        ),
+        # An operator for all namespaces, whose webhook has a selector of its own.
+        resource("operators.coreos.com/v1", "OperatorGroup", "closed", "all", spec={}),
+        admission(
+            "Validating",
+            "d-global",
+            hook("a", "closed", ca.cert_pem, namespaceSelector=selector),
+            labels={"olm.owner": "op.v1", "olm.owner.namespace": "closed"},
         ),
     ]

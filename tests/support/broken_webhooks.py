@@ -1,16 +1,24 @@
 """CRDs and other objects for `convsvc doctor` to examine, and webhooks that fail on purpose."""
 
+import asyncio
 import base64
 import contextlib
 import json
+import os
 import socket
 import ssl
 import subprocess
 import sys
+import sysconfig
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import msgspec
+
+from convsvc.cluster.client import connect
+from convsvc.cluster.doctor.examine import examine
+from convsvc.sandbox.tools import tool
 from convsvc.tls.issue import new_leaf
 
 GROUP = "doctor.example.com"
@@ -21,6 +29,27 @@ SIZED = {"type": "object", "properties": {"size": {"type": "integer"}}}
 def run_doctor(kubeconfig, *arguments):
     command = [sys.executable, "-m", "convsvc", "doctor", "--kubeconfig", kubeconfig, *arguments]
     return subprocess.run(command, capture_output=True, text=True, timeout=240)
+
+
+def diagnose(kubeconfig, *names, timeout=30, **options):
+    """Return the report as `-o json` has it, without starting a process."""
+
+    async def run():
+        async with connect(kubeconfig) as cluster:
+            return await examine(cluster, names, timeout=timeout, max_objects=100, **options)
+
+    return json.loads(json.dumps(msgspec.to_builtins(asyncio.run(run()))))
+
+
+def run_printed(box, commands, folder, **env):
+    """Run a finding's commands in a shell, as they are printed."""
+    path = os.pathsep.join([str(tool("kubectl").parent), sysconfig.get_path("scripts"), os.defpath])
+    env |= {"PATH": path, "KUBECONFIG": str(box.kubeconfig), "HOME": str(box.folder)}
+    script = ["sh", "-e", "-c", "\n".join(commands)]
+    env["PYTHONPATH"] = os.environ.get("PYTHONPATH", "")
+    return subprocess.run(
+        script, env=env, cwd=folder, check=True, stdout=subprocess.PIPE, text=True
+    )
 
 
 def crd(name, client_config=None, *, specs=(SIZED, SIZED), storage="v1", served=("v1", "v2")):
@@ -110,11 +139,20 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        request, status = review.pop("request"), 200
+        if review["kind"] == "AdmissionReview":
+            code = 500 if self.path.startswith("/refuse") else 403
+            response = {"allowed": not self.path.startswith(("/refuse", "/deny"))}
+            return self._answer(review, 200, response | {"status": {"code": code, "message": "no"}})
+        request, status = review["request"], 200
         names = [each["metadata"]["name"] for each in request["objects"]]
         converted = [{**o, "apiVersion": request["desiredAPIVersion"]} for o in request["objects"]]
         response = {"result": {"status": "Success"}, "convertedObjects": converted}
-        if self.path.startswith("/slow"):
+        if convert := self.server.conversions.get(converted[0]["kind"]):
+            try:
+                convert(converted[0], request["desiredAPIVersion"].rpartition("/")[2])
+            except ValueError as error:
+                response = {"result": {"status": "Failure", "message": str(error)}}
+        elif self.path.startswith("/slow"):
             time.sleep(1.5)
         elif self.path.startswith("/missing"):
             status = 404
@@ -122,7 +160,11 @@ class _Handler(BaseHTTPRequestHandler):
             response = {"result": {"status": "Failure", "message": "[bold]no\x1b[2J such size"}}
         elif names[0].startswith("hang"):
             self.server.stopping.wait()
-        body = json.dumps({**review, "response": {"uid": request["uid"], **response}}).encode()
+        return self._answer(review, status, response)
+
+    def _answer(self, review, status, response):
+        response["uid"] = review.pop("request")["uid"]
+        body = json.dumps({**review, "response": response}).encode()
         self.send_response(status)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(body)))
@@ -144,13 +186,16 @@ class _Server(ThreadingHTTPServer):
 
 
 @contextlib.contextmanager
-def webhook(address, ca, names, folder):
-    """Converts by renaming the version, unless the path or an object's name asks otherwise."""
+def webhook(address, ca, names, folder, conversions=()):
+    """Converts by renaming the version, unless the path or an object's name asks otherwise.
+
+    `conversions` has, by kind, a function that is given the object to change, and its new version.
+    """
     new_leaf(ca, names, YEAR).write(folder)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(folder / "tls.crt", folder / "tls.key")
     with _Server((address, 9443), _Handler) as server:
-        server.stopping = threading.Event()
+        server.stopping, server.conversions = threading.Event(), dict(conversions)
         server.socket = context.wrap_socket(
             server.socket, server_side=True, do_handshake_on_connect=False
         )

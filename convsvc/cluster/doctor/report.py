@@ -5,9 +5,6 @@ from enum import StrEnum
 
 import msgspec
 
-# Names in one sentence: enough to see a pattern, and few enough for a line or two.
-_NAMES_SHOWN = 5
-
 
 class Severity(StrEnum):
     ERROR = "error"  # Requests fail, or data is being lost.
@@ -47,6 +44,12 @@ class Finding(msgspec.Struct, frozen=True, rename="camel"):
     commands: tuple[str, ...] = ()
     objects: tuple[str, ...] = ()
     likely_causes: tuple[LikelyCause, ...] = ()
+    # Each as in "v1 spec.size".
+    fields: tuple[str, ...] = ()
+    # For a fault of a Service or a URL: every CRD that has this finding from it.
+    crds: tuple[str, ...] = ()
+    # Kubernetes' own resources, such as pods or namespaces, cannot be written or deleted.
+    blocks_cluster: bool = False
 
 
 class SkippedCheck(msgspec.Struct, frozen=True):
@@ -71,17 +74,21 @@ class Diagnosis(msgspec.Struct, frozen=True, rename="camel"):
     findings: list[Finding]
     not_checked: list[SkippedCheck]
     replicas: list[ReplicaVerdict] = []
+    # What no dry run could show, whatever the rights and options. It leaves the verdict alone.
+    untested: list[SkippedCheck] = []
 
 
 class DoctorReport(msgspec.Struct, frozen=True, rename="camel"):
-    """Each CRD's diagnosis, then the findings about admission webhooks. The worst come first."""
+    """Each CRD's diagnosis, and the findings about the rest of the cluster, the worst first."""
 
     crds: list[Diagnosis]
     findings: list[Finding]
     not_checked: list[SkippedCheck]
 
     def all_findings(self) -> list[Finding]:
-        return [*(finding for crd in self.crds for finding in crd.findings), *self.findings]
+        """Return each finding once, however many CRDs share it."""
+        own = (f for crd in self.crds for f in crd.findings if f.crds[:1] in ((), (crd.name,)))
+        return [*self.findings, *own]
 
     def all_skipped(self) -> list[SkippedCheck]:
         return [*(each for crd in self.crds for each in crd.not_checked), *self.not_checked]
@@ -95,8 +102,3 @@ def command(*words: str) -> str:
 def patch_command(*target: str, patch: object) -> str:
     body = msgspec.json.encode(patch).decode()
     return command("kubectl", "patch", *target, "--type=merge", "-p", body)
-
-
-def some(names: list[str] | tuple[str, ...]) -> str:
-    more = len(names) - _NAMES_SHOWN
-    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")

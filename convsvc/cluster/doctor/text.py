@@ -3,11 +3,20 @@
 import textwrap
 from collections import Counter
 
+from msgspec.structs import replace
 from rich.console import Console
 from rich.text import Text
 
-from convsvc.cluster.doctor.report import Diagnosis, DoctorReport, LikelyCause, Severity, Verdict
-from convsvc.text import counted, one_line
+from convsvc.cluster.doctor.report import (
+    Diagnosis,
+    DoctorReport,
+    Finding,
+    LikelyCause,
+    Severity,
+    SkippedCheck,
+    Verdict,
+)
+from convsvc.text import counted, one_line, some
 
 _STYLES = {
     Verdict.BROKEN: "bold red",
@@ -27,23 +36,17 @@ _INDENT = 16
 
 def print_report(report: DoctorReport, *, named: bool) -> None:
     """Print the report. Unless the CRDs were `named`, many without a webhook are only counted."""
-    page = _Page()
+    page = _Page(report)
     verdicts = Counter(crd.verdict for crd in report.crds)
     brief = not named and verdicts[Verdict.NO_WEBHOOK] > _MOST_UNINVOLVED
+    urgent = any(finding.severity is Severity.ERROR for finding in report.findings)
+    if urgent:
+        page.cluster(report)
     for crd in report.crds:
         if not (brief and crd.verdict is Verdict.NO_WEBHOOK):
-            page.heading(crd.name, crd.verdict)
-            if crd.webhook:
-                page.field("webhook", crd.webhook)
-            for each in crd.replicas:
-                why = f" ({each.cause})" if each.cause else ""
-                page.field("replica", f"{each.name}: {each.verdict}{why}")
-            if not crd.findings:
-                page.field("why", crd.summary)
-            page.details(crd.name, crd)
-    if report.findings or report.not_checked:
-        page.heading("Admission webhooks")
-        page.details("", report)
+            page.crd(crd)
+    if not urgent:
+        page.cluster(report)
     counts = ", ".join(f"{number} {verdict}" for verdict, number in verdicts.items())
     crds = counted(len(report.crds), "CRD") + (f": {counts}" if counts else "")
     findings = counted(len(report.all_findings()), "finding")
@@ -53,7 +56,8 @@ def print_report(report: DoctorReport, *, named: bool) -> None:
 
 
 class _Page:
-    def __init__(self) -> None:
+    def __init__(self, report: DoctorReport) -> None:
+        self._findings = [finding for crd in report.crds for finding in crd.findings]
         self._console = Console(soft_wrap=True, highlight=False)
         # Many CRDs often share one webhook; its likely causes are printed for the first.
         self._explained: dict[tuple[LikelyCause, ...], str] = {}
@@ -64,11 +68,46 @@ class _Page:
             line.append(": ").append(verdict.upper(), _STYLES[verdict])
         self._console.print(line)
 
-    def details(self, owner: str, part: Diagnosis | DoctorReport) -> None:
-        for finding in part.findings:
+    def cluster(self, report: DoctorReport) -> None:
+        if report.findings or report.not_checked:
+            self.heading("Admission webhooks and namespaces")
+            self._details("another webhook", report.findings, report.not_checked, [])
+
+    def crd(self, crd: Diagnosis) -> None:
+        """Print a CRD, unless all that is wrong with it has been printed for another."""
+        own = [self._with_all_commands(f) for f in crd.findings if f.crds[:1] in ((), (crd.name,))]
+        if crd.findings and not own:
+            return
+        self.heading(crd.name, crd.verdict)
+        if crd.webhook:
+            self.field("webhook", crd.webhook)
+        for each in crd.replicas:
+            why = f" ({each.cause})" if each.cause else ""
+            self.field("replica", f"{each.name}: {each.verdict}{why}")
+        if not crd.findings:
+            self.field("why", crd.summary)
+        self._details(crd.name, own, crd.not_checked, crd.untested)
+
+    def _with_all_commands(self, finding: Finding) -> Finding:
+        shared = (f for f in self._findings if (f.id, f.crds) == (finding.id, finding.crds))
+        commands = dict.fromkeys(command for each in shared for command in each.commands)
+        return replace(finding, commands=tuple(commands)) if finding.crds else finding
+
+    def _details(
+        self,
+        owner: str,
+        findings: list[Finding],
+        skipped: list[SkippedCheck],
+        untested: list[SkippedCheck],
+    ) -> None:
+        for finding in findings:
             self.field(finding.severity, finding.summary, _STYLES[finding.severity])
             self.field("evidence", finding.evidence)
+            if some(finding.fields) != ", ".join(finding.fields):
+                self.field("fields", ", ".join(finding.fields))
             self.field("affected", finding.affected)
+            if others := finding.crds[1:]:
+                self.field("also", f"{counted(len(others), 'more CRD')}: {', '.join(others)}.")
             causes = finding.likely_causes
             if not causes:
                 self._fix(finding.fix, finding.commands)
@@ -80,8 +119,10 @@ class _Page:
                     self.field("likely cause", cause.evidence, "bold")
                     self._fix(cause.fix, cause.commands)
                 self._fix(finding.fix, finding.commands, "otherwise")
-        for each in part.not_checked:
+        for each in skipped:
             self.field("not checked", f"{each.what}: {each.why}", "magenta")
+        for each in untested:
+            self.field("untested", f"{each.what}: {each.why}")
         self._console.print()
 
     def _fix(self, words: str, commands: tuple[str, ...], label: str = "fix") -> None:

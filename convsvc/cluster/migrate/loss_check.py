@@ -51,11 +51,9 @@ class LossFinder:
                     continue
                 raise
             if crd.storage == target:
-                after = await round_trip(self.cluster, crd, before, MIGRATE_MANAGER)
-                aside = _not_at_stake(before, obj, after, has_third=len(crd.schemas) > 2)
-                paths = lost_between(before, after, crd.schemas[version], [*self.accepted, *aside])
+                paths = await self.lost_in_round_trip(before, obj)
             else:
-                dropped = await self._dropped(before, obj)
+                dropped = await self.dropped(before, obj)
                 paths = list(dict.fromkeys(map(crd.schemas[version].generalised, dropped)))
             found.lost += [f"{version} {format_path(path)}" for path in paths]
             if before["metadata"]["resourceVersion"] == obj["metadata"]["resourceVersion"]:
@@ -63,7 +61,17 @@ class LossFinder:
                 found.added_annotations |= added
         return found
 
-    async def _dropped(self, before: JsonObject, obj: JsonObject) -> list[FieldPath]:
+    async def lost_in_round_trip(self, before: JsonObject, obj: JsonObject) -> list[FieldPath]:
+        """Return what a write of `before` would lose. `obj` is its form in the storage version."""
+        crd = self.crd
+        after = await round_trip(self.cluster, crd, before, MIGRATE_MANAGER)
+        aside = _not_at_stake(before, obj, after, has_third=len(crd.schemas) > 2)
+        return lost_between(
+            before, after, crd.schemas[version_of(before)], [*self.accepted, *aside]
+        )
+
+    async def dropped(self, before: JsonObject, obj: JsonObject) -> list[FieldPath]:
+        """Return the fields of `before` that leave no trace in its other form, `obj`."""
         aside = list(_not_at_stake(before, obj, before, has_third=False))
         effects = await self.influence.effects(before, obj, [*self.accepted, *aside], zeros=False)
         if idle := [path for path, has_effect in effects.items() if has_effect is False]:

@@ -1,7 +1,8 @@
 """`convsvc wire`: prove that the API server reaches a convsvc, then point a CRD at it."""
 
 import asyncio
-from contextlib import suppress
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
@@ -11,12 +12,21 @@ from convsvc.cluster.client import Cluster
 from convsvc.cluster.crds import find_crd, read_crd, update
 from convsvc.cluster.errors import ApiError, ClusterError, ignoring
 from convsvc.cluster.migrate import versions
-from convsvc.cluster.probe import Unproven, missing_converter, scan_replicas, temporary_canary
+from convsvc.cluster.probe import (
+    NoTrials,
+    Unproven,
+    missing_converter,
+    scan_replicas,
+    temporary_canary,
+)
+from convsvc.cluster.trials import FieldFaults, try_converter
 from convsvc.cluster.wiring.guard import ConditionsDropped, install_guard, remove_guard
 from convsvc.errors import ConvsvcError, UsageError, render
 from convsvc.kube.crd import CRDS, Crd, ServiceRef, WebhookTarget, webhook_conversion
 from convsvc.kube.guard import GuardPath
+from convsvc.kube.paths import FieldPath
 from convsvc.kube.values import JsonObject
+from convsvc.text import some
 from convsvc.tls.issue import read_certificates
 
 # With start-up and the removal of the probe, the command then ends within 15 s.
@@ -44,6 +54,7 @@ async def wire(
     take_over: bool,
     guard: bool,
     dry_run: bool,
+    accept_loss: Sequence[FieldPath] = (),
 ) -> WireResult:
     """Wire a CRD, or raise and leave it as it is. With no `ca`, use the canary's caBundle."""
 
@@ -52,12 +63,20 @@ async def wire(
             problem = f"{crd.name} is unchanged: it uses another webhook, {crd.webhook}"
             raise ConvsvcError(problem, fix="pass --take-over; unwire can put that webhook back")
 
+    def check_converter(crd: Crd) -> None:
+        if missing := missing_converter(crd, replies):
+            raise ConvsvcError(f"{name} is unchanged: {missing.problem}", fix=missing.fix)
+
     try:
-        async with asyncio.timeout(PROOF_SECONDS):
-            crd = await find_crd(cluster, name)
-            name = crd.name
-            check_owner(crd)
-            bundle, replies = await _prove(cluster, target, ca)
+        async with AsyncExitStack() as stack:
+            async with asyncio.timeout(PROOF_SECONDS):
+                crd = await find_crd(cluster, name)
+                name = crd.name
+                check_owner(crd)
+                bundle, group = await stack.enter_async_context(_canary(cluster, target, ca))
+                replies = await scan_replicas(cluster, group, target)
+            check_converter(crd)
+            warnings = await _try_fields(cluster, group, crd, target, accept_loss)
     except TimeoutError:
         problem = f"the API server did not finish the proof in {PROOF_SECONDS} s"
         raise ClusterError(f"{name} is unchanged: {problem}") from None
@@ -69,8 +88,7 @@ async def wire(
 
     def change(crd: Crd) -> list[JsonObject]:
         check_owner(crd)
-        if missing := missing_converter(crd, replies):
-            raise ConvsvcError(f"{name} is unchanged: {missing.problem}", fix=missing.fix)
+        check_converter(crd)
         patch, changes[:] = _plan(crd, target, bundle)
         return patch if changes else []
 
@@ -80,7 +98,7 @@ async def wire(
         await versions.write(cluster, crd, lambda now: _undo_unwire(now, target))
     if isinstance(target, ServiceRef) and await _restore_canary(cluster, target, dry_run):
         changes.append("bring back the installation's canary")
-    result = WireResult(name, len(replies), changes, [])
+    result = WireResult(name, len(replies), changes, warnings)
     with ignoring(403):  # Wiring needs no right to webhook configurations.
         if await remove_guard(cluster, [name], spare=target, dry_run=dry_run):
             changes.append("remove the guard of the convsvc that it used before")
@@ -179,8 +197,39 @@ def _undo_unwire(crd: Crd, target: WebhookTarget) -> list[JsonObject]:
     return undo if crd.points_at(target) else []
 
 
-async def _prove(cluster: Cluster, target: WebhookTarget, ca: bytes) -> tuple[bytes, list[Reply]]:
-    """Prove exactly the address and bundle that will be written, and return that bundle."""
+async def _try_fields(
+    cluster: Cluster, group: str, crd: Crd, target: WebhookTarget, accepted: Sequence[FieldPath]
+) -> list[str]:
+    """Raise if the converter would lose a field of the CRD, and else return any warnings."""
+    faults, in_use = FieldFaults(accepted), {*crd.served, *crd.stored, *_to_serve(crd)}
+    try:
+        await try_converter(cluster, group, crd, sorted(in_use), faults)
+    except NoTrials as error:
+        return [f"Its fields were not tested: {error}"]
+    warnings = []
+    if lost := ", ".join(faults.lost):
+        fix = (
+            "add the CRD to the pods' --wire, give the converter this CRD as crd=, or add steps; "
+            "if the loss is meant, pass --accept-loss PATH"
+        )
+        if not crd.points_at(target):
+            raise ConvsvcError(f"{crd.name} is unchanged: its converter would lose {lost}", fix=fix)
+        # To refuse would save nothing, and would keep a broken caBundle in place.
+        warnings.append(render(f"Its converter loses {lost}", fix))
+    if faults.mistyped:
+        warnings.append(f"Its converter gives the wrong type in {', '.join(faults.mistyped)}.")
+    if untested := some(list(faults.untested)):
+        warnings.append(
+            f"Its converter took no made-up value for these, so not tested: {untested}."
+        )
+    return warnings
+
+
+@asynccontextmanager
+async def _canary(
+    cluster: Cluster, target: WebhookTarget, ca: bytes
+) -> AsyncIterator[tuple[bytes, str]]:
+    """Yield the bundle to write, and the group of a canary with exactly that address and bundle."""
     own = None
     if isinstance(target, ServiceRef):
         with suppress(ApiError):  # Without the right to read it, a temporary canary will do.
@@ -191,9 +240,10 @@ async def _prove(cluster: Cluster, target: WebhookTarget, ca: bytes) -> tuple[by
         fix = "pass the CA of its certificate; with --cert-secret, that is the Secret's ca.crt"
         raise UsageError(problem, fix=fix)
     if own and (own.webhook, own.ca_bundle) == (target, bundle):
-        return bundle, await scan_replicas(cluster, own.group, target)
+        yield bundle, own.group
+        return
     async with temporary_canary(cluster, webhook_conversion(target, bundle)) as group:
-        return bundle, await scan_replicas(cluster, group, target)
+        yield bundle, group
 
 
 async def _restore_canary(cluster: Cluster, service: ServiceRef, dry_run: bool) -> bool:

@@ -11,7 +11,7 @@ from convsvc.engine.stash.entries import joined
 from convsvc.engine.stash.format import leaves
 from convsvc.engine.stash.packing import DAMAGE
 from convsvc.engine.stash.spellings import is_spelling
-from convsvc.kube.paths import format_path
+from convsvc.kube.paths import FieldPath, format_path
 
 
 def paths_held(
@@ -29,6 +29,18 @@ def paths_held(
         values = ((path, leaf) for path, leaf in leaves(entry.change) if leaf.value is not UNSET)
         held.update(format_path(p) for p, leaf in values if spellings or not is_spelling(leaf))
     return {version: sorted(held) for version, held in sorted(paths.items())}
+
+
+def values_of(annotations: Mapping[str, str], converter: str) -> set[tuple[str, FieldPath]]:
+    """Return the version and path of each value that one converter has stashed in format 2."""
+    stash = annotation.take(dict(annotations), ConvertStats())
+    entries = (e for e in stash if e.converter == converter and not (e.waiting or e.defaults))
+    return {
+        (entry.version, path)
+        for entry in joined(entries)
+        for path, leaf in leaves(entry.change)
+        if leaf.value is not UNSET and not is_spelling(leaf)
+    }
 
 
 def has_format_1(annotations: Mapping[str, str]) -> bool:

@@ -1,10 +1,7 @@
 """Each finding, planted on a real API server, and the command's fixes, run as they are printed."""
 
 import json
-import os
 import re
-import subprocess
-import sysconfig
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -18,10 +15,16 @@ from convsvc.cluster.doctor.checks import calls, service
 from convsvc.cluster.doctor.observe.state import ClusterCache, CrdState, FailedCall
 from convsvc.kube.crd import Crd, ServiceRef, webhook_conversion
 from convsvc.sandbox.cluster import Sandbox
-from convsvc.sandbox.tools import tool
 from convsvc.tls.issue import new_ca
 from tests.support import broken_cluster
-from tests.support.broken_webhooks import GROUP, YEAR, resource, run_doctor, thing
+from tests.support.broken_webhooks import (
+    GROUP,
+    YEAR,
+    resource,
+    run_doctor,
+    run_printed,
+    thing,
+)
 from tests.support.polling import eventually
 from tests.support.rbac import account_with, documented_rules
 
@@ -59,7 +62,6 @@ EXPECTED = [
     ("moved", "at risk", {"old-stored-versions": []}),
     ("moved-dead", "broken", {"refused": [], "old-stored-versions": []}),
     ("dropped", "broken", {"managed-fields-stale": []}),
-    ("quarantine", "at risk", {"quarantined": []}),
     ("scoped", "broken", {"refused": [], "olm-scoped": []}),
 ]
 
@@ -110,8 +112,10 @@ def test_a_dry_run_stores_nothing(examined):
 
 
 def test_the_manual_lists_every_finding_and_cause(examined):
+    sources = (Path(__file__).parents[3] / "convsvc/cluster/doctor/checks").glob("*.py")
     manual = (Path(__file__).parents[3] / "docs" / "doctor.md").read_text()
     ids = set(re.findall(r'"id": "([^"]+)"', json.dumps(examined.report)))
+    ids.update(*(re.findall(r'\bid="([^"]+)"', each.read_text()) for each in sources))
     assert {each for each in ids if f"`{each}`" not in manual} == set()
 
 
@@ -120,6 +124,15 @@ def test_text_keeps_a_webhooks_words_as_text_and_explains_a_single_version(exami
     assert "[bold]no [2J such size" in result.stdout
     assert "It has one version, v1, so there is nothing to convert" in result.stdout
     assert result.stdout.endswith("2 CRDs: 1 broken, 1 no webhook. 1 finding.\n")
+
+
+def test_a_silent_service_is_one_finding_with_its_pods_port_and_addresses(examined):
+    result = run_doctor(examined.box.kubeconfig, "firewalled", "silent-empty", "--timeout=2")
+    assert result.stdout.count("The webhook is silent") == 1
+    assert f"1 more CRD: silent-empty.{GROUP}" in result.stdout
+    assert result.stdout.endswith("2 CRDs: 2 broken. 1 finding.\n")
+    [finding] = examined.crds["open-port"]["findings"]
+    assert "port 10250 of the pods at 192.0.2.1" in finding["evidence"]
 
 
 def test_what_may_not_be_read_is_not_checked(examined):
@@ -192,15 +205,47 @@ CALICO = resource(
 )
 
 
+def agent(key):
+    metadata = {"labels": {key: "konnectivity-agent"}}
+    spec = {"containers": [{"name": "agent", "image": "agent"}]}
+    return resource("v1", "Pod", "kube-system", "agent", metadata, spec=spec)
+
+
+def fence(key):
+    peer = {
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "kube-system"}},
+        "podSelector": {"matchLabels": {key: "konnectivity-agent"}},
+    }
+    spec = {"podSelector": {}, "policyTypes": ["Ingress"], "ingress": [{"from": [peer]}]}
+    return resource("networking.k8s.io/v1", "NetworkPolicy", "firewalled", "fence", spec=spec)
+
+
 @pytest.mark.parametrize(
     ("node_label", "more", "expected"),
     [
         ("cloud.google.com/gke-nodepool", [], ["gke-firewall"]),
         ("eks.amazonaws.com/nodegroup", [], ["eks-security-group"]),
         ("eks.amazonaws.com/nodegroup", [CALICO], ["eks-overlay", "eks-security-group"]),
+        ("kubernetes.azure.com/cluster", [], ["konnectivity"]),
+        ("cloud.google.com/gke-nodepool", [agent("k8s-app")], ["konnectivity"]),
+        ("kubernetes.azure.com/cluster", [agent("app"), fence("app")], ["konnectivity"]),
+        (
+            "kubernetes.azure.com/cluster",
+            [agent("app"), fence("k8s-app")],
+            ["network-policy", "konnectivity"],
+        ),
         ("example.com/rack", [], ["firewall"]),
     ],
-    ids=["GKE", "EKS", "EKS with an overlay", "another platform"],
+    ids=[
+        "GKE",
+        "EKS",
+        "EKS with an overlay",
+        "AKS",
+        "GKE with a tunnel",
+        "a policy for the agents",
+        "a policy for others",
+        "another platform",
+    ],
 )
 async def test_the_platform_decides_the_likely_cause(examined, node_label, more, expected):
     planted = [resource("v1", "Node", None, "node", {"labels": {node_label: "a"}}), *more]
@@ -219,13 +264,7 @@ async def test_the_printed_fixes_work(examined, tmp_path):
         *examined.report["findings"],
     ]
     (tmp_path / "ca.crt").write_bytes(examined.ca.cert_pem)
-    path = os.pathsep.join([str(tool("kubectl").parent), sysconfig.get_path("scripts"), os.defpath])
-    subprocess.run(
-        ["sh", "-e", "-c", "\n".join(line for each in findings for line in each["commands"])],
-        env={"PATH": path, "KUBECONFIG": str(box.kubeconfig), "HOME": str(box.folder)},
-        cwd=tmp_path,
-        check=True,
-    )
+    run_printed(box, [line for each in findings for line in each["commands"]], tmp_path)
 
     names = [f"{name}.{GROUP}" for name in fixed]
     eventually(lambda: run_doctor(box.kubeconfig, *names, "--strict").returncode == 0)
@@ -236,6 +275,8 @@ async def test_the_printed_fixes_work(examined, tmp_path):
     assert box.kubectl("get", kinds, "-A", "-o", query).stdout.split() == [
         "b-blocking=b.example.com",
         "c-scoped=a.example.com",
+        "d-global=a.example.com",
         "working=a.example.com",
+        "all={}",
         "mine={}",
     ]

@@ -29,7 +29,9 @@ def state_of(*arguments, **keywords):
     async def nothing(*_):
         return []
 
-    empty_cluster = SimpleNamespace(items=nothing)
+    empty_cluster = SimpleNamespace(
+        **dict.fromkeys(["items", "find", "crds", "replies_of"], nothing)
+    )
     return CrdState(Crd.parse(crd("any", *arguments, **keywords)), empty_cluster)
 
 

@@ -1,13 +1,13 @@
-"""Findings about a CRD's `caBundle`."""
+"""Findings about a webhook's `caBundle`."""
 
 from datetime import UTC, datetime, timedelta
 
 from msgspec.structs import replace
 
 from convsvc.cluster.causes import Cause
-from convsvc.cluster.doctor.observe.state import CrdState
-from convsvc.cluster.doctor.report import Finding, Severity, command
-from convsvc.kube.crd import INJECT_FROM
+from convsvc.cluster.doctor.checks.repair import repair
+from convsvc.cluster.doctor.observe.state import WebhookState
+from convsvc.cluster.doctor.report import Finding, Severity
 from convsvc.text import counted
 from convsvc.tls.issue import read_certificates
 
@@ -17,22 +17,26 @@ _SOON = timedelta(days=30)
 _SOON_SHARE = 0.2
 
 
-async def check(state: CrdState) -> list[Finding]:
+async def check(state: WebhookState) -> list[Finding]:
     if not state.calls_webhook:
         return []
-    pem = state.crd.ca_bundle
+    pem = state.ca_bundle
     if not pem:
         # With no bundle the API server uses its system's roots, which may well cover a URL.
         untrusted = any(failure.cause is Cause.UNTRUSTED for failure in state.failures)
-        if state.conversions or (isinstance(state.crd.webhook, str) and not untrusted):
+        if state.conversions or (isinstance(state.target, str) and not untrusted):
             return []
         evidence = "With none, the API server trusts only public authorities."
-        return [state.outage("ca-bundle-empty", "The caBundle is empty.", evidence, *repair(state))]
+        return [
+            state.outage(
+                "ca-bundle-empty", "The caBundle is empty.", evidence, *await repair(state)
+            )
+        ]
     certificates = read_certificates(pem)
     if not certificates:
         evidence = f"It has {counted(len(pem), 'byte')}, and no PEM certificate."
         summary = "The caBundle is a placeholder."
-        return [state.outage("ca-bundle-placeholder", summary, evidence, *repair(state))]
+        return [state.outage("ca-bundle-placeholder", summary, evidence, *await repair(state))]
 
     # During a rotation the bundle also holds the outgoing CA, whose expiry does not matter.
     last = max(certificates, key=lambda certificate: certificate.not_valid_after_utc)
@@ -41,27 +45,10 @@ async def check(state: CrdState) -> list[Finding]:
     evidence = f"Its last certificate, {last.subject.rfc4514_string()}, ends {end:%F %R} UTC."
     if left <= timedelta(0):
         summary = "The caBundle has expired."
-        return [state.outage("ca-bundle-expired", summary, evidence, *repair(state))]
+        return [state.outage("ca-bundle-expired", summary, evidence, *await repair(state))]
     if left < min(_SOON, (end - last.not_valid_before_utc) * _SOON_SHARE):
         when = f"in {counted(left.days, 'day')}" if left.days else "within a day"
         summary = f"The caBundle expires {when}."
-        finding = state.outage("ca-bundle-expiring", summary, evidence, *repair(state))
+        finding = state.outage("ca-bundle-expiring", summary, evidence, *await repair(state))
         return [replace(finding, severity=Severity.WARNING)]
     return []
-
-
-def repair(state: CrdState) -> tuple[str, str]:
-    """Return how to put the right CA in the bundle, and the command for it."""
-    if source := state.crd.annotations.get(INJECT_FROM):
-        namespace, _, name = source.partition("/")
-        return (
-            f"cert-manager fills the bundle from the Certificate {source}: see that it is ready, "
-            "and that cert-manager's cainjector runs.",
-            command("kubectl", "describe", "certificates.cert-manager.io", name, "-n", namespace),
-        )
-    patch = (
-        '\'{"spec":{"conversion":{"webhook":{"clientConfig":{"caBundle":"\''
-        "\"$(base64 < ca.crt | tr -d '\\n')\"'\"}}}}}'"
-    )
-    fix = "Put a current CA that signed the webhook's certificate in ca.crt, and run:"
-    return fix, f"{command('kubectl', 'patch', 'crd', state.crd.name)} --type=merge -p {patch}"

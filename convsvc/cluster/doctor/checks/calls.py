@@ -1,25 +1,37 @@
 """Findings from the API server's calls to a webhook: calls that fail, and calls that are slow."""
 
+import json
 from collections.abc import Callable
 
 from msgspec.structs import replace
 
 from convsvc.cluster.causes import Cause
-from convsvc.cluster.doctor.checks import bundle, suspects
+from convsvc.cluster.doctor.checks import suspects
+from convsvc.cluster.doctor.checks.repair import repair
 from convsvc.cluster.doctor.observe.route import NetworkRoute, find_route
-from convsvc.cluster.doctor.observe.state import CrdState, FailedCall
-from convsvc.cluster.doctor.report import Finding, LikelyCause, Severity, command, some
-from convsvc.kube.crd import ServiceRef
-from convsvc.text import counted
+from convsvc.cluster.doctor.observe.state import CrdState, FailedCall, WebhookState
+from convsvc.cluster.doctor.report import Finding, LikelyCause, Severity, command
+from convsvc.kube.crd import Crd, ServiceRef
+from convsvc.text import counted, some
 
 # Each likely cause, with the failures that it can explain; the most specific comes first.
 # A kubelet on the webhook's port answers with its own certificate, or with an HTTP error.
 _SUSPECTS: dict[Callable[[NetworkRoute], LikelyCause | None], set[Cause]] = {
-    suspects.kubelet_port: {*Cause} - {Cause.NO_SERVICE},
+    suspects.kubelet_port: {*Cause} - {Cause.NO_SERVICE, Cause.NO_AGENT},
     suspects.network_policy: {Cause.SILENT, Cause.REFUSED},
     suspects.eks_overlay: {Cause.SILENT},
     suspects.mesh: {Cause.SILENT, Cause.DROPPED, Cause.CLIENT_CERTIFICATE, Cause.WRONG_NAME},
+    suspects.konnectivity: {Cause.SILENT, Cause.NO_AGENT},
     suspects.firewall: {Cause.SILENT},
+}
+# A failed call's finding is left out beside any of these findings, which name its cause.
+_EXPLAINED_BY = {
+    "no-service": {"service-missing", "service-port-missing"},
+    "no-endpoints": {"no-ready-endpoint"},
+    "refused": {"service-port-missing", "no-ready-endpoint"},
+    "untrusted": {"ca-bundle-empty", "ca-bundle-placeholder", "ca-bundle-expired"},
+    "expired": {"ca-bundle-expired"},
+    "unserved-version-failing": {"service-missing"},
 }
 
 
@@ -30,23 +42,40 @@ async def check(state: CrdState) -> list[Finding]:
         own_fault = failure.cause in {Cause.SILENT, Cause.DROPPED} and state.conversions
         by_cause.setdefault(Cause.FAILED if own_fault else failure.cause, []).append(failure)
     findings = [
-        await (_bad_answers if cause is Cause.FAILED else _unreachable)(state, failures)
-        for cause, failures in by_cause.items()
+        await (
+            _bad_answers(state, calls) if cause is Cause.FAILED else failed_call(state, calls[0])
+        )
+        for cause, calls in by_cause.items()
     ]
     return [*findings, _slow(state)] if state.is_slow else findings
 
 
-async def _unreachable(state: CrdState, failures: list[FailedCall]) -> Finding:
-    cause = failures[0].cause
-    summary, fix = _sentence(cause.problem), _sentence(cause.fix)
+def without_effects(findings: list[Finding]) -> list[Finding]:
+    """Leave out each finding whose cause another one names."""
+    ids = {finding.id for finding in findings}
+    return [finding for finding in findings if not ids & _EXPLAINED_BY.get(finding.id, set())]
+
+
+async def failed_call(state: WebhookState, failure: FailedCall) -> Finding:
+    """Return the finding for a failure that no object's content explains."""
+    cause, ref, evidence = failure.cause, state.target, str(failure)
+    id, summary = str(cause).replace("_", "-"), _sentence(cause.problem)
+    remedy = await repair(state) if cause is Cause.UNTRUSTED else (_sentence(cause.fix),)
     if cause is Cause.SILENT:
         summary = "The webhook is silent: the API server's calls get no answer."
-    remedy = bundle.repair(state) if cause is Cause.UNTRUSTED else [fix]
-    evidence = str(failures[0])
-    if state.conversions:
-        evidence += f" Yet {counted(state.conversions, 'object')} converted: is one replica bad?"
-    finding = state.outage(str(cause).replace("_", "-"), summary, evidence, *remedy)
-    return replace(finding, likely_causes=await _likely_causes(state, cause))
+    if cause is Cause.FAILED:
+        id, summary = "failing", "The webhook answers, but failed on everything that was tried."
+        advice = "Read its log, and see that it is called at the right Service, port and path."
+        remedy = (f"Act on its message. {advice}",)
+    elif state.conversions:
+        evidence += f" Yet {counted(state.conversions, 'other call')} passed: is one replica bad?"
+    route = await find_route(state, ref) if isinstance(ref, ServiceRef) else None
+    if route and cause in (Cause.SILENT, Cause.REFUSED):
+        addresses = f" at {some(route.addresses)}" if route.addresses else ""
+        evidence += f" The call has to reach port {route.port} of the pods{addresses}."
+    found = (suspect(route) for suspect, causes in _SUSPECTS.items() if route and cause in causes)
+    finding = state.outage(id, summary, evidence, *remedy)
+    return replace(finding, likely_causes=tuple(filter(None, found)))
 
 
 async def _bad_answers(state: CrdState, failures: list[FailedCall]) -> Finding:
@@ -54,15 +83,21 @@ async def _bad_answers(state: CrdState, failures: list[FailedCall]) -> Finding:
     names = [str(failure.object) for failure in failures if failure.object]
     first = failures[0].object
     if not (state.conversions and first):
-        summary = "The webhook answers, but failed on everything that was tried"
-        summary += f": {some(names)}." if names else "."
-        advice = "Read its log, and see that the CRD has the right Service, port and path."
-        fix = f"Act on its message. {advice}"
-        finding = state.outage("failing", summary, str(failures[0]), fix)
-        causes = await _likely_causes(state, Cause.FAILED)
-        return replace(finding, objects=tuple(names), likely_causes=causes)
-    resource = f"{state.crd.plural}.{state.crd.stored[0]}.{state.crd.group}"
+        finding = await failed_call(state, failures[0])
+        summary = f"{finding.summary[:-1]}: {some(names)}." if names else finding.summary
+        return replace(finding, summary=summary, objects=tuple(names))
+    version = failures[0].readable or state.crd.stored[0]
     where = ["-n", first.namespace] if first.namespace else []
+    resource = f"{state.crd.plural}.{version}.{state.crd.group}"
+    commands = [command("kubectl", "edit", resource, first.name, *where)]
+    fix = "Fix the converter, or correct or delete each object through its stored version"
+    if version != state.crd.storage:
+        fix += f". Its writes need no conversion only while {version} is the storage version again"
+        commands = [
+            _store_in(state.crd, version),
+            *commands,
+            _store_in(state.crd, state.crd.storage),
+        ]
     return Finding(
         id="failing-objects",
         severity=Severity.ERROR,
@@ -70,9 +105,8 @@ async def _bad_answers(state: CrdState, failures: list[FailedCall]) -> Finding:
         evidence=f"{failures[0]} {counted(state.conversions, 'other')} converted.",
         affected="Readers of these objects and, once the API server refills its cache, every "
         "watch and full list in that version, in all namespaces.",
-        fix="Fix the converter, or correct or delete each object through the version that it is "
-        "stored in. For the first:",
-        commands=(command("kubectl", "edit", resource, first.name, *where),),
+        fix=f"{fix}. For the first:",
+        commands=tuple(commands),
         objects=tuple(names),
     )
 
@@ -90,13 +124,12 @@ def _slow(state: CrdState) -> Finding:
     return Finding("slow", Severity.WARNING, "The webhook is slow.", evidence, affected, fix)
 
 
-async def _likely_causes(state: CrdState, cause: Cause) -> tuple[LikelyCause, ...]:
-    ref = state.crd.webhook
-    route = await find_route(state, ref) if isinstance(ref, ServiceRef) else None
-    if route is None:
-        return ()
-    found = (suspect(route) for suspect, causes in _SUSPECTS.items() if cause in causes)
-    return tuple(filter(None, found))
+def _store_in(crd: Crd, version: str) -> str:
+    patch = [
+        {"op": "replace", "path": f"/spec/versions/{index}/storage", "value": name == version}
+        for index, name in enumerate(crd.schemas)
+    ]
+    return command("kubectl", "patch", "crd", crd.name, "--type=json", "-p", json.dumps(patch))
 
 
 def _sentence(words: str) -> str:

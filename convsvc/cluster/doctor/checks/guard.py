@@ -1,15 +1,13 @@
 """Findings about the guard of a CRD that convsvc converts."""
 
-from contextlib import suppress
-
 from convsvc.cluster import canary
 from convsvc.cluster.doctor.observe.state import ClusterCache, CrdState
-from convsvc.cluster.doctor.report import Finding, Severity, command, some
+from convsvc.cluster.doctor.report import Finding, Severity, command
 from convsvc.cluster.errors import ClusterError
-from convsvc.cluster.probe import Unproven
 from convsvc.cluster.wiring.guard import COLLECTIONS, guard_name, webhooks_of, why_unguarded
 from convsvc.kube.crd import ServiceRef, WebhookTarget, ca_bundle_of
 from convsvc.kube.values import JsonObject
+from convsvc.text import some
 from convsvc.tls.issue import read_certificates
 
 _UNCHECKED = "A write that cannot be converted is stored, and can freeze the kind."
@@ -52,11 +50,8 @@ async def check(state: CrdState) -> list[Finding]:
 
 async def _wanted(cache: ClusterCache, target: WebhookTarget) -> bool:
     """Tell whether the webhook is a convsvc, by its canary, and runs without `--no-guard`."""
-    if isinstance(target, ServiceRef):
-        with suppress(ClusterError, Unproven):
-            replies = await cache.canary_replies(canary.canary_group(target))
-            return all(reply.guard_timeout for reply in replies)
-    return False
+    replies = await cache.replies_of(target)
+    return bool(replies) and all(reply.guard_timeout for reply in replies)
 
 
 def _named(configurations: list[JsonObject], name: str) -> JsonObject | None:

@@ -1,9 +1,10 @@
 """Findings about operators that OLM has confined to some namespaces."""
 
 from convsvc.cluster.doctor.observe.state import ClusterCache, CrdState
-from convsvc.cluster.doctor.report import Finding, Severity, patch_command, some
+from convsvc.cluster.doctor.report import Finding, Severity, patch_command
 from convsvc.kube.crd import ServiceRef
 from convsvc.kube.values import JsonObject
+from convsvc.text import some
 
 _API = "/apis/operators.coreos.com"
 CSVS = _API + "/v1alpha1/namespaces/{}/clusterserviceversions"
@@ -40,24 +41,18 @@ async def scoped_group(cache: ClusterCache, namespace: str) -> JsonObject | None
     return None
 
 
-def describe(namespace: str, group: JsonObject | None) -> str:
-    if group is None:
-        return f"the OperatorGroup in {namespace}"
+def describe(namespace: str, group: JsonObject) -> str:
     targets = group["spec"].get("targetNamespaces") or group.get("status", {}).get("namespaces")
     listed = some(targets) if targets else "namespaces by label"
     return f"the OperatorGroup {namespace}/{group['metadata']['name']}, which targets {listed}"
 
 
-def widen(
-    namespace: str, group: JsonObject | None, csv: JsonObject | None
-) -> tuple[str, tuple[str, ...]]:
+def widen(namespace: str, group: JsonObject, csv: JsonObject | None) -> tuple[str, tuple[str, ...]]:
     """Return how to reach the AllNamespaces install mode, and the commands for it."""
     fix = "Use the AllNamespaces install mode, which an OperatorGroup with no targets selects"
     modes = csv["spec"].get("installModes", []) if csv else []
     if csv and {"type": "AllNamespaces", "supported": True} not in modes:
         return f"{fix}. First the operator's bundle must support it in spec.installModes.", ()
-    if group is None:
-        return f"{fix}.", ()
     target = "operatorgroups.operators.coreos.com", group["metadata"]["name"], "-n", namespace
     patch = {"spec": {"targetNamespaces": None, "selector": None}}
     fix += f". This widens every operator in {namespace}:"

@@ -1,10 +1,13 @@
-"""Likely causes of a failed call: the kubelet, an overlay, a firewall, a policy or a mesh."""
+"""Likely causes of a failed call, such as a firewall, a tunnel, a policy or a mesh."""
 
 import json
+from ipaddress import ip_address, ip_network
 
 from convsvc.cluster.doctor.observe.route import NetworkRoute, containers, named_port
-from convsvc.cluster.doctor.report import LikelyCause, command, patch_command, some
+from convsvc.cluster.doctor.report import LikelyCause, command, patch_command
+from convsvc.kube.selectors import selects
 from convsvc.kube.values import JsonObject
+from convsvc.text import some
 
 _KUBELET_PORT = 10250
 _OPEN_ON_GKE = (443, _KUBELET_PORT)
@@ -61,6 +64,8 @@ def firewall(route: NetworkRoute) -> LikelyCause | None:
     port = route.port
     if port in _OPEN_ON_GKE:  # Other platforms open these ports too, for the kubelet.
         return None
+    if route.agents or route.platform == "aks":  # The calls come through a tunnel.
+        return None
     if route.platform == "eks":
         return LikelyCause(
             "eks-security-group",
@@ -95,25 +100,48 @@ def firewall(route: NetworkRoute) -> LikelyCause | None:
     )
 
 
+def konnectivity(route: NetworkRoute) -> LikelyCause | None:
+    """Name the tunnel through which the API server's calls enter the cluster."""
+    if not (route.agents or route.platform == "aks"):
+        return None
+    running = sum(each.get("status", {}).get("phase") == "Running" for each in route.agents)
+    key = "app" if route.platform == "aks" else "k8s-app"
+    key = next(
+        ("app" if "app" in a["metadata"]["labels"] else "k8s-app" for a in route.agents), key
+    )
+    return LikelyCause(
+        "konnectivity",
+        "The API server's calls come through a tunnel, and leave the konnectivity-agent pods in "
+        f"kube-system, of which {running} of {len(route.agents)} run.",
+        f"See that the agents run, and that nothing stops them on the way to port {route.port} of "
+        "the pods: an egress policy in kube-system, or a firewall between nodes.",
+        (command("kubectl", "logs", "-n", "kube-system", "-l", f"{key}=konnectivity-agent"),),
+    )
+
+
 def network_policy(route: NetworkRoute) -> LikelyCause | None:
-    """Find policies that isolate the pods, and admit no caller from an arbitrary address."""
+    """Find policies that isolate the pods, and do not admit the API server's calls."""
     for labels in [pod["metadata"].get("labels", {}) for pod in route.pods] or [route.selector]:
         isolating = [
             policy
             for policy in route.policies
             if "Ingress" in policy["spec"]["policyTypes"]
-            and _selects(policy["spec"].get("podSelector", {}), labels)
+            and selects(policy["spec"].get("podSelector", {}), labels)
         ]
         rules = [rule for policy in isolating for rule in policy["spec"].get("ingress", [])]
         peers = [rule.get("from") for rule in rules if _covers_port(rule, route)]
         ranges = [each["ipBlock"]["cidr"] for p in peers for each in p or [] if "ipBlock" in each]
         if not isolating or not all(peers) or {"0.0.0.0/0", "::/0"} & set(ranges):
             continue
-        admitted = f"only {some(ranges)}" if ranges else "nothing but pods" if peers else "nobody"
+        admitting = [peer for each in peers for peer in each]
+        if route.agents and all(any(_admits(p, a, route) for p in admitting) for a in route.agents):
+            continue
+        admitted = f"only {some(ranges)}" if ranges else "only some pods" if peers else "nobody"
+        caller = "the konnectivity-agent pods" if route.agents else "the control plane"
         return LikelyCause(
             "network-policy",
             f"NetworkPolicy {some([each['metadata']['name'] for each in isolating])} admits "
-            f"{admitted} to port {route.port}, and the API server calls from the control plane.",
+            f"{admitted} to port {route.port}, and the API server calls from {caller}.",
             "Admit that port from anywhere:",
             (_allow(route, isolating[0]["spec"].get("podSelector", {})),),
         )
@@ -147,14 +175,21 @@ def mesh(route: NetworkRoute) -> LikelyCause | None:
     return None
 
 
-def _selects(selector: JsonObject, labels: dict[str, str]) -> bool:
-    def holds(term: JsonObject) -> bool:
-        if term["operator"] in {"In", "NotIn"}:
-            return bool((labels.get(term["key"]) in term["values"]) == (term["operator"] == "In"))
-        return bool((term["key"] in labels) == (term["operator"] == "Exists"))
-
-    matches = selector.get("matchLabels", {}).items() <= labels.items()
-    return matches and all(map(holds, selector.get("matchExpressions", [])))
+def _admits(peer: JsonObject, agent: JsonObject, route: NetworkRoute) -> bool:
+    """Tell whether a policy's peer takes in a Konnectivity agent."""
+    if block := peer.get("ipBlock"):
+        if not (address := agent.get("status", {}).get("podIP")):
+            return False
+        inside = [
+            ip_address(address) in ip_network(each, strict=False)
+            for each in (block["cidr"], *block.get("except", []))
+        ]
+        return inside[0] and not any(inside[1:])
+    if "namespaceSelector" in peer:
+        in_namespace = selects(peer["namespaceSelector"], route.agents_namespace_labels)
+    else:
+        in_namespace = route.service.namespace == agent["metadata"]["namespace"]
+    return in_namespace and selects(peer.get("podSelector", {}), agent["metadata"]["labels"])
 
 
 def _covers_port(rule: JsonObject, route: NetworkRoute) -> bool:

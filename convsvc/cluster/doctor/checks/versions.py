@@ -5,19 +5,18 @@ from contextlib import suppress
 
 from convsvc.cluster import canary
 from convsvc.cluster.doctor.observe.state import CrdState
-from convsvc.cluster.doctor.report import Finding, Severity, command, some
+from convsvc.cluster.doctor.report import Finding, Severity, command
 from convsvc.cluster.errors import ClusterError
 from convsvc.cluster.probe import Unproven, missing_converter
-from convsvc.engine.stash.format import QUARANTINE_LABEL, QUARANTINE_REASON
 from convsvc.kube.crd import CRDS, Crd, ServiceRef
 from convsvc.kube.losses import losses
 from convsvc.kube.paths import FieldPath, format_path
-from convsvc.text import counted
+from convsvc.text import counted, some
 
 
 async def check(state: CrdState) -> list[Finding]:
     """Run the checks that do not depend on whether a webhook answers."""
-    others = (find(state) for find in (_old_storage, _stale_managers, _quarantined))
+    others = (find(state) for find in (_old_storage, _stale_managers))
     return [finding for finding in (await _unconverted(state), *others) if finding]
 
 
@@ -93,14 +92,3 @@ def _stale_managers(state: CrdState) -> Finding | None:
     fix = f"Move those entries to {state.crd.storage}, before any other write wipes them all:"
     run = (command("convsvc", "migrate", state.crd.name),)
     return Finding("managed-fields-stale", Severity.ERROR, summary, evidence, who, fix, run, names)
-
-
-def _quarantined(state: CrdState) -> Finding | None:
-    names = tuple(str(each) for each in state.objects if each.quarantined)
-    if not names:
-        return None
-    summary = f"{counted(len(names), 'object')} could be converted only in part."
-    evidence = f"Labelled {QUARANTINE_LABEL}: {some(names)}."
-    affected = "Clients of the quarantined version see these objects without some fields."
-    fix = f"Correct the object or the converter; the annotation {QUARANTINE_REASON} says why."
-    return Finding("quarantined", Severity.WARNING, summary, evidence, affected, fix, objects=names)

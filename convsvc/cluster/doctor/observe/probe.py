@@ -8,8 +8,9 @@ import asyncio
 import functools
 from collections.abc import Awaitable, Callable
 
-from convsvc.cluster.causes import Cause, is_bad_answer
+from convsvc.cluster.causes import Cause, is_bad_answer, own_words
 from convsvc.cluster.client import Params
+from convsvc.cluster.doctor.observe.contents import Forms, without_values
 from convsvc.cluster.doctor.observe.state import NOISE_SECONDS, CrdState, FailedCall, StoredObject
 from convsvc.cluster.doctor.report import SkippedCheck
 from convsvc.cluster.dry_run import RequestOutcome, Requests
@@ -89,21 +90,24 @@ class WebhookProbe:
             state.skip(counted(len(objects) - read, "more object"), why)
 
     async def _read(self, stored: StoredObject) -> SkippedCheck | None:
-        """Read an object in each version that it may not be stored in."""
-        state, versions = self._state, self._state.converted
+        """Read an object in each served version."""
+        state, versions = self._state, self._state.served
         paths = [state.crd.objects_path(v, stored.namespace, stored.name) for v in versions]
         reads = [functools.partial(self._requests.send, path) for path in paths]
         outcomes = await asyncio.gather(*(read() for read in reads))
+        forms = {v: each.body for v, each in zip(versions, outcomes, strict=True) if each.body}
         for version, read, outcome in zip(versions, reads, outcomes, strict=True):
             if outcome.cause:
-                return await self._failed(outcome, f"Reading {stored} in {version}", stored)
+                return await self._failed(outcome, f"Reading {stored} in {version}", stored, forms)
             if outcome.status == 404:  # Deleted since the list.
                 return None
             if outcome.error:
-                return SkippedCheck("whether each object converts", str(outcome.error))
-            self._note_time(outcome, read, calls=1)
+                return SkippedCheck("whether each object converts", _told(outcome, state, forms))
+            if version in state.converted:
+                self._note_time(outcome, read, calls=1)
+        state.contents.add(forms)
         # With one version served, an object that is stored in it never met the webhook.
-        state.conversions += len(state.served) > 1 or versions[0] not in state.crd.stored
+        state.conversions += len(versions) > 1 or versions[0] not in state.crd.stored
         return None
 
     async def _dry_run(self) -> None:
@@ -143,11 +147,15 @@ class WebhookProbe:
         return [functools.partial(self._requests.send, path, body | head) for body in bodies]
 
     async def _failed(
-        self, outcome: RequestOutcome, request: str, stored: StoredObject | None = None
+        self,
+        outcome: RequestOutcome,
+        request: str,
+        stored: StoredObject | None = None,
+        forms: Forms | None = None,
     ) -> SkippedCheck | None:
         """Record a failed request, unless the API server is too slow to blame the webhook."""
         assert outcome.cause
-        message = outcome.message
+        message = _told(outcome, self._state, forms or {}) if stored else outcome.message
         if outcome.timed_out:
             control = await self._requests.control(self._absent)
             if control.status is None or control.seconds > self._requests.timeout / 2:
@@ -155,7 +163,8 @@ class WebhookProbe:
                 return SkippedCheck("the webhook", why)
             without = f"a request that needs no conversion took {control.seconds:.2f} s"
             message = f"no answer within {self._requests.timeout:g} s, while {without}"
-        self._state.failures.append(FailedCall(outcome.cause, request, message, stored))
+        readable = next(iter(forms or {}), None)
+        self._state.failures.append(FailedCall(outcome.cause, request, message, stored, readable))
         return None
 
     def _note_time(self, outcome: RequestOutcome, again: _Repeat, *, calls: int) -> None:
@@ -182,6 +191,17 @@ class WebhookProbe:
         return state.crd.objects_path(state.served[0], self._requests.cluster.namespace, _NAME)
 
 
+def _told(outcome: RequestOutcome, state: CrdState, forms: Forms) -> str:
+    """Return the error of a request for stored objects, without any of their values."""
+    if outcome.cause is not Cause.FAILED:
+        return outcome.message if outcome.cause else str(outcome.error)
+    words = own_words(outcome.message)
+    start = outcome.message.removesuffix(words)
+    for form in forms.values():
+        words = without_values(words, state.crd, form)
+    return start + (words if forms else "its message may quote an object; kubectl get prints it")
+
+
 async def _take_inventory(state: CrdState, requests: Requests) -> None:
     """List a CRD's objects, even while its webhook is down or fails on some of them."""
     versions = [name for name in state.served if name in state.crd.stored] or state.served[:1]
@@ -192,7 +212,10 @@ async def _take_inventory(state: CrdState, requests: Requests) -> None:
     while small_pages < _SMALL_PAGES:
         outcome = await _first_success(requests, paths, {"limit": sizes[0], "continue": token})
         if outcome.body is not None:
-            state.objects += [StoredObject(o["metadata"]) for o in outcome.body.get("items") or []]
+            for item in outcome.body.get("items") or []:
+                state.objects.append(StoredObject(item["metadata"]))
+                if len(state.served) == 1 and not state.calls_webhook:  # It will not be read.
+                    state.contents.add_stashes({versions[0]: item})
             token = outcome.body["metadata"].get("continue", "")
             if not token:
                 return
@@ -200,9 +223,9 @@ async def _take_inventory(state: CrdState, requests: Requests) -> None:
         elif outcome.cause and sizes[1:]:
             del sizes[0]
         else:
+            why = _told(outcome, state, {})
             if outcome.cause and needs_webhook:
-                state.failures.append(FailedCall(outcome.cause, "A list", outcome.message))
-            why = str(outcome.error)
+                state.failures.append(FailedCall(outcome.cause, "A list", why))
             break
     found = len(state.objects)
     state.skip(f"beyond {counted(found, 'object')}" if found else "the objects", why)

@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass, field
 
-from convsvc.cluster.doctor.observe.state import ClusterCache, CrdState, checking
+from convsvc.cluster.doctor.observe.state import ClusterCache, WebhookState, checking
 from convsvc.kube.crd import ServiceRef
 from convsvc.kube.values import JsonObject
+
+_AGENTS = "/api/v1/namespaces/kube-system"
 
 
 @dataclass
@@ -16,12 +18,16 @@ class NetworkRoute:
     port: int
     selector: dict[str, str]
     pods: list[JsonObject]
-    platform: str | None = None  # "gke", "eks", "other", or None if nothing shows it.
+    platform: str | None = None  # "gke", "eks", "aks", "other", or None if nothing shows it.
     policies: list[JsonObject] = field(default_factory=list)
     daemon_sets: list[JsonObject] = field(default_factory=list)
+    addresses: list[str] = field(default_factory=list)
+    # With Konnectivity, calls leave these pods, and not the control plane.
+    agents: list[JsonObject] = field(default_factory=list)
+    agents_namespace_labels: dict[str, str] = field(default_factory=dict)
 
 
-async def find_route(state: CrdState, ref: ServiceRef) -> NetworkRoute | None:
+async def find_route(state: WebhookState, ref: ServiceRef) -> NetworkRoute | None:
     """Read the route, or return None if it ends at the Service, which other checks report."""
     cache, skipped = state.cache, state.skipped
     service = None
@@ -39,6 +45,14 @@ async def find_route(state: CrdState, ref: ServiceRef) -> NetworkRoute | None:
         return None
     route = NetworkRoute(ref, port, service["spec"].get("selector", {}), pods)
 
+    with checking("the webhook's addresses", skipped):
+        endpoints = await endpoints_of(cache, ref, service)
+        route.addresses = [address for each in endpoints for address in each["addresses"]]
+    with checking("Konnectivity", skipped):
+        for key in ("app", "k8s-app"):  # On AKS, and on GKE.
+            route.agents += await cache.items(f"{_AGENTS}/pods", f"{key}=konnectivity-agent")
+        if route.agents and (namespace := await cache.find(_AGENTS)):
+            route.agents_namespace_labels = namespace["metadata"]["labels"]
     with checking("the platform", skipped):
         route.platform = await _platform(cache)
     with checking("NetworkPolicies", skipped):
@@ -48,6 +62,19 @@ async def find_route(state: CrdState, ref: ServiceRef) -> NetworkRoute | None:
         with checking("the network plugin", skipped):
             route.daemon_sets = await cache.items("/apis/apps/v1/daemonsets")
     return route
+
+
+async def endpoints_of(
+    cache: ClusterCache, ref: ServiceRef, service: JsonObject
+) -> list[JsonObject]:
+    """Return the endpoints, ready or not, behind a Service's port."""
+    path = f"/apis/discovery.k8s.io/v1/namespaces/{ref.namespace}/endpointslices"
+    name = tcp_ports(service)[ref.port].get("name", "")
+    endpoints: list[JsonObject] = []
+    for each in await cache.items(path, f"kubernetes.io/service-name={ref.name}"):
+        if name in [port.get("name", "") for port in each.get("ports") or []]:
+            endpoints += each.get("endpoints") or []
+    return endpoints
 
 
 def tcp_ports(service: JsonObject) -> dict[int, JsonObject]:
@@ -79,4 +106,6 @@ async def _platform(cache: ClusterCache) -> str | None:
     labels = node["metadata"].get("labels", {})
     if "cloud.google.com/gke-nodepool" in labels:
         return "gke"
+    if "kubernetes.azure.com/cluster" in labels:
+        return "aks"
     return "eks" if any(key.startswith("eks.amazonaws.com/") for key in labels) else "other"

@@ -1,20 +1,30 @@
 """What the checks are given: a CRD, what has been seen of it, and a cache for further reads."""
 
+import abc
 import asyncio
 import contextlib
 import functools
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+from convsvc.cluster.canary import Reply, canary_group
 from convsvc.cluster.causes import Cause
 from convsvc.cluster.client import Cluster
-from convsvc.cluster.doctor.report import Finding, ReplicaVerdict, Severity, SkippedCheck
+from convsvc.cluster.crds import list_crds
+from convsvc.cluster.doctor.observe.contents import StoredContents
+from convsvc.cluster.doctor.report import (
+    Finding,
+    ReplicaVerdict,
+    Severity,
+    SkippedCheck,
+    patch_command,
+)
 from convsvc.cluster.errors import ClusterError, ignoring
-from convsvc.cluster.probe import probe
+from convsvc.cluster.probe import Unproven, probe
 from convsvc.cluster.replicas import Replica, ask_replicas
-from convsvc.engine.stash.format import QUARANTINE_LABEL
-from convsvc.kube.crd import Crd, version_of
+from convsvc.kube.crd import Crd, ServiceRef, WebhookTarget, version_of
+from convsvc.kube.paths import FieldPath
 from convsvc.kube.values import JsonObject
 
 # A webhook is slow if one call takes this long,
@@ -30,7 +40,10 @@ _T = TypeVar("_T")
 class ClusterCache:
     """Makes each read once for all CRDs. A read that failed raises its error to every caller."""
 
-    def __init__(self, cluster: Cluster, timeout: float) -> None:
+    def __init__(self, cluster: Cluster, timeout: float, listed: Sequence[Crd] = ()) -> None:
+        async def crds() -> Sequence[Crd]:
+            return listed or await list_crds(cluster)
+
         async def items(path: str, selector: str = "") -> list[JsonObject]:
             """Return a collection, which is empty if the cluster does not have its API."""
             with ignoring(404):
@@ -44,6 +57,14 @@ class ClusterCache:
         self.replicas = _once(replicas)
         self.find, self.first, self.items = _once(cluster.find), _once(cluster.first), _once(items)
         self.canary_replies = _once(lambda group: probe(cluster, group))
+        self.crds = _once(crds)
+
+    async def replies_of(self, target: WebhookTarget | None) -> list[Reply]:
+        """Return what the replicas say, if the webhook is a convsvc whose canary answers."""
+        if isinstance(target, ServiceRef):
+            with contextlib.suppress(ClusterError, Unproven):
+                return await self.canary_replies(canary_group(target))
+        return []
 
 
 def _once(read: Callable[..., Awaitable[_T]]) -> Callable[..., Awaitable[_T]]:
@@ -61,13 +82,12 @@ def checking(what: str, skipped: list[SkippedCheck]) -> Iterator[None]:
 
 
 class StoredObject:
-    """What the checks need of an object's metadata. Its content is never read."""
+    """What the checks need of an object's metadata."""
 
     def __init__(self, metadata: JsonObject) -> None:
         self.namespace: str | None = metadata.get("namespace")
         self.name: str = metadata["name"]
         self.manager_versions = {version_of(e) for e in metadata.get("managedFields") or [] if e}
-        self.quarantined = QUARANTINE_LABEL in metadata.get("labels", {})
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}" if self.namespace else self.name
@@ -79,16 +99,57 @@ class FailedCall:
     request: str
     message: str
     object: StoredObject | None = None
+    # A version in which the object can be read, and so is likely to be stored.
+    readable: str | None = None
 
     def __str__(self) -> str:
         return f"{self.request}: {self.message.rstrip('.')}."
 
 
-class CrdState:
-    """One CRD under examination. `WebhookProbe` fills in what it sees."""
+class WebhookState(abc.ABC):
+    """A conversion or an admission webhook under examination."""
 
-    def __init__(self, crd: Crd, cache: ClusterCache) -> None:
-        self.crd, self.cache = crd, cache
+    severity = Severity.ERROR
+    calls_webhook = True
+
+    def __init__(
+        self, target: WebhookTarget | None, bundle: bytes, metadata: JsonObject, cache: ClusterCache
+    ) -> None:
+        self.target, self.ca_bundle, self.cache = target, bundle, cache
+        # Of the CRD or the configuration.
+        self.name: str = metadata["name"]
+        self.annotations: dict[str, str] = metadata.get("annotations") or {}
+        self.managed_fields: list[JsonObject] = metadata.get("managedFields") or []
+
+        self.failures: list[FailedCall] = []
+        self.skipped: list[SkippedCheck] = []
+        # How many objects and dry runs are known to have gone through the webhook and back.
+        self.conversions = 0
+        # Its Service has answered a call for something else.
+        self.answers_elsewhere = False
+
+    def skip(self, what: str, why: str) -> None:
+        self.skipped.append(SkippedCheck(what, why))
+
+    def outage(self, id: str, summary: str, evidence: str, fix: str, *commands: str) -> Finding:
+        """Return a finding that affects everyone who needs the webhook."""
+        return Finding(id, self.severity, summary, evidence, self.affected(), fix, commands)
+
+    @abc.abstractmethod
+    def affected(self) -> str:
+        """Say who suffers while the webhook is down."""
+
+    @abc.abstractmethod
+    async def patch_client_config(self, change: JsonObject) -> str:
+        """Return the command that changes the webhook's `clientConfig`."""
+
+
+class CrdState(WebhookState):
+    """One CRD under examination. `WebhookProbe` and `DataProbe` fill in what they see."""
+
+    def __init__(self, crd: Crd, cache: ClusterCache, accepted: Sequence[FieldPath] = ()) -> None:
+        super().__init__(crd.webhook, crd.ca_bundle, crd.document["metadata"], cache)
+        self.crd = crd
         # The versions that clients may use, the storage version first.
         self.served = sorted(crd.served, key=lambda name: name != crd.storage)
         # The served versions in which reading an object may need a conversion.
@@ -98,16 +159,13 @@ class CrdState:
         self.calls_webhook = crd.webhook is not None and len(self.in_use) > 1
 
         self.objects: list[StoredObject] = []
-        self.failures: list[FailedCall] = []
         self.replicas: list[ReplicaVerdict] = []
-        self.skipped: list[SkippedCheck] = []
-        # How many objects and dry runs are known to have gone through the webhook and back.
-        self.conversions = 0
+        self.contents = StoredContents(crd, accepted)
+        # The versions that are not served and do not convert, each with the evidence.
+        self.failing_versions: dict[str, str] = {}
+        self.untested: list[SkippedCheck] = []
         # Seconds that the webhook adds to a call.
         self.latency = 0.0
-
-    def skip(self, what: str, why: str) -> None:
-        self.skipped.append(SkippedCheck(what, why))
 
     @property
     def is_slow(self) -> bool:
@@ -115,11 +173,20 @@ class CrdState:
         limit = min(_SLOW_CALL_SECONDS, _SLOW_LIST_SECONDS / (len(self.objects) or 1))
         return self.latency >= max(NOISE_SECONDS, limit)
 
-    def outage(self, id: str, summary: str, evidence: str, fix: str, *commands: str) -> Finding:
-        """Return an error that affects everyone who needs the webhook."""
-        return Finding(id, Severity.ERROR, summary, evidence, self._affected(), fix, commands)
+    async def crds_alike(self) -> list[str]:
+        """Name the CRDs that have this one's webhook and caBundle, and so its fault."""
+        names = {self.name}
+        with contextlib.suppress(ClusterError):
+            ours = str(self.target), self.ca_bundle
+            crds = (crd for crd in await self.cache.crds() if crd.webhook and not crd.injectors)
+            names |= {c.name for c in crds if (str(c.webhook), c.ca_bundle) == ours}
+        return sorted(names)
 
-    def _affected(self) -> str:
+    async def patch_client_config(self, change: JsonObject) -> str:
+        patch = {"spec": {"conversion": {"webhook": {"clientConfig": change}}}}
+        return patch_command("crd", *await self.crds_alike(), patch=patch)
+
+    def affected(self) -> str:
         if not self.calls_webhook:
             return "Server-side apply on objects last managed in another version, if there are any."
         who = f"Every client that reads or writes {self.crd.kind} in {' or '.join(self.converted)}"
