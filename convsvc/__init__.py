@@ -2,6 +2,7 @@
 
 from convsvc.engine.steps.base import Step
 from convsvc.engine.steps.each import each
+from convsvc.engine.steps.empty import omit_empty
 from convsvc.engine.steps.fields import added, removed
 from convsvc.engine.steps.lists import to_list, to_map, unwrap, wrap
 from convsvc.engine.steps.move import move
@@ -30,6 +31,7 @@ __all__ = [
     "implode",
     "join",
     "move",
+    "omit_empty",
     "parse",
     "quantity",
     "remap",

@@ -13,7 +13,7 @@ from convsvc.authoring.files import STDIN, InputFile, read_inputs
 from convsvc.errors import DefinitionError, UsageError
 from convsvc.kube.crd import Crd
 from convsvc.kube.validation import check_keywords
-from convsvc.kube.values import value_at
+from convsvc.kube.values import ABSENT, value_at
 from convsvc.plugins.discovery import DATA_SUFFIXES
 from convsvc.plugins.files import decode, objects_in, parse_documents, template_error
 
@@ -62,6 +62,9 @@ def _crds_in(file: InputFile, named: bool) -> Iterator[FoundCrd]:
         if value_at(document, ("kind",)) != _KIND:
             continue
         line = next(lines, None)
+        # A patch, such as kubebuilder's config/crd/patches has, lacks what a whole CRD must have.
+        if not named and all(value_at(document, ("spec", k)) is ABSENT for k in ("group", "names")):
+            continue
         try:
             crd = Crd.parse(document)
             check_keywords(crd.schemas)

@@ -87,6 +87,11 @@ def field_names(path: FieldPath) -> Keys:
     return tuple(key for key in path if isinstance(key, str))
 
 
+def lineage(path: FieldPath) -> list[FieldPath]:
+    """Return the paths of a field's parents, and then its own."""
+    return [path[:end] for end in range(1, len(path) + 1)]
+
+
 def starts_with(path: FieldPath, prefix: FieldPath) -> bool:
     return path[: len(prefix)] == prefix
 

@@ -232,6 +232,9 @@ class Schema:
             result.list_items = items
         return result
 
+    def with_min_size(self, size: int) -> Self:
+        return self.with_keywords(**{f"min{_SIZE_KEYWORDS.get(self.type or '', 'Length')}": size})
+
     def with_list_keys(self, names: list[str]) -> Self:
         return self.with_keywords(**{_LIST_KEYS: names})
 

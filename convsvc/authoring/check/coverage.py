@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from convsvc.authoring.check.acceptance import Acceptance, entry_for
 from convsvc.authoring.check.findings import CheckFinding, Rule
 from convsvc.authoring.check.step_index import StepIndex
-from convsvc.authoring.suggest import differences
+from convsvc.authoring.suggest import moves
 from convsvc.authoring.suggest.differences import (
     Difference,
     SchemaComparison,
@@ -55,7 +55,7 @@ class Coverage:
             older, newer = schemas[edge.older], schemas[edge.newer]
             versions = edge.older, edge.newer
             comparison = SchemaComparison(project(edge.steps, older, newer), newer, versions)
-            for difference in differences.with_renames(comparison):
+            for difference in moves.with_renames(comparison):
                 self.findings.append(_unhandled(difference, versions, self._as_yaml))
                 for step in (step for choice in difference.choices for step in choice):
                     self.unhandled[step.path] = self.findings[-1]

@@ -2,17 +2,20 @@
 
 import re
 from pathlib import Path
-from random import Random
 from typing import NamedTuple
 
 from convsvc import yaml
 from convsvc.authoring.crds import FoundCrd
-from convsvc.authoring.new.text import VersionPlan, plan, python_converter, yaml_converter
-from convsvc.authoring.suggest.differences import StepSpec
+from convsvc.authoring.new import text, update
+from convsvc.authoring.new.sample import sample
+from convsvc.authoring.new.text import VersionPlan
+from convsvc.authoring.suggest.source import FUNCTIONS_FILE
 from convsvc.errors import ConvsvcError, DefinitionError, UsageError
 from convsvc.kube.crd import Crd
-from convsvc.kube.generator import ObjectGenerator, with_envelope
-from convsvc.kube.paths import FieldPath, field_names, overlap
+from convsvc.kube.values import value_at
+from convsvc.plugins.discovery import discover_files
+from convsvc.plugins.files import objects_in, read_documents
+from convsvc.plugins.loading import load_source
 from convsvc.text import counted
 
 # In characters. `kubectl apply` copies a ConfigMap into an annotation, which holds 256 KiB.
@@ -30,8 +33,6 @@ def test_nothing_is_lost() -> None:
     assert_laws(Path(__file__).parent)
 '''
 _MADE_UP = "# This object is made up. Put real ones here, for `check` and `serve` to test with."
-# Changed fields in the sample: enough to show what happens, and few enough to fit on a screen.
-_SAMPLE_FIELDS = 5
 
 
 class ConverterDraft(NamedTuple):
@@ -39,9 +40,13 @@ class ConverterDraft(NamedTuple):
     plans: list[VersionPlan]
     converter_file: Path
     files: dict[Path, str]
+    # The converter exists, and `plans` has only the versions that it lacked.
+    updated: bool = False
 
 
-def draft_all(found: list[FoundCrd], out: Path, *, as_yaml: bool) -> list[ConverterDraft]:
+def draft_all(
+    found: list[FoundCrd], out: Path, *, as_yaml: bool, updating: bool = False
+) -> list[ConverterDraft]:
     """Draft a converter for each CRD with several versions: in `out`, or in a folder each."""
     several = [one for one in found if len(one.crd.schemas) > 1]
     if not several:
@@ -51,45 +56,85 @@ def draft_all(found: list[FoundCrd], out: Path, *, as_yaml: bool) -> list[Conver
         fix = "add the new version to spec.versions first"
         raise DefinitionError(problem, fix=fix, file=file, line=line)
     folders = [out / _file_name(one.crd.name) for one in several] if found[1:] else [out]
-    return [_draft(one, folder, as_yaml) for one, folder in zip(several, folders, strict=True)]
+    return [
+        # Of several CRDs, one may have just got its second version.
+        _update(one, folder)
+        if updating and (folder == out or folder.exists())
+        else _draft(one, folder, as_yaml)
+        for one, folder in zip(several, folders, strict=True)
+    ]
 
 
 def write_all(drafts: list[ConverterDraft], *, force: bool) -> None:
     """Write every file, or none if one is in the way."""
-    for draft in drafts:
+    fresh = [draft for draft in drafts if not draft.updated]
+    for draft in fresh:
         for rival in map(draft.converter_file.with_suffix, (".py", ".yaml")):
             if rival != draft.converter_file and rival.exists():
                 problem = f"{rival} exists, and a kind has one converter"
                 raise ConvsvcError(problem, fix="remove it, or pick another --out")
-    files = {path: text for draft in drafts for path, text in draft.files.items()}
-    if not force and (taken := [path for path in files if path.is_symlink() or path.exists()]):
+    files = {path: content for draft in drafts for path, content in draft.files.items()}
+    taken = [path for one in fresh for path in one.files if path.is_symlink() or path.exists()]
+    if taken and not force:
         more = f" and {counted(len(taken) - 1, 'more file')} exist" if taken[1:] else " exists"
-        fix = "pick another --out, or pass --force"
+        fix = "pass --update to add new versions, or --force to start again"
         raise ConvsvcError(f"{taken[0]}{more}; nothing was written", fix=fix)
     try:
         for path in files:
             path.parent.mkdir(parents=True, exist_ok=True)
-        for path, text in files.items():
-            path.write_text(text, encoding="utf-8")
+        for path, content in files.items():
+            path.write_bytes(content.encode())
     except OSError as error:
         raise UsageError(f"cannot write {error.filename}: {error.strerror}") from error
 
 
 def _draft(found: FoundCrd, folder: Path, as_yaml: bool) -> ConverterDraft:
-    crd, plans = found.crd, plan(found.crd)
+    crd, plans = found.crd, text.plan(found.crd)
     converter_file = folder / ("converter.yaml" if as_yaml else "converter.py")
-    write = yaml_converter if as_yaml else python_converter
+    write = text.yaml_converter if as_yaml else text.python_converter
     # pytest wants the names of test files to differ across folders.
     test_name = re.sub(r"[^a-z0-9]", "_", crd.name.lower())
+    made_up = f"{_MADE_UP}\n{yaml.dump(sample(crd, plans))}"
     files = {
         converter_file: write(f"{crd.group}/{crd.kind}", plans),
         folder / "crd.yaml": _crd_text(crd),
-        folder / "samples" / f"{_file_name(plans[0].version)}.yaml": _sample_text(crd, plans),
+        folder / "samples" / f"{_file_name(plans[0].version)}.yaml": made_up,
         folder / f"test_{test_name}.py": _TEST,
     }
     if (folder / "crd.yaml").resolve() == Path(found.file).resolve():
         del files[folder / "crd.yaml"]  # The input is already there, and must stay as it is.
+    if as_yaml and (functions := text.functions_file(plans)):
+        files[folder / FUNCTIONS_FILE] = functions
     return ConverterDraft(crd, plans, converter_file, files)
+
+
+def _update(found: FoundCrd, folder: Path) -> ConverterDraft:
+    crd, name = found.crd, f"{found.crd.group}/{found.crd.kind}"
+    sources = discover_files([folder]) if folder.is_dir() else []
+    loaded = (one for source in sources for one in load_source(source))
+    if not (existing := next((one for one in loaded if one.converter.name == name), None)):
+        raise ConvsvcError(f"{folder} has no converter for {name}", fix="leave out --update")
+    converter, file = existing.converter, Path(existing.source.name)
+    plans = update.missing_plans(converter, crd)
+    files = {file: update.with_versions(converter, file, plans)} if plans else {}
+    copy = file.with_name("crd.yaml")
+    if copy.resolve() != Path(found.file).resolve() and _holds_only(copy, crd):
+        files[copy] = _crd_text(crd)
+    elif converter.crd and not crd.schemas.keys() <= converter.crd.schemas.keys():
+        problem = f"{file} reads its CRD from a file that is not its own crd.yaml"
+        raise ConvsvcError(problem, fix="bring that file up to date, and run this again")
+    functions = text.functions_file(plans) if file.suffix != ".py" else None
+    if functions and not file.with_name(FUNCTIONS_FILE).exists():
+        files[file.with_name(FUNCTIONS_FILE)] = functions
+    return ConverterDraft(crd, plans, file, files, updated=True)
+
+
+def _holds_only(file: Path, crd: Crd) -> bool:
+    """Tell whether a file is a copy of this CRD, which loses nothing when it is written again."""
+    if file.is_symlink() or not file.is_file():
+        return False
+    names = [value_at(one, ("metadata", "name")) for one in objects_in(read_documents(file))]
+    return names == [crd.name]
 
 
 def _file_name(name: str) -> str:
@@ -97,52 +142,8 @@ def _file_name(name: str) -> str:
 
 
 def _crd_text(crd: Crd) -> str:
-    text = yaml.dump(crd.portable(descriptions=True))
-    if len(text) <= _CRD_WITH_DESCRIPTIONS:
-        return text
-    text = yaml.dump(crd.portable(descriptions=False))
-    return f"# Descriptions are left out, so that this fits in a ConfigMap.\n{text}"
-
-
-def _sample_text(crd: Crd, plans: list[VersionPlan]) -> str:
-    """Return an object of the oldest version, with some of the fields that the next one changes."""
-    version, schema = plans[0].version, crd.schemas[plans[0].version]
-    generator = ObjectGenerator(schema, Random(0))
-    scalars = [path for path, one in schema.walk() if one.kind not in ("object", "array", "map")]
-    leaves = {path: field_names(path) for path in scalars if path[0] != "status"}
-
-    def leaves_of(step: StepSpec) -> list[FieldPath]:
-        names = field_names(step.path)
-        # The step's path may be the longer one, where `to_list` has given a map's values a name.
-        return [leaf for leaf, own in leaves.items() if overlap(own, names)]
-
-    for step in (step for one in plans for step in _likely_steps(one)):
-        if (value := _readable_value(step)) is not None:
-            for leaf in leaves_of(step):
-                generator.learn(leaf, value)
-    # No value can be made up for a function that is yet to be written.
-    shown = [step for step in _likely_steps(plans[1]) if step.name not in ("transform", "parse")]
-    aims = dict.fromkeys(min(paths, key=len) for paths in map(leaves_of, shown) if paths)
-    body = generator.body(list(aims)[:_SAMPLE_FIELDS] or [path[:1] for path in list(leaves)[:1]])
-    return f"{_MADE_UP}\n{yaml.dump(with_envelope(body, crd, version))}"
-
-
-def _likely_steps(plan: VersionPlan) -> list[StepSpec]:
-    steps = []
-    for first, *rest in (question.choices[0] for question in plan.questions):
-        steps.append(first)
-        # The steps after a move have the new path, and the sample needs the old one.
-        for step in rest:
-            moved = dict(first.arguments)["to"]
-            steps.append(step._replace(path=(*first.path, *step.path[len(moved) :])))
-    return steps + plan.calls
-
-
-def _readable_value(step: StepSpec) -> str | int | None:
-    """Return a value that the step accepts, or None if it accepts any."""
-    arguments = dict(step.arguments)
-    if step.name not in ("retype", "duration"):
-        return None
-    if arguments["old"] == "str":
-        return "true" if arguments["new"] == "bool" else "1"
-    return "90s" if arguments["old"] == "go" else 1
+    whole = yaml.dump(crd.portable(descriptions=True))
+    if len(whole) <= _CRD_WITH_DESCRIPTIONS:
+        return whole
+    short = yaml.dump(crd.portable(descriptions=False))
+    return f"# Descriptions are left out, so that this fits in a ConfigMap.\n{short}"

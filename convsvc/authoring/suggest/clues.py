@@ -6,8 +6,9 @@ from difflib import SequenceMatcher
 from functools import cached_property
 from itertools import takewhile
 
-from convsvc.authoring.suggest.differences import certain_step, letters
+from convsvc.authoring.suggest.differences import StepSpec, call, certain_step, letters
 from convsvc.authoring.suggest.fields import (
+    SIZE_UNITS,
     TIME_UNITS,
     VersionField,
     VersionFields,
@@ -16,7 +17,9 @@ from convsvc.authoring.suggest.fields import (
     without_unit,
     words,
 )
+from convsvc.kube.paths import FieldPath
 from convsvc.kube.schema import Schema
+from convsvc.kube.units import QUANTITY_SUFFIXES
 
 # Clues have weights. From SURE on, which takes one strong clue or two that agree, a move is
 # written; from LIKELY on it is suggested.
@@ -85,7 +88,7 @@ class FieldPair:
     @cached_property
     def negated(self) -> bool:
         """Whether one is a boolean such as `disableCache`, and the other its opposite."""
-        return is_negated(self.old, self.new)
+        return _is_negated(self.old, self.new)
 
     @cached_property
     def text(self) -> float:
@@ -100,18 +103,20 @@ class FieldPair:
             return False
         if self.old.shape and self.new.shape and "object" in (old.kind, new.kind):
             return are_alike_objects(self.old, self.new) and self._converts
-        kinds = {old.kind, new.kind}
-        return self._converts or kinds in ({"boolean", "string"}, {"int-or-string", "integer"})
+        if value_steps(self.old, self.new, ()):
+            return True
+        if self.old.unit != self.new.unit and old.kind != new.kind:
+            return False
+        return self._converts or {old.kind, new.kind} == {"boolean", "string"}
 
     @cached_property
     def _converts(self) -> bool:
         old, new = self.old.schema, self.new.schema
         if old.kind == new.kind:
             return entry_of(old).kind == entry_of(new).kind
-        kinds = {old.kind, new.kind}
-        if "string" in kinds and kinds - {"string"} <= {*_NUMBERS, "int-or-string"}:
+        if {old.kind, new.kind} <= {*_NUMBERS, "string"}:
             return True
-        return kinds == _NUMBERS or certain_step(old, new, self.new.path) is not None
+        return certain_step(old, new, self.new.path) is not None
 
     @cached_property
     def clues(self) -> dict[str, float]:
@@ -148,6 +153,8 @@ class FieldPair:
         fillers = _FILLERS if len(old.path) != len(new.path) else frozenset()
         if before == after or before - fillers == after - fillers != frozenset():
             yield "the opposite name" if self.negated else "the same words in the path", 2
+        elif _is_api_group(old, new) and old.path[:-1] == new.path[:-1]:
+            yield "an apiVersion holds the group", 1.5
         elif old.words == new.words:
             yield "the same name", 1.5 if old.words[1:] else 1
             if not old.words[1:] and len((before & after) - _FILLERS - {*old.words}) > 0:
@@ -193,7 +200,7 @@ class FieldPair:
             yield "both are times", 0.5
         elif old.int_or_string and new.int_or_string:
             yield "the same type", 0.5
-        elif duration_forms(self.old, self.new) and {*self.old.words} <= self._after:
+        elif _duration_forms(self.old, self.new) and {*self.old.words} <= self._after:
             yield "a duration", 0.5
 
     def _has_its_own_description(self, name: tuple[str, ...]) -> bool:
@@ -209,16 +216,15 @@ class FieldPair:
     def _needs_no_decision(self) -> bool:
         """Tell whether the schemas also show how the value converts."""
         old, new = self.old, self.new
-        if duration_forms(old, new):
-            return True
+        if steps := value_steps(old, new, ()):
+            return steps[0].name != "transform"
         if old.unit != new.unit:
             said = [{*words(one.schema.description)} for one in (old, new)]
-            same_kind = old.schema.kind == new.schema.kind
-            if (old.unit and new.unit) or not same_kind:
+            if old.unit and new.unit:
                 return False
             return new.unit in said[0] or old.unit in said[1] or self.text >= 0.85
         if old.schema.kind == new.schema.kind:
-            return not is_api_group(old, new) and _enums_meet(old.schema, new.schema)
+            return _enums_meet(old.schema, new.schema)
         containers = {old.schema.kind, new.schema.kind} & {"array", "map"}
         return bool(containers) and self._converts and self.weight > SURE
 
@@ -243,18 +249,18 @@ def _enums_meet(old: Schema, new: Schema) -> bool:
     return not before or not after or bool(before & after)
 
 
-def is_negated(old: VersionField, new: VersionField) -> bool:
+def _is_negated(old: VersionField, new: VersionField) -> bool:
     if not old.schema.kind == new.schema.kind == "boolean":
         return False
     return _NEGATIONS.isdisjoint(old.words) != _NEGATIONS.isdisjoint(new.words)
 
 
-def is_api_group(old: VersionField, new: VersionField) -> bool:
+def _is_api_group(old: VersionField, new: VersionField) -> bool:
     """Tell whether a reference has `apiVersion` in one version, and only the group in the other."""
     return {old.name, new.name} in ({"apiVersion", "apiGroup"}, {"apiVersion", "group"})
 
 
-def duration_forms(old: VersionField, new: VersionField) -> tuple[str, str] | None:
+def _duration_forms(old: VersionField, new: VersionField) -> tuple[str, str] | None:
     """Return the arguments of `duration`, if a text has become a number that names its unit."""
     forms = []
     for field in (old, new):
@@ -263,3 +269,24 @@ def duration_forms(old: VersionField, new: VersionField) -> tuple[str, str] | No
         elif field.schema.kind in _NUMBERS and TIME_UNITS.get(field.unit or "") in (1, 1000):
             forms.append("seconds" if TIME_UNITS[field.unit or ""] == 1000 else "milliseconds")
     return (forms[0], forms[1]) if len(set(forms)) == 2 else None
+
+
+def value_steps(old: VersionField, new: VersionField, path: FieldPath) -> list[StepSpec]:
+    """Return the step that the two names call for, once the field has moved to `path`."""
+    if _is_negated(old, new):
+        return [call("remap", path, values=((True, False), (False, True)))]
+    if forms := _duration_forms(old, new):
+        return [call("duration", path, old=forms[0], new=forms[1])]
+    if _is_api_group(old, new) and old.schema.kind == new.schema.kind == "string":
+        up, down = ("group_of", "api_version_of")[:: 1 if old.name == "apiVersion" else -1]
+        return [call("transform", path, up=up, down=down)]
+    if new.schema.kind not in _NUMBERS or new.unit is None or old.unit == new.unit:
+        return []
+    if old.schema.kind in ("string", "int-or-string") and not old.unit and new.unit in SIZE_UNITS:
+        return [call("quantity", path, unit=SIZE_UNITS[new.unit])]
+    sizes = {word: QUANTITY_SUFFIXES[suffix] for word, suffix in SIZE_UNITS.items()}
+    for units in (TIME_UNITS, sizes) if old.schema.kind == new.schema.kind else ():
+        if old.unit and {old.unit, new.unit} <= {*units} and units[old.unit] != units[new.unit]:
+            factor = float(units[old.unit] / units[new.unit])
+            return [call("scale", path, factor=int(factor) if factor.is_integer() else factor)]
+    return []

@@ -30,19 +30,22 @@ _COMMON = frozenset(
         "defines specifies contains represents holds indicates optional used"
     )
 )
-# The last word of a name that gives its unit, and for a time that unit in milliseconds.
-TIME_UNITS = {
-    word: size
-    for names, size in {
-        "ms millis milliseconds": 1,
-        "sec seconds": 1000,
-        "minutes": 60_000,
-        "hours": 3_600_000,
-        "days": 86_400_000,
-    }.items()
-    for word in words(names)
-}
-_UNITS = {*TIME_UNITS, *words("bytes KB MB GB Ki Mi Gi KiB MiB GiB percent percentage")}
+# The units with which a name can end: times in milliseconds, and sizes by a Quantity's suffix.
+TIME_UNITS = dict(
+    zip(
+        words("ms millis milliseconds sec seconds minutes hours days"),
+        (1, 1, 1, 1000, 1000, 60_000, 3_600_000, 86_400_000),
+        strict=True,
+    )
+)
+SIZE_UNITS = dict(
+    zip(
+        words("Bytes KB MB GB Ki Mi Gi KiB MiB GiB"),
+        ("", "k", "M", "G", "Ki", "Mi", "Gi", "Ki", "Mi", "Gi"),
+        strict=True,
+    )
+)
+_UNITS = {*TIME_UNITS, *SIZE_UNITS, *words("percent percentage")}
 
 
 def likeness(one: tuple[str, ...], other: tuple[str, ...]) -> float:

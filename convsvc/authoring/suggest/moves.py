@@ -1,5 +1,6 @@
 """Which fields have moved between two schemas, by the clues that the schemas give."""
 
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator
@@ -7,9 +8,15 @@ from typing import NamedTuple
 
 from convsvc.authoring.suggest import clues
 from convsvc.authoring.suggest.clues import LIKELY, FieldPair, shape_likeness, text_likeness
-from convsvc.authoring.suggest.differences import certain_step, letters
+from convsvc.authoring.suggest.differences import (
+    Difference,
+    SchemaComparison,
+    call,
+    certain_step,
+    letters,
+)
 from convsvc.authoring.suggest.fields import VersionField, VersionFields, entry_of
-from convsvc.kube.paths import EACH, FieldPath, overlap, rebased
+from convsvc.kube.paths import EACH, FieldPath, format_path, lineage, overlap, rebased
 from convsvc.kube.schema import Schema
 
 # A word that more fields than this have picks out none of them. With the number of candidates
@@ -41,7 +48,11 @@ def find_moves(old: Schema, new: Schema) -> list[FoundMove]:
     if {old.kind, new.kind} & {"array", "map"}:
         return _within((), (), old, new)
     search = MoveSearch(old, new)
-    found = [one._replace(old=origin) for one, origin in search.with_origins()]
+    origins = [*search.sources, *(search.origin(one.old.path) for one in search.guesses)]
+    found = [
+        FoundMove(origin, one.new.path, one.clue, one.sure)
+        for origin, one in zip(origins, [*search.moves, *search.guesses], strict=True)
+    ]
     for field in VersionFields(search.older, new).shared:
         if field.other and {field.schema.kind, field.other.kind} & {"array", "map"}:
             found += _within(search.origin(field.path), field.path, field.schema, field.other)
@@ -55,6 +66,22 @@ def _within(before: FieldPath, after: FieldPath, old: Schema, new: Schema) -> li
     return [one._replace(old=before + one.old, new=after + one.new) for one in found]
 
 
+def with_renames(comparison: SchemaComparison) -> list[Difference]:
+    """Return the differences, with one in the place of each two that look like a move."""
+    instead: dict[FieldPath, Difference | None] = {}
+    for old, new, *_ in find_moves(*comparison.schemas) if comparison.removed else ():
+        if old in comparison.removed and old.count(EACH) == new.count(EACH):
+            move = call(
+                "move", old, to=new, **({"back": False} if new in comparison.shared else {})
+            )
+            unrelated = [call("removed", old), *[call("added", new)] * (new in comparison.added)]
+            older, newer = comparison.versions
+            problem = f"is only in {older}, and looks like {newer}'s {format_path(new)}"
+            instead[old] = Difference(old, problem, ((move,), tuple(unrelated)))
+            instead |= {new: None} if new in comparison.added else {}
+    return [*filter(None, (instead.get(one.path, one) for one in comparison.differences))]
+
+
 class PathOrigins:
     """Where each field was before a series of moves."""
 
@@ -65,7 +92,7 @@ class PathOrigins:
         self._origins[target] = self.of(source)
 
     def of(self, path: FieldPath) -> FieldPath:
-        for parent in reversed(_lineage(path)):
+        for parent in reversed(lineage(path)):
             if parent in self._origins:
                 return rebased(path, parent, self._origins[parent])
         return path
@@ -92,25 +119,23 @@ class MoveSearch:
         # The sure moves in the order in which they must run, and the older schema after them.
         self.moves: list[Match] = []
         self.older = old
-        self._origins, self._sources = PathOrigins(), list[FieldPath]()
+        # The path that each of those fields has in the older version.
+        self.sources: list[FieldPath] = []
+        self._origins = PathOrigins()
         self.origin = self._origins.of
         for _ in range(_ROUNDS):
-            matches = list(_Round(self.older, new, self).matches())
+            found = _Round(self.older, new, self).matches()
+            matches = sorted(found, key=lambda one: format_path(one.old.path))
             if not (sure := [one for one in matches if one.sure]):
                 break
             for one in sure:
-                self._sources.append(self.origin(one.old.path))
+                self.sources.append(self.origin(one.old.path))
                 self._origins.move(one.old.path, one.new.path)
             self.moves += sure
             placed = {one.new.path: one.old.schema for one in sure if not one.folds}
             self.older = rearranged(self.older, new, [one.old.path for one in sure], placed)
         # The moves that are only likely. Each is independent of the others.
         self.guesses = [one for one in matches if not one.sure]
-
-    def with_origins(self) -> Iterator[tuple[FoundMove, FieldPath]]:
-        origins = [*self._sources, *(self.origin(one.old.path) for one in self.guesses)]
-        for one, origin in zip([*self.moves, *self.guesses], origins, strict=True):
-            yield FoundMove(one.old.path, one.new.path, one.clue, one.sure), origin
 
 
 def rearranged(
@@ -135,10 +160,6 @@ def rearranged(
     return old.with_fields(fields)
 
 
-def _lineage(path: FieldPath) -> list[FieldPath]:
-    return [path[:end] for end in range(1, len(path) + 1)]
-
-
 class _Claims:
     """The paths that moves have taken. No other move may take one above or below them."""
 
@@ -147,11 +168,11 @@ class _Claims:
         self._above: set[FieldPath] = set()
 
     def is_free(self, field: VersionField) -> bool:
-        return field.path not in self._above and self._taken.isdisjoint(_lineage(field.path))
+        return field.path not in self._above and self._taken.isdisjoint(lineage(field.path))
 
     def take(self, field: VersionField) -> None:
         self._taken.add(field.path)
-        self._above.update(_lineage(field.path))
+        self._above.update(lineage(field.path))
 
 
 class _FieldIndex:
@@ -196,8 +217,9 @@ class _Round:
         yield from self._claim(one for one in displaced if one.sure)
         yield from self._claim(self._nested())
         yield from self._claim(self._unrivalled(pairs))
-        yield from self._claim(displaced)
-        yield from self._claim(_match(pair) for pair in pairs if pair.weight >= LIKELY)
+        yield from self._claim([*displaced, *self._swapped()])
+        likely = (pair for pair in pairs if pair.weight >= LIKELY)
+        yield from self._claim(map(_match, sorted(likely, key=_follows_parent)))
         yield from self._claim(self._folded())
         yield from self._claim(self._alone())
 
@@ -210,7 +232,7 @@ class _Round:
 
     def _pairs(self, field: VersionField, index: _FieldIndex) -> list[FieldPair]:
         pairs = (FieldPair(field, other, self.sides) for other in index.near(field))
-        return [pair for pair in pairs if pair.possible and not _follows_parent(pair)][:_CANDIDATES]
+        return [pair for pair in pairs if pair.possible][:_CANDIDATES]
 
     def _unrivalled(self, pairs: list[FieldPair]) -> Iterator[Match]:
         """Yield the sure pairs that no other comes close to, objects before their fields."""
@@ -218,8 +240,8 @@ class _Round:
         for pair in pairs:
             of_field[pair.old].append(pair)
             of_field[pair.new].append(pair)
-        sure = [pair for pair in pairs if pair.weight >= clues.SURE and pair.sure]
-        for pair in sorted(sure, key=lambda pair: pair.old.schema.kind != "object"):
+        sure = [pair for pair in pairs if pair.sure and not _follows_parent(pair)]
+        for pair in sorted(sure, key=_outermost_first):
             rivals = (one for end in (pair.old, pair.new) for one in of_field[end][:_CANDIDATES])
             if not any(
                 one is not pair
@@ -259,6 +281,17 @@ class _Round:
                 retired = "deprecated" in best.new.path
                 if replaced or retired or best.text >= 0.85:
                     yield _match(best, sure=best.sure and (replaced or retired))
+
+    def _swapped(self) -> Iterator[Match]:
+        """Yield each two fields of one object that have each other's descriptions."""
+        waiting: dict[Hashable, VersionField] = {}
+        for field, twin in self._unmoved():
+            was, now = field.schema.description, twin.schema.description
+            if was and now and was != now and _holds_the_same(field, twin):
+                first = waiting.get((field.path[:-1], now, was))
+                if first and _holds_the_same(first, twin):
+                    yield Match(first, twin, "each has the other's description", sure=False)
+                waiting[field.path[:-1], was, now] = field
 
     def _nested(self) -> Iterator[Match]:
         """Yield the values that have become the one field of an object that could hold them."""
@@ -322,6 +355,10 @@ class _Round:
 
 def _match(pair: FieldPair, sure: bool = False) -> Match:
     return Match(pair.old, pair.new, "; ".join(filter(None, pair.clues)), sure)
+
+
+def _outermost_first(pair: FieldPair) -> float:
+    return len(pair.old.path) if pair.old.schema.kind == "object" else math.inf
 
 
 def _follows_parent(pair: FieldPair) -> bool:

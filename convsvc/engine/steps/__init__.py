@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from convsvc.engine.steps import (
     each,
+    empty,
     fields,
     lists,
     move,
@@ -22,6 +23,7 @@ STEPS: dict[str, Callable[..., Step]] = {
     "removed": fields.removed,
     "unwrap": lists.unwrap,
     "wrap": lists.wrap,
+    "omit_empty": empty.omit_empty,
     "remap": scalars.remap,
     "retype": scalars.retype,
     "duration": units.duration,

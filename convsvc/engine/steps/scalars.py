@@ -30,13 +30,14 @@ _TRUTH = {"true": True, "t": True, "yes": True, "on": True, "1": True}
 _TRUTH |= {"false": False, "f": False, "no": False, "off": False, "0": False}
 
 
-def remap(path: str, values: Mapping[Scalar, Scalar]) -> Step:
+def remap(path: str, values: Mapping[Scalar, Scalar], *, back: bool = True) -> Step:
     """Respell an enum, by `{old: new}`. Other values pass.
 
     Several may become one. The first is then the way back, unless the older version's enum has
-    the new spelling too.
+    the new spelling too. With `back=False` the way back changes no value, as when a deprecated
+    value folds into its successor.
     """
-    return Remap(path, values)
+    return Remap(path, values, back)
 
 
 def retype(path: str, old: TypeName | type, new: TypeName | type) -> Step:
@@ -52,18 +53,20 @@ def _tag(value: Json) -> tuple[bool, Json]:
 class Remap(ValueStep):
     spells_default = False  # The mapping decides the spelling, and a schema's default does not.
 
-    def __init__(self, path: str, values: Mapping[Scalar, Scalar]) -> None:
-        super().__init__("remap", path, values)
+    def __init__(self, path: str, values: Mapping[Scalar, Scalar], back: bool) -> None:
+        super().__init__("remap", path, values, **({} if back else {"back": False}))
         if not isinstance(values, Mapping) or not values:
             raise self.mistake("it needs a mapping such as {'old': 'New'}")
         if not all(type(value) in SCALARS for pair in values.items() for value in pair):
             raise self.mistake("only strings, numbers and booleans can be respelt")
-        self.values = dict(values)
+        if not back and any(type(old) is not type(new) for old, new in values.items()):
+            raise self.mistake("with back=False a value must keep its type")
+        self.values, self.back = dict(values), back
 
     def _tables(self, older: Schema) -> tuple[dict[Json, Json], dict[Json, Json]]:
         up = {_tag(old): new for old, new in self.values.items()}
         allowed = {_tag(value) for value in older.enum or () if type(value) in SCALARS}
-        down = {_tag(new): old for old, new in reversed(self.values.items())}
+        down = {_tag(new): old for old, new in reversed(self.values.items()) if self.back}
         return up, {tag: old for tag, old in down.items() if tag in up or tag not in allowed}
 
     def directions(self, older: Schema, newer: Schema) -> tuple[Direction, Direction]:
