@@ -173,7 +173,7 @@ class Laws:
         given = {**result.unpruned, "apiVersion": result.obj["apiVersion"]}
         kept, general = self._server.pruned(given), self._server.schema(to).generalised
         for path in differing_paths(given, kept):
-            if value_at(given, path) in (None, {}) or path[0] in ENVELOPE:
+            if _holds_nothing(value_at(given, path)) or path[0] in ENVELOPE:
                 continue
             if not self._came_with(obj, str(path[-1]), self._index.is_parsed(to, general(path))):
                 problem = f"the steps write this field, and {to} has no place for it"
@@ -240,3 +240,8 @@ class Laws:
 
 def _outermost_list(path: FieldPath) -> FieldPath:
     return path[: next((n for n, key in enumerate(path) if isinstance(key, int)), len(path))]
+
+
+def _holds_nothing(value: object) -> bool:
+    """Tell null, or the empty parents that stay where a move had no value to take."""
+    return value is None or (isinstance(value, dict) and all(map(_holds_nothing, value.values())))

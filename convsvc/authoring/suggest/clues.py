@@ -95,6 +95,12 @@ class FieldPair:
         return text_likeness(self.old, self.new)
 
     @cached_property
+    def _same_text(self) -> bool:
+        """Whether the descriptions agree. One word of the first sentence can change everything."""
+        old, new = self.old, self.new
+        return self.text >= 0.85 and {*old.first_sentence} ^ {*new.first_sentence} <= {*new.words}
+
+    @cached_property
     def possible(self) -> bool:
         """Whether steps can turn the one's values into the other's."""
         old, new = self.old.schema, self.new.schema
@@ -141,8 +147,10 @@ class FieldPair:
         parents = [set(words(" ".join(map(str, one.path[self._depth : -1])))) for one in (old, new)]
         if min(len(old.anchor), len(new.anchor)) > self._depth:
             needed += 1.5
-        elif all(parents) and old.words == new.words and not parents[0] & parents[1]:
-            needed += 1
+        elif all(parents) and not parents[0] & parents[1]:
+            needed += 0.5 if {*old.words}.isdisjoint(new.words) else 1.5
+            # Neither parent stays, and they may be two variants, as two kinds of volume are.
+            needed += 0.5 * (len(old.anchor) == len(new.anchor) and old.words == new.words)
         crosses = "status" in (old.path[0], new.path[0]) and old.path[0] != new.path[0]
         enough = self.weight >= needed
         return enough and self._needs_no_decision() and not (crosses or self._are_counterparts())
@@ -152,7 +160,10 @@ class FieldPair:
         # `image` and `imageRef` may hold different things, unlike `image` and `imageRef.name`.
         fillers = _FILLERS if len(old.path) != len(new.path) else frozenset()
         if before == after or before - fillers == after - fillers != frozenset():
-            yield "the opposite name" if self.negated else "the same words in the path", 2
+            # Where a parent's name has become the field's, the words may meet by chance.
+            turned = old.text and new.text and _core(frozenset(new.words)).isdisjoint(old.words)
+            weight = 1 if turned and not _FILLERS.issuperset(new.words) else 2
+            yield "the opposite name" if self.negated else "the same words in the path", weight
         elif _is_api_group(old, new) and old.path[:-1] == new.path[:-1]:
             yield "an apiVersion holds the group", 1.5
         elif old.words == new.words:
@@ -171,7 +182,7 @@ class FieldPair:
     def _text_clues(self) -> Iterator[tuple[str, float]]:
         if self.text < 0.4:
             return
-        weight = 2 if self.text >= 0.85 else 1.5 if self.text >= 0.65 else 1
+        weight = 2 if self._same_text else 1.5 if self.text >= 0.65 else 1
         if self.text < 0.5 and not self._before <= self._after:
             weight = 0.5
         for field, side in zip((self.old, self.new), self._sides, strict=True):
@@ -236,8 +247,17 @@ class FieldPair:
         if self.negated and self._before != self._after:
             return not (self._before < self._after or self._after < self._before)
         was, now = set(self.old.text), set(self.new.text)
-        one_form = self.text >= 0.65 or not {*self.old.words}.isdisjoint(self.new.words)
-        return one_form and bool(lost & (was - now) and gained & (now - was))
+        # A word that only one name has, and only that field's description, is part of its meaning.
+        telling = lost & (was - now) - _FILLERS, gained & (now - was) - _FILLERS
+        if self._same_text:
+            return all(telling)
+        if shape_likeness(self.old, self.new) and not (lost and gained) and self.text >= 0.3:
+            return False
+        if "the same enum values" in self.clues and {*self.old.words}.isdisjoint(self.new.words):
+            return self.text >= 0.65 and all(telling)
+        lost, gained = lost - _FILLERS, gained - _FILLERS
+        unalike = was and now and self.text < 0.3
+        return bool(any(telling) or (lost and gained) or ((lost or gained) and unalike))
 
 
 def _core(name: frozenset[str]) -> frozenset[str]:

@@ -17,7 +17,7 @@ from convsvc.authoring.suggest.differences import (
     settled,
 )
 from convsvc.authoring.suggest.fields import words
-from convsvc.authoring.suggest.moves import Match, MoveSearch, PathOrigins, rearranged
+from convsvc.authoring.suggest.moves import WEAKEST_CLUE, Match, MoveSearch, PathOrigins, rearranged
 from convsvc.kube.paths import FieldPath, format_path, lineage
 from convsvc.kube.schema import ANY, UNKNOWN, Schema
 from convsvc.kube.values import ABSENT, same
@@ -94,6 +94,8 @@ class SchemaDraft(SchemaComparison):
             choices = (move, *steps, call("added", source)), (call("added", target),)
         else:
             choices = (move, *steps), (call("removed", source), call("added", target))
+            if match.clue != WEAKEST_CLUE:
+                question += f" If not, put {f'moved {was}'!r} in `accept`."
         return Difference(source, "", choices, question, match.clue)
 
     def _fields(self, old: Schema, new: Schema, path: FieldPath) -> Iterator[Difference]:

@@ -26,6 +26,8 @@ _RARE, _CANDIDATES = 24, 8
 _LEAD = 0.2
 # One move can uncover the next, as within a renamed object. Real CRDs need up to four rounds.
 _ROUNDS = 8
+# This one is worth a question, but is too often chance for `check` to fail on.
+WEAKEST_CLUE = "the only new field of its type"
 _NOTICE = re.compile(r"(?is)deprecated.*")
 _NAMES_FOR_THE_VALUE = ("name", "value", "enabled", "matchLabels")
 
@@ -350,7 +352,7 @@ class _Round:
         for place, field in by_place(self.old, self._sources).items():
             pair = FieldPair(field, came[place], self.sides) if place in came else None
             if pair and pair.possible and pair.weight >= 0:
-                yield Match(field, pair.new, "the only new field of its type", sure=False)
+                yield Match(field, pair.new, WEAKEST_CLUE, sure=False)
 
 
 def _match(pair: FieldPair, sure: bool = False) -> Match:
