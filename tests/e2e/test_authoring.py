@@ -58,8 +58,9 @@ def test_the_guide_from_new_to_check_to_serve(tmp_path):
     assert serve[0] == ["serve", "--converters", "widget"]
     with LocalService("--converters", str(converter.parent)) as service:
         [sample] = read_documents(tmp_path / "widget/samples/v1.yaml")
+        sample["spec"]["image"] = "nginx"
         [result] = reviewed(service, [sample], "example.com/v2")["response"]["convertedObjects"]
-    assert result["spec"]["imageRef"] == sample["spec"]["image"]
+    assert result["spec"]["imageRef"] == "nginx"
 
     (tmp_path / "widget/test_widget.py").write_text(tests)
     command = [sys.executable, "-m", "pytest", "-q", "widget"]

@@ -31,6 +31,8 @@ def case(name, step, older, newer):
         case("unwrap", cs.unwrap("spec.a"), {"a": [{}]}, {"a": {}}),
         case("wrap", cs.wrap("spec.a"), {"a": False}, {"a": [False]}),
         case("remap", cs.remap("spec.a", {"x": "X", "y": "X"}), {"a": "x"}, {"a": "X"}),
+        case("not empty", cs.omit_empty("spec.a"), {"a": [[]]}, {"a": [[]]}),
+        case("one way", cs.remap("spec.a", {"x": "y"}, back=False), {"a": "y"}, {"a": "y"}),
         case("other value", cs.remap("spec.a", {"x": "X"}), {"a": "z"}, {"a": "z"}),
         case("true is not 1", cs.remap("spec.a", {1: "one"}), {"a": True}, {"a": True}),
         case("int64", cs.retype("spec.a", str, int), {"a": str(2**63 - 1)}, {"a": 2**63 - 1}),
@@ -96,6 +98,9 @@ def test_both_ways_with_no_stash(step, older, newer):
             case(spelling, cs.duration("spec.a", "go", "seconds"), {"a": spelling}, {"a": seconds})
             for spelling, seconds in DURATIONS.items()
         ),
+        case("an empty list", cs.omit_empty("spec.a"), {"a": []}, {}),
+        case("an empty object", cs.omit_empty("spec.a"), {"a": {}}, {}),
+        case("folded", cs.remap("spec.a", {"x": "y"}, back=False), {"a": "x"}, {"a": "y"}),
         case("a null to split", HOST_PORT, {"a": None}, {}),
         case("another unit", cs.quantity("spec.a", "Mi"), {"a": "2Gi"}, {"a": 2048}),
         case("rounded up", cs.quantity("spec.a", "Gi"), {"a": "1e9"}, {"a": 1}),

@@ -274,9 +274,16 @@ class Family:
         if "enum" in field:
             mapping = dict(zip(field["enum"], ["X", "X", "Y"], strict=False))
             enum = sorted({mapping.get(value, value) for value in field["enum"]})
-            return [({"type": "string", "enum": enum}, cs.remap(path, mapping))]
+            first, *rest = field["enum"]
+            changes = [({"type": "string", "enum": enum}, cs.remap(path, mapping))]
+            if rest:
+                folded = cs.remap(path, {first: rest[0]}, back=False)
+                changes.append(({"type": "string", "enum": rest}, folded))
+            return changes
         child = self.name()
         changes = [(obj(**{child: nested or field}), cs.move(path, to=f"{path}.{child}"))]
+        if kind in ("array", "object") and path:
+            changes.append((field, cs.omit_empty(path)))
         if kind == "array":
             changes += [(items, cs.unwrap(path))] * 2
         else:

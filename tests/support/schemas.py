@@ -24,6 +24,10 @@ def enum(*values):
     return {"type": "string", "enum": list(values)}
 
 
+def described(schema, description):
+    return {**schema, "description": description}
+
+
 def crd_of(*specs, kind="Widget", group="example.com", names=("v1", "v2", "v3")):
     """Return a CRD with one version for each schema of `spec`; the first is stored."""
     plural = f"{kind.lower()}s"

@@ -46,15 +46,12 @@ def sample(crd: Crd, plans: list[VersionPlan]) -> JsonObject:
             origins.move(field_names(step.path), field_names(dict(step.arguments)["to"]))
 
     for plan in plans:
-        for question in plan.questions:
-            # Only the author knows which text an unknown answer takes. A rename takes any.
-            if [step.name for step in question.choices[0]] == ["move"]:
-                changed += scalars_of(question.path)[:1]
         for step in plan.calls:
             follow(step)
         for question in plan.questions:
-            if [step.name for step in question.choices[0]] != ["move"]:
-                in_doubt.update(scalars_of(question.path))
+            # The answer may be a step that takes only some values, so the sample does without.
+            paths = [question.path, *(step.path for step in question.choices[0])]
+            in_doubt.update(scalar for path in paths for scalar in scalars_of(path))
             if len({choice[0].name for choice in question.choices if choice} & {*_NUMERIC}) > 1:
                 values.update(dict.fromkeys(scalars_of(question.path), "0"))  # Each reads this.
             for step in question.choices[0]:

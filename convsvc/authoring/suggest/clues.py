@@ -198,7 +198,8 @@ class FieldPair:
         if (share := shape_likeness(self.old, self.new)) and are_alike_objects(self.old, self.new):
             common = self.old.shape.keys() & self.new.shape.keys()
             described = any(self._has_its_own_description(name) for name in common)
-            weight = 1 if len(common) > 1 or described else 0.5
+            deep = any(len(self.old.shape[name].fields) > 1 for name in common)
+            weight = 1 if len(common) > 1 or described or deep else 0.5
             yield "the same fields" if share == 1 else "like fields", weight
         elif self.old.shape and self.new.shape and not share:
             yield "", -1
@@ -267,6 +268,12 @@ def _core(name: frozenset[str]) -> frozenset[str]:
 def _enums_meet(old: Schema, new: Schema) -> bool:
     before, after = ({letters(value) for value in one.enum or ()} for one in (old, new))
     return not before or not after or bool(before & after)
+
+
+def is_reworded(old: str, new: str) -> bool:
+    """Tell whether an enum value has only gained words, and none that turns it round."""
+    before, after = set(words(old)), set(words(new))
+    return len(before) > 1 and before < after and _NEGATIONS.isdisjoint(after - before)
 
 
 def _is_negated(old: VersionField, new: VersionField) -> bool:

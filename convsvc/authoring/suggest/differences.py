@@ -204,7 +204,7 @@ def _entry(entries: Schema, mapping: Schema) -> tuple[dict[str, str], Schema] | 
                 return {"key": keys[0]}, item.with_fields({keys[0]: None})
             if len(rest) == 1:
                 [(name, field)] = rest.items()
-                if field.kind == values.kind or _are_scalars(field, values):
+                if values.kind in (field.kind, "any") or _are_scalars(field, values):
                     return {"key": keys[0], "value": name}, field
     return None
 

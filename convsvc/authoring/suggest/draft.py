@@ -139,9 +139,9 @@ class SchemaDraft(SchemaComparison):
                 else:
                     yield settled(call("removed", path), one.problem)
         for parent, paths in gone.items():
-            has = "have" if paths[1:] else "has"
+            has, it_is = ("have", "Are they") if paths[1:] else ("has", "Is it")
             question = f"{', '.join(map(self._was, paths))} {has} no match in {self.versions[1]}."
-            question += f" {'Are they' if paths[1:] else 'Is it'} dropped? If not, write a move or a transform."
+            question += f" {it_is} dropped? If not, write a move or a transform."
             near = next(filter(None, map(came.get, reversed(lineage(parent)))), [])
             if near:
                 more = ", and more" * (len(near) > _OFFERED)
@@ -182,6 +182,12 @@ class SchemaDraft(SchemaComparison):
             gone = [value for value in gone if letters(value) not in spellings[1]]
             came = [value for value in came if letters(value) not in spellings[0]]
             if not gone:
+                continue
+            if len(gone) == len(came) == 1 and clues.is_reworded(*gone, *came):
+                step = call("remap", path, values=((*gone, *came),))
+                yield settled(
+                    step._replace(comment="Clue: the only new value, with like words."), ""
+                )
                 continue
             question = f"{self._was(path)} lost the enum values {_listed(gone)}"
             if came:

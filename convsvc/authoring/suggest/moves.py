@@ -221,7 +221,7 @@ class _Round:
         yield from self._claim(self._unrivalled(pairs))
         yield from self._claim([*displaced, *self._swapped()])
         likely = (pair for pair in pairs if pair.weight >= LIKELY)
-        yield from self._claim(map(_match, sorted(likely, key=_follows_parent)))
+        yield from self._claim(map(_match, sorted(likely, key=_outermost_first)))
         yield from self._claim(self._folded())
         yield from self._claim(self._alone())
 
@@ -340,10 +340,10 @@ class _Round:
                             yield Match(field, one, clue, sure)
 
     def _alone(self) -> Iterator[Match]:
-        """Yield the weakest guess: a field went, and beside it one of the same type came."""
+        """Yield the weakest guess: in one object a field went, and one of its type came."""
 
         def by_place(side: VersionFields, claims: _Claims) -> dict[Hashable, VersionField]:
-            free = [one for one in side.own if claims.is_free(one) and one.anchor == one.path[:-1]]
+            free = [one for one in side.own if claims.is_free(one)]
             places = [(one.anchor, one.schema.kind) for one in free]
             counts = Counter(places)
             return {at: one for at, one in zip(places, free, strict=True) if counts[at] == 1}

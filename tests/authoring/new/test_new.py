@@ -11,13 +11,16 @@ from convsvc import yaml
 from convsvc.authoring.crds import read_crds
 from convsvc.authoring.new.folder import draft_all, write_all
 from convsvc.errors import ConvsvcError
+from convsvc.plugins.files import read_documents
 from convsvc.testing import assert_laws, load_converter
+from tests.support.folders import write
 from tests.support.schemas import (
     BOOLEAN,
     INTEGER,
     TEXT,
     convsvc,
     crd_of,
+    described,
     enum,
     fields,
     list_of,
@@ -51,19 +54,25 @@ def section(wrapped, **own):
 
 def mechanical():
     older = fields(
-        wanted=section(True, index=INTEGER),
+        wanted=section(True, index=list_of(INTEGER)),
         initial=section(True),
         mode=enum("read-only", 'say "no"', "yes"),
         ports=list_of(TEXT),
         debug=TEXT,
+        soak=TEXT,
+        fan=fields(ventSpeed=INTEGER),
+        cones=list_of(fields(Size=INTEGER)),
         env=list_of(fields(name=TEXT, value=TEXT)),
     ) | {"required": ["debug"]}
     newer = fields(
-        wanted=section(False),
+        wanted=section(False, index=INTEGER),
         initial=section(False),
         mode=enum("ReadOnly", "SayNo", "Yes"),
         ports=list_of(INTEGER),
-        debug=BOOLEAN,
+        debug={**BOOLEAN, "default": True},
+        soakSeconds=INTEGER,
+        fan=fields(vent=fields(motor=fields(), speed=INTEGER)),
+        cones=list_of(fields(size=INTEGER), minItems=1),
         env=map_of(TEXT),
     )
     newest = fields(**newer["properties"], paused=BOOLEAN)
@@ -107,62 +116,122 @@ def test_steps_that_repeat_are_written_once(tmp_path):
 def test_questions_hold_names_as_text_and_fail_check(tmp_path, as_yaml):
     converter = load_converter(new(tmp_path, json.dumps(with_questions()), as_yaml=as_yaml))
     assert len(converter.undecided) == len(AWKWARD) + 1
-    assert converter.undecided[-1].question.endswith(f"to spec.{'aVeryLongName' * 6}Ref?")
+    assert f"to spec.{'aVeryLongName' * 6}Ref?" in converter.undecided[0].question
     with pytest.raises(AssertionError, match=r"\[undecided\] Was spec.aVeryLong"):
         assert_laws(converter)
 
 
-def take_first_choices(file):
-    def first_choice(match):
-        return re.sub(r"(?m)^( *)#   ", r"\1", match[1])
+QUESTION = re.compile(r"( *# TODO.*\n(?: *#.*\n)*) *(?:- )?undecided(?:\(\n(?:.*\n)*? {8}\),|.*)\n")
+DOUBTFUL = crd_of(
+    fields(
+        db=fields(port=TEXT, tls=list_of(fields(a=TEXT))),
+        timeout=TEXT,
+        limits=fields(cpu=TEXT, legacy=list_of(INTEGER)),
+        secure=BOOLEAN,
+        level={**INTEGER, "enum": [1, 2]},
+        fuel=enum("gas", "wood", "woods"),
+        owner=fields(apiVersion=TEXT, name=TEXT),
+        shelves=list_of(fields(height=INTEGER)),
+        minHeat=INTEGER,
+        heat=fields(minHeat=INTEGER),
+        a=described(TEXT, "The clay."),
+        b=described(TEXT, "The glaze."),
+    )
+    | {"required": ["timeout", "owner"]},
+    fields(
+        dbConfig=fields(port=INTEGER, tls=fields(a=TEXT)),
+        timeout=INTEGER,
+        cpu=TEXT,
+        secure=enum("Disabled", "Enabled"),
+        level=enum("Low", "High"),
+        fuel=enum("gas", "wood"),
+        owner=fields(apiGroup=TEXT, name=TEXT),
+        shelves=list_of(fields(size=fields(height=INTEGER))),
+        heat=fields(minHeat=INTEGER),
+        a=described(TEXT, "The glaze."),
+        b=described(TEXT, "The clay."),
+    ),
+)
 
-    question = r" *# TODO.*\n((?: *#   .*\n)+)(?: *#.*\n)* *(?:- )?undecided(?:\(\n[^)]*\),|.*)\n"
-    text = re.sub(question, first_choice, file.read_text())
-    file.write_text(re.sub(r"from convsvc import (\([^)]*\)|.*)", "from convsvc import *", text))
+
+def choices_of(question):
+    blocks = re.split(r"(?m)^ *# (?:TODO|or with).*\n", question[1])[1:]
+    return [re.sub(r"(?m)^( *)#   ", r"\1", block) for block in blocks]
+
+
+def answerable(out):
+    [file] = out.glob("converter.*")
+    imports = r"from convsvc import (\([^)]*\)|.*)"
+    return file, re.sub(imports, "from convsvc import *", file.read_text())
+
+
+@pytest.mark.parametrize("as_yaml", [False, True], ids=["python", "yaml"])
+def test_each_suggestion_loads_and_converts_the_sample(tmp_path, as_yaml):
+    out = new(tmp_path, json.dumps(DOUBTFUL), as_yaml=as_yaml)
+    [sample] = read_documents(out / "samples/v1.yaml")
+    file, text = answerable(out)
+    questions = list(QUESTION.finditer(text))
+    assert len(questions) == len(load_converter(out).undecided) > 8
+    for question in questions:
+        for choice in choices_of(question):
+            file.write_text(text.replace(question[0], choice))
+            load_converter(out).convert(sample, "v2")
 
 
 @pytest.mark.parametrize("as_yaml", [False, True], ids=["python", "yaml"])
 def test_the_first_choice_of_each_question_passes_check(tmp_path, as_yaml):
-    older = fields(
-        db=fields(port=TEXT, tls=list_of(fields(a=TEXT))),
-        timeout=TEXT,
-        limits=fields(cpu=TEXT),
-        secure=BOOLEAN,
-        level={**INTEGER, "enum": [1, 2]},
-    )
-    newer = fields(
-        dbConfig=fields(port=INTEGER, tls=fields(a=TEXT)),
-        timeoutSeconds=INTEGER,
-        cpu=TEXT,
-        secure=enum("Disabled", "Enabled"),
-        level=enum("Low", "High"),
-    )
-    out = new(tmp_path, json.dumps(crd_of(older, newer)), as_yaml=as_yaml)
-    take_first_choices(out / ("converter.yaml" if as_yaml else "converter.py"))
+    out = new(tmp_path, json.dumps(DOUBTFUL), as_yaml=as_yaml)
+    file, text = answerable(out)
+    file.write_text(QUESTION.sub(lambda question: choices_of(question)[0], text))
     converter = load_converter(out)
     assert_laws(converter, out / "samples/v1.yaml", examples=3)
-    spec = {
-        "db": {"port": "1"},
-        "timeout": "1m",
-        "limits": {"cpu": "2"},
-        "secure": True,
-        "level": 2,
-    }
-    converted = converter.convert(
-        {"apiVersion": "example.com/v1", "kind": "Widget", "spec": spec}, "v2"
-    )
-    assert converted["spec"] == {
+    spec = {"db": {"port": "1"}, "timeout": "1m", "limits": {"cpu": "2"}, "secure": True}
+    spec |= {"level": 2, "fuel": "woods", "owner": {"apiVersion": "a.io/v1"}, "minHeat": 3}
+    spec |= {"shelves": [{"height": 4}], "a": "red", "b": "ash"}
+    older = {"apiVersion": "example.com/v1", "kind": "Widget", "spec": spec}
+    assert converter.convert(older, "v2")["spec"] == {
         "dbConfig": {"port": 1},
-        "timeoutSeconds": 60,
+        "timeout": 60,
         "cpu": "2",
         "secure": "Enabled",
         "level": "High",
+        "fuel": "wood",
+        "owner": {"apiGroup": "a.io"},
+        "heat": {"minHeat": 3},
+        "shelves": [{"size": {"height": 4}}],
+        "a": "ash",
+        "b": "red",
     }
+
+
+def test_the_sample_passes_with_an_answer_that_was_not_suggested(tmp_path):
+    crd = crd_of(fields(address=TEXT, on=BOOLEAN), fields(host=TEXT, port=INTEGER, on=BOOLEAN))
+    out = new(tmp_path, json.dumps(crd))
+    file, text = answerable(out)
+    text = re.sub(
+        r" *added.*\n", "", QUESTION.sub('split("spec.address", "{host}:{port:int}"),', text)
+    )
+    file.write_text(text)
+    assert_laws(load_converter(out), out / "samples/v1.yaml", examples=0)
+
+
+def test_a_move_has_its_clue_as_a_comment(tmp_path):
+    crd = crd_of(fields(ventSpeed=INTEGER), fields(vent=fields(speed=INTEGER)))
+    text = (new(tmp_path, json.dumps(crd)) / "converter.py").read_text()
+    assert '# Clue: the same words in the path.\n        move("spec.ventSpeed"' in text
+
+
+def test_the_patches_of_a_kubebuilder_folder_are_skipped(tmp_path):
+    patch = {**SMALL, "spec": {"conversion": {"strategy": "Webhook"}}}
+    write(tmp_path, {"bases/a.yaml": SMALL_TEXT, "patches/webhook_in_a.yaml": yaml.dump(patch)})
+    assert [one.crd.document for one in read_crds([tmp_path])] == [SMALL]
 
 
 def test_what_is_written_passes_ruff_and_strict_mypy(tmp_path):
     new(tmp_path, json.dumps(mechanical()), out="out/first")
     new(tmp_path, json.dumps(with_questions()), out="out/second")
+    new(tmp_path, json.dumps(DOUBTFUL), out="out/third")
+    new(tmp_path, json.dumps(DOUBTFUL), out="out/fourth", as_yaml=True)
     ours = ["--config", ROOT / "pyproject.toml"]
     for command in (
         ["ruff", "check", "--no-cache", *ours],

@@ -1,18 +1,21 @@
 import pytest
 
-from convsvc.authoring.suggest.differences import SchemaComparison, renamed_values, with_renames
+from convsvc.authoring.suggest.draft import SchemaDraft
 from convsvc.authoring.suggest.source import one_line
 from convsvc.kube.schema import Schema
-from tests.support.schemas import BOOLEAN, INTEGER, TEXT, enum, fields, list_of, map_of
+from tests.support.schemas import BOOLEAN, INTEGER, TEXT, described, enum, fields, list_of, map_of
 
 PAIR = fields(name=TEXT, value=TEXT)
 OPEN = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
 EMBEDDED = {"x-kubernetes-embedded-resource": True}
 
 
+def draft(older, newer):
+    return SchemaDraft(*(Schema(fields(spec=s)) for s in (older, newer)), ("v1", "v2"))
+
+
 def compare(older, newer):
-    comparison = SchemaComparison(*(Schema(fields(spec=s)) for s in (older, newer)), ("v1", "v2"))
-    return [*with_renames(comparison), *renamed_values(comparison)]
+    return draft(older, newer).differences
 
 
 def formatted(calls):
@@ -36,10 +39,53 @@ SETTLED = {
         fields(a=list_of(fields(b=TEXT, c=TEXT))),
         'wrap("spec.a"), each("spec.a", added("c"))',
     ),
-    "unrelated fields": (
-        fields(colour=TEXT),
-        fields(size=INTEGER),
-        'removed("spec.colour"), added("spec.size")',
+    "a field goes, and none comes": (fields(colour=TEXT), fields(), 'removed("spec.colour")'),
+    "a duration": (
+        fields(soak=TEXT),
+        fields(soakSeconds=INTEGER),
+        'move("spec.soak", to="spec.soakSeconds"), duration("spec.soakSeconds", "go", "seconds")',
+    ),
+    "another unit": (
+        fields(soakMinutes=INTEGER, disk=TEXT),
+        fields(soakSeconds=INTEGER, diskGiB=INTEGER),
+        'move("spec.disk", to="spec.diskGiB"), quantity("spec.diskGiB", "Gi"), '
+        'move("spec.soakMinutes", to="spec.soakSeconds"), scale("spec.soakSeconds", 60)',
+    ),
+    "the opposite": (
+        fields(disableFan=BOOLEAN),
+        fields(enableFan=BOOLEAN),
+        'move("spec.disableFan", to="spec.enableFan"), '
+        'remap("spec.enableFan", {True: False, False: True})',
+    ),
+    "moved in a list": (
+        fields(a=list_of(fields(Host=TEXT))),
+        fields(a=list_of(fields(host=TEXT))),
+        'each("spec.a", move("Host", to="host"))',
+    ),
+    "into a new object, which has more": (
+        fields(ventSpeed=INTEGER),
+        fields(vent=fields(speed=INTEGER, lit=BOOLEAN)),
+        'move("spec.ventSpeed", to="spec.vent.speed"), added("spec.vent.lit")',
+    ),
+    "a map becomes a selector": (
+        fields(pods=map_of(TEXT)),
+        fields(pods=fields(matchLabels=map_of(TEXT), matchExpressions=list_of(PAIR))),
+        'move("spec.pods", to="spec.pods.matchLabels"), added("spec.pods.matchExpressions")',
+    ),
+    "may no longer be empty": (
+        fields(cones=list_of(INTEGER), lid=PAIR),
+        fields(cones=list_of(INTEGER, minItems=1), lid={**PAIR, "minProperties": 1}),
+        'omit_empty("spec.cones"), omit_empty("spec.lid")',
+    ),
+    "a default would take the place of an empty list": (
+        fields(cones=list_of(INTEGER)),
+        fields(cones=list_of(INTEGER, minItems=1, default=[6])),
+        "",
+    ),
+    "a reworded enum value": (
+        fields(a=enum("WhenHot", "Never")),
+        fields(a=enum("WhenHotOrFull", "Never")),
+        'remap("spec.a", {"WhenHot": "WhenHotOrFull"})',
     ),
     "reformatted enum": (
         fields(a=enum("read-only", "x")),
@@ -105,11 +151,28 @@ OPEN_QUESTIONS = {
         fields(http=fields(port=INTEGER)),
         'move("spec.port", to="spec.http.port")',
     ),
-    "in a list": (
-        fields(a=list_of(fields(Host=TEXT))),
-        fields(a=list_of(fields(host=TEXT))),
-        'each("spec.a", move("Host", to="host"))',
+    "a field goes while another comes": (
+        fields(colour=TEXT),
+        fields(size=INTEGER),
+        'removed("spec.colour")',
     ),
+    "a field goes while its plural stays": (
+        fields(file=TEXT, files=list_of(TEXT)),
+        fields(files=list_of(TEXT)),
+        'removed("spec.file")',
+    ),
+    "a dropped enum value": (
+        fields(fuel=described(enum("gas", "wood", "coal"), "coal is an old name for wood.")),
+        fields(fuel=enum("gas", "wood")),
+        'remap("spec.fuel", {"coal": "wood"}, back=False)',
+    ),
+    "two fields swap": (
+        fields(a=described(TEXT, "The clay."), b=described(TEXT, "The glaze.")),
+        fields(a=described(TEXT, "The glaze."), b=described(TEXT, "The clay.")),
+        'move("spec.a", to="spec.aSwapped"), move("spec.b", to="spec.a"), '
+        'move("spec.aSwapped", to="spec.b")',
+    ),
+    "fewer types": (fields(a={"x-kubernetes-int-or-string": True}), fields(a=TEXT), ""),
     "into its own child": (
         fields(a=INTEGER),
         fields(a=fields(n=INTEGER)),
@@ -134,12 +197,12 @@ OPEN_QUESTIONS = {
     "any value to text": (
         fields(a={"x-kubernetes-preserve-unknown-fields": True}),
         fields(a=TEXT),
-        'transform("spec.a", up=..., down=...)',
+        'removed("spec.a"), added("spec.a")',
     ),
     "no step fits": (
         fields(a=BOOLEAN),
         fields(a=list_of(PAIR)),
-        'transform("spec.a", up=..., down=...)',
+        'removed("spec.a"), added("spec.a")',
     ),
 }
 
@@ -153,5 +216,17 @@ def test_what_they_only_suggest_becomes_one_question(older, newer, first):
 def test_a_field_of_any_type_that_becomes_a_string_is_a_question():
     anything = {"x-kubernetes-preserve-unknown-fields": True, "nullable": True}
     [difference] = compare(fields(extra=anything), fields(extra=TEXT))
-    assert difference.problem == "is a value of any type in v1 and a string in v2"
-    assert difference.question
+    assert "spec.extra is a value of any type in v1 and a string in v2" in difference.question
+
+
+def test_a_default_that_differs_is_named():
+    older = fields(a=TEXT, b={**INTEGER, "default": 1}, c={**enum("slow"), "default": "slow"})
+    newer = fields(
+        a={**TEXT, "default": "x"},
+        b={**INTEGER, "default": 2},
+        c={**enum("Slow"), "default": "Slow"},
+    )
+    assert draft(older, newer).notes == [
+        "spec.a has a default only in v2, so any write in v2 sets the field in v1 too.",
+        "spec.b has another default in v2 than in v1.",
+    ]
