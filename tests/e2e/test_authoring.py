@@ -48,8 +48,8 @@ def test_the_guide_from_new_to_check_to_serve(tmp_path):
     assert (undecided.returncode, undecided.stdout.count("failure [undecided]")) == (1, 1)
 
     text = converter.read_text()
-    for old, replacement in re.findall(r"^-(.*)\n\+(.*)", *blocks("diff"), re.MULTILINE):
-        text = text.replace(old, replacement)
+    for old, replacement in re.findall(r"(?m)((?:^-.*\n)+)\+(.*\n)", *blocks("diff")):
+        text = text.replace(re.sub(r"(?m)^-", "", old), replacement)
     converter.write_text(text.replace('        added("spec.retries"),\n', ""))
     assert blocks("text")[0] in convsvc(*check[0], cwd=tmp_path).stdout
     converter.write_text(text)

@@ -76,6 +76,22 @@ def test_a_step_in_both_forms(tmp_path, row):
         assert loaded.converter.convert(newer, "v1") == older
 
 
+def test_the_recipes(tmp_path):
+    write(tmp_path, FILES)
+    converter = load_all([tmp_path / "recipes"])[0].converter
+    rows = re.findall(r"^\| `(.*)` \| `(.*)` \| (yes|no) \|$", PAGE, re.MULTILINE)
+    assert rows
+    for before, after, stashed in rows:
+        older = {"apiVersion": "example.com/v1", "kind": "Build", "spec": load(before)}
+        older["metadata"] = {"name": "a", "namespace": "ci"}
+        newer = converter.convert(older, "v2")
+        assert (newer["spec"], "annotations" in newer["metadata"]) == (
+            load(after),
+            stashed == "yes",
+        )
+        assert converter.convert(newer, "v1") == older
+
+
 def test_how_yaml_is_read():
     section = PAGE.partition("## How YAML is read")[2]
     rows = re.findall(r"^\| `(.*)` \| `(.*)` \|$", section, re.MULTILINE)

@@ -85,7 +85,10 @@ def make_converter(versions, schemas=None, name=KIND):
 
 
 class Family:
-    """A random CRD, and the converter for it. With `covered`, each difference has a step."""
+    """A random CRD, and the converter for it.
+
+    With `covered`, each difference has a step, and one that release 0.1.0 has.
+    """
 
     def __init__(self, seed, covered=False):
         self.random = random.Random(seed)
@@ -276,13 +279,13 @@ class Family:
             enum = sorted({mapping.get(value, value) for value in field["enum"]})
             first, *rest = field["enum"]
             changes = [({"type": "string", "enum": enum}, cs.remap(path, mapping))]
-            if rest:
+            if rest and not self.covered:
                 folded = cs.remap(path, {first: rest[0]}, back=False)
                 changes.append(({"type": "string", "enum": rest}, folded))
             return changes
         child = self.name()
         changes = [(obj(**{child: nested or field}), cs.move(path, to=f"{path}.{child}"))]
-        if kind in ("array", "object") and path:
+        if kind in ("array", "object") and path and not self.covered:
             changes.append((field, cs.omit_empty(path)))
         if kind == "array":
             changes += [(items, cs.unwrap(path))] * 2

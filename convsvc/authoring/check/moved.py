@@ -4,13 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from convsvc.authoring.check.acceptance import Acceptance, entry_for
 from convsvc.authoring.check.findings import CheckFinding, Rule
-from convsvc.authoring.suggest.moves import find_moves
+from convsvc.authoring.suggest.moves import WEAKEST_CLUE, find_moves
 from convsvc.engine.versions import Edge
 from convsvc.kube.crd import Crd
 from convsvc.kube.paths import FieldPath, format_path, starts_with
-
-# This clue is worth a question from `new`, but is too often chance to fail on.
-_WEAKEST_CLUE = "the only new field of its type"
 
 
 def missed_moves(
@@ -25,7 +22,7 @@ def missed_moves(
     for move in find_moves(older, newer) if gone else ():
         # A deprecated field may also fold into one that both versions have.
         folds = move.sure and older.at(move.new) is not None
-        if move.clue == _WEAKEST_CLUE or not any(starts_with(move.old, one) for one in gone):
+        if move.clue == WEAKEST_CLUE or not any(starts_with(move.old, one) for one in gone):
             continue
         if not (folds or any(starts_with(move.new, one) for one in came)):
             continue

@@ -95,7 +95,7 @@ class SchemaDraft(SchemaComparison):
         else:
             choices = (move, *steps), (call("removed", source), call("added", target))
             if match.clue != WEAKEST_CLUE:
-                question += f" If not, put {f'moved {was}'!r} in `accept`."
+                question += f" If not, accept 'moved {was}'."
         return Difference(source, "", choices, question, match.clue)
 
     def _fields(self, old: Schema, new: Schema, path: FieldPath) -> Iterator[Difference]:
