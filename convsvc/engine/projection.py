@@ -77,7 +77,7 @@ def remove(schema: Schema, path: Keys, hint: Schema) -> Schema:
         return schema
     if len(path) > 1:
         parent = hint.field(key)
-        below = remove(schema.fields[key], path[1:], parent or UNKNOWN)
+        below = remove(schema.fields[key], path[1:], parent or OBJECT)
         if parent or below.fields or below.other_fields:
             return _changed(schema, key, below)
     return _changed(schema, key, None)

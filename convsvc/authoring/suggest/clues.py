@@ -6,7 +6,7 @@ from difflib import SequenceMatcher
 from functools import cached_property
 from itertools import takewhile
 
-from convsvc.authoring.suggest.differences import StepSpec, call, certain_step, letters
+from convsvc.authoring.suggest.differences import StepSpec, call, can_hold, certain_step, letters
 from convsvc.authoring.suggest.fields import (
     SIZE_UNITS,
     TIME_UNITS,
@@ -113,14 +113,16 @@ class FieldPair:
             return True
         if self.old.unit != self.new.unit and old.kind != new.kind:
             return False
-        return self._converts or {old.kind, new.kind} == {"boolean", "string"}
+        return self._converts
 
     @cached_property
     def _converts(self) -> bool:
         old, new = self.old.schema, self.new.schema
         if old.kind == new.kind:
-            return entry_of(old).kind == entry_of(new).kind
-        if {old.kind, new.kind} <= {*_NUMBERS, "string"}:
+            return can_hold(old, new)
+        sizes = {2 if one.kind == "boolean" else len(one.enum or ()) for one in (old, new)}
+        kinds = {old.kind, new.kind}
+        if kinds <= {*_NUMBERS, "string", "boolean"} and "string" in kinds and len(sizes) == 1:
             return True
         return certain_step(old, new, self.new.path) is not None
 

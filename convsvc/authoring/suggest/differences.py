@@ -223,7 +223,7 @@ def _paired_values(old: Schema, new: Schema) -> tuple[tuple[object, object], ...
     if "boolean" in (kinds := (old.kind, new.kind)):
         sides = [sorted(side, key=lambda value: letters(value) in _SOUNDS_FALSE) for side in sides]
         sides[kinds.index("boolean")] = [True, False]
-    return tuple(zip(*sides, strict=False))
+    return tuple(zip(*sides, strict=True)) if len(sides[0]) == len(sides[1]) else ()
 
 
 def _possible_steps(old: Schema, new: Schema, path: FieldPath) -> Iterator[StepSpec]:
@@ -235,9 +235,9 @@ def _possible_steps(old: Schema, new: Schema, path: FieldPath) -> Iterator[StepS
         yield call("remap", path, values=pairs)
     elif kinds == ("int-or-string", "integer"):
         yield call("quantity", path, unit="Mi")
-    elif kinds == ("string", "array"):
+    elif kinds == ("string", "array") and new.items.kind == "string":
         yield from (call("explode", path, separator=","), call("wrap", path))
-    elif kinds == ("array", "string"):
+    elif kinds == ("array", "string") and old.items.kind == "string":
         yield from (call("implode", path, separator=","), call("unwrap", path))
     elif set(kinds) in ({"string", "object"}, {"string", "map"}):
         yield call("parse" if old.kind == "string" else "embed", path, format="yaml")
@@ -245,7 +245,14 @@ def _possible_steps(old: Schema, new: Schema, path: FieldPath) -> Iterator[StepS
     yield from (call("move", inner, to=path) for inner in _holders(old, new, path))
 
 
+def can_hold(one: Schema, other: Schema) -> bool:
+    """Tell whether two fields have one type, and so have their items if they have any."""
+    if one.kind in ("array", "map") and one.items.kind != other.items.kind:
+        return False
+    return one.kind == other.kind
+
+
 def _holders(parent: Schema, value: Schema, path: FieldPath) -> list[FieldPath]:
     """Return a few fields within `parent` that can hold `value`, a name first."""
-    inner = (here for here, one in parent.walk() if one.kind == value.kind and EACH not in here)
+    inner = (here for here, one in parent.walk() if EACH not in here and can_hold(one, value))
     return [path + here for here in sorted(inner, key=lambda here: here[-1] != "name")[:3]]

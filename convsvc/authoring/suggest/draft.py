@@ -85,9 +85,7 @@ class SchemaDraft(SchemaComparison):
         if not (steps := clues.value_steps(match.old, match.new, target)):
             # The certain steps have already given a field that stays its newer form.
             old = match.old.other or match.old.schema
-            within = SchemaDraft(old, match.new.schema, self.versions, target).differences
-            within.sort(key=lambda one: bool(one.question))
-            steps = [step for one in within for step in one.choices[0]]
+            steps = self._likeliest_steps(old, match.new.schema, target)
         elif steps[0].name == "transform":
             question += " For the way back, correct the version v1 in the function."
         if match.old.other:
@@ -97,6 +95,20 @@ class SchemaDraft(SchemaComparison):
             if match.clue != WEAKEST_CLUE:
                 question += f" If not, accept 'moved {was}'."
         return Difference(source, "", choices, question, match.clue)
+
+    def _likeliest_steps(self, old: Schema, new: Schema, path: FieldPath) -> list[StepSpec]:
+        """Return what a field needs once a suggested move has taken it to `path`."""
+        within = SchemaDraft(old, new, self.versions, path).differences
+        within.sort(key=lambda one: bool(one.question))
+        return [step for one in within for step in one.choices[0]]
+
+    def _completed(self, step: StepSpec, old: Schema, new: Schema) -> tuple[StepSpec, ...]:
+        """Add what must follow a move into a field's own child, or out of it."""
+        if step.name != "move":
+            return (step,)
+        source, target = step.path, dict(step.arguments)["to"]
+        ends = old.known_at(source[len(target) :]), new.known_at(target[len(source) :])
+        return step, *self._likeliest_steps(*ends, target)
 
     def _fields(self, old: Schema, new: Schema, path: FieldPath) -> Iterator[Difference]:
         yield from super()._fields(old, new, path)
@@ -112,7 +124,7 @@ class SchemaDraft(SchemaComparison):
         """Offer only steps that load: no `transform`, whose functions are yet to be written."""
         for one in super()._reshaped(old, new, path):
             if one.question and one.path == path:
-                choices = [choice for choice in one.choices if choice[0].name != "transform"]
+                choices = [self._completed(step, old, new) for step, *_ in one.choices[:-1]]
                 field = path[
                     : max((n + 1 for n, k in enumerate(path) if type(k) is str), default=0)
                 ]
@@ -168,10 +180,12 @@ class SchemaDraft(SchemaComparison):
         """Ask about each field that takes several types in one version, and fewer in the other."""
         for path, pair in self.shared.items():
             kinds = {one.kind for one in pair}
-            if len(kinds) > 1 and kinds & {"any", "int-or-string"} and not {ANY, UNKNOWN} & {*pair}:
+            typed_map = any(one.kind == "map" and one.items.kind != "any" for one in pair)
+            differ = len(kinds) > 1 and (typed_map or kinds & {"any", "int-or-string"})
+            if differ and not {ANY, UNKNOWN} & {*pair}:
                 was, now = map("{} in {}".format, map(describe, pair), self.versions)
                 question = f"{self._was(path)} is {was} and {now}. What becomes of other types?"
-                question += " Without this step, `convsvc check` suggests a transform."
+                question += f" Write a transform, or accept 'type {self._was(path)}'."
                 yield Difference(path, "", ((),), question)
 
     def _ask_about_enums(self) -> Iterator[Difference]:

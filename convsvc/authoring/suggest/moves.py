@@ -12,6 +12,7 @@ from convsvc.authoring.suggest.differences import (
     Difference,
     SchemaComparison,
     call,
+    can_hold,
     certain_step,
     letters,
 )
@@ -47,7 +48,7 @@ def find_moves(old: Schema, new: Schema) -> list[FoundMove]:
     """Return the likely moves. A field that only moves along with its parent is not listed."""
     if old.same_as(new):
         return []
-    if {old.kind, new.kind} & {"array", "map"}:
+    if old.kind != "object" or new.kind != "object":
         return _within((), (), old, new)
     search = MoveSearch(old, new)
     origins = [*search.sources, *(search.origin(one.old.path) for one in search.guesses)]
@@ -56,12 +57,17 @@ def find_moves(old: Schema, new: Schema) -> list[FoundMove]:
         for origin, one in zip(origins, [*search.moves, *search.guesses], strict=True)
     ]
     for field in VersionFields(search.older, new).shared:
-        if field.other and {field.schema.kind, field.other.kind} & {"array", "map"}:
+        if field.other and not field.schema.kind == field.other.kind == "object":
             found += _within(search.origin(field.path), field.path, field.schema, field.other)
     return found
 
 
 def _within(before: FieldPath, after: FieldPath, old: Schema, new: Schema) -> list[FoundMove]:
+    """Look within two lists or maps, or a list and the object that it has become."""
+    if not {old.kind, new.kind} & {"array", "map"}:
+        return []
+    if old.kind != new.kind and not certain_step(old, new, after):
+        return []
     before += (EACH,) * (entry_of(old) is not old)
     after += (EACH,) * (entry_of(new) is not new)
     found = find_moves(entry_of(old), entry_of(new))
@@ -281,8 +287,10 @@ class _Round:
                 heirs = (one for one in gone.near(twin) if closeness(one, twin) > bar)
                 replaced = any({*twin.words} <= {*one.words} for one in heirs)
                 retired = "deprecated" in best.new.path
-                if replaced or retired or best.text >= 0.85:
-                    yield _match(best, sure=best.sure and (replaced or retired))
+                sure = best.sure and (replaced or retired)
+                doubtful = replaced or retired or best.text >= 0.85
+                if sure or (doubtful and field.schema.kind == twin.schema.kind):
+                    yield _match(best, sure)
 
     def _swapped(self) -> Iterator[Match]:
         """Yield each two fields of one object that have each other's descriptions."""
@@ -306,7 +314,7 @@ class _Round:
             inner = [
                 VersionField(path, schema, schema, holder)
                 for path, schema in holder.schema.walk(holder.path)
-                if EACH not in path and schema.kind == bare.schema.kind
+                if EACH not in path and can_hold(schema, bare.schema)
             ]
             described = [one for one in inner if text_likeness(bare, one) >= 0.65]
             named = [one for one in inner if one.name in _NAMES_FOR_THE_VALUE and not inner[1:]]
@@ -321,7 +329,11 @@ class _Round:
         left = [field for field in self.old.own if self._sources.is_free(field)]
         staying = defaultdict(list)
         for field in self.new.shared if left else ():
-            if field.path in self.old.by_path:
+            if (
+                field.path in self.old.by_path
+                and field.other
+                and field.other.kind == field.schema.kind
+            ):
                 staying[field.path[:-1], letters(field.name)].append(field)
                 staying[field.path[:-2], letters(field.name)].append(field)
         for field in left:

@@ -30,6 +30,7 @@ from tests.support.schemas import (
 ROOT = Path(__file__).parents[3]
 SMALL = crd_of(fields(a=list_of(fields(b=TEXT))), fields(a=fields(b=TEXT)))
 SMALL_TEXT = yaml.dump(SMALL)
+LID = "Whether the lid stays open while the kiln cools."
 AWKWARD = [
     '"); raise SystemExit #',
     "{parent}",
@@ -60,6 +61,7 @@ def mechanical():
         ports=list_of(TEXT),
         debug=TEXT,
         soak=TEXT,
+        old=fields(inner=fields(lidOpen=described(BOOLEAN, LID))),
         fan=fields(ventSpeed=INTEGER),
         cones=list_of(fields(Size=INTEGER)),
         env=list_of(fields(name=TEXT, value=TEXT)),
@@ -71,6 +73,7 @@ def mechanical():
         ports=list_of(INTEGER),
         debug={**BOOLEAN, "default": True},
         soakSeconds=INTEGER,
+        lidOpen=described(BOOLEAN, LID),
         fan=fields(vent=fields(motor=fields(), speed=INTEGER)),
         cones=list_of(fields(size=INTEGER), minItems=1),
         env=map_of(TEXT),
