@@ -6,6 +6,7 @@ import msgspec
 
 from convsvc.errors import render
 
+IN_THE_LOG = "the log has the cause"
 ON_NONE = "it uses several versions on the strategy None, where writes destroy fields"
 
 

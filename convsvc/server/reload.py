@@ -7,6 +7,7 @@ import time
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from convsvc.cluster.problems import IN_THE_LOG
 from convsvc.errors import ConvsvcError
 from convsvc.kube.crd import Crd
 from convsvc.kube.review import Head
@@ -65,6 +66,7 @@ class Converters:
         # If the latest reload was refused: the errors of the sources to blame, and the reason.
         self._refused: dict[str, str] = {}
         self._reload_error: str | None = None
+        self._refused_samples: list[str] = []
 
     def ask_to_reload(self) -> None:
         """Load again, whether or not a file has changed."""
@@ -90,7 +92,8 @@ class Converters:
         return {**(self.current.failures if self.current else {}), **self._refused}
 
     def load_errors(self) -> list[str]:
-        return list(self.failures().values() or filter(None, [self._reload_error]))
+        errors = self.failures().values() or filter(None, [self._reload_error])
+        return [self._public(error) for error in errors]
 
     def results(self) -> list[tuple[ConverterInfo, RecentResults]]:
         kinds = self.current.kinds.values() if self.current else ()
@@ -104,8 +107,8 @@ class Converters:
         return {
             "converters": [self._describe(*each) for each in self.results()],
             "folders": self.current.folders if self.current else {},
-            "failed": [{"source": name, "error": error} for name, error in self.failures().items()],
-            "reloadError": self._reload_error,
+            "failed": [{"source": s, "error": self._public(e)} for s, e in self.failures().items()],
+            "reloadError": self._reload_error and self._public(self._reload_error),
             "schemas": self.schemas.states(),
         }
 
@@ -117,7 +120,7 @@ class Converters:
         if self.current is None:
             return "the converters are loading"
         if self._settings.require_all or not self.ready_kinds():
-            return "; ".join(self.current.failures.values()) or None
+            return self._public("; ".join(self.current.failures.values())) or None
         return None
 
     async def load(self) -> None:
@@ -157,6 +160,12 @@ class Converters:
             await self.current.pool.close()
         await asyncio.gather(*self._retiring)
 
+    def _public(self, error: str) -> str:
+        """Return a load's error for anyone to read. A sample may be a copy of a real object."""
+        for part in (*self._refused_samples, *(self.current.sample_errors if self.current else ())):
+            error = error.replace(part, IN_THE_LOG)
+        return error
+
     def _stamp_files(self) -> tuple[str, dict[str, Stamp]]:
         return fingerprint(self._settings.converters), {file: stamp(file) for file in self._read}
 
@@ -173,6 +182,7 @@ class Converters:
         broken = new.breaks(old) if old.pool.fork_server.alive else {}
         if problem := new.unusable() or "; ".join(broken.values()):
             self._read = {**self._read, **new.read}
+            self._refused_samples = new.sample_errors
             self._refuse(problem, {**new.failures, **broken}, crds)
             await new.pool.close()
             return False
@@ -184,7 +194,7 @@ class Converters:
 
     def _refuse(self, problem: str, failures: dict[str, str], crds: dict[str, bytes]) -> None:
         self._refused, self._reload_error = failures, problem
-        self.schemas.refused(crds, problem)
+        self.schemas.refused(crds, self._public(problem))
         _log.error("reload refused; the old converters serve on", extra={"cause": problem})
 
     def _switch(self, new: Generation, crds: dict[str, bytes]) -> None:
@@ -234,6 +244,6 @@ class Converters:
             "state": "failed" if info.error else "ready",
             "samples": len(info.samples),
             "quarantine": info.quarantine,
-            "lastError": info.error or recent.failure,
+            "lastError": self._public(info.error) if info.error else recent.failure,
             "lastErrorTime": when and when.isoformat(timespec="seconds"),
         }

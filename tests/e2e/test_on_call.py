@@ -7,7 +7,6 @@ scene therefore has an installation of its own, and they all run at once.
 import base64
 import json
 import re
-import shlex
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -152,11 +151,11 @@ def pair_of(site, ca):
 
 @scene
 def nothing_is_wrong(site, person):
-    site.install("replicas=2")
+    site.install("replicas=2,drainDelaySeconds=5")
     person.settle()
     # The CRDs were on None until they were wired, and on a busy machine that makes an Event.
     until(lambda: "Unconverted" not in site.events() or "Recovered" in site.events())
-    from_the_install = set(site.events())
+    from_the_install, settled = set(site.events()), time.monotonic()
     output = person.follow("Runbook")
     assert f"{site.service}: healthy" in output
     assert f"{site.kilns}: HEALTHY" in output
@@ -178,7 +177,13 @@ def nothing_is_wrong(site, person):
     ) as kubeconfig:
         assert "not allowed to list pods" in site.status(f"--kubeconfig={kubeconfig}", code=1)
     assert set(site.events()) == from_the_install
-    assert [a for a in person.watcher.alerts(site.name) if a["alertname"] != "ConvsvcSlow"] == []
+
+    site.box.kubectl("rollout", "restart", "deployment/convsvc", f"--namespace={site.name}")
+    site.status("--wait", code=0)
+    time.sleep(120)  # As long as any total outage takes to page.
+    window = f"{time.monotonic() - settled:.0f}s"
+    alerts = f'ALERTS{{namespace="{site.name}", alertname!="ConvsvcSlow"}}'
+    assert person.watcher.query(f"count_over_time({alerts}[{window}])") == []
 
 
 @scene
@@ -216,6 +221,10 @@ def a_firewall(site, person):
     assert "firewall" in problems["CanaryFailed"]["message"]
     assert "still waiting after 1" in site.status("--wait", "--timeout=1", code=1)
     assert person.pages() == ["Unreachable"]
+
+    site.tunnel.dropped -= {f"{reported(site.pods()[0].address)}:10250"}
+    site.status("--wait", code=0)
+    until(lambda: person.pages() == [])
 
 
 @scene
@@ -338,12 +347,7 @@ def a_stuck_object_beside_a_stale_cabundle(site, person):
 
     editor = "sed -i.old s/warm/40C/"
     person.follow("Correct a stuck object", OBJECT="secret-project", KUBE_EDITOR=editor)
-    assert (
-        site.run(
-            shlex.join(re.search("`(.*)`", problems["CertificateUntrusted"]["fix"])[1].split())
-        ).returncode
-        == 0
-    )
+    assert site.run(problems["CertificateUntrusted"]["fix"].split("`")[1]).returncode == 0
     until(lambda: site.read("Wheel").is_success and site.read("Kiln", "secret-project").is_success)
 
 

@@ -91,6 +91,8 @@ def test_a_source_that_fails_to_load_fails_alone(tmp_path):
             assert name in unknown
             assert service.metric("converter_load_failed", source=str(tmp_path / name)) == 1
         assert "gadget.sample.yaml" in refused(service, thing(kind="Gadget"))
+        assert "Gadget prod/" in refused(service, thing(kind="Gadget"))
+        assert "Gadget prod/" not in service.get("/converters")[1]
         assert service.metric("converter_ready", kind="Gadget") == 0
         assert service.metric("converter_ready", kind="Widget") == 1
         assert service.get("/readyz?verbose")[1].splitlines() == [

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable
 
 from convsvc.cluster import canary
 from convsvc.cluster.client import Cluster
-from convsvc.cluster.errors import ClusterError, ignoring
+from convsvc.cluster.errors import ApiError, ClusterError, ignoring
 from convsvc.cluster.problems import Problem, ProblemReason
 from convsvc.cluster.replicas import ask_replicas
 from convsvc.cluster.status import rollout
@@ -17,22 +17,25 @@ from convsvc.errors import ConvsvcError
 from convsvc.kube.crd import CRDS, ServiceRef, target_of
 from convsvc.kube.values import JsonObject
 
+_NAME_ONE = "name an installation with --service NS/NAME"
 _WAIT_PERIOD = 1.0  # seconds
 
 
 async def find_installations(cluster: Cluster) -> list[ServiceRef]:
     """Return each Service that has convsvc's label or a canary."""
     ours = {"labelSelector": "app.kubernetes.io/name=convsvc"}
-    services = await cluster.items("/api/v1/services", ours)
+    try:
+        services = await cluster.items("/api/v1/services", ours)
+    except ApiError as error:
+        error.fix = error.fix or _NAME_ONE
+        raise
     found = {(each["metadata"]["namespace"], each["metadata"]["name"]) for each in services}
     with ignoring(403):
         for crd in await cluster.items(CRDS, {"labelSelector": f"{canary.LABEL}=true"}):
             if isinstance(target := target_of(crd["spec"]["conversion"]), ServiceRef):
                 found.add((target.namespace, target.name))
     if not found:
-        raise ConvsvcError(
-            "found no installation of convsvc", fix="name one with --service NS/NAME"
-        )
+        raise ConvsvcError("found no installation of convsvc", fix=_NAME_ONE)
     return [ServiceRef(*each) for each in sorted(found)]
 
 

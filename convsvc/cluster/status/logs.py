@@ -7,17 +7,21 @@ from itertools import chain
 
 from convsvc.cluster.client import Cluster
 from convsvc.cluster.errors import ClusterError
-from convsvc.cluster.problems import Problem, ProblemReason
+from convsvc.cluster.problems import IN_THE_LOG, Problem, ProblemReason
 from convsvc.cluster.replicas import Replica
 from convsvc.errors import render
 from convsvc.kube.values import JsonObject
 
-# The event in the log that has the object and the path of a problem.
+# The events in the log that have the object and the path of a problem.
 _EVENTS = {
-    ProblemReason.FAILING: "conversion failed",
-    ProblemReason.QUARANTINED: "object quarantined",
-    ProblemReason.DROPPED: "stashed values dropped",
-    ProblemReason.STRANDED: "stashed values stranded",
+    ProblemReason.FAILING: ["conversion failed"],
+    ProblemReason.QUARANTINED: ["object quarantined"],
+    ProblemReason.DROPPED: ["stashed values dropped"],
+    ProblemReason.STRANDED: ["stashed values stranded"],
+    ProblemReason.NOT_LOADED: [
+        "converter failed to load",
+        "reload refused; the old converters serve on",
+    ],
 }
 _LOG_LINES = 500
 
@@ -25,34 +29,39 @@ _LOG_LINES = 500
 class PodLogs:
     def __init__(self, cluster: Cluster, namespace: str, replicas: list[Replica]) -> None:
         self._cluster, self._namespace = cluster, namespace
-        self._replicas = [replica for replica in replicas if replica.report]
+        self._pods = [replica.name for replica in replicas if replica.report]
+        served = (each for r in replicas if r.report for each in r.report.converters)
+        self._crds = {f"{each.group}/{each.kind}": each.crd for each in served}
         self._events: list[JsonObject] | None = None
 
     async def about(self, problem: Problem) -> str | None:
-        if problem.reason not in _EVENTS:
+        """Return the latest line about a problem whose own words lack something."""
+        is_whole = problem.reason is ProblemReason.NOT_LOADED and IN_THE_LOG not in problem.message
+        if problem.reason not in _EVENTS or is_whole:
             return None
         if self._events is None:
-            logs = await asyncio.gather(*map(self._read, self._replicas))
-            self._events = sorted(chain(*logs), key=lambda event: event["time"], reverse=True)
-        subjects = {
-            f"{each.group}/{each.kind}": each.crd
-            for replica in self._replicas
-            for each in (replica.report.converters if replica.report else ())
-        }
+            logs = await asyncio.gather(*map(self._read, self._pods))
+            self._events = sorted(chain(*logs), key=lambda event: str(event["time"]), reverse=True)
         for event in self._events:
-            kind = event.get("kind", "")
-            subject = (subjects[kind] or kind) if kind in subjects else ""
-            if event["event"] == _EVENTS[problem.reason] and subject == problem.subject:
+            if event["event"] in _EVENTS[problem.reason] and self._is_about(event, problem):
+                name = f"{event.get('kind', '').rpartition('/')[2]} {event.get('object', '')}"
                 versions = " -> ".join(
                     event[v] for v in ("from_version", "to_version") if v in event
                 )
-                name = f"{kind.rpartition('/')[2]} {event.get('object', '')}".strip()
-                return render(event.get("cause", ""), None, f"{name}, {versions}")
+                subject = ", ".join(filter(None, (name.strip(), versions)))
+                return render(event.get("cause", ""), None, subject)
         return None
 
-    async def _read(self, replica: Replica) -> list[JsonObject]:
-        path = f"/api/v1/namespaces/{self._namespace}/pods/{replica.name}/log"
-        events = []
+    def _is_about(self, event: JsonObject, problem: Problem) -> bool:
+        if problem.reason is ProblemReason.NOT_LOADED:
+            return problem.message.partition(IN_THE_LOG)[0] in event.get("cause", "")
+        kind = event.get("kind", "")
+        if kind not in self._crds:  # The problem of a kind with no converter has no subject.
+            return not problem.subject
+        return problem.subject in (kind, self._crds[kind])
+
+    async def _read(self, pod: str) -> list[JsonObject]:
+        path, events = f"/api/v1/namespaces/{self._namespace}/pods/{pod}/log", []
         with suppress(ClusterError):  # The problem's fix says where to look.
             for line in (await self._cluster.text(path, {"tailLines": _LOG_LINES})).splitlines():
                 with suppress(ValueError):

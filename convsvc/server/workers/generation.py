@@ -33,6 +33,8 @@ class Generation:
         self.read = report.read
         # The revision of each folder in --converters, as it was before the load began.
         self.folders: dict[str, str] = {}
+        # The parts of `failures` that name a sample object and its fields.
+        self.sample_errors: list[str] = []
 
     @classmethod
     async def load(cls, settings: Settings, metrics: Metrics, crds: dict[str, bytes]) -> Self:
@@ -106,6 +108,7 @@ class Generation:
             if incident:
                 info.error = f"{info.source}: its sample {file} does not convert: {incident}"
                 self.failures[info.source] = info.error
+                self.sample_errors.append(str(incident))
                 return
 
     async def _try_sample(self, info: ConverterInfo, sample: bytes) -> Incident | None:

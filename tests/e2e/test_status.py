@@ -1,0 +1,111 @@
+"""`convsvc status` on an installation whose faults need no Prometheus to be seen."""
+
+import json
+import re
+
+import pytest
+
+from convsvc.kube.crd import CRDS
+from convsvc.tls.issue import new_ca
+from tests.support import pottery
+from tests.support.pod import can_run_pods
+from tests.support.polling import eventually
+
+pytestmark = pytest.mark.skipif(not can_run_pods(), reason="pods need a mount namespace")
+
+
+@pytest.fixture(scope="module")
+def new_site(tmp_path_factory):
+    with pottery.cluster(tmp_path_factory.mktemp("status")) as new_site:
+        yield new_site
+
+
+@pytest.fixture(scope="module")
+def site(new_site):
+    site = new_site("studio")
+    assert "found no installation" in site.convsvc("status", code=1)
+    assert "no such Service" in site.status(code=1)
+    site.install("ports.webhook=9443,service.port=8443")
+    return site
+
+
+def change_files(site, **files):
+    data = {name.replace("_", "."): text for name, text in files.items()}
+    path = f"/api/v1/namespaces/{site.name}/configmaps/convsvc-converters"
+    site.api(path, "PATCH", {"data": data})
+
+
+def reported(site):
+    return [each["reason"] for each in site.pods()[0].get("ops", "/converters").json()["problems"]]
+
+
+def test_an_installation_is_found_and_is_healthy(site):
+    output = site.convsvc("status", code=0)
+    assert output.startswith("studio/convsvc: healthy\n")
+    assert re.search(rf"(?m)^{site.pods()[0].name} +yes +yes +passes ", output)
+
+
+def test_a_sample_that_fails_is_named_only_to_those_who_may_read_the_log(site):
+    metadata = {"namespace": "team-a", "name": "secret-project"}
+    kiln = {"apiVersion": f"{site.group}/v1", "kind": "Kiln", "metadata": metadata}
+    change_files(site, a_sample_json=json.dumps(kiln | {"spec": {"heat": "warm"}}))
+    eventually(lambda: reported(site) == ["ConverterNotLoaded"])
+    problems = site.problems()
+    assert list(problems) == ["ConverterNotLoaded", "ConvertersOutOfDate"]
+    assert "a.sample.json does not convert" in problems["ConverterNotLoaded"]["message"]
+    assert "team-a/secret-project, v1 -> v2: spec.heat" in problems["ConverterNotLoaded"]["logged"]
+    assert "secret-project" not in site.pods()[0].get("ops", "/converters").text
+    assert "secret-project" not in eventually(lambda: site.events().get("ConverterNotLoaded"))
+    change_files(site, a_sample_json=None)
+    site.status("--wait", code=0)
+
+
+def test_a_wired_crd_whose_converter_is_gone(site):
+    change_files(site, wheel_py=None)
+    eventually(lambda: "ConverterNotLoaded" in reported(site))
+    error = site.status("--wait", "--timeout=1", code=1)
+    assert f"{site.wheels}: it points here, and has no converter" in error
+    change_files(site, wheel_py=pottery.WHEEL.replace("GROUP", site.group))
+    site.status("--wait", code=0)
+
+
+def test_a_rollout_that_cannot_finish(site):
+    volume = {"name": "missing", "configMap": {"name": "missing"}}
+    add = [{"op": "add", "path": "/spec/template/spec/volumes/-", "value": volume}]
+    site.box.kubectl(
+        "patch", "-n", site.name, "deploy/convsvc", "--type=json", "-p", json.dumps(add)
+    )
+    eventually(lambda: len(site.api(f"/api/v1/namespaces/{site.name}/pods")["items"]) == 2)
+    problems = site.problems()
+    assert "Pending" in problems["ReplicaNotReady"]["message"]
+    assert "rollout status deployment/convsvc" in problems["ConvertersOutOfDate"]["fix"]
+    site.box.kubectl("rollout", "undo", "-n", site.name, "deploy/convsvc")
+    site.status("--wait", code=0)
+
+
+def test_crds_that_are_absent_or_left_on_none(new_site):
+    site = new_site("late")
+    kilns = site.api(f"{CRDS}/{site.kilns}")
+    site.api(f"{CRDS}/{site.kilns}", "DELETE")
+    site.helm("install", "--wait", *site.values(wire=[site.kilns]))
+    eventually(lambda: "is not installed" in site.status("--wait", "--timeout=1", code=1))
+    site.box.apply(kilns | {"metadata": {"name": site.kilns}, "status": {}})
+    site.status("--wait", code=0)
+    # Wheels have a converter and are not in --wire.
+    (problem,) = site.problems().values()
+    assert (problem["reason"], problem["subject"]) == ("Unconverted", site.wheels)
+    assert site.run(problem["fix"].split("`")[1]).returncode == 0
+    site.status(code=0)
+
+
+def test_a_replica_that_wants_a_client_certificate_is_read_on_the_other_port(new_site):
+    site = new_site("mutual")
+    (site.folder / "clients.crt").write_bytes(new_ca("clients", 3600).cert_pem)
+    file = f"--set-file=converters.files.clients.crt={site.folder / 'clients.crt'}"
+    flag = "extraArgs={--client-ca=/etc/convsvc/converters/clients.crt}"
+    site.helm("install", "--wait", file, *site.values(flag))
+    eventually(lambda: "CanaryFailed" in reported(site))
+    (status,) = json.loads(site.status("--output=json", code=1))["installations"]
+    (replica,) = status["replicas"]
+    assert (replica["reached"], len(replica["report"]["converters"])) == (None, 2)
+    assert "ReplicaUnreachable" not in [problem["reason"] for problem in status["problems"]]
