@@ -36,11 +36,18 @@ def command(
     diff: bool = Option(False, "--diff", help="Print a diff, not the result."),
     check: bool = Option(False, "--check", help="Exit 1 if an object is in another version."),
     explain: bool = Option(False, "--explain", help="Show what each step did."),
+    reviewed: list[Path] | None = Option(
+        None,
+        metavar="FILE",
+        help="A file that convert has named, and you have seen to. Repeatable.",
+    ),
 ) -> None:
     """Convert manifests offline. Comments, layout and other kinds stay as they are."""
-    from convsvc.authoring.convert.manifest import ConvertedFile, as_diff, as_stream
+    from convsvc.authoring.convert.batch import ConvertedBatch
+    from convsvc.authoring.convert.manifest import as_diff, as_stream
     from convsvc.authoring.convert.target import TargetVersion
     from convsvc.authoring.files import STDIN, read_inputs, replace_all
+    from convsvc.plugins.discovery import PAIRS_FOLDER
     from convsvc.plugins.loading import load_all, place, registry_of
 
     if not files and sys.stdin.isatty():
@@ -53,34 +60,54 @@ def command(
 
     # A converter's own print() must not end up among the manifests.
     with contextlib.redirect_stdout(sys.stderr):
-        registry = registry_of(one.converter for one in load_all(converters or [], bundled=bundled))
+        loaded = load_all(converters or [], bundled=bundled)
+        registry = registry_of(one.converter for one in loaded)
         target = TargetVersion(registry, to, explain=explain)
-        inputs = read_inputs(files)
-        results = [ConvertedFile(file, target) for file in inputs]
+        # A pair is in several versions on purpose.
+        pairs = {Path(one.source.location).resolve().parent / PAIRS_FOLDER for one in loaded}
+        inputs = [
+            f
+            for f in read_inputs(files)
+            if f.path in files or pairs.isdisjoint(f.path.resolve().parents)
+        ]
+        batch = ConvertedBatch(inputs, target, reviewed or [])
 
-    changed = [(file, one) for file, one in zip(inputs, results, strict=True) if one.changed]
-    for step in target.undecided:
-        problem = f"the result may be wrong, as this is undecided: {step.question}"
-        _say(f"{place(step.origin)}: {problem}")
-    if in_place and target.undecided:
-        raise ConvsvcError("nothing was written", fix="settle each `undecided` step first")
-    if in_place:
-        replace_all([(file, result.after) for file, result in changed])
+    changed = [(file, one) for file, one in batch.results if one.changed]
     if diff:
         _print("".join(as_diff(result) for _, result in changed))
-    elif not (in_place or check):
-        _print(as_stream(results, output))
-    for _, result in changed:
-        for line in [*(result.changed if check else []), *result.notes]:
-            _say(line)
-    count = sum(len(result.changed) for result in results)
+    for step in target.undecided:
+        _say(f"{place(step.origin)}: this is undecided: {step.question}")
+    if target.undecided:
+        raise ConvsvcError("nothing was converted", fix="settle each `undecided` step first")
+    for line in [*(line for _, one in changed if check for line in one.changed), *batch.problems]:
+        _say(line)
+    if batch.problems:
+        fix = f"rewrite each file above for {target.version}, and name it with --reviewed"
+        raise ConvsvcError(
+            "nothing was converted, as kustomize would render something else", fix=fix
+        )
+    if in_place:
+        replace_all([(file, result.after) for file, result in changed])
+    elif not (diff or check):
+        _print(as_stream([result for _, result in batch.results], output))
+    for line in [*(line for _, one in changed for line in one.notes), *batch.left]:
+        _say(line)
+    count = sum(len(result.changed) for _, result in changed)
     objects = counted(count, "object")
-    if not target.met_known_kind:
+    if not (batch.left or any(result.objects for _, result in batch.results)):
         _say(f"no object here is of a kind that has a converter ({', '.join(registry)})")
     elif in_place:
         _say(f"converted {objects} in {counted(len(changed), 'file')} to {target.version}")
     if check and count:
         _say(render(f"{objects} not in {target.version}", "run this with --in-place, not --check"))
+    if check and batch.left:
+        _say(
+            render(
+                f"{counted(len(batch.left), 'place')} that convert cannot change",
+                "edit each, or name its file with --reviewed",
+            )
+        )
+    if check and (count or batch.left):
         raise typer.Exit(1)
 
 

@@ -11,11 +11,13 @@ from pathlib import Path
 
 from convsvc import yaml
 from convsvc.errors import DefinitionError
-from convsvc.kube.values import Json
+from convsvc.kube.values import Json, JsonObject
 
 _SPACE = re.compile(r"\s*")
 # A line with `{{` outside quotes and comments.
 _TEMPLATE = re.compile(r"""[^#"']*\{\{""")
+# Files that were joined into one each bring their own byte order mark.
+_INNER_MARK = re.compile(r"(?<=\n)\ufeff")
 # A file's inode, size and modification time, or nothing for a missing file.
 Stamp = tuple[int, ...]
 
@@ -33,9 +35,9 @@ def read_text(path: Path) -> str:
 
 
 def decode(data: bytes, name: str) -> str:
-    """Return `data` as text, without its byte order mark; errors cite `name`."""
+    """Return `data` as text, without byte order marks; errors cite `name`."""
     try:
-        return data.decode(json.detect_encoding(data))
+        return _INNER_MARK.sub("", data.decode(json.detect_encoding(data)))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         fix = "save it as UTF-8"
@@ -80,12 +82,16 @@ def list_items(document: Json) -> list[Json] | None:
     return None
 
 
+def item_header(typed_list: JsonObject) -> JsonObject:
+    """Return the two fields that the API server leaves out of a typed list's items."""
+    kind = typed_list["kind"].removesuffix("List")
+    return {"apiVersion": typed_list["apiVersion"], "kind": kind} if kind else {}
+
+
 def objects_in(documents: list[Json]) -> Iterator[Json]:
     for document in documents:
         items = document if isinstance(document, list) else list_items(document)
-        if items and isinstance(document, dict) and (kind := document["kind"][: -len("List")]):
-            # The API server leaves these two fields out of a typed list's items.
-            header = {"apiVersion": document["apiVersion"], "kind": kind}
+        if items and isinstance(document, dict) and (header := item_header(document)):
             items = [header | item if isinstance(item, dict) else item for item in items]
         yield from [document] if items is None else objects_in(items)
 

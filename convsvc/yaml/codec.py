@@ -22,6 +22,8 @@ from convsvc.yaml.scalars import Scalar, needs_quotes, resolve_plain, spell
 MAX_DEPTH = 500
 # The API server refuses a larger request, so aliases that add more make no usable object.
 MAX_ALIAS_BYTES = 3 * 1024 * 1024
+# That limit is for each document. This one keeps a small file of many from filling the memory.
+_MAX_ALIAS_GROWTH = 100
 # Deeper levels are written inline, or the indentation would outgrow the data.
 _MAX_INDENTED_DEPTH = 64
 
@@ -83,7 +85,9 @@ class _DocumentReader:
     def __init__(self, text: str) -> None:
         self._text = text
         self._anchors: dict[str, Any] = {}
-        self._alias_bytes = 0
+        # The bytes that aliases have added, and may add by the end of this document and in all.
+        self._alias_bytes = self._allowed = 0
+        self._most = MAX_ALIAS_BYTES + len(text) * _MAX_ALIAS_GROWTH
         # By id: each aliased value (held, so that the id stays its own), its size and its height.
         self._measured: dict[int, tuple[Any, int, int]] = {}
 
@@ -92,6 +96,7 @@ class _DocumentReader:
             parser = yaml.CBaseLoader(self._text)
             while event := parser.get_event():
                 if type(event) is yaml.DocumentStartEvent:
+                    self._allowed = min(self._alias_bytes + MAX_ALIAS_BYTES, self._most)
                     self._anchors.clear()
                     self._measured.clear()
                     document = self._document(parser)
@@ -164,7 +169,7 @@ class _DocumentReader:
             self._measured[id(value)] = value, len(_pack(value)), _height(value)
         _, size, height = self._measured[id(value)]
         self._alias_bytes += size
-        if self._alias_bytes > MAX_ALIAS_BYTES:
+        if self._alias_bytes > self._allowed:
             raise _error(f"its aliases expand to more than {MAX_ALIAS_BYTES >> 20} MiB", alias)
         if depth + height > MAX_DEPTH:
             raise _error(_TOO_DEEP, alias)

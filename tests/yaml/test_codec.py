@@ -181,3 +181,11 @@ def test_the_deepest_document_is_read_and_written():
     assert dump(load(text)) == text
     with pytest.raises(YamlError, match="deeper"):
         dump([load(text)])
+
+
+def test_the_limit_on_aliases_is_for_each_document_and_a_file_of_bombs_has_one_too():
+    assert len(load_all(f"---\na: &t {'x' * 4000}\nb: *t\n" * 800)) == 800
+    small_bomb = f"---\na: &a {'x' * 1000}\nb: &b [{'*a,' * 40}]\nc: [{'*b,' * 40}]\n"
+    assert load_all(small_bomb)
+    with pytest.raises(YamlError, match="aliases expand"):
+        load_all(small_bomb * 100)

@@ -3,29 +3,49 @@
 import difflib
 import json
 import re
+from bisect import bisect_left
+from collections.abc import Callable
 from functools import cached_property
 
-from convsvc.authoring.convert.target import TargetVersion
+from convsvc.authoring.convert.nested import nested_in
+from convsvc.authoring.convert.target import ObjectChange, TargetVersion
 from convsvc.authoring.files import InputFile
-from convsvc.errors import ConversionError, ConvsvcError
-from convsvc.kube.values import Json, same
-from convsvc.plugins.files import decode, json_documents, list_items, objects_in, parse_documents
+from convsvc.errors import ConversionError, ConvsvcError, DefinitionError
+from convsvc.kube.review import read_object
+from convsvc.kube.values import Json, JsonObject, same
+from convsvc.plugins.files import (
+    decode,
+    item_header,
+    json_documents,
+    list_items,
+    objects_in,
+    parse_documents,
+)
 from convsvc.yaml.codec import dump
 from convsvc.yaml.splice.document import splice
-from convsvc.yaml.splice.syntax import Node, parse_json, parse_yaml
+from convsvc.yaml.splice.syntax import Node, line_start, parse_json, parse_yaml
 
 _STARTS_DOCUMENT = re.compile(r"(?:\s*#[^\n]*\n)*\s*---\s")
 _DIRECTIVE = re.compile(r"(?:\s*#[^\n]*\n)*\s*%")
 
 
 class ConvertedFile:
-    def __init__(self, file: InputFile, target: TargetVersion) -> None:
-        self.name, self._target = file.name, target
+    def __init__(
+        self,
+        file: InputFile,
+        target: TargetVersion,
+        rewrite_patch: Callable[[JsonObject], JsonObject | None] | None = None,
+    ) -> None:
+        """With `rewrite_patch`, the file holds kustomize patches and not whole objects."""
+        self.name, self._target, self._rewrite_patch = file.name, target, rewrite_patch
         self.before = self.after = text = decode(file.data, file.name)
         self.is_json = bool(json_documents(text))
         # A line for each object that was converted: "file:line: Kind name is in VERSION".
         self.changed: list[str] = []
         self.notes: list[str] = []
+        # A line for each manifest that stays in another version.
+        self.left: list[str] = []
+        self.objects: list[ObjectChange] = []
         # The splicer needs line feeds, which a file with classic Mac line ends lacks.
         only_returns = "\r" in text and "\n" not in text
         text = text.replace("\r", "\n") if only_returns else text
@@ -35,6 +55,7 @@ class ConvertedFile:
         self._old = parse_documents(self._text, file.name)
         try:
             self.documents = [self._convert(old, (n,)) for n, old in enumerate(self._old)]
+            self._refuse_repeated_keys()
             if not same(self._old, self.documents):
                 text = self._rewritten().removesuffix(ending)
                 self.after = text.replace("\n", "\r") if only_returns else text
@@ -48,6 +69,32 @@ class ConvertedFile:
             return dict(enumerate(parse_json(self._text)))
         values = {n: old for n, old in enumerate(self._old) if isinstance(old, dict | list)}
         return dict(zip(values, parse_yaml(self._text, list(values.values())), strict=True))
+
+    @cached_property
+    def _line_ends(self) -> list[int]:
+        return [found.start() for found in re.finditer("\n", self._text)]
+
+    def _refuse_repeated_keys(self) -> None:
+        """Only the last of a repeated key is read, so converting would drop the others."""
+        # A missing `---` hides a whole object, which matters even if nothing else changes.
+        may_hide_object = self._text.count("kind") > json.dumps(self._old).count("kind")
+        for index, old in enumerate(self._old):
+            changed = not same(old, self.documents[index])
+            if not (isinstance(old, dict | list) and (changed or may_hide_object)):
+                continue
+            root = self._roots[index]
+            for node in [root, *(entry.node for entry in root.walk())]:
+                keyed = [entry for entry in node.entries if entry.key and not entry.merge]
+                first = {entry.key: entry for entry in reversed(keyed)}
+                repeats = [entry for entry in keyed if first[entry.key] is not entry]
+                hides_object = any(entry.key == "kind" for entry in repeats)
+                if hides_object or (repeats and changed):
+                    entry, line = repeats[0], self._line(first[repeats[0].key].start)
+                    problem = f"the key {entry.key} is on line {line} too, and only one is read"
+                    fix = "put --- between the two objects" if hides_object else "remove one"
+                    raise DefinitionError(
+                        problem, fix=fix, file=self.name, line=self._line(entry.start)
+                    )
 
     def _rewritten(self) -> str:
         changed = [n for n, old in enumerate(self._old) if not same(old, self.documents[n])]
@@ -73,31 +120,64 @@ class ConvertedFile:
         return "".join(pieces) + self._text[done:]
 
     def _can_splice(self, index: int) -> bool:
-        expected = [*self._old[:index], self.documents[index], *self._old[index + 1 :]]
-        return self._reads_as(self._splice([index], []), expected)
+        _, end, written = splice(self._text, self._roots[index], self.documents[index])
+        # What follows the document can become a part of its last value.
+        following = self._roots.get(index + 1)
+        stop = line_start(self._text, following.start) if following else len(self._text)
+        return same(self._read(written + self._text[end:stop])[:1], [self.documents[index]])
 
     def _reads_as(self, text: str, documents: list[Json]) -> bool:
+        return same(self._read(text), documents)
+
+    def _read(self, text: str) -> list[Json]:
         try:
-            return same(parse_documents(text, self.name), documents)
+            return parse_documents(text, self.name)
         except ConvsvcError:
-            return False
+            return []
 
     def _convert(self, document: Json, path: tuple[int, ...]) -> Json:
         """Convert one document or item. `path` is its index in the file, then in each List."""
-        if not isinstance(document, dict):
-            return document
-        if (items := list_items(document)) is not None:
-            items = [self._convert(item, (*path, n)) for n, item in enumerate(items)]
-            return {**document, "apiVersion": self._target.list_version(document), "items": items}
+        target, result = self._target, document
+        if target.converter_of(document):
+            result = (
+                self._convert_object(document, path) if target.is_outdated(document) else result
+            )
+            self.objects.append(ObjectChange(document, result))
+        elif (items := list_items(document)) is not None:
+            return self._convert_list(document, items, path)
+        for nested in nested_in(result, target):
+            self.left.append(f"{self._place(path)}: {nested}, and was not converted")
+        return result
+
+    def _convert_list(self, document: JsonObject, items: list[Json], path: tuple[int, ...]) -> Json:
+        """An item of a typed list may leave out the list's apiVersion and kind, and still does."""
+        header, results = item_header(document), []
+        for number, item in enumerate(items):
+            implied = {k: v for k, v in header.items() if isinstance(item, dict) and k not in item}
+            result = self._convert(implied | item if implied else item, (*path, number))
+            results.append(
+                {k: v for k, v in result.items() if k not in implied} if implied else result
+            )
+        converter, to = self._target.converter_of(header), self._target.version
+        if converter and to in converter.versions:
+            document = {**document, "apiVersion": f"{converter.group}/{to}"}
+        return {**document, "items": results}
+
+    def _convert_object(self, obj: JsonObject, path: tuple[int, ...]) -> JsonObject:
+        place = self._place(path)
         try:
-            converted = self._target.convert(document)
+            name = read_object(json.dumps(obj).encode()).name
+            if self._rewrite_patch:
+                result, notes = self._rewrite_patch(obj), list[str]()
+            else:
+                result, notes = self._target.convert(obj)
         except ConversionError as error:
-            raise ConvsvcError(f"{self._place(path)}: {error}") from error
-        if converted is None:
-            return document
-        result, label, notes = converted
-        subject = f"{self._place(path)}: {label}"
-        self.changed.append(f"{subject} is in {document['apiVersion']}")
+            raise ConvsvcError(f"{place}: {error}") from error
+        subject = f"{place}: {'a patch of ' if self._rewrite_patch else ''}{name}"
+        if result is None:
+            self.left.append(f"{subject} is in {obj['apiVersion']}, and was not converted")
+            return obj
+        self.changed.append(f"{subject} is in {obj['apiVersion']}")
         self.notes += [subject + note for note in notes]
         return result
 
@@ -106,8 +186,10 @@ class ConvertedFile:
         for index in path[1:]:
             items = [entry.node for entry in node.entries if entry.key == "items"]
             node = items[-1].entries[index].node if items and items[-1].entries else node
-        line = self._text.count("\n", 0, node.body) + 1
-        return f"{self.name}:{line}"
+        return f"{self.name}:{self._line(node.body)}"
+
+    def _line(self, index: int) -> int:
+        return bisect_left(self._line_ends, index) + 1
 
 
 def as_stream(results: list[ConvertedFile], output: str | None) -> str:

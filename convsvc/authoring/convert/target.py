@@ -1,6 +1,7 @@
 """Converting one object to the version that was asked for, as the service would."""
 
 import json
+from typing import NamedTuple
 
 from convsvc.authoring.check.faults import unified_diff
 from convsvc.engine.options import ConvertOptions, ConvertStats
@@ -9,6 +10,7 @@ from convsvc.engine.stash.sent import stash_of
 from convsvc.engine.steps import Step
 from convsvc.engine.steps.undecided import Undecided
 from convsvc.errors import ConversionError, UsageError, render
+from convsvc.kube.crd import version_of
 from convsvc.kube.review import read_object
 from convsvc.kube.values import Json, JsonObject, same
 from convsvc.plugins.converter import Converter
@@ -16,12 +18,18 @@ from convsvc.plugins.loading import Registry
 from convsvc.text import counted
 
 
+class ObjectChange(NamedTuple):
+    """An object of a kind that has a converter. If it stays as it is, both are the same object."""
+
+    before: JsonObject
+    after: JsonObject
+
+
 class TargetVersion:
     """The converters at hand, and `--to`: a version, or `group/version` for that group alone."""
 
     def __init__(self, registry: Registry, to: str, *, explain: bool = False) -> None:
         self._registry, self._explain = registry, explain
-        self.met_known_kind = False
         # The open questions of the converters that have been used.
         self.undecided: list[Undecided] = []
         self._group, _, self.version = to.rpartition("/")
@@ -30,35 +38,34 @@ class TargetVersion:
             known = [f"{c.name} has {', '.join(c.versions)}" for c in chosen or registry.values()]
             raise UsageError(f"--to {to}: no converter has that version ({'; '.join(known)})")
 
-    def _converter(self, api_version: Json, kind: Json) -> Converter | None:
-        group = str(api_version).rpartition("/")[0]
-        return self._registry.get(f"{group}/{kind}") if self._group in ("", group) else None
-
-    def list_version(self, document: JsonObject) -> Json:
-        """Return the `apiVersion` for a list. A typed list has that of its items."""
-        kind = str(document["kind"]).removesuffix("List")
-        converter = self._converter(document["apiVersion"], kind)
-        if converter and self.version in converter.versions:
-            return f"{converter.group}/{self.version}"
-        return document["apiVersion"]
-
-    def convert(self, obj: JsonObject) -> tuple[JsonObject, str, list[str]] | None:
-        """Return the result, its name and the notes that follow it, or None to leave `obj` be."""
-        converter = self._converter(obj.get("apiVersion"), obj.get("kind"))
-        if converter is None:
+    def converter_of(self, obj: Json) -> Converter | None:
+        if not isinstance(obj, dict):
             return None
-        self.met_known_kind = True
-        raw = read_object(json.dumps(obj).encode())
-        if raw.version == self.version:
-            return None
+        group = str(obj.get("apiVersion")).rpartition("/")[0]
+        name = f"{group}/{obj.get('kind')}"
+        return self._registry.get(name) if self._group in ("", group) else None
+
+    def is_outdated(self, obj: Json) -> bool:
+        return self.converter_of(obj) is not None and version_of(obj) != self.version
+
+    def result(
+        self, converter: Converter, obj: JsonObject, stats: ConvertStats | None = None
+    ) -> JsonObject:
+        # Whoever applies a manifest expects its version's defaults, and no annotation about them.
+        raw, options = read_object(json.dumps(obj).encode()), ConvertOptions(note_defaults=False)
+        data = converter.convert_raw(raw, self.version, options, stats or ConvertStats())
+        return dict(json.loads(data))
+
+    def convert(self, obj: JsonObject) -> tuple[JsonObject, list[str]]:
+        """Return the result for an outdated object, and the notes that follow its name."""
+        converter = self.converter_of(obj)
+        assert converter
         if self.version not in converter.versions:
             problem = f"{converter.name} has {', '.join(converter.versions)}, but no {self.version}"
             fix = "ask for one of those, or keep to another group with --to GROUP/VERSION"
             raise ConversionError(problem, fix=fix)
         self.undecided += [step for step in converter.undecided if step not in self.undecided]
-        # Whoever applies a manifest expects its version's defaults, and no annotation about them.
-        options, stats = ConvertOptions(note_defaults=False), ConvertStats()
-        result = json.loads(converter.convert_raw(raw, self.version, options, stats))
+        result = self.result(converter, obj, stats := ConvertStats())
         notes = [_explanation(converter, obj, self.version)] if self._explain else []
         if stash := stash_of(result):
             held = ", ".join(sorted(set().union(*(paths_held(stash) or {}).values())))
@@ -70,7 +77,7 @@ class TargetVersion:
         if stats.stash_dropped:
             dropped = counted(stats.stash_dropped, "stashed value")
             notes.append(f" dropped {dropped} that no longer fitted")
-        return result, str(raw.name), notes
+        return result, notes
 
 
 def _explanation(converter: Converter, obj: JsonObject, to: str) -> str:

@@ -4,11 +4,19 @@ A converter gives only its result, so this goes by likeness. A wrong match can m
 or a quote, but never changes a value.
 """
 
-from collections.abc import Iterator
+import json
+from bisect import bisect_left
+from collections import defaultdict, deque
+from collections.abc import Hashable, Iterator
 from functools import cached_property
+from itertools import islice
 
 from convsvc.kube.values import Json, same
 from convsvc.yaml.splice.syntax import Node, SourceEntry
+
+# The old entries that a new field is compared with, and the scalars that are compared of each
+# value. These keep the time linear; a match that lies further off would lend only its comments.
+_NEAREST, _MOST_SCALARS = 16, 64
 
 
 class NewPart:
@@ -52,14 +60,23 @@ def _scalars(value: Json) -> Iterator[str]:
         yield str(value).casefold()
 
 
+def _first_scalars(value: Json) -> Iterator[str]:
+    return islice(_scalars(value), _MOST_SCALARS)
+
+
+def _text_of(value: Json) -> str:
+    """What equal values have in common."""
+    return json.dumps(value, sort_keys=True)
+
+
 def _alike(old: Json, new: Json) -> bool:
     """Whether one could be the other respelt, cut up, joined or reshaped."""
     if isinstance(old, dict | list) and isinstance(new, dict | list):
-        return not set(_scalars(old)).isdisjoint(_scalars(new))
+        return not set(_first_scalars(old)).isdisjoint(_first_scalars(new))
     if isinstance(old, dict | list):
         old, new = new, old
     text = str(old).casefold()
-    return bool(text) and any(x and (x in text or text in x) for x in _scalars(new))
+    return bool(text) and any(x and (x in text or text in x) for x in _first_scalars(new))
 
 
 def _same_item(old: Json, new: Json) -> bool:
@@ -118,10 +135,13 @@ class _Matcher:
 
     def _pair_items(self, items: list[NewPart], entries: list[SourceEntry]) -> None:
         if len(items) != len(entries):
+            equal: dict[str, deque[SourceEntry]] = defaultdict(deque)
+            for entry in entries:
+                equal[_text_of(entry.node.value)].append(entry)
             for item in items:
-                if twin := next((e for e in entries if same(e.node.value, item.value)), None):
-                    entries.remove(twin)
-                    self.take(item, twin)
+                if twins := equal[_text_of(item.value)]:
+                    self.take(item, twins.popleft())
+            entries = [entry for entry in entries if entry not in self.taken]
         for item, entry in zip([x for x in items if not x.entry], entries, strict=False):
             self.take(item, entry)
 
@@ -137,19 +157,44 @@ class _Matcher:
             self.find_moved(child, near, exact=exact)
 
     @cached_property
-    def free(self) -> list[SourceEntry]:
-        return [entry for entry in self.root.walk() if entry not in self.taken and not entry.merge]
+    def free(self) -> dict[Hashable, list[SourceEntry]]:
+        """The entries that were not paired in place, in the text's order, by what may find them."""
+        index: dict[Hashable, list[SourceEntry]] = defaultdict(list)
+        for parent in [self.root, *(entry.node for entry in self.root.walk())]:
+            for entry in (e for e in parent.entries if e not in self.taken and not e.merge):
+                text, name = _text_of(entry.node.value), ("key", entry.key)
+                for key in (None, name, parent, text, (name, text), (parent, text)):
+                    index[key].append(entry)
+        for entries in index.values():
+            entries.sort(key=lambda entry: entry.start)
+        return index
+
+    def _nearest(self, key: Hashable, near: int, count: int = 1) -> Iterator[SourceEntry]:
+        """Yield free entries from one list of the index, and delete those that have been taken."""
+        entries = self.free.get(key, [])
+        right = bisect_left(entries, near, key=lambda entry: entry.start)
+        left = right - 1
+        while count and (sides := [at for at in (left, right) if 0 <= at < len(entries)]):
+            at = min(sides, key=lambda at: abs(entries[at].start - near))
+            if entries[at] in self.taken:
+                del entries[at]
+                left, right = (left - 1, right - 1) if at == left else (left, right)
+                continue
+            yield entries[at]
+            left, right, count = left - (at == left), right + (at == right), count - 1
 
     def _source(self, part: NewPart, parent: NewPart, near: int, exact: bool) -> SourceEntry | None:
-        siblings = parent.node.entries if parent.node else []
-        ranked = []
-        for entry in self.free if exact or not siblings else siblings:
-            if entry in self.taken or entry.merge:
-                continue
-            named, equal = entry.key == part.key, same(entry.node.value, part.value)
-            if equal or (not exact and (named or _alike(entry.node.value, part.value))):
-                ranked.append((not named, entry not in siblings, abs(entry.start - near), entry))
-        return min(ranked, key=lambda rank: rank[:3])[3] if ranked else None
+        """Prefer an entry of the same name, then a sibling, then the nearest."""
+        text, name = _text_of(part.value), ("key", part.key)
+        home = parent.node if parent.node and parent.node.entries else None
+        if exact:
+            keys: list[Hashable] = [(name, text), (home, text), text]
+        else:
+            keys = [(home, text)] if home else [name, text]
+        if found := next((entry for key in keys for entry in self._nearest(key, near)), None):
+            return found
+        others = () if exact else self._nearest(home, near, _NEAREST)
+        return next((entry for entry in others if _alike(entry.node.value, part.value)), None)
 
     def adopt_orphans(self, node: Node, owner: NewPart) -> None:
         """Give each removed entry to the nearest surviving part around it, to keep its comments."""

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import pytest
 
-from convsvc.cli import app
 from convsvc.yaml.codec import load, load_all
 
 DOCS = (Path(__file__).parents[3] / "docs" / "convert.md").read_text()
@@ -19,21 +18,9 @@ V2 = V1.replace("com/v1", "com/v2").replace("image", "imageRef")
 OTHER = "apiVersion: v1\nkind:   ConfigMap\ndata: {on: 'no'}\n"
 
 
-@pytest.fixture
-def convert(tmp_path, monkeypatch, capfdbinary):
-    """Runs the command in a folder that holds the docs' converter; gives status, output, errors."""
-    monkeypatch.chdir(tmp_path)
-    Path("converter.yaml").write_text(FILES["converter.yaml"])
-
-    def run(*args, to="v2", converters="converter.yaml"):
-        line = ["convsvc", "convert", *args, "--to", to, "--converters", converters]
-        monkeypatch.setattr(sys, "argv", line)
-        with pytest.raises(SystemExit) as stop:
-            app.main()
-        out, err = capfdbinary.readouterr()
-        return stop.value.code, out.decode(), err.decode()
-
-    return run
+@pytest.fixture(autouse=True)
+def converter(tmp_path):
+    (tmp_path / "converter.yaml").write_text(FILES["converter.yaml"])
 
 
 def save(name, text):
@@ -57,7 +44,6 @@ def test_the_docs_examples(tmp_path):
 
 
 def test_standard_input_in_any_locale(tmp_path):
-    (tmp_path / "c.yaml").write_text(FILES["converter.yaml"])
     command = [sys.executable, "-m", "convsvc", "convert", "--to=v2", f"--converters={tmp_path}"]
     env = os.environ | {"PYTHONIOENCODING": "ascii"}
     result = subprocess.run(command, input=V1.encode("utf-16"), capture_output=True, env=env)
@@ -257,11 +243,77 @@ def test_a_layout_that_cannot_be_kept_is_written_afresh_and_prints_stay_out(conv
     assert err == "loading\na.yaml:1: written afresh, as its layout could not be kept\n"
 
 
-def test_an_undecided_converter_previews_and_rewrites_nothing(convert):
+def test_an_undecided_converter_fails_and_gives_no_more_than_a_diff(convert):
     save("converter.yaml", FILES["converter.yaml"] + "      - undecided: Is a now b?\n")
     save("a.yaml", f"{V1}---\n{V1}")
-    status, out, err = convert("a.yaml")
-    assert (status, out, err.count("undecided: Is a now b?")) == (0, f"{V2}---\n{V2}", 1)
-    status, _, err = convert("a.yaml", "--in-place")
-    assert (status, Path("a.yaml").read_text()) == (1, f"{V1}---\n{V1}")
-    assert "converter.yaml:12: " in err
+    for flags in ([], ["--in-place"], ["--diff"]):
+        status, out, err = convert("a.yaml", *flags)
+        assert (status, bool(out)) == (1, flags == ["--diff"])
+        assert err.count("converter.yaml:12: this is undecided: Is a now b?") == 1
+    assert Path("a.yaml").read_text() == f"{V1}---\n{V1}"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        pytest.param(V1 + V1, "a.yaml:6: the key apiVersion is on line 1 too", id="no ---"),
+        pytest.param(V1 + OTHER, "Fix: put --- between", id="no --- before another kind"),
+        pytest.param(f"{V1}\ufeff{V1}", "Fix: put --- between", id="no --- before a BOM"),
+        pytest.param(V1 + "  image: b\n", "a.yaml:6: the key image is on line 5", id="a field"),
+        pytest.param(json.dumps(load(V1))[:-1] + ', "spec": {}}', "the key spec", id="JSON"),
+    ],
+)
+def test_a_repeated_key_would_drop_something_and_is_refused(convert, text, message):
+    status, _, err = convert(save("a.yaml", text), "--in-place")
+    assert (status, Path("a.yaml").read_text()) == (1, text)
+    assert message in err
+
+
+def test_a_repeated_key_in_an_object_that_stays_is_left_alone(convert):
+    other = OTHER + "data: {} # one kind of mistake\n---\n"
+    assert convert(save("a.yaml", other + V1)) == (0, other + V2, "")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        pytest.param(
+            "apiVersion: example.com/v1\nkind: WidgetList\nitems:\n- spec:\n    image: x\n",
+            id="items that have the list's version and kind",
+        ),
+        pytest.param(
+            "kind: List\nitems:\n- " + V1.replace("\n", "\n  ").rstrip() + "\n",
+            id="a List with no apiVersion",
+        ),
+    ],
+)
+def test_the_items_of_any_list_that_kubectl_reads_are_converted(convert, text):
+    expected = text.replace("com/v1", "com/v2").replace("image", "imageRef")
+    assert convert(save("a.yaml", text)) == (0, expected, "")
+    assert convert("a.yaml", "--check")[0] == 1
+
+
+def test_files_with_byte_order_marks_may_be_joined(convert):
+    assert convert(save("a.yaml", f"\ufeff{V1}---\n\ufeff{V1}")) == (0, f"{V2}---\n{V2}", "")
+
+
+@pytest.mark.parametrize(
+    ("inner", "where"),
+    [
+        pytest.param([load(V1)], "at spec.inner[0]", id="an object"),
+        pytest.param(V1 + "  x: {{ .x }}", "in the text of spec.inner", id="text"),
+        pytest.param([load(V2), V2], None, id="the target version"),
+        pytest.param(load(V1[: V1.index("meta")]) | {"name": "a"}, None, id="a reference"),
+    ],
+)
+def test_a_nested_manifest_is_reported(convert, inner, where):
+    text = json.dumps({"apiVersion": "example.com/v1", "kind": "Set", "spec": {"inner": inner}})
+    status, out, err = convert(save("a.json", text))
+    assert (status, out, convert("a.json", "--check")[0]) == (0, text, int(bool(where)))
+    assert (f"a.json:1: Widget in example.com/v1 is nested {where}" in err) == bool(where)
+    assert convert("a.json", "--check", "--reviewed", "a.json")[0] == 0
+
+
+def test_a_converters_pairs_stay_in_their_versions(convert):
+    save("pairs/a.yaml", f"{V1}---\n{V2}"), save("a.yaml", V1)
+    assert convert(".", "--in-place") == (0, "", "converted 1 object in 1 file to v2\n")

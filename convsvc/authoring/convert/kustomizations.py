@@ -1,0 +1,94 @@
+"""Finding the kustomizations that use some files, and the files that each one renders."""
+
+import os
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from pathlib import Path
+
+from convsvc.authoring.convert.uses import NAMES, Use, entries, field, uses_in
+from convsvc.errors import DefinitionError
+from convsvc.kube.values import Json
+from convsvc.plugins.files import read_documents
+
+# Outside a Git repository, the folders to go up. This reaches `overlays` from `apps/shop/base`.
+_LEVELS_UP = 3
+_NEVER_SEARCHED = {".git", ".venv", "node_modules", "__pycache__"}
+
+
+def real(path: Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+class Kustomization:
+    def __init__(self, file: Path) -> None:
+        self.file = file
+        self.error: DefinitionError | None = None
+        self.document: Json = None
+        try:
+            self.document = next(iter(read_documents(file)), None)
+        except DefinitionError as error:
+            self.error = error
+
+    def listed(self, *keys: str) -> list[Path]:
+        """Return the local files and folders under some keys. Remote ones do not exist here."""
+        names = (name for key in keys for name in entries(self.document, key))
+        paths = (self.file.parent / n for n in names if isinstance(n, str) and "\0" not in n)
+        return [real(path) for path in paths if os.path.exists(path)]  # noqa: PTH110
+
+    @cached_property
+    def parts(self) -> list[Path]:
+        return self.listed("resources", "bases", "components")
+
+    @property
+    def is_component(self) -> bool:
+        return bool(field(self.document, "kind") == "Component")
+
+    @cached_property
+    def uses(self) -> list[Use]:
+        return list(uses_in(self.document, self.file))
+
+
+class KustomizeTree:
+    """The kustomizations around some files."""
+
+    def __init__(self, files: Iterable[Path]) -> None:
+        self._by_folder: dict[Path, Kustomization | None] = {}
+        roots = {_search_root(folder) for folder in {real(file.parent) for file in files}}
+        for root in sorted(one for one in roots if roots.isdisjoint(one.parents)):
+            for folder, folders, names in os.walk(root):
+                folders[:] = sorted(set(folders) - _NEVER_SEARCHED)
+                if any(name in names for name in NAMES):
+                    self._at(Path(folder))
+        self.found = [one for one in self._by_folder.values() if one]
+
+    def _at(self, folder: Path) -> Kustomization | None:
+        if folder not in self._by_folder:
+            files = [folder / name for name in NAMES if os.path.isfile(folder / name)]  # noqa: PTH113
+            self._by_folder[folder] = Kustomization(files[0]) if files else None
+        return self._by_folder[folder]
+
+    def below(self, top: Kustomization, *, components_only: bool = False) -> list[Kustomization]:
+        """Return `top` and all that it includes, or only the components that patch its objects."""
+        found = {top: None}
+        for one in (waiting := [top]):
+            for part in filter(None, map(self._at, one.parts)):
+                if part not in found and (part.is_component or not components_only):
+                    found[part] = None
+                    waiting.append(part)
+        return waiting
+
+    def resources(self, top: Kustomization) -> Iterator[Path]:
+        parts = (part for one in self.below(top) for part in one.parts)
+        return (part for part in dict.fromkeys(parts) if not self._at(part))
+
+
+def _search_root(folder: Path) -> Path:
+    """Return the folder's Git repository, or else a few folders up, or the working folder."""
+    # A home folder, or one such as /tmp, would take too long to search.
+    home = real(Path("~").expanduser())
+    above = [one for one in folder.parents if len(one.parts) > 2 and not home.is_relative_to(one)]
+    chain = [folder, *folder.parents]
+    if repositories := [one for one in chain if one != home and os.path.lexists(one / ".git")]:
+        return repositories[-1]
+    near = [*above[:_LEVELS_UP], *(one for one in above if one == Path.cwd())]
+    return min([folder, *near], key=lambda one: len(one.parts))
