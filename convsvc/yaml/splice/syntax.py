@@ -2,6 +2,7 @@
 
 import json
 import re
+from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -15,6 +16,7 @@ _ENDS = (yaml.MappingEndEvent, yaml.SequenceEndEvent)
 _COMMENT = re.compile(r"(?:^|(?<=[\s,\[{]))#[^\r\n]*")
 _SPACE = re.compile(r"(?:\s|#[^\r\n]*)*")
 _SPACE_AND_PROPERTIES = re.compile(r"(?:\s|#[^\r\n]*|[&!][^\s,\[\]{}]*)*")
+_INDENT = re.compile(r"[ \t]*")
 _BESIDE = re.compile(r"[ \t]*(?:#[^\r\n]*)?")
 _BLOCK_HEADER = re.compile(r"[|>][-+0-9]*")
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*"|[\[\]{}]|[^\s,:\[\]{}"]+')
@@ -77,9 +79,19 @@ def _next_line(text: str, index: int) -> int:
     return text.find("\n", index) + 1 or len(text)
 
 
-def _line_indent(text: str, index: int) -> str:
-    line = line_before(text, index)
-    return line[: len(line) - len(line.lstrip(" \t"))]
+class _Lines:
+    """Finds a line's start without searching back, which is quadratic in a text of long lines."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._starts = [0, *(found.end() for found in re.finditer("\n", text))]
+
+    def start(self, index: int) -> int:
+        return self._starts[bisect_right(self._starts, index) - 1]
+
+    def indent(self, index: int) -> str:
+        start = self.start(index)
+        return self._text[start : min(index, _after(_INDENT, self._text, start))]
 
 
 def _after(pattern: re.Pattern[str], text: str, index: int) -> int:
@@ -96,7 +108,7 @@ def parse_yaml(text: str, values: list[Json]) -> list[Node]:
 
 class _YamlParser:
     def __init__(self, text: str) -> None:
-        self.text = text
+        self.text, self.lines = text, _Lines(text)
         self.events: Iterator[Any] = yaml.parse(text, Loader=yaml.CSafeLoader)
 
     def node(self, event: Any, value: Json, indent: str, *, merged: bool = False) -> Node:
@@ -126,13 +138,15 @@ class _YamlParser:
         return node
 
     def _indent(self, parent: Node, start: int) -> str:
-        column = start - line_start(self.text, start)
-        return _line_indent(self.text, start) if parent.flow else " " * column
+        return self.lines.indent(start) if parent.flow else " " * (start - self.lines.start(start))
 
     def _pair(self, parent: Node, event: Any) -> SourceEntry:
         start, key_end = event.start_mark.index, event.end_mark.index
-        if (before := line_before(self.text, start).rstrip()).endswith("?"):
-            start = line_start(self.text, start) + len(before) - 1
+        before = start - 1
+        while before > 0 and self.text[before] in " \t":
+            before -= 1
+        if start and self.text[before] == "?":
+            start = before
         fields = parent.value if isinstance(parent.value, dict) else {}
         key: str = getattr(event, "value", "")
         plain = not getattr(event, "style", None)
@@ -208,11 +222,7 @@ class _YamlParser:
 def parse_json(text: str) -> list[Node]:
     """The tree of each top-level value of a text that is known to be well-formed JSON."""
     tokens = _JSON_TOKEN.finditer(text)
-    # Searching back for each line's start would be quadratic in a file of one long line.
-    one_line = "\n" not in text.strip()
-
-    def indent_at(index: int) -> str:
-        return "" if one_line else _line_indent(text, index)
+    indent_at = _Lines(text).indent
 
     def read(token: re.Match[str], indent: str) -> Node:
         start = token.start()
