@@ -11,7 +11,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from convsvc import Converter, Version, move, parse
+from convsvc.authoring.convert.batch import ConvertedBatch
+from convsvc.authoring.convert.target import TargetVersion
 from convsvc.authoring.crds import read_crds
+from convsvc.authoring.files import read_inputs
 from convsvc.authoring.new.folder import draft_all
 
 from .harness import in_turns
@@ -74,10 +78,62 @@ def _new(schemas: Callable[[int], tuple[Schema, Schema]]) -> Prepare:
     return prepare
 
 
+def _converter() -> Converter:
+    steps = move("spec.heat", to="spec.firing.celsius"), parse("spec.config", "yaml")
+    return Converter("example.com/Kiln", Version("v1"), Version("v2", *steps))
+
+
+def _kiln(number: int, heat: str = "900") -> str:
+    head = f"apiVersion: example.com/v1\nkind: Kiln\nmetadata:\n  name: kiln{number}\n"
+    return f"{head}spec:\n  heat: {heat}  # cone 6\n  shelves:\n  - clay: red{number}\n"
+
+
+def _in_a_list(count: int) -> dict[str, str]:
+    items = ("- " + _kiln(n).replace("\n", "\n  ").rstrip(" ") for n in range(count))
+    return {"kilns.yaml": f"apiVersion: v1\nkind: List\nitems:\n{''.join(items)}"}
+
+
+def _one_written_afresh(count: int) -> dict[str, str]:
+    odd = _kiln(count).partition("spec:")[0] + "spec:\n  a: &a {heat: 1}\n  heat: 2\n  <<: *a\n"
+    return {"kilns.yaml": "---\n".join([*map(_kiln, range(count)), odd])}
+
+
+def _each_with_a_patch(count: int) -> dict[str, str]:
+    files = {f"kiln{n}.yaml": _kiln(n) for n in range(count)}
+    patches = {f"hot{n}.yaml": _kiln(n, "1200") for n in range(count)}
+    settings = {"resources": [*files], "patches": [{"path": name} for name in patches]}
+    return files | patches | {"kustomization.yaml": json.dumps(settings)}
+
+
+def _convert(files: Callable[[int], dict[str, str]]) -> Prepare:
+    def prepare(folder: Path, size: int) -> Callable[[], object]:
+        tree, converter = Path(tempfile.mkdtemp(dir=folder)), _converter()
+        (tree / ".git").mkdir()  # The search for kustomizations ends here.
+        for name, text in files(size).items():
+            (tree / name).write_text(text)
+        target = TargetVersion({converter.name: converter}, "v2")
+        return lambda: ConvertedBatch(read_inputs([tree]), target, [])
+
+    return prepare
+
+
+def _edit_of_parsed_text(folder: Path, size: int) -> Callable[[], object]:
+    """Each entry gets another key and another value, so none can be found by its place."""
+    text = "# ours\nhosts:\n" + "".join(f"  h{n}: 10.0.{n}.1\n" for n in range(size))
+    kiln = {"apiVersion": "example.com/v1", "kind": "Kiln", "metadata": {"name": "a"}}
+    newer = (converter := _converter()).convert(kiln | {"spec": {"config": text}}, "v2")
+    newer["spec"]["config"]["hosts"] = {f"web{n}": f"172.0.{n}.1" for n in range(size)}
+    return lambda: converter.convert(newer, "v1")
+
+
 # Each case's title, its smaller size, and its work.
 GROWTH: list[tuple[str, int, Prepare]] = [
     ("`new`: {} objects with a moved field", 300, _new(_renamed_in_each)),
     ("`new`: {} fields that go, and as many that come", 300, _new(_all_replaced)),
+    ("`convert`: a `List` of {} objects", 100, _convert(_in_a_list)),
+    ("`convert`: {} documents, and one to write afresh", 100, _convert(_one_written_afresh)),
+    ("`convert`: {} files, each with a kustomize patch", 100, _convert(_each_with_a_patch)),
+    ("An edit of all {} entries of `parse`d text", 300, _edit_of_parsed_text),
 ]
 
 

@@ -39,6 +39,8 @@ _EDGE_CASES_PER_EXAMPLE = 20
 _EDITS = 3
 # Conversions that a second process repeats: enough to meet each transform, in a second at most.
 _REPEATED = 200
+# The rules whose findings depend on which CRD the converter is checked against.
+_BY_SCHEMA = {Rule.UNPROVEN, Rule.MOVED, Rule.TYPE, Rule.NARROWER, Rule.REFUSED, Rule.ROUND_TRIP}
 _GIVE_CRD = 'give the converter its CRD with crd="crd.yaml", or pass --crd'
 
 
@@ -151,6 +153,8 @@ class Checker:
                 fix = "move set-up out of the transform functions, and do no I/O in them"
                 self._unless_accepted(CheckFinding("warning", Rule.SLOW, problem, fix))
         self.outcome.accepted = self.acceptance.used
+        if self.options.crd or self.options.live:  # A plain check may need what this CRD does not.
+            self.judged -= _BY_SCHEMA
         if not (self.stopped or self.outcome.failures):  # A failure can hide other findings.
             self.outcome.findings += self.acceptance.stale(self.judged)
         conversions = [one for some in self._converted.values() for one in some]

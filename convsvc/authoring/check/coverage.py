@@ -102,7 +102,11 @@ def narrower_finding(versions: str) -> CheckFinding:
 
 def _mends(path: FieldPath, keyword: str, loose: Schema, tight: Schema) -> Iterator[StepSpec]:
     """Yield the step, if there is one, after which no older value breaks a rule of `tight`."""
-    if keyword in ("minItems", "minProperties") and tight.min_size == 1 and path[-1:] != (EACH,):
+    if (
+        keyword in ("minItems", "minProperties")
+        and tight.min_size == 1
+        and path[-1:] not in ((), (EACH,))
+    ):
         yield call("omit_empty", path)
     elif keyword == "enum" and loose.enum and tight.enum:
         pairs = tuple((value, tight.enum[0]) for value in loose.enum if value not in tight.enum)

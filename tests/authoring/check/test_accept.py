@@ -6,8 +6,8 @@ import convsvc
 from convsvc import Converter, Version, added, duration, each, move, removed, retype, transform
 from convsvc.authoring.check.report import as_text
 from convsvc.kube.crd import Crd
-from tests.support.checking import check, sample, summary, widget
-from tests.support.schemas import INTEGER, TEXT, crd_of, fields, list_of, map_of
+from tests.support.checking import check, checker_for, sample, summary, widget
+from tests.support.schemas import INTEGER, TEXT, crd_of, enum, fields, list_of, map_of
 
 EITHER = {"x-kubernetes-int-or-string": True}
 PAIR = {**fields(name=TEXT, value=TEXT), "required": ["name"]}
@@ -111,6 +111,17 @@ def test_an_entry_is_not_stale_while_its_rule_has_not_run_or_the_guard_may_need_
     assert [one for one in check(converter, examples=0).findings if one.rule == "stale"] == []
 
 
+def test_another_crd_does_not_make_an_entry_stale():
+    converter = widget(fields(a=TEXT), fields(a=TEXT), accept=["unproven", "narrower spec.a"])
+    assert check(converter, examples=1, live=True).findings == []
+
+
+def test_a_stored_value_of_the_wrong_type_fails_where_it_is_served():
+    checker = checker_for(widget(fields(a=TEXT), fields(b=TEXT), move("spec.a", to="spec.b")))
+    checker.examine(sample(a=5), "live object", "default/old")
+    assert summary(checker.outcome) == [("failure", "type", "spec.b")]
+
+
 def test_no_entry_accepts_the_refusal_of_a_sample_or_a_step_that_writes_the_wrong_type():
     schemas, accept = (fields(a=TEXT), fields(a=INTEGER)), ["refused spec.a", "type spec.a"]
     refusing = widget(*schemas, retype("spec.a", str, int), accept=accept)
@@ -124,6 +135,8 @@ def test_no_entry_accepts_the_refusal_of_a_sample_or_a_step_that_writes_the_wron
     [
         pytest.param(EITHER, INTEGER, "50%", convsvc.ABSENT, id="text in an integer field"),
         pytest.param(EITHER, TEXT, 5, "5", id="a number in a text field"),
+        pytest.param(list_of(INTEGER), list_of(INTEGER, minItems=1), [], convsvc.ABSENT, id="[]"),
+        pytest.param(enum("gas", "coal"), enum("gas"), "coal", "gas", id="a dropped enum value"),
     ],
 )
 def test_the_step_that_a_finding_names_mends_it(older, newer, value, shown):
