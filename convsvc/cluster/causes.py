@@ -143,7 +143,7 @@ def classify_proxied(error: ClusterError) -> tuple[bool | None, str | None]:
         return False, Cause.SILENT.problem
     if not isinstance(error, ApiError) or not _PROXY_FAILED.match(error.message):
         return True, None
-    for cause in (Cause.REFUSED, Cause.SILENT):
+    for cause in (Cause.REFUSED, Cause.SILENT, Cause.NO_AGENT):
         if re.search(_TRANSPORT_ERRORS[cause], error.message):
             return False, cause.problem
     # The proxy has no client certificate, so a failed handshake says nothing about conversions.

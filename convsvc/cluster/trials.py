@@ -1,8 +1,10 @@
 """Sending made-up objects through a webhook, to find the fields that do not come back."""
 
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import islice
 from typing import Generic, TypeVar
 
 from convsvc.cluster.client import Cluster
@@ -19,6 +21,8 @@ from convsvc.kube.values import Json, JsonObject, descendants, same
 
 # The most objects to send for one pair of versions. A sound webhook that refuses none needs one.
 MOST_TRIALS = 200
+# The time for them, since a webhook may hang on a made-up value.
+_MOST_SECONDS = 30
 _METADATA: list[FieldPath] = [("metadata", "labels", EACH), ("metadata", "annotations", EACH)]
 
 _T = TypeVar("_T")
@@ -63,19 +67,26 @@ class MadeUpObjects(Generic[_T]):
         self.values = cache(self._values)
         self.leaves = [path for path in leaf_paths(self.schema) if self.values(path)]
         # What every object has, since the schema or its rules require it.
-        self.base = next(self._bases())
+        # Until one has been accepted, it is the guess that meets most CEL rules.
+        self.base = list(islice(smallest_bodies(self.schema), 2))[-1] | self._head
+        self._is_accepted = False
+        self._seconds = 0.0
         # The fields that no accepted object had.
         self.refused: list[FieldPath] = []
 
     async def send(self, obj: JsonObject) -> _T | None:
-        self._budget -= 1
-        return await self._send(obj) if self._budget >= 0 else None
+        if self._budget <= 0:
+            return None
+        began = time.monotonic()
+        result = await self._send(obj)
+        self._seconds += time.monotonic() - began
+        self._budget = self._budget - 1 if self._seconds < _MOST_SECONDS else 0
+        return result
 
     def holding(self, paths: Sequence[FieldPath], choice: int = 0) -> JsonObject:
         obj = self.base
         for path in paths:
-            # The base's own value is the one that is known to be accepted.
-            if choice or not any(values_at(self.base, path)):
+            if choice or not (self._is_accepted and any(values_at(self.base, path))):
                 values = self.values(path)
                 obj = with_field(obj, self.schema, path, values[choice % len(values)])
         return obj
@@ -83,7 +94,7 @@ class MadeUpObjects(Generic[_T]):
     async def find_base(self) -> _T | None:
         for base in self._bases():
             if (result := await self.send(base)) is not None:
-                self.base = base
+                self.base, self._is_accepted = base, True
                 return result
         return None
 

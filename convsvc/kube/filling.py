@@ -1,7 +1,10 @@
 """Filling an object field by field, with values whose loss would show."""
 
+from functools import lru_cache
 from itertools import chain
 from random import Random
+
+import msgspec
 
 from convsvc.kube.examples import awkward_values, plain_value, smallest_value
 from convsvc.kube.paths import EACH, FieldPath
@@ -34,7 +37,14 @@ def is_free_text(schema: Schema) -> bool:
 
 def telling_values(schema: Schema) -> list[Json]:
     """Return valid values for a leaf, but not the one that its absence stands for."""
-    rng = Random(0)
+    rules = {keyword: rule for keyword, rule in schema.raw.items() if keyword != "description"}
+    return _telling_values(msgspec.json.encode(rules))
+
+
+# Most of a cluster's fields are plain strings and numbers.
+@lru_cache(maxsize=4096)
+def _telling_values(rules: bytes) -> list[Json]:
+    schema, rng = Schema(msgspec.json.decode(rules)), Random(0)
     usual: list[Json] = [{"key": text} for text in TEXTS[:2]]
     if schema.kind not in ("object", "any"):
         # Go writes 0, "" and false as absence.

@@ -1,6 +1,7 @@
 """A whole diagnosis: observe each CRD, run every check on it, and give it a verdict."""
 
 import asyncio
+import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 
@@ -55,6 +56,8 @@ _SHARED_CHECKS = (service.check, bundle.check, calls.check, replicas.check)
 _AT_ONCE = 4
 # The made-up objects for all CRDs together, and the fewest for a pair of versions.
 _ALL_TRIALS, _LEAST_TRIALS = 2000, 10
+# No CRD's data is tested after this long, since a silent admission webhook holds up each dry run.
+_DATA_SECONDS = 120
 
 
 async def examine(
@@ -79,7 +82,8 @@ async def examine(
     # Only now, since this load would make webhooks look slow.
     share = _ALL_TRIALS // (sum(bool(state.conversions) for state in states) or 1)
     budget = max(_LEAST_TRIALS, min(MOST_TRIALS, share))
-    await _few_at_once(DataProbe(state, requests, budget).run for state in states)
+    deadline = time.monotonic() + _DATA_SECONDS
+    await _few_at_once(DataProbe(state, requests, budget, deadline).run for state in states)
 
     diagnoses = await asyncio.gather(*map(_diagnose, states))
     diagnoses.sort(key=_urgency)

@@ -44,14 +44,15 @@ class StoredContents:
     def add(self, forms: Forms) -> None:
         crd, obj = self._crd, next(iter(forms.values()))
         self.add_stashes(forms)
-        shape, marked = set(), False
+        shape, faulty = set(), False
         for version, form in forms.items():
             schema = crd.schemas[version]
             for path in schema.mistyped(form):
                 self.fields.note(self.fields.mistyped, crd, version, path, name_of(obj))
+                faulty = True
             if QUARANTINE_LABEL in form["metadata"].get("labels", {}):
                 self.quarantined[version].append({"metadata": _names(form)})
-                marked = True
+                faulty = True
             shape |= {(version, schema.without_keys(path)) for path in _set_fields(form, schema)}
         if with_spec := {version for version, path in shape if path[0] == "spec"}:
             self.filled += 1
@@ -61,7 +62,7 @@ class StoredContents:
         if UNKNOWN_OWNER in managers or (shape and not managers):
             self.unowned.append({"metadata": _names(obj), "managers": managers})
         settled = len({form["metadata"]["resourceVersion"] for form in forms.values()}) == 1
-        if settled and not marked and shape - self._sampled and len(self.samples) < _MOST_SAMPLES:
+        if settled and not faulty and shape - self._sampled and len(self.samples) < _MOST_SAMPLES:
             self.samples.append(forms)
             self._sampled |= shape
 

@@ -1,10 +1,12 @@
 """Testing what a webhook that answers does to data, by dry runs."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import product
 
 from convsvc.cluster import canary
-from convsvc.cluster.causes import Cause, is_denial
+from convsvc.cluster.causes import Cause, admission_failure, is_denial
 from convsvc.cluster.doctor.observe.contents import Forms
 from convsvc.cluster.doctor.observe.presence import PresenceProbe
 from convsvc.cluster.doctor.observe.state import CrdState, checking
@@ -29,12 +31,15 @@ from convsvc.kube.values import JsonObject
 
 # Added to the timeout, which is for a small read. Each of these requests converts a large object.
 _EXTRA_SECONDS = 10
+# About the dry runs that it takes to change each moved field of a stored object.
+_TRIALS_PER_SAMPLE = 20
 
 
 class DataProbe:
     """Records what it finds in the `CrdState`. `budget` is the objects for two versions."""
 
-    def __init__(self, state: CrdState, requests: Requests, budget: int) -> None:
+    def __init__(self, state: CrdState, requests: Requests, budget: int, deadline: float) -> None:
+        self._deadline = deadline
         self._state, self._requests, self._budget = state, requests, budget
         self._crd, self._cluster = state.crd, requests.cluster
         self._faults, self._samples = state.contents.fields, state.contents.samples
@@ -56,14 +61,18 @@ class DataProbe:
             return
         if state.is_slow:
             return state.skip("what the webhook does to data", "it is too slow")
+        if time.monotonic() > self._deadline:
+            return state.skip("what the webhook does to data", "time ran out; name this CRD")
         with checking("what the webhook does to made-up objects", state.skipped):
             by_canary = bool(replies) and await self._try_by_canary()
             for version in () if by_canary else self._others:
                 await self._try_made_up(version)
         with checking("what the webhook does to stored objects", state.skipped):
-            for forms, version in ((f, v) for f in self._samples for v in self._others):
-                # Changed values could fail in a converter, and count against it in its metrics.
-                await self._try_stored(forms, version, changing=not by_canary)
+            # Changed values could fail in a converter, and count against it in its metrics.
+            changing = not by_canary and self._budget > _TRIALS_PER_SAMPLE
+            samples = self._samples[: self._budget // _TRIALS_PER_SAMPLE or 1]
+            for forms, version in product(samples, self._others):
+                await self._try_stored(forms, version, changing=changing)
 
     async def _try_by_canary(self) -> bool:
         assert isinstance(self._crd.webhook, ServiceRef)
@@ -145,19 +154,19 @@ class DataProbe:
         stored, name = forms.get(crd.storage, other), name_of(other)
         migrator = OwnershipMigrator(self._cluster, crd, version)
         finder = LossFinder(self._cluster, crd, self._influence, migrator, faults.accepted)
-        with _unless_changed():
-            try:
-                lost = await finder.lost_in_round_trip(other, stored)
-            except ApiError as error:
-                if is_denial(error) or error.status in (404, 409):
-                    raise
-                # The message of a refused write may quote the object.
-                why = f"a dry run that writes it unchanged is refused with status {error.status}"
-                return self._state.skip(f"{name} in {version}", why)
-            for path in lost:
-                faults.note(faults.lost, crd, version, path, name)
-            for path in await finder.dropped(stored, other) if changing and stored != other else ():
-                faults.note(faults.lost, crd, crd.storage, path, name)
+        try:
+            with _unless_changed():
+                for path in await finder.lost_in_round_trip(other, stored):
+                    faults.note(faults.lost, crd, version, path, name)
+                if changing and stored is not other:
+                    for path in await finder.dropped(stored, other):
+                        faults.note(faults.lost, crd, crd.storage, path, name)
+        except ApiError as error:
+            if is_denial(error):
+                raise
+            # The message of a refused write may quote the object.
+            why = f"a dry run that writes it is refused with status {error.status}"
+            self._state.skip(f"{name} in {version}", why)
 
     async def _try_unserved(self, version: str, replies: list[canary.Reply]) -> None:
         state, crd = self._state, self._crd
@@ -200,6 +209,9 @@ class DataProbe:
             raise ClusterError(f"a dry run failed: {outcome.cause.problem}")
         if error and (not isinstance(error, ApiError) or is_denial(error)):
             raise error
+        name, cause = admission_failure(error) if error else ("", None)
+        if cause and cause is not Cause.FAILED:
+            raise ClusterError(f"a dry run failed at the admission webhook {name}: {cause.problem}")
         return outcome.body
 
 
