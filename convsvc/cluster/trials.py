@@ -12,7 +12,7 @@ from convsvc.cluster.probe import convert_by_canary
 from convsvc.engine.comparison import comparable, is_accepted, lost_between
 from convsvc.kube.crd import Crd
 from convsvc.kube.examples import smallest_bodies
-from convsvc.kube.filling import TEXTS, leaf_paths, telling_values, values_at, with_field
+from convsvc.kube.filling import TEXTS, leaf_fields, telling_values, values_at, with_field
 from convsvc.kube.generator import with_envelope
 from convsvc.kube.paths import EACH, FieldPath, format_path, overlap
 from convsvc.kube.pruning import prune_and_default
@@ -65,11 +65,13 @@ class MadeUpObjects(Generic[_T]):
         self._send, self._samples, self._budget = send, samples, budget
         self._head = with_envelope({}, crd, version) | {"metadata": {"name": "convsvc-trial"}}
         self.values = cache(self._values)
-        self.leaves = [path for path in leaf_paths(self.schema) if self.values(path)]
+        self.leaves = {
+            p: leaf for p, leaf in leaf_fields(self.schema).items() if telling_values(leaf)
+        }
         # What every object has, since the schema or its rules require it.
         # Until one has been accepted, it is the guess that meets most CEL rules.
         self.base = list(islice(smallest_bodies(self.schema), 2))[-1] | self._head
-        self._is_accepted = False
+        self.has_base = False
         self._seconds = 0.0
         # The fields that no accepted object had.
         self.refused: list[FieldPath] = []
@@ -86,7 +88,7 @@ class MadeUpObjects(Generic[_T]):
     def holding(self, paths: Sequence[FieldPath], choice: int = 0) -> JsonObject:
         obj = self.base
         for path in paths:
-            if choice or not (self._is_accepted and any(values_at(self.base, path))):
+            if choice or not (self.has_base and any(values_at(self.base, path))):
                 values = self.values(path)
                 obj = with_field(obj, self.schema, path, values[choice % len(values)])
         return obj
@@ -94,7 +96,7 @@ class MadeUpObjects(Generic[_T]):
     async def find_base(self) -> _T | None:
         for base in self._bases():
             if (result := await self.send(base)) is not None:
-                self.base, self._is_accepted = base, True
+                self.base, self.has_base = base, True
                 return result
         return None
 

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from random import Random
 
 from convsvc.kube.paths import Keys
@@ -151,7 +152,9 @@ def _smallest(schema: Schema, tests_per_rule: int | None, wanted: list[Keys]) ->
     if schema.kind in ("object", "map", "any"):
         return _smallest_object(schema, tests_per_rule, wanted)
     texts = _formatted(schema) or [text.ljust(schema.min_size, text[-1]) for text in _SHORT_TEXTS]
-    return _first_valid((False, *_near_bounds(schema), *texts, *_plain(schema, Random(0))), schema)
+    return _first_valid(
+        chain([False], _near_bounds(schema), texts, _plain(schema, Random(0))), schema
+    )
 
 
 def _smallest_object(schema: Schema, tests_per_rule: int | None, wanted: list[Keys]) -> JsonObject:

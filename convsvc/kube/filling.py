@@ -17,17 +17,22 @@ TEXTS = ("example", "7", "2h", "example.com:80", "2Gi", "a/b", '{"key":"a"}', "1
 _NUMBERS = (7, 3600, 1)
 
 
-def leaf_paths(schema: Schema) -> list[FieldPath]:
-    """Return the path of each field that can hold a value, and has no listed field below it."""
-    paths = []
-    for path, field in schema.walk():
-        is_parent = field.kind in ("array", "map") or field.fields
-        if is_parent or (field.kind == "object" and not field.open) or field.embedded:
-            continue
-        envelopes = (n for n, key in enumerate(path) if key in ENVELOPE)
-        if not any(schema.known_at(path[:n]).embedded for n in envelopes):
-            paths.append(path)
-    return paths
+def leaf_fields(schema: Schema, path: FieldPath = ()) -> dict[FieldPath, Schema]:
+    """Return each field that can hold a value and has no listed field below it, by path."""
+    if schema.kind == "array" or (schema.kind == "map" and not schema.fields):
+        # Under `additionalProperties: true`, a schema is its own items' schema.
+        return (
+            {} if schema.items.items is schema.items else leaf_fields(schema.items, (*path, EACH))
+        )
+    if schema.kind in ("object", "map") and (schema.fields or schema.embedded or not schema.open):
+        implied = ENVELOPE if schema.root or schema.embedded else ()
+        below = (
+            leaf_fields(f, (*path, name))
+            for name, f in schema.fields.items()
+            if name not in implied
+        )
+        return {at: leaf for leaves in below for at, leaf in leaves.items()}
+    return {path: schema}
 
 
 def is_free_text(schema: Schema) -> bool:

@@ -65,9 +65,9 @@ def site(sandbox, tmp_path_factory):
             site.api.write("POST", CRDS, kiln_crd(site, kind, *specs))
         site.grant(*FOLLOWED)
         flags = [f"--wire={site.names[kind]}" for kind in FOLLOWED]
-        flags += ["--cert-secret=certs", "--no-guard", f"--quarantine={site.group}/v2/Warm"]
-        site.flags = ["--converters", folder, "--canary-period=0.5", *flags]
-        [site.replica] = site.start("--cert-secret", "certs", *site.flags, kinds=["Spare"])
+        flags += ["--no-guard", f"--quarantine={site.group}/v2/Warm"]
+        flags += ["--converters", folder, "--canary-period=0.5"]
+        [site.replica] = site.start("--cert-secret", "certs", *flags, kinds=["Spare"])
         eventually(lambda: {state(site.replica, site.names[k]) for k in FOLLOWED} == {"wired"})
         yield site
 

@@ -142,6 +142,9 @@ class _Handler(BaseHTTPRequestHandler):
         if review["kind"] == "AdmissionReview":
             code = 500 if self.path.startswith("/refuse") else 403
             response = {"allowed": not self.path.startswith(("/refuse", "/deny"))}
+            if self.path.startswith("/overwrite"):
+                patch = b'[{"op": "add", "path": "/spec/note", "value": "policy"}]'
+                response |= {"patchType": "JSONPatch", "patch": base64.b64encode(patch).decode()}
             return self._answer(review, 200, response | {"status": {"code": code, "message": "no"}})
         request, status = review["request"], 200
         names = [each["metadata"]["name"] for each in request["objects"]]

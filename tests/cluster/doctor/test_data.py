@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import pytest
 
-from convsvc.kube.crd import crd_path
+from convsvc.kube.crd import Crd, crd_path
 from convsvc.tls.issue import new_ca
+from tests.support.broken_cluster import admission, hook
 from tests.support.broken_webhooks import (
     GROUP,
     YEAR,
@@ -132,6 +133,9 @@ CASES = {
     "drops-older": Case(NEWER, OLDER, [drop("note", "v2")], {"size": 3}, lost("v1 spec.note")),
     "drops-newer": Case(OLDER, NEWER, [drop("note", "v1")], FULL, lost("v2 spec.note")),
     "passes-on": Case(OLDER, NEWER, [], FULL, lost("v2 spec.note")),
+    "passes-on-required": Case(
+        OLDER, NEWER | {"required": ["note"]}, [], FULL, lost("v2 spec.note")
+    ),
     "drops-beside-rename": Case(
         *REQUIRED,
         [rename("size", "replicas"), drop("note", "v1")],
@@ -248,6 +252,18 @@ def test_the_command_exits_1_with_the_path_unless_the_loss_is_accepted(site):
     assert (result.returncode, "v1 spec.note" in result.stdout) == (1, True)
     accepting = "--accept-loss=spec.note", "--strict", "--timeout=30"
     assert run_doctor(site.kubeconfig, "drops-older", "annotates", *accepting).returncode == 0
+
+
+def test_what_admission_overwrites_is_not_blamed_on_the_conversion(site):
+    bundle = Crd(Api(site).get(crd_path(f"defaults.{GROUP}"))).ca_bundle
+    overwriting = hook("a", "data", bundle, path="/overwrite")
+    overwriting["rules"][0] |= {"apiGroups": [GROUP], "resources": ["defaults"]}
+    site.apply(admission("Mutating", "policy", overwriting))
+    obj = resource(f"{GROUP}/v1", kind_of("defaults"), "default", "b", spec={})
+    path = f"/apis/{GROUP}/v1/namespaces/default/defaults?dryRun=All"
+    eventually(lambda: Api(site).write("POST", path, obj)["spec"]["note"] == "policy")
+    report = diagnose(site.kubeconfig, "defaults")
+    assert (report["crds"][0]["verdict"], report["notChecked"]) == ("healthy", [])
 
 
 def test_a_version_that_is_not_served_is_tested_too(reports):

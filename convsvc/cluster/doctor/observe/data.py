@@ -178,10 +178,11 @@ class DataProbe:
         probe = self._probe(source, version)
         if await probe.objects.find_base() is not None:
             return
-        base, schema = probe.objects.base, crd.schemas[source]
-        texts = (p for p in probe.objects.leaves if values_at(base, p))
+        sent = (
+            leaf for p, leaf in probe.objects.leaves.items() if values_at(probe.objects.base, p)
+        )
         # The webhook may have refused made-up text, unless it takes that for another version.
-        is_sure = self._samples or not any(is_free_text(schema.known_at(p)) for p in texts)
+        is_sure = self._samples or not any(map(is_free_text, sent))
         for other in () if is_sure else state.served[1:2]:
             is_sure = await self._probe(source, other).objects.find_base() is not None
         if probe.unconverted and is_sure:
@@ -221,7 +222,7 @@ async def _filled_from_text(reverse: PresenceProbe, fields: list[FieldPath]) -> 
     It may put such a field back only together with its neighbours.
     """
     objects, filled = reverse.objects, set()
-    texts = [p for p in fields if p in objects.leaves and is_free_text(objects.schema.known_at(p))]
+    texts = [p for p in fields if p in objects.leaves and is_free_text(objects.leaves[p])]
     for path, choice in ((path, choice) for path in texts for choice in range(len(TEXTS))):
         filled |= await objects.send(objects.holding([path], choice)) or set()
     return filled - (await objects.find_base() or set()) if texts else filled

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from convsvc.cluster.influence import ALWAYS_KEPT, owned_by_witness, witness
 from convsvc.cluster.trials import MadeUpObjects
 from convsvc.kube.crd import Crd
-from convsvc.kube.filling import is_free_text, leaf_paths, values_at
+from convsvc.kube.filling import is_free_text, leaf_fields, values_at
 from convsvc.kube.paths import FieldPath, field_names
 from convsvc.kube.values import JsonObject
 
@@ -48,25 +48,24 @@ class PresenceProbe:
         self.objects = MadeUpObjects(crd, source, self._arriving, samples, budget)
         # The webhook failed on these, or gave them a field or a type that `target` lacks.
         self.unconverted: list[JsonObject] = []
-        self._leaves = leaf_paths(self._target)
+        self._leaves = leaf_fields(self._target)
         self._by_names = {field_names(path): path for path in self._leaves}
         places = {*map(self.place_of, self._leaves)}
         parents = {place[:end] for place in places for end in range(1, len(place))}
         self._watched = {tuple(f"f:{key}" for key in p): p for p in (*places, *parents, *_METADATA)}
-        ours = {
-            field_names(path): self.objects.schema.known_at(path) for path in self.objects.leaves
-        }
+        ours = {field_names(path): leaf for path, leaf in self.objects.leaves.items()}
         # The fields of `target` that `source` lacks or types otherwise. A webhook has to fill them.
         self.own_fields = [
             path
             for names, path in self._by_names.items()
-            if names not in ours or ours[names].kind != self._target.known_at(path).kind
+            if names not in ours or ours[names].kind != self._leaves[path].kind
         ]
 
     def place_of(self, path: FieldPath) -> FieldPath:
         """Return the part of a path in `target` that the witness can own without knowing keys."""
+        schema = self._target
         for end in range(1, len(path)):
-            schema = self._target.known_at(path[:end])
+            schema = schema.known_at(path[end - 1 : end])
             if schema.kind != "object" or schema.atomic or path[end] not in schema.fields:
                 return path[:end]
         return path
@@ -87,11 +86,13 @@ class PresenceProbe:
             elif (fate := self._fate(path, *alone, before, result)) is not None:
                 fate.append(path)
         for path in objects.refused:
-            alone_in = objects.holding([path])
             # The webhook may fail to parse made-up text, if it has a field to parse it for.
-            may_refuse = self.own_fields and is_free_text(objects.schema.known_at(path))
-            own_fault = objects.base not in self.unconverted or values_at(objects.base, path)
-            if may_refuse or not own_fault or alone_in not in self.unconverted:
+            may_refuse = self.own_fields and is_free_text(objects.leaves[path])
+            if objects.has_base:
+                is_to_blame = objects.holding([path]) in self.unconverted
+            else:
+                is_to_blame = bool(self.unconverted and values_at(objects.base, path))
+            if may_refuse or not is_to_blame:
                 result.refused.append(path)
             elif (namesake := self.namesake(path)) is None:
                 result.lost.append(path)
@@ -108,7 +109,7 @@ class PresenceProbe:
         result: PresenceResult,
     ) -> list[FieldPath] | None:
         """Return the list for a field that was sent alone, or None if something arrived for it."""
-        others = (p for p in self.objects.leaves if p != path and values_at(sent, p))
+        others = [p for p in self.objects.leaves if p != path and values_at(sent, p)]
         explained = {namesake for p in others if (namesake := self.namesake(p))}
         holders = [p for p in self._leaves if p not in explained and self.place_of(p) in arrived]
         # A list or a map arrives whatever its items hold, so only a field of its own counts there.
@@ -116,9 +117,11 @@ class PresenceProbe:
         holders += [place for place in _METADATA if place in arrived]
         # An object that is there or not can stand for a boolean.
         flags = (p for p in arrived - before if self.objects.schema.at(p) is None)
-        is_new = any(p in arrived - before for p in holders) or any(flags)
-        if is_new or (holders and values_at(self.objects.base, path)):
+        if any(p in arrived - before for p in holders) or any(flags):
             return None
+        if holders and values_at(self.objects.base, path):  # It cannot be left out to compare.
+            rivals = [p for p in others if not self.namesake(p)]
+            return None if len(holders) > len(rivals) else result.unclear
         may_hold = any(p not in before or is_free_text(self._target.known_at(p)) for p in holders)
         return result.unclear if may_hold else result.lost
 
