@@ -4,6 +4,8 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+
 from convsvc import yaml
 from convsvc.authoring.crds import FoundCrd
 from convsvc.authoring.new import text, update
@@ -142,8 +144,10 @@ def _file_name(name: str) -> str:
 
 
 def _crd_text(crd: Crd) -> str:
-    whole = yaml.dump(crd.portable(descriptions=True))
-    if len(whole) <= _CRD_WITH_DESCRIPTIONS:
-        return whole
+    whole = crd.portable(descriptions=True)
+    # JSON is the shorter form, and far quicker to write.
+    fits = len(msgspec.json.encode(whole)) <= _CRD_WITH_DESCRIPTIONS
+    if fits and len(written := yaml.dump(whole)) <= _CRD_WITH_DESCRIPTIONS:
+        return written
     short = yaml.dump(crd.portable(descriptions=False))
     return f"# Descriptions are left out, so that this fits in a ConfigMap.\n{short}"

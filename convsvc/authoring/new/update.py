@@ -71,13 +71,13 @@ def _insert_python(
         and node.lineno == line
         and ast.unparse(node.func).rpartition(".")[2] == "Converter"
     ]
-    if len(calls) != 1 or not _makes_only(calls[0], converter, tree):
+    if len(calls) != 1 or not _is_top_level(calls[0], tree):
         raise _mistake(converter, "--update cannot tell where this converter lists its versions")
     names = _names_to_import(converter, tree, {"Version", *step_names(plans)})
 
     last = calls[0].args[-1]
     row, column = (last.end_lineno or 0) - 1, last.end_col_offset  # The column counts bytes.
-    head, tail = (part.decode() for part in _split(lines[row].encode(), column or 0))
+    head, tail = lines[row].encode()[:column].decode(), lines[row].encode()[column:].decode()
     added = "".join(line + end for plan in plans for line in python_version(plan))
     if re.fullmatch(r"\s*,\s*(#.*)?\s*", tail):
         lines[row] += added
@@ -88,11 +88,7 @@ def _insert_python(
         lines.insert(imports[-1].end_lineno or 0, (import_line(names) + "\n").replace("\n", end))
 
 
-def _split(data: bytes, at: int) -> tuple[bytes, bytes]:
-    return data[:at], data[at:]
-
-
-def _makes_only(call: ast.Call, converter: Converter, tree: ast.Module) -> bool:
+def _is_top_level(call: ast.Call, tree: ast.Module) -> bool:
     """Tell a call that stands for one converter from one in a loop or a function."""
     made = [getattr(one, "value", None) for one in tree.body]
     made += [item for one in made if isinstance(one, ast.List | ast.Tuple) for item in one.elts]

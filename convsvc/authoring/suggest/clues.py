@@ -232,11 +232,12 @@ class FieldPair:
         old, new = self.old, self.new
         if steps := value_steps(old, new, ()):
             return steps[0].name != "transform"
+        # A name that has no unit may leave it to the description.
+        before, after = ({one.unit} if one.unit else one.units_described for one in (old, new))
+        if old.schema.kind in _NUMBERS and before and after and before.isdisjoint(after):
+            return False
         if old.unit != new.unit:
-            said = [{*words(one.schema.description)} for one in (old, new)]
-            if old.unit and new.unit:
-                return False
-            return new.unit in said[0] or old.unit in said[1] or self.text >= 0.85
+            return not before.isdisjoint(after) or self._same_text
         if old.schema.kind == new.schema.kind:
             return _enums_meet(old.schema, new.schema)
         containers = {old.schema.kind, new.schema.kind} & {"array", "map"}
@@ -281,7 +282,11 @@ def is_reworded(old: str, new: str) -> bool:
 def _is_negated(old: VersionField, new: VersionField) -> bool:
     if not old.schema.kind == new.schema.kind == "boolean":
         return False
-    return _NEGATIONS.isdisjoint(old.words) != _NEGATIONS.isdisjoint(new.words)
+    if _NEGATIONS.isdisjoint(old.words) == _NEGATIONS.isdisjoint(new.words):
+        return False
+    plain, negative = sorted((old, new), key=lambda one: not _NEGATIONS.isdisjoint(one.words))
+    # `insecureSkipVerify` is the opposite of `verify`, and not of `insecure`.
+    return negative.words[-1] in plain.words or not _AFFIRMATIONS.isdisjoint(plain.words)
 
 
 def _is_api_group(old: VersionField, new: VersionField) -> bool:

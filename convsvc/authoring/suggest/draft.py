@@ -18,7 +18,7 @@ from convsvc.authoring.suggest.differences import (
 )
 from convsvc.authoring.suggest.fields import words
 from convsvc.authoring.suggest.moves import WEAKEST_CLUE, Match, MoveSearch, PathOrigins, rearranged
-from convsvc.kube.paths import FieldPath, format_path, lineage
+from convsvc.kube.paths import EACH, FieldPath, format_path, lineage
 from convsvc.kube.schema import ANY, UNKNOWN, Schema
 from convsvc.kube.values import ABSENT, same
 
@@ -125,9 +125,9 @@ class SchemaDraft(SchemaComparison):
         for one in super()._reshaped(old, new, path):
             if one.question and one.path == path:
                 choices = [self._completed(step, old, new) for step, *_ in one.choices[:-1]]
-                field = path[
-                    : max((n + 1 for n, k in enumerate(path) if type(k) is str), default=0)
-                ]
+                field = path
+                while field[-1:] == (EACH,):
+                    field = field[:-1]
                 choices += [(call("removed", field), call("added", field))] * bool(field)
                 question = f"{one.question} If no step here fits, write a transform."
                 one = one._replace(choices=tuple(choices) or ((),), question=question)

@@ -85,6 +85,10 @@ class VersionField:
         return next(iter(words(self.name)[len(self.words) :]), None)
 
     @cached_property
+    def units_described(self) -> set[str]:
+        return _UNITS.intersection(self.text)
+
+    @cached_property
     def description(self) -> str:
         """The description without the field's own name, with which a Go comment begins."""
         text = _ASIDE.sub("", self.schema.description).strip()

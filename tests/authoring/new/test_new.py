@@ -207,6 +207,19 @@ def test_the_first_choice_of_each_question_passes_check(tmp_path, as_yaml):
     }
 
 
+def test_the_last_choices_pass_with_the_entries_that_the_questions_give(tmp_path):
+    out = new(tmp_path, json.dumps(DOUBTFUL))
+    questions = " ".join(step.question for step in load_converter(out).undecided)
+    file, text = answerable(out)
+    text = QUESTION.sub(lambda question: choices_of(question)[-1], text)
+    file.write_text(text)
+    with pytest.raises(AssertionError, match=r"\[moved\] v1 -> v2: spec.owner.apiVersion"):
+        assert_laws(load_converter(out), examples=0)
+    accept = re.findall(r"accept '(.*?)'", questions)
+    file.write_text(text.replace("crd=", f"accept={accept}, crd="))
+    assert_laws(load_converter(out), examples=3)
+
+
 def test_the_sample_passes_with_an_answer_that_was_not_suggested(tmp_path):
     crd = crd_of(fields(address=TEXT, on=BOOLEAN), fields(host=TEXT, port=INTEGER, on=BOOLEAN))
     out = new(tmp_path, json.dumps(crd))

@@ -161,6 +161,11 @@ OPEN_QUESTIONS = {
         fields(files=list_of(TEXT)),
         'removed("spec.file")',
     ),
+    "a negation that is part of the meaning": (
+        fields(insecureSkipVerify=BOOLEAN),
+        fields(insecure=BOOLEAN),
+        'move("spec.insecureSkipVerify", to="spec.insecure")',
+    ),
     "a dropped enum value": (
         fields(fuel=described(enum("gas", "wood", "coal"), "coal is an old name for wood.")),
         fields(fuel=enum("gas", "wood")),

@@ -113,6 +113,11 @@ CASES = {
         fields(woodLimit=described(INTEGER, "The most wood that one firing of the kiln may burn.")),
         ["gasLimit ? woodLimit"],
     ),
+    "descriptions that name other units": (
+        fields(soak=described(INTEGER, "How long the kiln holds its peak heat, in seconds.")),
+        fields(soakMillis=described(INTEGER, "How long the kiln holds its peak heat.")),
+        ["soak ? soakMillis"],
+    ),
     "opposites": (
         fields(minHeat=described(INTEGER, "A bound on the heat of a firing.")),
         fields(maxHeat=described(INTEGER, "A bound on the heat of a firing.")),
