@@ -14,7 +14,6 @@ from convsvc.authoring.new.text import VersionPlan
 from convsvc.authoring.suggest.source import FUNCTIONS_FILE
 from convsvc.errors import ConvsvcError, DefinitionError, UsageError
 from convsvc.kube.crd import Crd
-from convsvc.kube.values import value_at
 from convsvc.plugins.discovery import discover_files
 from convsvc.plugins.files import objects_in, read_documents
 from convsvc.plugins.loading import load_source
@@ -120,7 +119,7 @@ def _update(found: FoundCrd, folder: Path) -> ConverterDraft:
     plans = update.missing_plans(converter, crd)
     files = {file: update.with_versions(converter, file, plans)} if plans else {}
     copy = file.with_name("crd.yaml")
-    if copy.resolve() != Path(found.file).resolve() and _holds_only(copy, crd):
+    if copy.resolve() != Path(found.file).resolve() and _holds_only(copy, converter.crd):
         files[copy] = _crd_text(crd)
     elif converter.crd and not crd.schemas.keys() <= converter.crd.schemas.keys():
         problem = f"{file} reads its CRD from a file that is not its own crd.yaml"
@@ -131,12 +130,11 @@ def _update(found: FoundCrd, folder: Path) -> ConverterDraft:
     return ConverterDraft(crd, plans, file, files, updated=True)
 
 
-def _holds_only(file: Path, crd: Crd) -> bool:
-    """Tell whether a file is a copy of this CRD, which loses nothing when it is written again."""
-    if file.is_symlink() or not file.is_file():
+def _holds_only(file: Path, crd: Crd | None) -> bool:
+    """Tell whether a file has the converter's CRD and nothing else, which writing would lose."""
+    if crd is None or file.is_symlink() or not file.is_file():
         return False
-    names = [value_at(one, ("metadata", "name")) for one in objects_in(read_documents(file))]
-    return names == [crd.name]
+    return list(objects_in(read_documents(file))) == [crd.document]
 
 
 def _file_name(name: str) -> str:

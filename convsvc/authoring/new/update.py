@@ -46,9 +46,10 @@ def with_versions(converter: Converter, file: Path, plans: list[VersionPlan]) ->
     except UnicodeDecodeError:
         raise _mistake(converter, "--update edits only UTF-8", "save the file as UTF-8") from None
     mark = "\ufeff" * text.startswith("\ufeff")
+    end = next((one for one in ("\r\n", "\r") if one in text), "\n")
     # The last line gets an end too, so that lines can follow it.
-    end = "\r\n" if "\r\n" in text else "\n"
-    lines = re.findall(r"[^\n]*\n", text.removeprefix(mark) + end * (not text.endswith("\n")))
+    text += end * (not text.endswith(("\r", "\n")))
+    lines = re.findall(r"[^\r\n]*(?:\r\n?|\n)", text.removeprefix(mark))
     insert = _insert_python if file.suffix == ".py" else _insert_yaml
     insert(converter, lines, plans, end)
     return mark + "".join(lines)

@@ -55,6 +55,7 @@ WRITTEN = {
 
 def prepare(tmp_path, name, text, crd=None):
     write(tmp_path, {"out/crd.yaml": json.dumps(crd_of(*SPECS[:2]))})
+    write(tmp_path, {"old.json": json.dumps(crd_of(*SPECS[:2]) | {"status": {}})})
     (tmp_path / "out" / name).write_bytes(text.encode())
     (tmp_path / "new.json").write_text(json.dumps(crd or crd_of(*SPECS)))
     return tmp_path / "out" / name
@@ -96,6 +97,11 @@ REFUSED = {
     "a version is gone": (TALL, crd_of(*SPECS[1:], names=("v2", "v3")), "no longer has v1"),
     "another kind": (TALL, crd_of(*SPECS, kind="Gadget"), "no converter for example.com/Gadget"),
     "a name is taken": (TALL + "\nadded = 1\n", None, "need convsvc's added"),
+    "the CRD is in another file": (
+        TALL.replace("crd.yaml", "../old.json"),
+        None,
+        "bring that file",
+    ),
     "made in a loop": (
         TALL.replace("= Converter(", "= [Converter(").replace("\n)\n", "\n) for _ in [1]]\n"),
         None,
