@@ -6,6 +6,7 @@ shares the rest, so a later comparison skips by identity all that no step touche
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import groupby
 from typing import TypeAlias
 
@@ -55,6 +56,10 @@ class CompiledSteps:
         removable = {path for step in steps for path in step.vacated_parents(not up)}
         self._removable = removable & {path for step in steps for path in step.paths()}
 
+    @cached_property
+    def _single_plans(self) -> list[tuple[Step, _Plan]]:
+        return [(row[0], _arrange([row])) for row in self._compiled]
+
     def __call__(self, value: Json, context: StepContext) -> Json:
         """Return the converted value, which is ABSENT if a step drops the list item."""
         box = {SELF: value}
@@ -65,10 +70,10 @@ class CompiledSteps:
             if (explain := context.options.explain) is None:
                 self._walk(self._plan, box, context)
             else:
-                for row in self._compiled:
+                for step, plan in self._single_plans:
                     before = box[SELF]
-                    self._walk(_arrange([row]), box, context)
-                    explain(row[0], self.context.up, before, box[SELF])
+                    self._walk(plan, box, context)
+                    explain(step, self.context.up, before, box[SELF])
         result = box.get(SELF, ABSENT)
         for path in self._removable:
             context.exact &= value_at(value, path) != {}
