@@ -44,6 +44,7 @@ def command(
 ) -> None:
     """Convert manifests offline. Comments, layout and other kinds stay as they are."""
     from convsvc.authoring.convert.batch import ConvertedBatch
+    from convsvc.authoring.convert.kustomizations import real
     from convsvc.authoring.convert.manifest import as_diff, as_stream
     from convsvc.authoring.convert.target import TargetVersion
     from convsvc.authoring.files import STDIN, read_inputs, replace_all
@@ -64,12 +65,9 @@ def command(
         registry = registry_of(one.converter for one in loaded)
         target = TargetVersion(registry, to, explain=explain)
         # A pair is in several versions on purpose.
-        pairs = {Path(one.source.location).resolve().parent / PAIRS_FOLDER for one in loaded}
-        inputs = [
-            f
-            for f in read_inputs(files)
-            if f.path in files or pairs.isdisjoint(f.path.resolve().parents)
-        ]
+        pairs = {real(Path(one.source.location).parent) / PAIRS_FOLDER for one in loaded}
+        inputs = read_inputs(files)
+        inputs = [f for f in inputs if f.path in files or pairs.isdisjoint(real(f.path).parents)]
         batch = ConvertedBatch(inputs, target, reviewed or [])
 
     changed = [(file, one) for file, one in batch.results if one.changed]
@@ -83,9 +81,7 @@ def command(
         _say(line)
     if batch.problems:
         fix = f"rewrite each file above for {target.version}, and name it with --reviewed"
-        raise ConvsvcError(
-            "nothing was converted, as kustomize would render something else", fix=fix
-        )
+        raise ConvsvcError("nothing was converted, as kustomize would render otherwise", fix=fix)
     if in_place:
         replace_all([(file, result.after) for file, result in changed])
     elif not (diff or check):
@@ -101,12 +97,8 @@ def command(
     if check and count:
         _say(render(f"{objects} not in {target.version}", "run this with --in-place, not --check"))
     if check and batch.left:
-        _say(
-            render(
-                f"{counted(len(batch.left), 'place')} that convert cannot change",
-                "edit each, or name its file with --reviewed",
-            )
-        )
+        places = f"{counted(len(batch.left), 'place')} that convert cannot change"
+        _say(render(places, "edit each, or name its file with --reviewed"))
     if check and (count or batch.left):
         raise typer.Exit(1)
 

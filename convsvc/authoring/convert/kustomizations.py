@@ -53,7 +53,8 @@ class KustomizeTree:
 
     def __init__(self, files: Iterable[Path]) -> None:
         self._by_folder: dict[Path, Kustomization | None] = {}
-        roots = {_search_root(folder) for folder in {real(file.parent) for file in files}}
+        homes = {home for file in files for home in (real(file.parent), real(file).parent)}
+        roots = set(map(_search_root, homes))
         for root in sorted(one for one in roots if roots.isdisjoint(one.parents)):
             for folder, folders, names in os.walk(root):
                 folders[:] = sorted(set(folders) - _NEVER_SEARCHED)

@@ -97,10 +97,8 @@ class PatchReview:
         self, objects: Mapping[Path, Sequence[ObjectChange]], others: Iterable[tuple[Path, Json]]
     ) -> None:
         """Take the objects of each file, and the documents that may be Flux's Kustomizations."""
-        tree, objects_of = (
-            self._tree,
-            cache(lambda file: objects.get(file) or self._unchanged(file)),
-        )
+        tree = self._tree
+        objects_of = cache(lambda file: objects.get(file) or self._unchanged(file))
         everything = _Scope([one for some in objects.values() for one in some], [])
         included = {part for one in tree.found for part in one.parts}
         for top in tree.found:
@@ -134,9 +132,8 @@ class PatchReview:
         """Return a patch in the target version, or None if it cannot follow its objects there."""
         placed = self._of_patch[_key(file, patch)]
         result = self._carried(patch)
-        if not isinstance(result, dict) or not (
-            placed and all(self._follows(*one) for one in placed)
-        ):
+        follows = placed and all(self._follows(*one) for one in placed)
+        if not (follows and isinstance(result, dict)):
             return None
         # With a target, the patch may also reach objects that are out of sight and unconverted.
         if any(not use.selects_itself for use, _ in placed) and _moves(patch, result):
@@ -201,12 +198,8 @@ class PatchReview:
         to = self._target.version
         new = self._rewritten.get(_key(use.file, use.merge), use.merge) if use.merge else None
         stays = use.selects_itself and new is use.merge and self._target.is_outdated(new)
-        if (
-            new
-            and stays
-            and self._follows(use, scope)
-            and isinstance(at := self._carried(new), tuple)
-        ):
+        at = self._carried(new) if new and stays and self._follows(use, scope) else None
+        if isinstance(at, tuple):
             yield use.file, f"{use.what} sets {format_path(at)}, which {to} holds differently"
             return
         selector = selector_of(new) if use.selects_itself else use.selector
@@ -238,13 +231,11 @@ class PatchReview:
         reach = self._reach(converter, version_of(before), version_of(after))
         unmoved = use.merge and new and not _moves(use.merge, new)
         for path in [*use.paths, *(_patched_paths(use.merge or {}) if unmoved else ())]:
-            # A merge makes the parents that it needs, and other patches fail without them.
-            parents = [value_at(one, path[:-1]) is not ABSENT for one in change]
             kept = same(value_at(before, path), value_at(after, path))
             if (
                 reach.destination(path) != path
                 or not kept
-                or (not new and parents == [True, False])
+                or not (new or _parent_stays(path, change, reach))
             ):
                 return f", at {format_path(path) or 'the whole object'}"
         if not (use.merge and new) or use.merge.get("$patch") == "delete":
@@ -253,12 +244,17 @@ class PatchReview:
         with suppress(ConvsvcError):
             meant = self._target.result(converter, _merged(before, use.merge))
             got = _merged(after, new)
-            if (
-                same(with_stash(meant, {}), with_stash(got, {}))
-                and stash_of(meant).keys() == stash_of(got).keys()
-            ):
+            same_keys = stash_of(meant).keys() == stash_of(got).keys()
+            if same_keys and same(with_stash(meant, {}), with_stash(got, {})):
                 return ""
         return ", since the patched object converts to something else"
+
+
+def _parent_stays(path: FieldPath, change: ObjectChange, reach: Reach) -> bool:
+    """A JSON patch fails if the parent has gone, and a replacement can make one that steps fill."""
+    parent = path[:-1]
+    had, has = (value_at(one, parent) is not ABSENT for one in change)
+    return has if had else path[0] == "metadata" or reach.destination(parent) == parent
 
 
 def _key(file: Path, patch: JsonObject) -> tuple[Path, str]:

@@ -49,6 +49,11 @@ def copying(path, source=KILN):
     return {"source": source | {"fieldPath": path}, "targets": [target]}
 
 
+def pasting(path, **more):
+    target = {"select": KILN, "fieldPaths": [path], **more}
+    return {"source": {"kind": "ConfigMap", "fieldPath": "data.a"}, "targets": [target]}
+
+
 def var(path, **objref):
     named = {"name": "X", "objref": {"kind": "Kiln", "name": "a", **objref}}
     return {"vars": [named | {"fieldref": {"fieldpath": path}}]}
@@ -158,15 +163,9 @@ HARMFUL = {
         {"replacements": [{"path": "r.yaml"}], "r.yaml": [copying("spec.shelves", V1)]},
         "r.yaml",
     ),
-    "a replacement's target": (
-        {
-            "replacements": [
-                {
-                    "source": {"kind": "ConfigMap", "fieldPath": "data.a"},
-                    "targets": [{"select": KILN, "fieldPaths": ["spec.containers.*.image"]}],
-                }
-            ]
-        },
+    "a replacement's target": ({"replacements": [pasting("spec.containers.*.image")]}, OWN),
+    "a replacement that makes a parent": (
+        {"replacements": [pasting("spec.door.wide", options={"create": True})]},
         OWN,
     ),
     "a var": (
