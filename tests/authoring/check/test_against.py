@@ -25,7 +25,7 @@ SHELF = fields(name=TEXT)
 def against(old, new):
     checker = checker_for(new, examples=4)
     checker.run([])
-    check_against(checker, LoadedConverter(old, Source("old", "python", "old"), [], []))
+    check_against(checker, LoadedConverter(old, Source("old", "python", "old"), [], [], ()))
     checker.outcome.findings[:] = [one for one in checker.outcome.findings if one.rule in RULES]
     return checker.outcome
 
