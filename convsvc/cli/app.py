@@ -1,6 +1,8 @@
 """The `convsvc` command: finds the sub-command, and turns our errors into one line."""
 
+import errno
 import importlib
+import os
 import sys
 from pathlib import Path
 
@@ -61,6 +63,15 @@ def main() -> None:
     except ConvsvcError as error:
         typer.echo(f"convsvc: {error}", err=True)
         sys.exit(2 if isinstance(error, UsageError) else 1)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        typer.echo(
+            f"convsvc: cannot write {error.filename or 'the output'}: {error.strerror}", err=True
+        )
+        # Python would otherwise try the rest of the output again as it ends.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
     except ModuleNotFoundError as error:
         extra = EXTRAS.get((error.name or "").partition(".")[0])
         if extra is None:

@@ -140,6 +140,11 @@ CASES = [
     ),
     case("an alias is written out when its anchor goes", "a: &t web\nb: *t\n", "b: web\n"),
     case(
+        "an anchor is written once, though a new field is like its value",
+        "t:\n- &t\n  name: x\n",
+        "t: &t\n  name: x\npod:\n  image: x\n",
+    ),
+    case(
         "a merge stays when both are converted alike",
         "a: &t\n  image: x\nb:\n  <<: *t\n  c: 1\n",
         "a: &t\n  ref: x\nb:\n  <<: *t\n  c: 2\n",

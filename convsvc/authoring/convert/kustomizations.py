@@ -1,18 +1,23 @@
 """Finding the kustomizations that use some files, and the files that each one renders."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from convsvc.authoring.convert.uses import NAMES, Use, entries, field, uses_in
+from convsvc.authoring.convert.uses import FLUX, NAMES, Use, entries, field, inherited_uses, uses_in
 from convsvc.errors import DefinitionError
 from convsvc.kube.values import Json
-from convsvc.plugins.files import read_documents
+from convsvc.plugins.discovery import DATA_SUFFIXES
+from convsvc.plugins.files import parse_documents, read_documents, read_text
 
 # Outside a Git repository, the folders to go up. This reaches `overlays` from `apps/shop/base`.
 _LEVELS_UP = 3
 _NEVER_SEARCHED = {".git", ".venv", "node_modules", "__pycache__"}
+# Text that marks a file with kustomize settings for Flux or Argo CD.
+_DEPLOYS = re.compile(rf'{re.escape(FLUX)}|kustomize"?:')
 
 
 def real(path: Path) -> Path:
@@ -47,20 +52,39 @@ class Kustomization:
     def uses(self) -> list[Use]:
         return list(uses_in(self.document, self.file))
 
+    @cached_property
+    def inherited(self) -> list[Use]:
+        return list(inherited_uses(self.document, self.file))
+
 
 class KustomizeTree:
     """The kustomizations around some files."""
 
     def __init__(self, files: Iterable[Path]) -> None:
         self._by_folder: dict[Path, Kustomization | None] = {}
+        self._in_repositories: list[Path] = []
         homes = {home for file in files for home in (real(file.parent), real(file).parent)}
         roots = set(map(_search_root, homes))
         for root in sorted(one for one in roots if roots.isdisjoint(one.parents)):
+            is_repository = os.path.lexists(root / ".git")
             for folder, folders, names in os.walk(root):
+                data = (n for n in sorted(names) if is_repository and n.endswith(DATA_SUFFIXES))
+                self._in_repositories += (Path(folder, name) for name in data)
                 folders[:] = sorted(set(folders) - _NEVER_SEARCHED)
                 if any(name in names for name in NAMES):
                     self._at(Path(folder))
         self.found = [one for one in self._by_folder.values() if one]
+
+    def deployments(self, known: set[Path]) -> Iterator[tuple[Path, Json]]:
+        """Yield the repository's documents that may be for Flux or Argo CD, but not `known`'s."""
+        for file in self._in_repositories:
+            with suppress(DefinitionError):  # Such as a Helm template.
+                if (
+                    file not in known
+                    and file.is_file()
+                    and _DEPLOYS.search(text := read_text(file))
+                ):
+                    yield from ((file, one) for one in parse_documents(text, str(file)))
 
     def _at(self, folder: Path) -> Kustomization | None:
         if folder not in self._by_folder:

@@ -12,7 +12,7 @@ from convsvc.authoring.convert.target import ObjectChange, TargetVersion
 from convsvc.authoring.files import InputFile
 from convsvc.errors import ConversionError, ConvsvcError, DefinitionError
 from convsvc.kube.review import read_object
-from convsvc.kube.values import Json, JsonObject, same
+from convsvc.kube.values import ABSENT, Json, JsonObject, same, with_value
 from convsvc.plugins.files import (
     decode,
     item_header,
@@ -153,11 +153,13 @@ class ConvertedFile:
         """An item of a typed list may leave out the list's apiVersion and kind, and still does."""
         header, results = item_header(document), []
         for number, item in enumerate(items):
-            implied = {k: v for k, v in header.items() if isinstance(item, dict) and k not in item}
-            result = self._convert(implied | item if implied else item, (*path, number))
-            results.append(
-                {k: v for k, v in result.items() if k not in implied} if implied else result
-            )
+            implied = {
+                k: v for k, v in header.items() if isinstance(item, dict) and not item.get(k)
+            }
+            result = self._convert(item | implied if implied else item, (*path, number))
+            for key in implied:
+                result = with_value(result, (key,), item.get(key, ABSENT))
+            results.append(result)
         converter, to = self._target.converter_of(header), self._target.version
         if converter and to in converter.versions:
             document = {**document, "apiVersion": f"{converter.group}/{to}"}

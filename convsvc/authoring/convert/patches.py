@@ -19,9 +19,9 @@ from convsvc.authoring.convert.target import ObjectChange, TargetVersion
 from convsvc.authoring.convert.uses import (
     ObjectSelector,
     Use,
+    deployment_uses,
     entries,
     field,
-    patch_uses,
     selector_of,
 )
 from convsvc.engine.stash.sent import stash_of, with_stash
@@ -32,9 +32,8 @@ from convsvc.kube.patterns import matches
 from convsvc.kube.values import ABSENT, Json, JsonObject, descendants, same, value_at, with_value
 from convsvc.plugins.files import objects_in, read_documents
 
-_PLAIN_NAME = re.compile(r"[\w.:-]+")
+_PLAIN_NAME = re.compile(r"[\w:-]+")
 _NAME = ("metadata", "name")
-_FLUX = "kustomize.toolkit.fluxcd.io/"
 
 
 class _Scope:
@@ -55,9 +54,10 @@ class _Scope:
             for one in layers
         )
 
-    def named(self, pattern: str) -> Sequence[ObjectChange]:
-        """Return the objects that a name may select. Namespaces and labels may select fewer."""
-        plain = _PLAIN_NAME.fullmatch(pattern)
+    def named(self, use: Use) -> Sequence[ObjectChange]:
+        """Return the objects that `use` may select by name. Namespaces and labels select fewer."""
+        pattern = use.selector.name
+        plain = use.selects_itself or _PLAIN_NAME.fullmatch(pattern)
         if not pattern or self._renamed or (self._affixed and not plain):
             return self.objects
         if self._affixed:
@@ -83,7 +83,7 @@ class PatchReview:
     def __init__(self, files: Sequence[Path], target: TargetVersion) -> None:
         self._tree, self._target = KustomizeTree(files), target
         self._files = set(map(real, files))
-        uses = [use for one in self._tree.found for use in one.uses]
+        uses = [use for one in self._tree.found for use in one.uses + one.inherited]
         self.patch_files = {real(use.file) for use in uses if use.merge and use.file != use.owner}
         self.own_files = {real(one.file) for one in self._tree.found}
         self.own_files |= {real(use.owner) for use in uses}
@@ -96,13 +96,14 @@ class PatchReview:
     def place(
         self, objects: Mapping[Path, Sequence[ObjectChange]], others: Iterable[tuple[Path, Json]]
     ) -> None:
-        """Take the objects of each file, and the documents that may be Flux's Kustomizations."""
+        """Take the objects of each file, and the documents that may be for Flux or Argo CD."""
         tree = self._tree
         objects_of = cache(lambda file: objects.get(file) or self._unchanged(file))
-        everything = _Scope([one for some in objects.values() for one in some], [])
+        everything = _Scope([one for some in objects.values() for one in some], tree.found)
         included = {part for one in tree.found for part in one.parts}
         for top in tree.found:
             uses = [use for one in tree.below(top, components_only=True) for use in one.uses]
+            uses += (use for one in tree.below(top) for use in one.inherited)
             resources = [*tree.resources(top)]
             self._resources.update(resources)
             if top.is_component and real(top.file.parent) in included:
@@ -114,10 +115,9 @@ class PatchReview:
             else:
                 continue
             self._placed += [(use, scope) for use in uses]
-        for file, document in others:
-            if str(field(document, "apiVersion")).startswith(_FLUX):
-                patches = entries(field(document, "spec"), "patches")
-                self._placed += [(use, everything) for p in patches for use in patch_uses(p, file)]
+        for file, document in [*others, *tree.deployments(self._files)]:
+            for one in objects_in([document]):
+                self._placed += [(use, everything) for use in deployment_uses(one, file)]
         for use, scope in self._placed:
             if use.merge:
                 self._of_patch[_key(use.file, use.merge)].append((use, scope))
@@ -144,7 +144,7 @@ class PatchReview:
     def _follows(self, use: Use, scope: _Scope) -> bool:
         """Tell whether a patch is for an object that is in the target version afterwards."""
         selector = use.selector._replace(version="")
-        afters = (one.after for one in scope.named(selector.name) if _selects(selector, one.after))
+        afters = (one.after for one in scope.named(use) if _selects(selector, one.after))
         return any(version_of(after) == self._target.version for after in afters)
 
     def _carried(self, patch: JsonObject) -> JsonObject | FieldPath:
@@ -186,7 +186,7 @@ class PatchReview:
             is_own_file = use.selects_itself and use.file != use.owner  # That file is reported.
             if is_own_file or _fits(selector.version, self._target.version):
                 continue
-            afters = (one.after for one in scope.named(selector.name))
+            afters = (one.after for one in scope.named(use))
             if self._follows(use, scope) and not any(_selects(selector, one) for one in afters):
                 yield use.owner, f"{use.what} is for {selector.version}, and selects nothing"
 
@@ -203,7 +203,7 @@ class PatchReview:
             yield use.file, f"{use.what} sets {format_path(at)}, which {to} holds differently"
             return
         selector = selector_of(new) if use.selects_itself else use.selector
-        candidates = scope.named(selector.name)
+        candidates = scope.named(use)
         # kustomize refuses a patch that selects no object, so that tree rendered nothing so far.
         if use.selects_itself and not any(_selects(use.selector, one.before) for one in candidates):
             return

@@ -16,9 +16,12 @@ from convsvc.plugins.files import objects_in, parse_documents, read_text
 NAMES = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 # Folders of transformers within each other. This ends a cycle.
 _DEEPEST = 4
+FLUX = "kustomize.toolkit.fluxcd.io/"
+_GENERATOR_KEYS = ("configMapGenerator", "secretGenerator")
 _PATCH_KEYS = ("patches", "patchesStrategicMerge", "patchesJson6902")
 # One key of a replacement's or a var's path: in brackets, or up to a dot with no backslash.
 _DOTTED_KEY = re.compile(r"\[([^\]]*)\]|((?:\\\.|[^.\[])+)")
+_REMOTE = re.compile(r"(git::)?(\w+://|[\w.-]+@[\w.-]+[:/]|github\.com[:/])")
 _SELECTOR_KEY = re.compile(r"[\w./-]+")
 
 
@@ -95,7 +98,7 @@ def _read(owner: Path, source: Json, *, inline: bool | None = None) -> tuple[Pat
 def uses_in(kustomization: Json, file: Path) -> Iterator[Use]:
     for key in _PATCH_KEYS:
         for patch in entries(kustomization, key):
-            yield from patch_uses(patch, file)
+            yield from _patch(patch, file)
     for replacement in entries(kustomization, "replacements"):
         yield from _replacements(replacement, file)
     for var in entries(kustomization, "vars"):
@@ -106,26 +109,45 @@ def uses_in(kustomization: Json, file: Path) -> Iterator[Use]:
     for labels in entries(kustomization, "labels"):
         yield from _metadata(field(labels, "pairs"), "labels", file)
         yield from _field_specs(field(labels, "fields"), file)
-    if entries(kustomization, "images"):
+    if entries(kustomization, "images") or entries(kustomization, "imageTags"):
         yield Use(file, file, "`images`", ObjectSelector(), special="images")
+    if any(map(_is_remote, entries(kustomization, "components"))):
+        yield Use(file, file, "a remote component", ObjectSelector(), special="opaque")
+    for name in entries(kustomization, "transformers"):
+        for source, document in _plugins(name, file):
+            yield from _transformer(document, source, file)
+    generators = [one for key in _GENERATOR_KEYS for one in entries(kustomization, key)]
+    for name in entries(kustomization, "generators"):
+        generators += (document for _, document in _plugins(name, file))
+    for name in (name for one in generators for name in entries(one, "files")):
+        source = file.parent / str(name).rpartition("=")[2]
+        yield Use(file, source, "a generator", ObjectSelector(), special="embeds")
+
+
+def deployment_uses(document: Json, file: Path) -> Iterator[Use]:
+    """Read the settings that Flux or Argo CD lays over a tree, if `document` has any."""
+    found = [value for path, value in descendants(document) if path[-1] == "kustomize"]
+    if _text(document, "apiVersion").startswith(FLUX):
+        found.append(spec := field(document, "spec"))
+        for section in ("labels", "annotations"):
+            yield from _metadata(field(field(spec, "commonMetadata"), section), section, file)
+    for settings in found:
+        yield from uses_in(settings, file)
+
+
+def inherited_uses(kustomization: Json, file: Path) -> Iterator[Use]:
+    """Yield the settings that also hold in each kustomization which includes this one."""
     for name in entries(kustomization, "configurations"):
         source, _, documents = _read(file, name, inline=False)
         yield from _field_specs(documents, source)
-    for name in entries(kustomization, "transformers"):
-        yield from _transformers(name, file, file)
     for name in [*entries(kustomization, "crds"), field(field(kustomization, "openapi"), "path")]:
         source, text, _ = _read(file, name, inline=False)
         # A schema is for one version, and tells kustomize how lists merge and what refers to what.
         if kinds := "|".join(dict.fromkeys(re.findall(r"\b[A-Z][A-Za-z0-9]*\b", text))):
             yield Use(file, source, "a schema", ObjectSelector(kind=kinds), special="opaque")
-    for key in ("configMapGenerator", "secretGenerator"):
-        for generator in entries(kustomization, key):
-            for name in (one for one in entries(generator, "files") if isinstance(one, str)):
-                source = file.parent / name.rpartition("=")[2]
-                yield Use(file, source, f"`{key}`", ObjectSelector(), special="embeds")
 
 
-def patch_uses(patch: Json, owner: Path) -> Iterator[Use]:
+def _patch(patch: Json, owner: Path) -> Iterator[Use]:
     """Read a patch: its text or file's name, or an object that has either and may have a target."""
     if isinstance(patch, str):
         file, _, documents = _read(owner, patch)
@@ -135,6 +157,9 @@ def patch_uses(patch: Json, owner: Path) -> Iterator[Use]:
         file, _, documents = _read(owner, _text(patch, "path"), inline=False)
     target = field(patch, "target")
     selector, read = selector_of(target), _selected_paths(target)
+    # An object that gets another kind keeps its apiVersion, and so its fields' old places.
+    version: list[FieldPath] = [("apiVersion",)]
+    read += version if field(field(patch, "options"), "allowKindChange") else []
     for document in documents:
         if isinstance(document, list):
             pointers = (
@@ -143,7 +168,9 @@ def patch_uses(patch: Json, owner: Path) -> Iterator[Use]:
                 for end in ("path", "from")
                 if field(op, end) is not None
             )
-            yield Use(owner, file, "a JSON patch", selector, [*map(_pointed, pointers), *read])
+            paths = [*map(_pointed, pointers), *read]
+            paths += version if ("kind",) in paths else []
+            yield Use(owner, file, "a JSON patch", selector, paths)
             continue
         for merge in (one for one in objects_in([document]) if isinstance(one, dict)):
             own = target is None
@@ -196,35 +223,47 @@ def _field_specs(configuration: Json, file: Path) -> Iterator[Use]:
             yield Use(file, file, "a field spec", selector_of(spec), [] if adds_key else [path])
 
 
-def _transformers(source: Json, owner: Path, home: Path, depth: int = 0) -> Iterator[Use]:
-    """Read what `owner` lists. A transformer's own paths start at the kustomization `home`."""
+def _plugins(source: Json, owner: Path, depth: int = 0) -> Iterator[tuple[Path, Json]]:
+    """Yield each transformer or generator that `owner` lists, or None for one beyond reading."""
     file, _, documents = _read(owner, source)
-    if not documents and depth < _DEEPEST:
-        # A folder stands for the transformers that its own kustomization lists.
-        for name in NAMES:
-            inner, _, listed = _read(file / name, name, inline=False)
-            for part in entries(next(iter(listed), None), "resources"):
-                yield from _transformers(part, inner, home, depth + 1)
-    for document in documents:
-        kind, builtin = _text(document, "kind"), _text(document, "apiVersion") == "builtin"
-        if not builtin or kind == "ValueAddTransformer":
-            yield Use(owner, file, "a plugin", ObjectSelector(), special="opaque")
-            continue
-        uses: list[Use] = []
-        if kind == "PatchStrategicMergeTransformer":
-            for patch in [*entries(document, "paths"), {"patch": _text(document, "patches")}]:
-                uses += patch_uses(patch, home)
-        elif kind.startswith("Patch"):
-            uses += patch_uses(document, home)
-        elif kind == "ReplacementTransformer":
-            uses += (
-                use for one in entries(document, "replacements") for use in _replacements(one, home)
-            )
-        else:
-            uses += _field_specs(document, file)
-            for section in ("labels", "annotations"):
-                uses += _metadata(field(document, section), section, file)
-            if kind == "ImageTagTransformer":
-                uses.append(Use(file, file, "`images`", ObjectSelector(), special="images"))
-        for use in uses:
-            yield use._replace(owner=file, file=file if use.file == home else use.file)
+    yield from ((file, document) for document in documents)
+    if documents or depth == _DEEPEST:
+        return
+    if _is_remote(source):
+        yield owner, None
+    # A folder stands for the plugins that its own kustomization renders.
+    for name in NAMES:
+        inner, _, listed = _read(file / name, name, inline=False)
+        for settings in (one for one in listed if isinstance(one, dict)):
+            if {key.lower() for key in settings} - {"apiversion", "kind", "resources"}:
+                yield inner, None
+            for part in entries(settings, "resources"):
+                yield from _plugins(part, inner, depth + 1)
+
+
+def _is_remote(source: Json) -> bool:
+    return isinstance(source, str) and bool(_REMOTE.match(source))
+
+
+def _transformer(document: Json, file: Path, home: Path) -> Iterator[Use]:
+    """Read a transformer in `file`. Its own paths start at the kustomization `home`."""
+    kind, builtin = _text(document, "kind"), _text(document, "apiVersion") == "builtin"
+    uses: list[Use] = []
+    if not builtin or kind == "ValueAddTransformer":
+        uses.append(Use(file, file, "a plugin", ObjectSelector(), special="opaque"))
+    elif kind == "PatchStrategicMergeTransformer":
+        for patch in [*entries(document, "paths"), {"patch": _text(document, "patches")}]:
+            uses += _patch(patch, home)
+    elif kind.startswith("Patch"):
+        uses += _patch(document, home)
+    elif kind == "ReplacementTransformer":
+        for replacement in entries(document, "replacements"):
+            uses += _replacements(replacement, home)
+    else:
+        uses += _field_specs(document, file)
+        for section in ("labels", "annotations"):
+            uses += _metadata(field(document, section), section, file)
+        if kind == "ImageTagTransformer":
+            uses.append(Use(file, file, "`images`", ObjectSelector(), special="images"))
+    for use in uses:
+        yield use._replace(owner=file, file=file if use.file == home else use.file)

@@ -61,10 +61,7 @@ class Anchors:
 
     def define(self, part: NewPart) -> str:
         """Note that `part` has been written, and return its old anchor, to put before it."""
-        nodes = [part.node]
-        if part.entry and not any(child.node is part.entry.node for child in part.children):
-            nodes.append(part.entry.node)
-        for node in nodes:
+        for node in (part.node, part.entry.node if part.entry and part.heir else None):
             if node and node.anchor and node.kind != "alias":
                 self._values[node.anchor] = part.value
                 return f"&{node.anchor} "

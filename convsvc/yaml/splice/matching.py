@@ -31,6 +31,7 @@ class NewPart:
             self.kind, self.children = "list", [NewPart(None, item) for item in value]
         self.entry: SourceEntry | None = None  # lends the comments, and the place among siblings
         self.node: Node | None = None  # lends the spelling
+        self.heir = False  # no part has the spelling of `entry`, so this one gets its anchor
         self.orphans: list[SourceEntry] = []  # removed from inside it; their comments stay
         self.position: int | None = None  # where in the old text it, or its first part, stood
         self.intact = False  # the old text of `node` can be copied as it is
@@ -47,6 +48,8 @@ def match(root: Node, value: Json, *, reuse: bool = True) -> NewPart:
         matcher.pair(top, root)
         matcher.find_moved(top, root.start, exact=True)
         matcher.find_moved(top, root.start, exact=False)
+    for entry, part in matcher.taken.items():
+        part.heir = entry.node not in matcher.spelt
     matcher.adopt_orphans(root, top)
     _arrange(top)
     return top

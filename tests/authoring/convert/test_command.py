@@ -5,6 +5,7 @@ import re
 import shlex
 import subprocess
 import sys
+from base64 import b64encode
 from pathlib import Path
 
 import pytest
@@ -282,6 +283,10 @@ def test_a_repeated_key_in_an_object_that_stays_is_left_alone(convert):
             id="items that have the list's version and kind",
         ),
         pytest.param(
+            "apiVersion: example.com/v1\nkind: WidgetList\nitems: [{kind: '', spec: {image: x}}]",
+            id="an item with an empty kind",
+        ),
+        pytest.param(
             "kind: List\nitems:\n- " + V1.replace("\n", "\n  ").rstrip() + "\n",
             id="a List with no apiVersion",
         ),
@@ -302,6 +307,15 @@ def test_files_with_byte_order_marks_may_be_joined(convert):
     [
         pytest.param([load(V1)], "at spec.inner[0]", id="an object"),
         pytest.param(V1 + "  x: {{ .x }}", "in the text of spec.inner", id="text"),
+        pytest.param(json.dumps([json.dumps(load(V1))]), "in the text", id="JSON in JSON"),
+        pytest.param(json.dumps({"a": V1}), "in the text", id="YAML in JSON"),
+        pytest.param({"data": {"a": b64encode(V1.encode()).decode()}}, "in the text", id="base64"),
+        pytest.param(
+            {"apiVersion": "example.com/v1", "kind": "WidgetList", "items": [{"spec": {}}]},
+            "at spec.inner",
+            id="a typed list",
+        ),
+        pytest.param(f"{V2}---\n{V1.replace('Widget', 'Set')}", None, id="another kind in v1"),
         pytest.param([load(V2), V2], None, id="the target version"),
         pytest.param(load(V1[: V1.index("meta")]) | {"name": "a"}, None, id="a reference"),
     ],
@@ -312,6 +326,18 @@ def test_a_nested_manifest_is_reported(convert, inner, where):
     assert (status, out, convert("a.json", "--check")[0]) == (0, text, int(bool(where)))
     assert (f"a.json:1: Widget in example.com/v1 is nested {where}" in err) == bool(where)
     assert convert("a.json", "--check", "--reviewed", "a.json")[0] == 0
+
+
+def test_a_full_disk_is_one_line(convert):
+    line = [sys.executable, "-m", "convsvc", "convert", save("a.yaml", V1), "--to", "v2"]
+    with Path("/dev/full").open("wb") as full:
+        run = subprocess.run(
+            [*line, "--converters", "converter.yaml"], stdout=full, stderr=subprocess.PIPE
+        )
+    assert (run.returncode, run.stderr) == (
+        1,
+        b"convsvc: cannot write the output: No space left on device\n",
+    )
 
 
 def test_a_converters_pairs_stay_in_their_versions(convert):

@@ -198,6 +198,44 @@ HARMFUL = {
         },
         "c/kustomization.yaml",
     ),
+    "a target whose name has a dot": (
+        {"patches": [adding("/spec/heat", 7, {"kind": "Kiln", "name": "."})]},
+        OWN,
+    ),
+    "imageTags": ({"imageTags": [{"name": "i", "newTag": "2"}]}, OWN),
+    "a JSON patch of the kind": ({"patches": [adding("/kind", "Oven")]}, OWN),
+    "a patch of the kind": (
+        in_file(kiln() | {"kind": "Oven"}, target=KILN, options={"allowKindChange": True}),
+        "patch.yaml",
+    ),
+    "the configuration of another base": (
+        {
+            "namespace": "shed",
+            "resources": ["../base", "c"],
+            "c/kustomization.yaml": {"configurations": ["c.yaml"]},
+            "c/c.yaml": {"namespace": [{"kind": "Kiln", "path": "spec/fuel"}]},
+        },
+        "c/c.yaml",
+    ),
+    "a transformer that is patched": (
+        {
+            "transformers": ["t"],
+            "t/kustomization.yaml": {
+                "resources": ["t.yaml"],
+                "patches": [adding("/target/kind", "Kiln", {"name": "t"})],
+            },
+            "t/t.yaml": builtin("PatchTransformer", **adding("/spec/heat", 7, {"kind": "Oven"})),
+        },
+        "t/kustomization.yaml",
+    ),
+    "a generator in a file": (
+        {
+            "generators": ["g.yaml"],
+            "g.yaml": builtin("ConfigMapGenerator", files=["b.yaml"]),
+            "b.yaml": kiln(heat=1),
+        },
+        OWN,
+    ),
     "a generator": (
         {"configMapGenerator": [{"name": "m", "files": ["k=b.yaml"]}], "b.yaml": kiln(heat=1)},
         OWN,
@@ -271,16 +309,36 @@ def test_check_names_a_target_that_was_left_behind(convert):
     assert "tree/overlay/kustomization.yaml: a JSON patch is for v1, and selects nothing" in err
 
 
-def test_the_patches_of_a_flux_kustomization_need_a_person_too(convert):
-    flux = {"apiVersion": "kustomize.toolkit.fluxcd.io/v1", "kind": "Kustomization"}
-    build({"flux.yaml": flux | {"spec": {"patches": [adding("/spec/heat")]}}})
-    assert convert("tree")[2].startswith("tree/overlay/flux.yaml: needs a person: a JSON patch")
+FLUX = {"apiVersion": "kustomize.toolkit.fluxcd.io/v1", "kind": "Kustomization"}
+ARGO = {"apiVersion": "argoproj.io/v1alpha1", "kind": "Application"}
+HOT = {"patches": [adding("/spec/heat", 7, KILN | {"name": "x-a"})]}
+DEPLOYED = {
+    "a Flux patch": FLUX | {"spec": HOT},
+    "Flux images": FLUX | {"spec": {"images": [{"name": "i", "newTag": "2"}]}},
+    "a Flux label": FLUX | {"spec": {"commonMetadata": {"labels": {"room": "attic"}}}},
+    "a List": {"apiVersion": "v1", "kind": "List", "items": [FLUX | {"spec": HOT}]},
+    "an Argo CD patch": ARGO | {"spec": {"sources": [{"kustomize": HOT}]}},
+}
+
+
+@pytest.mark.parametrize("named", ["tree", "tree/base"])
+@pytest.mark.parametrize("document", DEPLOYED.values(), ids=DEPLOYED)
+def test_what_flux_or_argo_cd_lays_over_a_tree_needs_a_person_too(convert, document, named):
+    build({"namePrefix": "x-", "app.yaml": document})
+    Path("tree/.git").mkdir()
+    assert convert(named)[2].startswith("tree/overlay/app.yaml: needs a person: ")
+
+
+@pytest.mark.parametrize("key", ["components", "transformers"])
+def test_a_remote_part_that_may_patch_needs_a_person(convert, key):
+    build({key: ["https://git.example.com/parts//hot?ref=v1"]})
+    assert convert("tree")[2].startswith("tree/overlay/kustomization.yaml: needs a person: ")
 
 
 @pytest.mark.parametrize(
     "junk", [None, 3, "\0", [None, 3, "..", ".", {"path": 3, "target": []}, [[]]]]
 )
 def test_a_malformed_kustomization_is_no_crash(convert, junk):
-    keys = "resources components patches patchesStrategicMerge replacements vars transformers"
+    keys = "resources components patches patchesStrategicMerge replacements vars generators"
     build(dict.fromkeys([*keys.split(), "labels", "configurations", "crds", "openapi"], junk))
     assert convert("tree", "--in-place")[0] == 0
