@@ -184,13 +184,15 @@ def test_a_listed_crd_on_none_is_a_critical_alert_and_doctor_names_its_converter
     site.patch_crd({"spec": {"versions": versions}}, "Synced")
 
     target = {"targets": [site.replica.ops_url.removeprefix("http://")]}
-    with prometheus([{"job_name": "convsvc", "static_configs": [target]}]) as query:
+    with prometheus([{"job_name": "convsvc", "static_configs": [target]}]) as server:
         [diagnosis] = json.loads(convsvc(site, "doctor", synced, "--output=json", status=1))["crds"]
         [finding] = diagnosis["findings"]
         assert finding["commands"] == [f"convsvc wire {synced} --service {site.service}"]
 
         firing = 'ALERTS{alertname="ConvsvcUnconverted", severity="critical", alertstate="firing"}'
-        eventually(lambda: {each["metric"]["crd"] for each in query(firing)} == {synced, unknown})
+        eventually(
+            lambda: {each["metric"]["crd"] for each in server.query(firing)} == {synced, unknown}
+        )
     assert [state(site.replica, name) for name in (synced, unknown)] == ["unwired", "no_converter"]
 
 
