@@ -50,9 +50,8 @@ class Acceptance:
 
     def _applies(self, rule: str, path: FieldPath) -> bool:
         # The guard needs its entries for any object, so the few that were tried cannot judge them.
-        if rule == RefusalReason.INEXACT:
-            return any(overlap(path, rounded) for rounded in self._index.rounded_paths)
-        if rule == RefusalReason.DOUBTFUL:
+        rounds = any(overlap(path, rounded) for rounded in self._index.rounded_paths)
+        if rule == RefusalReason.DOUBTFUL or (rule == RefusalReason.INEXACT and rounds):
             crd = self._converter.crd
             return crd is None or any(schema.at(path) for schema in crd.schemas.values())
         return (rule, path) in self._used

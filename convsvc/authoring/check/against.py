@@ -10,13 +10,14 @@ from convsvc.authoring.check.collector import FindingCollector
 from convsvc.authoring.check.faults import ConversionFailedError, ObjectFault, Sides
 from convsvc.authoring.check.findings import CheckFinding, CheckOutcome, Rule
 from convsvc.authoring.check.messages import CheckProgress, Message
+from convsvc.authoring.check.pairs import pair_files, pairs_folder, read_pairs
 from convsvc.authoring.check.simulator import FakeApiServer, bare
 from convsvc.engine.comparison import comparable, differences_between
 from convsvc.engine.stash.entries import read_path
 from convsvc.engine.stash.sent import SentStash, stash_of
 from convsvc.engine.versions import read_field_path
 from convsvc.errors import DefinitionError
-from convsvc.kube.crd import version_of
+from convsvc.kube.crd import Crd, version_of
 from convsvc.kube.paths import FieldPath, format_path, overlap
 from convsvc.kube.validation import is_valid
 from convsvc.kube.values import JsonObject
@@ -37,7 +38,9 @@ def check_against(checker: Checker, released: LoadedConverter) -> None:
             fix = f"keep it until `convsvc migrate --retire {version}` has run in every cluster"
             accept = [entry_for(Rule.GONE, (version,))]
             checker.note(CheckFinding("failure", Rule.GONE, problem, fix, accept=accept))
-    checker.outcome.notes += _gained(checker, released)
+    if old.crd and new.crd:
+        checker.outcome.notes += _only_in(new.crd, old.crd, "gained")
+        checker.outcome.notes += _only_in(old.crd, new.crd, "lost")
 
     # The objects that a cluster holds fit the released schemas. Its own findings are of no concern.
     def tell(message: Message) -> None:
@@ -45,7 +48,9 @@ def check_against(checker: Checker, released: LoadedConverter) -> None:
             checker.tell(message)
 
     earlier = Checker(old, released.source.name, checker.options, tell)
-    earlier.run([(str(file), sample) for file, sample in released.samples])
+    pairs = read_pairs(pair_files(pairs_folder(released.source)), old)
+    samples = released.samples + [(pair.file, pair.given) for pair in pairs]
+    earlier.run([(str(file), sample) for file, sample in samples])
     laws = _ReleaseLaws(earlier, checker)
     collector = FindingCollector(earlier.server, checker.outcome, checker.acceptance, {})
     shared = [version for version in old.versions if version in new.versions]
@@ -64,14 +69,13 @@ def check_against(checker: Checker, released: LoadedConverter) -> None:
         checker.note(CheckFinding("failure", Rule.UNPROVEN, problem, fix))
 
 
-def _gained(checker: Checker, released: LoadedConverter) -> Iterator[str]:
-    old, new = released.converter.crd, checker.converter.crd
-    for version, schema in new.schemas.items() if old and new else ():
-        if old and (before := old.schemas.get(version)):
+def _only_in(crd: Crd, other: Crd, verb: str) -> Iterator[str]:
+    for version, schema in crd.schemas.items():
+        if theirs := other.schemas.get(version):
             paths = (path for path, _ in schema.walk() if isinstance(path[-1], str))
-            gained = [p for p in paths if before.at(p[:-1]) and not before.declares(p)]
-            if outermost := [format_path(p) for p in gained if p[:-1] not in gained]:
-                yield f"Since the release, {version} has gained {', '.join(outermost)}"
+            own = [p for p in paths if theirs.at(p[:-1]) and not theirs.declares(p)]
+            if outermost := [format_path(p) for p in own if p[:-1] not in own]:
+                yield f"Since the release, {version} has {verb} {', '.join(outermost)}"
 
 
 class _ReleaseLaws:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from convsvc.authoring.check import against, pairs
+from convsvc.authoring.check import against, pairs, recording
 from convsvc.authoring.check.checker import Checker
 from convsvc.authoring.check.collector import StuckError
 from convsvc.authoring.check.findings import CheckFinding, CheckOutcome, Rule
@@ -15,7 +15,7 @@ from convsvc.authoring.check.messages import CheckJob, Tell
 from convsvc.authoring.crds import read_crds
 from convsvc.errors import ConvsvcError, DefinitionError, UsageError
 from convsvc.plugins.converter import Converter
-from convsvc.plugins.discovery import Source, discover_files, may_be_converter
+from convsvc.plugins.discovery import discover_files
 from convsvc.plugins.loading import LoadedConverter, load_source
 from convsvc.worker.children import set_limit
 
@@ -33,8 +33,7 @@ def _run(job: CheckJob, tell: Tell) -> None:
     for loaded in all_loaded:
         tell(CheckOutcome(job.source.name, loaded.converter.name, list(loaded.converter.versions)))
         try:
-            alone = len(all_loaded) == 1 and not _has_neighbours(job.source)
-            _check(loaded, released.get(loaded.converter.name), alone, job, tell)
+            _check(loaded, released.get(loaded.converter.name), job, tell)
         except DefinitionError as error:
             tell(_unloadable(job, error, loaded.converter.name))
 
@@ -48,18 +47,8 @@ def _released(job: CheckJob, tell: Tell) -> dict[str, LoadedConverter]:
     return released
 
 
-def _has_neighbours(source: Source) -> bool:
-    """Tell whether another file in the same folder may hold a converter."""
-    file = Path(source.location)
-    return any(other != file and may_be_converter(other) for other in file.parent.glob("[!.]*"))
-
-
 def _check(
-    loaded: LoadedConverter,
-    released: LoadedConverter | None,
-    alone: bool,
-    job: CheckJob,
-    tell: Tell,
+    loaded: LoadedConverter, released: LoadedConverter | None, job: CheckJob, tell: Tell
 ) -> None:
     given = job.options.crd
     converter = _with_given_crd(loaded.converter, given) if given else loaded.converter
@@ -72,7 +61,7 @@ def _check(
     if job.repeats:
         checker.repeat(job.repeats.get(converter.name, []))
     else:
-        pairs.run_with_pairs(checker, loaded, alone=alone)
+        pairs.run_with_pairs(checker, loaded)
         if released and not checker.stopped:
             with suppress(StuckError):
                 against.check_against(checker, released)
@@ -81,6 +70,8 @@ def _check(
             checker.outcome.notes.append(f"{job.options.against} has no converter for this kind")
         if job.options.live:
             live.check_objects(checker)
+        if job.options.record:
+            recording.record(checker, loaded)
         checker.finish()
     tell(checker.outcome)
 

@@ -1,33 +1,27 @@
 """Pairs: files that hold one object in several versions, and so say what a conversion means."""
 
+import hashlib
 import re
-from collections import Counter
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from convsvc import yaml
 from convsvc.authoring.check.checker import Checker
 from convsvc.authoring.check.faults import ConversionFailedError, unified_diff
 from convsvc.authoring.check.findings import CheckFinding, Rule
-from convsvc.authoring.check.simulator import FakeApiServer, bare
-from convsvc.authoring.files import InputFile, replace_all
+from convsvc.authoring.check.simulator import FakeApiServer
 from convsvc.engine.comparison import comparable, differences_between
-from convsvc.errors import ConversionError, ConvsvcError, DefinitionError
+from convsvc.errors import ConversionError, DefinitionError
 from convsvc.kube.crd import version_of
 from convsvc.kube.metadata import read_metadata
 from convsvc.kube.paths import format_path
 from convsvc.kube.values import Json, JsonObject, differing_paths, same, value_at
 from convsvc.plugins.converter import Converter
-from convsvc.plugins.discovery import DATA_SUFFIXES, PAIRS_FOLDER, walk
+from convsvc.plugins.discovery import DATA_SUFFIXES, PAIRS_FOLDER, Source, walk
 from convsvc.plugins.files import objects_in, parse_documents, read_text
-from convsvc.plugins.loading import LoadedConverter, Samples
+from convsvc.plugins.loading import LoadedConverter
 
-_RECORDED = (
-    "# Written by `convsvc check --record`, which rewrites it unless you delete this line.\n"
-)
-_SHAPE = "write one object in two or more versions, with --- between them"
+SHAPE = "write one object in two or more versions, with --- between them"
 
 
 class PairFile(NamedTuple):
@@ -36,57 +30,72 @@ class PairFile(NamedTuple):
     expected: list[JsonObject]
 
 
-def run_with_pairs(checker: Checker, loaded: LoadedConverter, *, alone: bool) -> None:
-    """Run the check, record pairs if asked, and check them. `alone`: no converter is beside it."""
-    folder, outcome = Path(loaded.source.name).parent, checker.outcome
-    read = partial(_read, folder, checker.converter, alone=alone)
-    # A recording rewrites a pair whose version is gone, so it must not stop at one.
-    found = [] if checker.options.record else read()
-    samples = loaded.samples + loaded.misspelt
+def pairs_folder(source: Source) -> Path:
+    return Path(source.name).parent / PAIRS_FOLDER
+
+
+def run_with_pairs(checker: Checker, loaded: LoadedConverter) -> None:
+    """Run the check, and check the pairs. With `--record`, those that it may rewrite wait."""
+    waits = checker.options.record
+    files = [f for f in pair_files(pairs_folder(loaded.source)) if not (waits and is_recorded(f))]
+    found = read_pairs(files, checker.converter)
+    samples, server = loaded.samples + loaded.misspelt, checker.server
     known = [
-        checker.server.pruned(one) for _, one in samples if version_of(one) in outcome.versions
+        server.pruned(one) for _, one in samples if version_of(one) in checker.outcome.versions
     ]
-    samples += [(p.file, p.given) for p in found if checker.server.pruned(p.given) not in known]
+    samples += [(p.file, p.given) for p in found if server.pruned(p.given) not in known]
     checker.run([(str(file), sample) for file, sample in samples])
-    if checker.options.record:
-        tried = [one for one in loaded.samples if (str(one[0]), one[1]) in checker.objects]
-        if outcome.failures:
-            outcome.notes.append("Nothing was recorded, since the converter fails")
-        elif tried and len(outcome.versions) > 1:
-            outcome.notes += _record(tried, folder, checker.server, alone=alone)
-        else:
-            problem = "there is nothing to record without a valid sample and a second version"
-            fix = "put real objects in a folder `samples` beside the converter"
-            checker.note(CheckFinding("failure", Rule.PAIR, problem, fix))
-        found = [] if outcome.failures else read()
-    for pair in found if not checker.stopped else ():
+    check_pairs(checker, found)
+
+
+def check_pairs(checker: Checker, pairs: list[PairFile]) -> None:
+    for pair in pairs if not checker.stopped else ():
         checker.tried["pair"] += 1
-        outcome.findings += _compare(pair, checker.server)
+        checker.outcome.findings += _compare(pair, checker.server)
 
 
-def _read(folder: Path, converter: Converter, *, alone: bool) -> list[PairFile]:
-    """Read the pairs of a converter in `folder`. If it is `alone` there, every pair is its own."""
+def pair_files(folder: Path) -> list[Path]:
+    files = walk(folder) if folder.is_dir() else ()
+    return [file for file in files if file.suffix.lower() in DATA_SUFFIXES]
+
+
+def record_mark(text: str) -> str:
+    """Return the first line of a recorded pair. Its digest shows whether `text` was edited."""
+    digest = hashlib.sha256("\n".join(text.splitlines()).encode()).hexdigest()[:10]
+    return f"# Written by `convsvc check --record`, which rewrites it until you edit it. {digest}"
+
+
+def is_recorded(file: Path) -> bool:
+    first, _, rest = read_text(file).partition("\n")
+    return first.rstrip() == record_mark(rest)
+
+
+def documents_for(file: Path, names: Collection[str]) -> list[Json]:
+    """Return a file's documents if one is of a kind in `names`. Converters may share a folder."""
+    text, kinds = read_text(file), "|".join(re.escape(name.partition("/")[2]) for name in names)
+    # Search first, so that a broken file fails only the converter that it names.
+    if not re.search(rf"""\bkind["']?\s*:\s*["']?({kinds})(List)?(?![\w-])""", text):
+        return []
+    documents = list(objects_in(parse_documents(text, str(file))))
+    if not any(_name_of_kind(one) in names for one in documents):
+        return []
+    if len(re.findall(r"(?m)^apiVersion:", text)) > len(documents):
+        raise DefinitionError("it lacks a ---, which hides a document", fix=SHAPE, file=str(file))
+    return documents
+
+
+def read_pairs(files: list[Path], converter: Converter) -> list[PairFile]:
     pairs = []
-    for file in walk(folder / PAIRS_FOLDER) if (folder / PAIRS_FOLDER).is_dir() else ():
-        if file.suffix.lower() not in DATA_SUFFIXES:
-            continue
-        text = read_text(file)
-        # Search and do not parse, so that a broken file fails only the converter that it names.
-        if alone or re.search(rf"""\bkind["']?\s*:\s*["']?(?i:{converter.kind})(?![\w-])""", text):
-            documents = list(objects_in(parse_documents(text, str(file))))
-            if alone or not _is_of_another_kind(documents, converter):
-                _check_shape(documents, converter, str(file))
-                pairs.append(PairFile(file, documents[0], documents[1:]))
+    for file in files:
+        if documents := documents_for(file, [converter.name]):
+            _check_shape(documents, converter, str(file))
+            pairs.append(PairFile(file, documents[0], documents[1:]))
     return pairs
 
 
 def _name_of_kind(document: Json) -> str:
     group = str(value_at(document, ("apiVersion",))).rpartition("/")[0]
     return f"{group}/{value_at(document, ('kind',))}"
-
-
-def _is_of_another_kind(documents: list[Json], converter: Converter) -> bool:
-    return all(_name_of_kind(one).lower() != converter.name.lower() for one in documents)
 
 
 def _check_shape(documents: list[Json], converter: Converter, file: str) -> None:
@@ -102,9 +111,9 @@ def _check_shape(documents: list[Json], converter: Converter, file: str) -> None
         except ConversionError as error:
             raise DefinitionError(f"in document {number}, {error}", file=file) from None
     if len(documents) < 2:
-        raise DefinitionError("it has fewer than two documents", fix=_SHAPE, file=file)
+        raise DefinitionError("it has fewer than two documents", fix=SHAPE, file=file)
     if len(set(map(version_of, documents))) < len(documents):
-        raise DefinitionError("it has one version twice", fix=_SHAPE, file=file)
+        raise DefinitionError("it has one version twice", fix=SHAPE, file=file)
 
 
 def _compare(pair: PairFile, server: FakeApiServer) -> Iterator[CheckFinding]:
@@ -113,7 +122,8 @@ def _compare(pair: PairFile, server: FakeApiServer) -> Iterator[CheckFinding]:
     cut_from_given = [*differing_paths(pair.given, server.pruned(pair.given))]
     for expected in pair.expected:
         to = version_of(expected)
-        fix = "correct the converter; if it is right, correct the pair or run check --record"
+        mend = "run check --record" if is_recorded(pair.file) else "correct the pair"
+        fix = f"correct the converter; if it is right, {mend}"
         finding = CheckFinding("failure", Rule.PAIR, "", fix, f"{version_of(given)} -> {to}")
         finding.seen_in.append(str(pair.file))
         schema = server.schema(to)
@@ -141,29 +151,3 @@ def _compare(pair: PairFile, server: FakeApiServer) -> Iterator[CheckFinding]:
             finding.path = format_path(paths[0])
             finding.details = [f"Also at {format_path(path)}" for path in paths[1:]]
             yield finding
-
-
-def _record(samples: Samples, folder: Path, server: FakeApiServer, *, alone: bool) -> Iterator[str]:
-    """Write a pair for each sample, and yield a line for each file that is written or kept."""
-    converter, seen = server.converter, Counter[str]()
-    for sample_file, sample in samples:
-        stem = sample_file.stem.removesuffix(".sample")
-        stem = stem if alone else f"{converter.kind.lower()}.{converter.group}-{stem}"
-        seen[stem] += 1
-        file = folder / PAIRS_FOLDER / f"{stem}{f'.{seen[stem]}' * (seen[stem] > 1)}.yaml"
-        others = [version for version in converter.versions if version != version_of(sample)]
-        results = (server.convert(server.stored(sample), to).obj for to in others)
-        documents = [server.pruned(sample), *(bare(server.pruned(one)) for one in results)]
-        text = _RECORDED + "---\n".join(map(yaml.dump, documents))
-        if not file.exists():
-            try:
-                file.parent.mkdir(exist_ok=True)
-                file.write_text(text, encoding="utf-8")
-            except OSError as error:
-                raise ConvsvcError(f"{file}: cannot write it: {error.strerror}") from error
-            yield f"Wrote {file}; read it, since it pins whatever the converter does today"
-        elif not (old := read_text(file)).startswith(_RECORDED.rstrip()):
-            yield f"Kept {file}, which --record did not write"
-        elif old.splitlines() != text.splitlines():
-            replace_all([(InputFile(file, file.read_bytes()), text)])
-            yield f"Rewrote {file}; read what has changed in it"

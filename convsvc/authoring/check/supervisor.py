@@ -4,10 +4,13 @@ import os
 import signal
 import subprocess
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from multiprocessing import Pipe
 from pathlib import Path
 
+from convsvc.authoring.check import pairs
 from convsvc.authoring.check.findings import (
     CheckFinding,
     CheckOptions,
@@ -17,7 +20,7 @@ from convsvc.authoring.check.findings import (
 from convsvc.authoring.check.messages import CheckJob, CheckProgress, Conversion, Repeats
 from convsvc.errors import ConvsvcError, DefinitionError, UsageError, render
 from convsvc.kube.crd import version_of
-from convsvc.plugins.discovery import Source, discover_files
+from convsvc.plugins.discovery import Source, discover_files, may_be_converter
 
 # Seconds for the child to start and import a large library, on a busy machine.
 _START_SECONDS = 20.0
@@ -31,7 +34,9 @@ def check_paths(
 ) -> Iterator[CheckOutcome]:
     sources: dict[str, str] = {}
     released: set[str] = set()
-    found, all_loaded = discover_files(paths), True
+    # The converters beside each folder of pairs. One that does not load has no name.
+    owners: dict[Path, set[str]] = defaultdict(set)
+    found = discover_files(paths)
     if options.against:
         _check_released(options.against, found)
     for source in found:
@@ -44,16 +49,32 @@ def check_paths(
             if first != source.name:
                 problem = f"{first} has a converter for {name} too"
                 outcome.findings.append(CheckFinding("failure", Rule.LOAD, problem, "remove one"))
-            all_loaded &= bool(name)
+            owners[pairs.pairs_folder(source)].add(name)
             yield outcome
     if not sources:
         fix = "write one with `convsvc new CRD.yaml --out DIR`"
         raise DefinitionError(f"found no converter in {', '.join(map(str, paths))}", fix=fix)
-    for name in sorted(released - sources.keys()) if all_loaded else ():
+    checked = {Path(source.name) for source in found}
+    for folder, names in owners.items():
+        others = (file for file in folder.parent.glob("[!.]*") if file not in checked)
+        if all(names) and not any(map(may_be_converter, others)):
+            yield from _unowned_pairs(folder, names)
+    for name in sorted(released - sources.keys()) if all(map(all, owners.values())) else ():
         problem = f"the release has a converter for {name}, and none was checked against it"
         fix = "keep it until the CRD is unwired, or give --against the folder of these kinds alone"
         finding = CheckFinding("failure", Rule.GONE, problem, fix)
         yield CheckOutcome(str(options.against), name, findings=[finding])
+
+
+def _unowned_pairs(folder: Path, names: set[str]) -> Iterator[CheckOutcome]:
+    """Each converter reads only its own pairs, so none has seen an empty or misspelt one."""
+    for file in pairs.pair_files(folder):
+        with suppress(DefinitionError):  # Its converter has reported it.
+            if not pairs.documents_for(file, names):
+                problem = f"{file}: it holds no {' or '.join(sorted(names))}"
+                fix = f"correct its apiVersion and kind, and {pairs.SHAPE}"
+                finding = CheckFinding("failure", Rule.LOAD, problem, fix)
+                yield CheckOutcome(str(file), findings=[finding])
 
 
 def _check_released(path: Path, sources: list[Source]) -> None:

@@ -1,7 +1,9 @@
 """Converting the files of one command together: whole objects first, then their patches."""
 
+import gc
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -12,8 +14,23 @@ from convsvc.authoring.convert.target import TargetVersion
 from convsvc.authoring.files import STDIN, InputFile
 from convsvc.errors import UsageError
 
+# New objects between two runs of the garbage collector: some tens of megabytes.
+_GC_THRESHOLD = 200_000
+
+
+@contextmanager
+def _rare_collections() -> Iterator[None]:
+    """Nearly all that is built here stays, and the collector would go over it again and again."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(_GC_THRESHOLD)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
 
 class ConvertedBatch:
+    @_rare_collections()
     def __init__(
         self, inputs: Sequence[InputFile], target: TargetVersion, reviewed: Sequence[Path]
     ) -> None:

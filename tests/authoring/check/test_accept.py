@@ -111,6 +111,12 @@ def test_an_entry_is_not_stale_while_its_rule_has_not_run_or_the_guard_may_need_
     assert [one for one in check(converter, examples=0).findings if one.rule == "stale"] == []
 
 
+def test_an_entry_for_the_guard_is_stale_if_no_version_has_its_path():
+    step = duration("spec.a", "go", "seconds")
+    converter = widget(fields(a=HOLD), fields(a=SECONDS), step, accept=["inexact spec.a.b"])
+    assert ("warning", "stale", "") in summary(check(converter, examples=0))
+
+
 def test_another_crd_does_not_make_an_entry_stale():
     converter = widget(fields(a=TEXT), fields(a=TEXT), accept=["unproven", "narrower spec.a"])
     assert check(converter, examples=1, live=True).findings == []

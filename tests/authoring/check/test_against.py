@@ -58,9 +58,18 @@ def test_a_harmless_change_passes(old, new):
     assert outcome.findings == [], as_text(outcome)
 
 
-def test_the_fields_that_the_crd_has_gained_are_named():
-    outcome = against(*HARMLESS["the newer version gains a field"])
-    assert outcome.notes == ["Since the release, v2 has gained spec.b"]
+def test_the_fields_that_the_crd_has_gained_or_lost_are_named():
+    old, new = HARMLESS["the newer version gains a field"]
+    assert against(old, new).notes == ["Since the release, v2 has gained spec.b"]
+    assert against(new, old).notes == ["Since the release, v2 has lost spec.b"]
+
+
+def test_the_releases_pairs_are_tried_though_they_have_been_deleted(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pair = "---\n".join(map(yaml.dump, [sample(a="bisque"), sample("v2", a="BISQUE")]))
+    write(tmp_path, {"pairs/p.yaml": pair})
+    old = widget(A, A, transform("spec.a", up=lambda a: a.upper() if a == "bisque" else a))
+    assert ("failure", "changed", "spec.a") in summary(against(old, widget(A, A)))
 
 
 def refuse_empty(text):

@@ -5,7 +5,10 @@ from pathlib import Path
 import pytest
 
 from convsvc import yaml
+from convsvc.authoring.check import recording
+from convsvc.authoring.check.findings import CheckOptions
 from convsvc.authoring.check.pairs import run_with_pairs
+from convsvc.authoring.check.supervisor import check_paths
 from convsvc.errors import DefinitionError
 from convsvc.plugins.discovery import discover_files
 from convsvc.plugins.loading import load_all
@@ -40,10 +43,12 @@ def save(name, *objects):
     write(Path(), {name: "---\n".join(map(yaml.dump, objects))})
 
 
-def check(*, alone=True, **options):
+def check(*, record=False):
     [loaded] = load_all(["."])
-    checker = checker_for(loaded.converter, examples=0, **options)
-    run_with_pairs(checker, loaded, alone=alone)
+    checker = checker_for(loaded.converter, examples=0, record=record)
+    run_with_pairs(checker, loaded)
+    if record:
+        recording.record(checker, loaded)
     return checker.outcome
 
 
@@ -70,12 +75,11 @@ def test_the_first_document_must_convert_to_the_others(given, expected, path):
 @pytest.mark.parametrize(
     ("documents", "problem"),
     [
-        pytest.param([], "fewer than two", id="empty"),
         pytest.param([sample()], "fewer than two", id="one document"),
         pytest.param([sample(), sample()], "one version twice", id="one version"),
         pytest.param([sample(), sample("v9")], "the converter lacks", id="unknown version"),
         pytest.param([sample(), "text"], "document 2 is no example.com/Widget", id="no object"),
-        pytest.param([sample() | {"kind": "Wdget"}] * 2, "document 1 is no", id="misspelt kind"),
+        pytest.param([sample() | {"kind": "W"}, sample()], "document 1 is no", id="misspelt kind"),
         pytest.param([sample(), sample("v2") | {"metadata": 1}], "metadata", id="bad metadata"),
     ],
 )
@@ -85,10 +89,26 @@ def test_a_file_that_is_no_pair_is_not_passed_over(documents, problem):
         check()
 
 
-def test_beside_another_converter_the_pairs_of_other_kinds_are_left_to_it():
-    save("pairs/gadget.yaml", *(sample(v) | {"kind": "Gadget"} for v in ("v1", "v2")))
-    save("pairs/widget.yaml", sample(a="x"), sample("v2"))
-    assert summary(check(alone=False)) == [("failure", "pair", "spec.b")]
+def test_a_missing_separator_hides_no_expectation():
+    wrong, right = (yaml.dump(sample("v2", b=value)) for value in "yx")
+    write(Path(), {"pairs/p.yaml": f"{yaml.dump(sample(a='x'))}---\n{wrong}{right}"})
+    with pytest.raises(DefinitionError, match="it lacks a ---"):
+        check()
+
+
+def test_converters_share_a_folder_of_pairs_and_a_file_that_is_for_none_of_them_fails():
+    gadget = CONVERTER.replace("Widget", "Gadget").replace("crd.yaml", "gadgets.yaml")
+    write(Path(), {"g.yaml": gadget, "gadgets.yaml": yaml.dump(CRD).replace("Widget", "Gadget")})
+    save("samples/s.yaml", sample(a="x"), sample(a="x") | {"kind": "Gadget"})
+    save("pairs/kind.yaml", *(sample(v) | {"kind": "Wdget"} for v in ("v1", "v2")))
+    save("pairs/group.yaml", *(sample() | {"apiVersion": f"exmple.com/{v}"} for v in ("v1", "v2")))
+    save("pairs/empty.yaml")
+    outcomes = list(check_paths(["."], CheckOptions(examples=0, record=True)))
+    assert [one.tried["pair"] for one in outcomes[:2]] == [1, 1]
+    failed = [one.source for one in outcomes if one.failures]
+    assert failed == ["pairs/empty.yaml", "pairs/group.yaml", "pairs/kind.yaml"]
+    # The converter that is not checked may own any of them.
+    assert not any(one.failures for one in check_paths(["c.yaml"], CheckOptions(examples=0)))
 
 
 def test_a_recorded_pair_pins_the_result_until_it_is_recorded_again():
@@ -106,10 +126,24 @@ def test_a_recorded_pair_pins_the_result_until_it_is_recorded_again():
     assert outcome.notes[0].startswith("Rewrote pairs/s.yaml")
 
 
-def test_a_recording_keeps_a_pair_that_a_person_wrote():
+def test_a_recorded_pair_that_a_person_has_corrected_stays_and_stops_the_recording():
     save("samples/s.yaml", sample(a="x"))
-    save("pairs/s.yaml", sample(a="x"), sample("v2", b="meant"))
+    check(record=True)
+    file = Path("pairs/s.yaml")
+    file.write_text(corrected := file.read_text().replace("b: x", "b: other"))
+    save("samples/t.yaml", sample(a="y"))
     assert summary(check(record=True)) == [("failure", "pair", "spec.b")]
+    assert not Path("pairs/t.yaml").exists()
+
+    Path("c.yaml").write_text(CHANGED)
+    assert (check(record=True).findings, file.read_text()) == ([], corrected)
+
+
+def test_each_sample_gets_a_file_of_its_own():
+    save("samples/s.yaml", sample(a="x"), sample(a="y"))
+    save("samples/s.2.yaml", sample(a="z"))
+    check(record=True)
+    assert len([*Path("pairs").iterdir()]) == 3
 
 
 @pytest.mark.parametrize("samples", [[], [sample(n="x")]], ids=["no sample", "a failure"])
