@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 
 from convsvc.authoring.check.acceptance import entry_for
@@ -48,8 +49,10 @@ def check_against(checker: Checker, released: LoadedConverter) -> None:
             checker.tell(message)
 
     earlier = Checker(old, released.source.name, checker.options, tell)
-    pairs = read_pairs(pair_files(pairs_folder(released.source)), old)
-    samples = released.samples + [(pair.file, pair.given) for pair in pairs]
+    samples = [*released.samples]
+    for file in pair_files(pairs_folder(released.source)):
+        with suppress(DefinitionError):  # Nobody can correct a release.
+            samples += [(file, pair.given) for pair in read_pairs([file], old)]
     earlier.run([(str(file), sample) for file, sample in samples])
     laws = _ReleaseLaws(earlier, checker)
     collector = FindingCollector(earlier.server, checker.outcome, checker.acceptance, {})
@@ -80,7 +83,8 @@ def _only_in(crd: Crd, other: Crd, verb: str) -> Iterator[str]:
 
 class _ReleaseLaws:
     def __init__(self, released: Checker, checker: Checker) -> None:
-        self._old, self._new, self._old_index = released.server, checker.server, released.index
+        self._old, self._old_index = released.server, released.index
+        self._new, self._new_index = checker.server, checker.index
         self._recovering: dict[frozenset[_Place], FakeApiServer | None] = {}
         self.compared = 0
 
@@ -98,10 +102,11 @@ class _ReleaseLaws:
             yield from changed
             stranded = [*self._stranded(theirs, back)] if stash_of(theirs) else []
             yield from stranded
-            # What follows would only repeat a finding above.
-            if not (changed or stranded) and (stash_of(ours) or stash_of(theirs)):
-                yield from self._keys(theirs, ours, f"{source} -> {to}")
-                yield from self._rollback(ours, back)
+            if stash_of(ours) or stash_of(theirs):
+                keys = self._keys(theirs, ours, f"{source} -> {to}")
+                for fault in (*keys, *self._rollback(ours, back)):
+                    if not self._repeats(fault, changed + stranded):
+                        yield fault
         except ConversionFailedError as error:
             fault = error.fault._replace(failed=None)
             if fault.rule is not Rule.STUCK:
@@ -109,6 +114,15 @@ class _ReleaseLaws:
                 fix = "convert the value, since one that is stored would fail every list"
                 fault = ObjectFault(Rule.CHANGED, fault.versions, fault.path, problem, fix)
             yield fault
+
+    def _repeats(self, fault: ObjectFault, found: list[ObjectFault]) -> bool:
+        """Tell whether one of `found` is about the same field, as either converter has it."""
+
+        def forms(path: FieldPath) -> set[FieldPath]:
+            return self._old_index.forms(path) | self._new_index.forms(path)
+
+        others = {form for one in found for form in forms(one.path)}
+        return any(overlap(form, other) for other in others for form in forms(fault.path))
 
     def _differences(self, one: JsonObject, other: JsonObject) -> list[FieldPath]:
         return differences_between(one, other, self._new.schema(version_of(one)))

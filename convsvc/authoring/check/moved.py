@@ -8,6 +8,7 @@ from convsvc.authoring.suggest.moves import WEAKEST_CLUE, find_moves
 from convsvc.engine.versions import Edge
 from convsvc.kube.crd import Crd
 from convsvc.kube.paths import FieldPath, format_path, starts_with
+from convsvc.kube.schema import Schema
 
 
 def missed_moves(
@@ -19,19 +20,34 @@ def missed_moves(
 ) -> Iterator[CheckFinding]:
     """`gone` has the older version's paths that the newer never sees, and `came` the reverse."""
     older, newer = crd.schemas[edge.older], crd.schemas[edge.newer]
+    for old, new, clue in _lookalikes(older, newer, gone, came):
+        if acceptance.covers(Rule.MOVED, old, new):
+            continue
+        there = format_path(new)
+        problem = f"never arrives in {edge.newer}, whose {there} looks like the same field"
+        mend = f"replace their `removed` and `added` with a move to {there}"
+        fix = f"if the two are one field, {'let the steps keep it' if old == new else mend}"
+        finding = CheckFinding("failure", Rule.MOVED, problem, fix, f"{edge.older} -> {edge.newer}")
+        finding.path, finding.details = format_path(old), [f"The clue: {clue}"]
+        finding.accept = [entry_for(Rule.MOVED, old)]
+        yield finding
+
+
+def _lookalikes(
+    older: Schema, newer: Schema, gone: Sequence[FieldPath], came: Sequence[FieldPath]
+) -> Iterator[tuple[FieldPath, FieldPath, str]]:
+    for path in (path for path in gone if path in came):
+        old, new = older.at(path), newer.at(path)
+        if old and new and _types(old) == _types(new):
+            yield path, path, "the same path and type"
     for move in find_moves(older, newer) if gone else ():
         # A deprecated field may also fold into one that both versions have.
         folds = move.sure and older.at(move.new) is not None
         if move.clue == WEAKEST_CLUE or not any(starts_with(move.old, one) for one in gone):
             continue
-        if not (folds or any(starts_with(move.new, one) for one in came)):
-            continue
-        if acceptance.covers(Rule.MOVED, move.old, move.new):
-            continue
-        old, new = format_path(move.old), format_path(move.new)
-        problem = f"never arrives in {edge.newer}, whose {new} looks like the same field"
-        fix = f"if the two are one field, replace their `removed` and `added` with a move to {new}"
-        finding = CheckFinding("failure", Rule.MOVED, problem, fix, f"{edge.older} -> {edge.newer}")
-        finding.path, finding.details = old, [f"The clue: {move.clue}"]
-        finding.accept = [entry_for(Rule.MOVED, move.old)]
-        yield finding
+        if folds or any(starts_with(move.new, one) for one in came):
+            yield move.old, move.new, move.clue
+
+
+def _types(schema: Schema) -> dict[FieldPath, str]:
+    return {path: one.kind for path, one in [((), schema), *schema.walk()]}

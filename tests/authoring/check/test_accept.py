@@ -25,6 +25,14 @@ PLANTED = {
         (*DOOR, transform("spec", up=lambda spec: {}, down=lambda spec: {})),
         ("failure", "moved", "spec.potters"),
     ),
+    "a field of both versions that a function leaves to the stash": (
+        (
+            fields(a=TEXT),
+            fields(a=TEXT),
+            transform("spec", up=lambda spec: {}, down=lambda spec: {}),
+        ),
+        ("failure", "moved", "spec.a"),
+    ),
     "a rename in a list's items": (
         (
             fields(a=list_of(fields(name=TEXT, ventSpeed=INTEGER))),

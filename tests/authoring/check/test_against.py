@@ -72,6 +72,10 @@ def test_the_releases_pairs_are_tried_though_they_have_been_deleted(tmp_path, mo
     assert ("failure", "changed", "spec.a") in summary(against(old, widget(A, A)))
 
 
+def negate(flag):
+    return not flag
+
+
 def refuse_empty(text):
     if not text:
         raise ConversionError("it is empty")
@@ -116,6 +120,16 @@ def test_a_breaking_change_fails_until_it_is_accepted(old, new, expected):
     outcome = against(old, new)
     assert summary(outcome) == expected, as_text(outcome)
     assert against(old, accepting(new, outcome)).findings == []
+
+
+def test_an_accepted_change_hides_no_finding_on_another_field():
+    def with_flag(schemas):
+        return (fields(**one["properties"], lit=BOOLEAN) | {"required": ["lit"]} for one in schemas)
+
+    step, negated = each("spec.a", added("b")), transform("spec.lit", up=negate, down=negate)
+    old = widget(*with_flag(SHELVES), step)
+    new = widget(*with_flag(KEYED), step, negated, accept=["changed spec.lit"])
+    assert summary(against(old, new)) == [("failure", "stash-keys", "spec.a")]
 
 
 def test_a_value_that_a_rollback_would_not_give_back_is_a_warning():
