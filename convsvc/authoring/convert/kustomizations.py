@@ -7,7 +7,15 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from convsvc.authoring.convert.uses import FLUX, NAMES, Use, entries, field, inherited_uses, uses_in
+from convsvc.authoring.convert.uses import (
+    FILE_NAMES,
+    FLUX,
+    Use,
+    entries,
+    field,
+    inherited_uses,
+    uses_in,
+)
 from convsvc.errors import DefinitionError
 from convsvc.kube.values import Json
 from convsvc.plugins.discovery import DATA_SUFFIXES
@@ -71,7 +79,7 @@ class KustomizeTree:
                 data = (n for n in sorted(names) if is_repository and n.endswith(DATA_SUFFIXES))
                 self._in_repositories += (Path(folder, name) for name in data)
                 folders[:] = sorted(set(folders) - _NEVER_SEARCHED)
-                if any(name in names for name in NAMES):
+                if any(name in names for name in FILE_NAMES):
                     self._at(Path(folder))
         self.found = [one for one in self._by_folder.values() if one]
 
@@ -88,7 +96,7 @@ class KustomizeTree:
 
     def _at(self, folder: Path) -> Kustomization | None:
         if folder not in self._by_folder:
-            files = [folder / name for name in NAMES if os.path.isfile(folder / name)]  # noqa: PTH113
+            files = [folder / name for name in FILE_NAMES if os.path.isfile(folder / name)]  # noqa: PTH113
             self._by_folder[folder] = Kustomization(files[0]) if files else None
         return self._by_folder[folder]
 

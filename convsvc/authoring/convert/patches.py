@@ -17,6 +17,9 @@ from convsvc.authoring.convert.kustomizations import Kustomization, KustomizeTre
 from convsvc.authoring.convert.reach import Reach
 from convsvc.authoring.convert.target import ObjectChange, TargetVersion
 from convsvc.authoring.convert.uses import (
+    AFFIX,
+    NAME,
+    NAMESPACE,
     ObjectSelector,
     Use,
     deployment_uses,
@@ -30,10 +33,10 @@ from convsvc.kube.crd import version_of
 from convsvc.kube.paths import FieldPath, format_path
 from convsvc.kube.patterns import matches
 from convsvc.kube.values import ABSENT, Json, JsonObject, descendants, same, value_at, with_value
+from convsvc.plugins.converter import Converter
 from convsvc.plugins.files import objects_in, read_documents
 
 _PLAIN_NAME = re.compile(r"[\w:-]+")
-_NAME = ("metadata", "name")
 
 
 class _Scope:
@@ -45,11 +48,10 @@ class _Scope:
         for one in objects:
             self._by_name[selector_of(one.before).name].append(one)
         # A selector may have an object's name from any layer.
-        keys = ("namePrefix", "nameSuffix")
-        self._affixed = any(field(one.document, key) for one in layers for key in keys)
+        self._affixed = any(use.what == AFFIX for one in layers for use in one.uses)
         self._renamed = any(
             entries(one.document, "transformers")
-            or any(_NAME in use.paths and use.what != "a var" for use in one.uses)
+            or any(NAME in use.paths and use.what not in ("a var", AFFIX) for use in one.uses)
             or any(field(patch, "options") for patch in entries(one.document, "patches"))
             for one in layers
         )
@@ -238,16 +240,25 @@ class PatchReview:
                 or not (new or _parent_stays(path, change, reach))
             ):
                 return f", at {format_path(path) or 'the whole object'}"
+        # No step changes a name or a namespace, but a function may copy one into a field.
+        for path in (NAME, NAMESPACE) if reach.reads_all else ():
+            renamed = (with_value(one, path, "another") for one in change)
+            if path in use.paths and not self._converts(converter, *renamed):
+                return f", since a step reads {format_path(path)}"
         if not (use.merge and new) or use.merge.get("$patch") == "delete":
             return ""
         # A patch can also make a parent, which then gets a default, or which a move must keep.
-        with suppress(ConvsvcError):
-            meant = self._target.result(converter, _merged(before, use.merge))
-            got = _merged(after, new)
-            same_keys = stash_of(meant).keys() == stash_of(got).keys()
-            if same_keys and same(with_stash(meant, {}), with_stash(got, {})):
-                return ""
+        if self._converts(converter, _merged(before, use.merge), _merged(after, new)):
+            return ""
         return ", since the patched object converts to something else"
+
+    def _converts(self, converter: Converter, before: JsonObject, after: JsonObject) -> bool:
+        try:
+            meant = self._target.result(converter, before)
+        except ConvsvcError:
+            return False
+        same_keys = stash_of(meant).keys() == stash_of(after).keys()
+        return same_keys and same(with_stash(meant, {}), with_stash(after, {}))
 
 
 def _parent_stays(path: FieldPath, change: ObjectChange, reach: Reach) -> bool:
@@ -289,7 +300,7 @@ def _merged(obj: Json, patch: Json, path: FieldPath = ()) -> Json:
         return ABSENT
     result = dict(obj) if isinstance(obj, dict) and patch.get("$patch") != "replace" else {}
     for key, value in patch.items():
-        if not key.startswith("$") and (*path, key) not in (("apiVersion",), ("kind",), _NAME):
+        if not key.startswith("$") and (*path, key) not in (("apiVersion",), ("kind",), NAME):
             result[key] = _merged(result.get(key), value, (*path, key))
     return {key: value for key, value in result.items() if value is not ABSENT}
 

@@ -18,7 +18,7 @@ class Reach:
     def __init__(self, converter: Converter, source: str, to: str) -> None:
         route = routes_from(source, converter.edges).get(to, [])
         self._steps = [(step, up) for edge, up in route for step in in_order(edge.steps, up)]
-        self._reads_all = any(step.sees_object for step in all_steps(s for s, _ in self._steps))
+        self.reads_all = any(step.sees_object for step in all_steps(s for s, _ in self._steps))
         schemas = converter.crd.schemas if converter.crd and route else {}
         self._schemas = [schemas[version] for version in (source, to) if schemas]
 
@@ -33,7 +33,7 @@ class Reach:
             if not (isinstance(step, Move) and step.back and starts_with(there, step.ends(up)[0])):
                 return None
             there = rebased(there, *step.ends(up))
-        if self._reads_all:
+        if self.reads_all:
             return None
         if not self._schemas or "metadata" in (*path[:1], *there[:1]):
             return there

@@ -13,10 +13,12 @@ from convsvc.kube.paths import EACH, FieldPath
 from convsvc.kube.values import Json, JsonObject, descendants
 from convsvc.plugins.files import objects_in, parse_documents, read_text
 
-NAMES = ("kustomization.yaml", "kustomization.yml", "Kustomization")
+FILE_NAMES = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 # Folders of transformers within each other. This ends a cycle.
 _DEEPEST = 4
 FLUX = "kustomize.toolkit.fluxcd.io/"
+NAME, NAMESPACE = ("metadata", "name"), ("metadata", "namespace")
+AFFIX = "a name prefix or suffix"
 _GENERATOR_KEYS = ("configMapGenerator", "secretGenerator")
 _PATCH_KEYS = ("patches", "patchesStrategicMerge", "patchesJson6902")
 # One key of a replacement's or a var's path: in brackets, or up to a dot with no backslash.
@@ -109,6 +111,10 @@ def uses_in(kustomization: Json, file: Path) -> Iterator[Use]:
     for labels in entries(kustomization, "labels"):
         yield from _metadata(field(labels, "pairs"), "labels", file)
         yield from _field_specs(field(labels, "fields"), file)
+    if _text(kustomization, "namespace") or _text(kustomization, "targetNamespace"):
+        yield Use(file, file, "a namespace", ObjectSelector(), [NAMESPACE])
+    if _text(kustomization, "namePrefix") or _text(kustomization, "nameSuffix"):
+        yield Use(file, file, AFFIX, ObjectSelector(), [NAME])
     if entries(kustomization, "images") or entries(kustomization, "imageTags"):
         yield Use(file, file, "`images`", ObjectSelector(), special="images")
     if any(map(_is_remote, entries(kustomization, "components"))):
@@ -232,7 +238,7 @@ def _plugins(source: Json, owner: Path, depth: int = 0) -> Iterator[tuple[Path, 
     if _is_remote(source):
         yield owner, None
     # A folder stands for the plugins that its own kustomization renders.
-    for name in NAMES:
+    for name in FILE_NAMES:
         inner, _, listed = _read(file / name, name, inline=False)
         for settings in (one for one in listed if isinstance(one, dict)):
             if {key.lower() for key in settings} - {"apiversion", "kind", "resources"}:

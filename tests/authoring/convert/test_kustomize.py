@@ -257,6 +257,26 @@ def test_what_would_change_its_meaning_needs_a_person(convert, overlay, file):
         assert rendered() == before
 
 
+READER = """from convsvc import Converter, Version, transform
+def owned(spec, obj):
+    return spec | {{"owner": obj["metadata"].get("{key}", "")}}
+steps = [transform("spec", up=owned)]
+converter = Converter("pottery.example.com/Kiln", Version("v1"), Version("v2", *steps))
+"""
+
+
+@pytest.mark.parametrize("read", ["name", "namespace"])
+@pytest.mark.parametrize(("key", "changed"), [("namePrefix", "name"), ("namespace", "namespace")])
+def test_a_new_name_or_namespace_needs_a_person_if_a_step_reads_it(convert, key, changed, read):
+    build({key: "shed"})
+    Path("reader.py").write_text(READER.format(key=read))
+    status, _, err = convert("tree", converters="reader.py")
+    assert (status, f"a step reads metadata.{read}\n" in err) == (
+        int(read == changed),
+        read == changed,
+    )
+
+
 @pytest.mark.parametrize("named", ["tree/base", "tree/base/kiln.yaml", "link"])
 def test_a_kustomization_beside_or_above_what_is_named_is_found(convert, named):
     build(in_file(kiln(shelves=8)))
