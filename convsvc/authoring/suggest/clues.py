@@ -28,7 +28,7 @@ SURE, LIKELY = 2.0, 1.0
 _NUMBERS = {"integer", "number"}
 # Words that a name gains or loses and still means the same, as `glaze` and `glazeRef.name` do.
 _FILLERS = frozenset(words("ref reference name value spec config configuration enabled"))
-_NEGATIONS = frozenset(words("disable disallow deny no not skip without"))
+_NEGATIONS = frozenset(words("anti disable disallow deny no not skip without"))
 _AFFIRMATIONS = frozenset(words("enable allow use with"))
 _OPPOSITES = [
     (frozenset(words(one)), frozenset(words(other)))
@@ -51,7 +51,10 @@ def _share(one: Set[object], other: Set[object]) -> float:
 
 def shape_likeness(old: VersionField, new: VersionField) -> float:
     """Return from 0 to 1 how many of the fields within two fields have the same names."""
-    return _share(set(old.shape), set(new.shape))
+    # `resources` may have become `computeResources`.
+    longer = {name[1:]: name for name in new.shape if name not in old.shape}
+    names = {name if name in new.shape else longer.get(name, name) for name in old.shape}
+    return _share(names, set(new.shape)) if old.shape.keys() & new.shape.keys() else 0
 
 
 def text_likeness(old: VersionField, new: VersionField) -> float:
@@ -64,16 +67,24 @@ def are_alike_objects(old: VersionField, new: VersionField) -> bool:
     common = len(old.shape.keys() & new.shape.keys())
     if old.words == new.words:
         return 2 * common > min(len(old.shape), len(new.shape))
-    return shape_likeness(old, new) >= 0.5 or common == min(len(old.shape), len(new.shape)) > 2
+    contained = common == min(len(old.shape), len(new.shape)) > 0
+    if contained and (common > 2 or text_likeness(old, new) >= 0.65):
+        return True
+    return shape_likeness(old, new) >= 0.5
 
 
 class FieldPair:
     """A field of the older version and one of the newer, which may be the same."""
 
     def __init__(
-        self, old: VersionField, new: VersionField, sides: tuple[VersionFields, VersionFields]
+        self,
+        old: VersionField,
+        new: VersionField,
+        sides: tuple[VersionFields, VersionFields],
+        neighbours: int = 0,
     ) -> None:
-        self.old, self.new, self._sides = old, new, sides
+        """`neighbours` counts the fields that have moved between the same two parents."""
+        self.old, self.new, self._sides, self._neighbours = old, new, sides, neighbours
         # The words of each path, from where the two part.
         parents = zip(old.path[:-1], new.path[:-1], strict=False)
         self._depth = len([*takewhile(lambda keys: keys[0] == keys[1], parents)])
@@ -120,6 +131,8 @@ class FieldPair:
         old, new = self.old.schema, self.new.schema
         if old.kind == new.kind:
             return can_hold(old, new)
+        if {*self.old.words}.isdisjoint(self.new.words) and self.text < 0.65:
+            return False  # Any text could be retyped, so another type needs a reason.
         sizes = {2 if one.kind == "boolean" else len(one.enum or ()) for one in (old, new)}
         kinds = {old.kind, new.kind}
         if kinds <= {*_NUMBERS, "string", "boolean"} and "string" in kinds and len(sizes) == 1:
@@ -139,23 +152,50 @@ class FieldPair:
     def rank(self) -> float:
         """The higher, the likelier. Of two pairs with the same clues, the closer paths win."""
         paths = _share(self._before, self._after) + self._depth / 4
+        paths += min(self._neighbours, 4) / 4
         return self.weight + 2 * self.text + paths + shape_likeness(self.old, self.new)
 
     @cached_property
-    def sure(self) -> bool:
+    def likely(self) -> bool:
+        """Whether the pair is worth a question. One clue is chance where all else differs."""
         old, new = self.old, self.new
-        # Unrelated objects, such as `client` and `server`, often have fields of a common type.
-        needed = SURE
-        parents = [set(words(" ".join(map(str, one.path[self._depth : -1])))) for one in (old, new)]
+        apart = old.path[:-1] != new.path[:-1] and old.words != new.words
+        unalike = old.text and new.text and self.text < 0.3
+        return self.weight >= LIKELY and not (apart and unalike and self.weight < SURE)
+
+    @cached_property
+    def sure(self) -> bool:
+        old, new = self.old.path[0], self.new.path[0]
+        if self.weight < self._needed_weight() or (old != new and "status" in (old, new)):
+            return False
+        return self._needs_no_decision() and not (self._are_opposites() or self._differ_in_sense())
+
+    def _needed_weight(self) -> float:
+        """Unrelated objects, such as `client` and `server`, often have fields of a common type."""
+        old, new, namesakes = self.old, self.new, self.old.words == self.new.words
+        text = self.clues.get(self._text_clue, 0)
+        # Two fields of a common type would have one name too.
+        elsewhere = SURE + (1 if text == 2 and not namesakes else 1.5)
         if min(len(old.anchor), len(new.anchor)) > self._depth:
-            needed += 1.5
-        elif all(parents) and not parents[0] & parents[1]:
-            needed += 0.5 if {*old.words}.isdisjoint(new.words) else 1.5
+            return elsewhere
+        left, entered = (
+            set(words(" ".join(map(str, one.path[self._depth : -1])))) for one in (old, new)
+        )
+        related = bool(left & entered)
+        if namesakes and len(old.path) == len(new.path):  # As in `azureDisk` and `azureFile`.
+            related = left - _FILLERS <= entered or entered - _FILLERS <= left
+        if left and entered and not related:
+            if {*old.words}.isdisjoint(new.words):
+                return SURE + 0.5
             # Neither parent stays, and they may be two variants, as two kinds of volume are.
-            needed += 0.5 * (len(old.anchor) == len(new.anchor) and old.words == new.words)
-        crosses = "status" in (old.path[0], new.path[0]) and old.path[0] != new.path[0]
-        enough = self.weight >= needed
-        return enough and self._needs_no_decision() and not (crosses or self._are_counterparts())
+            return elsewhere + 0.5 * (len(old.anchor) == len(new.anchor) and namesakes)
+        # A name of one word, such as `tags`, has its meaning from the parent that it has left.
+        orphan = left - _FILLERS and left.isdisjoint(self._after) and not old.words[1:]
+        return SURE + bool(orphan and 0 < self.text < 0.85 and text <= 1)
+
+    @property
+    def _text_clue(self) -> str:
+        return "the same description" if self.text == 1 else "a like description"
 
     def _name_clues(self) -> Iterator[tuple[str, float]]:
         old, new, before, after = self.old, self.new, self._before, self._after
@@ -172,6 +212,8 @@ class FieldPair:
             yield "the same name", 1.5 if old.words[1:] else 1
             if not old.words[1:] and len((before & after) - _FILLERS - {*old.words}) > 0:
                 yield "a like path", 0.5
+            elif old.words[1:] and not (old.text and new.text) and self._is_the_only_namesake():
+                yield "no other new field has that name", 0.5
         elif _core(before & {*old.words}) <= after:
             yield "every word of the name is in the new path", 1
         elif _core(after & {*new.words}) <= before:
@@ -180,6 +222,9 @@ class FieldPair:
             yield "nearly the same name", 1
         elif ({*old.words} & after | {*new.words} & before) - _FILLERS:
             yield "a like name", 0.5
+
+    def _is_the_only_namesake(self) -> bool:
+        return all(side.names[self.old.words] == 1 for side in self._sides)
 
     def _text_clues(self) -> Iterator[tuple[str, float]]:
         if self.text < 0.4:
@@ -193,7 +238,7 @@ class FieldPair:
                 weight = min(weight, 0.5)
             elif side.descriptions[field.description] > 1 or len(field.text) < 3:
                 weight = min(weight, 1)
-        yield "the same description" if self.text == 1 else "a like description", weight
+        yield self._text_clue, weight
 
     def _value_clues(self) -> Iterator[tuple[str, float]]:
         old, new = entry_of(self.old.schema), entry_of(self.new.schema)
@@ -201,7 +246,7 @@ class FieldPair:
             common = self.old.shape.keys() & self.new.shape.keys()
             described = any(self._has_its_own_description(name) for name in common)
             deep = any(len(self.old.shape[name].fields) > 1 for name in common)
-            weight = 1 if len(common) > 1 or described or deep else 0.5
+            weight = 1 if share * len(self.old.shape) > 1 or described or deep else 0.5
             yield "the same fields" if share == 1 else "like fields", weight
         elif self.old.shape and self.new.shape and not share:
             yield "", -1
@@ -240,28 +285,48 @@ class FieldPair:
             return not before.isdisjoint(after) or self._same_text
         if old.schema.kind == new.schema.kind:
             return _enums_meet(old.schema, new.schema)
-        containers = {old.schema.kind, new.schema.kind} & {"array", "map"}
-        return bool(containers) and self._converts and self.weight > SURE
+        return self.weight > SURE and bool(certain_step(old.schema, new.schema, new.path))
 
-    def _are_counterparts(self) -> bool:
-        """Tell two fields such as `cpuLimit` and `memoryLimit`, whose descriptions share a form."""
-        lost, gained = {*self.old.words} - self._after, {*self.new.words} - self._before
-        if any(lost & a and gained & b for both in _OPPOSITES for a, b in (both, both[::-1])):
+    def _are_opposites(self) -> bool:
+        went, came = self._before - self._after, self._after - self._before
+        if any(went & a and came & b for both in _OPPOSITES for a, b in (both, both[::-1])):
             return True
-        if self.negated and self._before != self._after:
-            return not (self._before < self._after or self._after < self._before)
-        was, now = set(self.old.text), set(self.new.text)
-        # A word that only one name has, and only that field's description, is part of its meaning.
-        telling = lost & (was - now) - _FILLERS, gained & (now - was) - _FILLERS
-        if self._same_text:
-            return all(telling)
-        if shape_likeness(self.old, self.new) and not (lost and gained) and self.text >= 0.3:
+        if self.negated:
+            return bool(went and came)
+        return not _NEGATIONS.isdisjoint((went | came) & {*self.old.words, *self.new.words})
+
+    def _differ_in_sense(self) -> bool:
+        """Tell two fields such as `cpuLimit` and `memoryLimit`, whose descriptions share a form."""
+        if self.negated:
             return False
-        if "the same enum values" in self.clues and {*self.old.words}.isdisjoint(self.new.words):
+        old, new = self.old, self.new
+        went, came = self._before - self._after - _FILLERS, self._after - self._before - _FILLERS
+        lost, gained = went.intersection(old.words), came.intersection(new.words)
+        was, now = set(old.text), set(new.text)
+        # A word that only one name has, and only that field's description, is part of its meaning.
+        telling = _told(lost, was, now), _told(gained, now, was)
+        if "the same enum values" in self.clues and {*old.words}.isdisjoint(new.words):
             return self.text >= 0.65 and all(telling)
-        lost, gained = lost - _FILLERS, gained - _FILLERS
-        unalike = was and now and self.text < 0.3
-        return bool(any(telling) or (lost and gained) or ((lost or gained) and unalike))
+        renamed = old.path[:-1] == new.path[:-1] and bool(lost or gained)
+        if self._same_text:
+            reworded = bool(was - now and now - was and not old.shape)
+            replaced = bool(lost and gained) and any(telling)
+            return all(telling) or (renamed and (reworded or replaced))
+        unalike = bool(was and now) and self.text < 0.3
+        if unalike and (went or old.words != new.words):
+            return True
+        if shape_likeness(old, new) and not (lost and gained):
+            return telling[1] and not _FILLERS.issuperset(old.words)
+        if renamed and was and now and self.text < 0.8:
+            return True
+        parents_tell = _told(went, was, now) and _told(came, now, was)
+        return any(telling) or parents_tell or bool(lost and gained)
+
+
+def _told(name: Set[str], own: Set[str], other: Set[str]) -> bool:
+    """Tell whether only a name's own description has a word of it, also as `initial` has `init`."""
+    pairs = ((word, one) for word in name - other for one in own - other)
+    return any(one == word or (word[3:] and one.startswith(word)) for word, one in pairs)
 
 
 def _core(name: frozenset[str]) -> frozenset[str]:

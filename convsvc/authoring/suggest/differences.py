@@ -17,7 +17,7 @@ _READABLE = re.compile(r"true|false|-?[0-9]+(\.[0-9]+)?")
 # Words in a field's name, an enum value and a description that hint at what a step should do.
 _SOUNDS_LIKE_TIME = re.compile("timeout|interval|duration|period|delay|ttl", re.IGNORECASE)
 _SOUNDS_FALSE = ("false", "no", "off", "disabled", "never", "none")
-_SOUNDS_DELIMITED = re.compile("comma|separated|delimited", re.IGNORECASE)
+_SOUNDS_DELIMITED = re.compile(r"comma|separat|delimit|\blist of", re.IGNORECASE)
 
 
 class StepSpec(NamedTuple):

@@ -14,6 +14,8 @@ _ENDING = re.compile(r"(?<=...)(ies|ed|es|e|y)$|(?<=.[^s])s$")
 # A notice and a link say nothing of what a field holds, and many fields have the same ones.
 _ASIDE = re.compile(r"(?is)(?<=\S)\s+(deprecated:|more info:).*|https?://\S+")
 _SENTENCE_END = re.compile(r"\.\s")
+_FIRST_WORD = re.compile(r"(?:^|\.\s+|\n)\W?([\w-]+)\W?[ ]")
+_NOTICE = re.compile(r"(?is)\bdeprecated\b.*")
 # In words. Comparing is quadratic, and the start of a description says what the field is.
 _COMPARED = 50
 
@@ -91,9 +93,26 @@ class VersionField:
     @cached_property
     def description(self) -> str:
         """The description without the field's own name, with which a Go comment begins."""
+        if self.parent and self.is_reference and self.parent.description:
+            return self.parent.description
         text = _ASIDE.sub("", self.schema.description).strip()
-        first, _, rest = text.partition(" ")
-        return rest if first.lower() == self.name.lower() else text
+        for start in _FIRST_WORD.finditer(text):
+            # In Go, the name may have another case, or lack the first word.
+            if start[1].lower() == self.name.lower() or words(start[1]) == words(self.name)[1:]:
+                return text[start.end() :]
+            if not _NOTICE.match(text):  # Only a notice comes before the sentence with the name.
+                break
+        return text if " " in text else ""  # One word is only the field's name in Go.
+
+    @property
+    def is_reference(self) -> bool:
+        """Whether this is the `name` that is all of its parent, and so stands for it."""
+        return self.name == "name" and self.parent is not None and len(self.parent.shape) == 1
+
+    @cached_property
+    def notice(self) -> str:
+        """The description from the word "deprecated" on, which may name a successor."""
+        return "".join(_NOTICE.findall(self.schema.description))
 
     @cached_property
     def text(self) -> tuple[str, ...]:
@@ -123,7 +142,11 @@ class VersionFields:
 
     @cached_property
     def descriptions(self) -> Counter[str]:
-        return Counter(field.description for field in self.by_path.values())
+        return Counter(one.description for one in self.by_path.values() if not one.is_reference)
+
+    @cached_property
+    def names(self) -> Counter[tuple[str, ...]]:
+        return Counter(field.words for field in self.own)
 
     @cached_property
     def shared_descriptions(self) -> set[str]:

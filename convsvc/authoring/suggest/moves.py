@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 from convsvc.authoring.suggest import clues
-from convsvc.authoring.suggest.clues import LIKELY, FieldPair, shape_likeness, text_likeness
+from convsvc.authoring.suggest.clues import FieldPair, shape_likeness, text_likeness
 from convsvc.authoring.suggest.differences import (
     Difference,
     SchemaComparison,
@@ -29,7 +29,8 @@ _LEAD = 0.2
 _ROUNDS = 8
 # This one is worth a question, but is too often chance for `check` to fail on.
 WEAKEST_CLUE = "the only new field of its type"
-_NOTICE = re.compile(r"(?is)deprecated.*")
+# The part of a deprecation notice that names a successor.
+_ADVICE = re.compile(r"(?is)\b(?:use|favou?r|replaced|superseded|moved|see)\b.*?(?:\.\s|$)")
 _NAMES_FOR_THE_VALUE = ("name", "value", "enabled", "matchLabels")
 
 
@@ -217,6 +218,7 @@ class _Round:
         self._search = search
         self._sources, self._targets = _Claims(), _Claims()
         self._came = _FieldIndex(self.new.own)
+        self._routes = Counter((one.old.path[:-1], one.new.path[:-1]) for one in search.moves)
 
     def matches(self) -> Iterator[Match]:
         pairs = [pair for field in self.old.own for pair in self._pairs(field, self._came)]
@@ -226,9 +228,12 @@ class _Round:
         yield from self._claim(self._nested())
         yield from self._claim(self._unrivalled(pairs))
         yield from self._claim([*displaced, *self._swapped()])
-        likely = (pair for pair in pairs if pair.weight >= LIKELY)
-        yield from self._claim(map(_match, sorted(likely, key=_outermost_first)))
-        yield from self._claim(self._folded())
+        folded = list(self._folded())
+        yield from self._claim(one for one in folded if one.sure)
+        likely = sorted((pair for pair in pairs if pair.likely), key=_outermost_first)
+        # A namesake within the field's own parent is likelier than a new field elsewhere.
+        near = (pair for pair in likely if pair.new.anchor == pair.old.anchor)
+        yield from self._claim([*map(_match, near), *folded, *map(_match, likely)])
         yield from self._claim(self._alone())
 
     def _claim(self, matches: Iterable[Match]) -> Iterator[Match]:
@@ -239,7 +244,10 @@ class _Round:
                 yield one
 
     def _pairs(self, field: VersionField, index: _FieldIndex) -> list[FieldPair]:
-        pairs = (FieldPair(field, other, self.sides) for other in index.near(field))
+        pairs = (
+            FieldPair(field, other, self.sides, self._routes[field.path[:-1], other.path[:-1]])
+            for other in index.near(field)
+        )
         return [pair for pair in pairs if pair.possible][:_CANDIDATES]
 
     def _unrivalled(self, pairs: list[FieldPair]) -> Iterator[Match]:
@@ -337,19 +345,25 @@ class _Round:
                 staying[field.path[:-1], letters(field.name)].append(field)
                 staying[field.path[:-2], letters(field.name)].append(field)
         for field in left:
-            notice = "".join(_NOTICE.findall(field.schema.description))
-            named = [letters(name) for name in re.findall(r"\w+", notice)]
+            advice = " ".join(_ADVICE.findall(field.notice))
+            named = [letters(name) for name in re.findall(r"\w+", advice)]
             # One-word names such as `enabled` recur by chance, unlike `minReplicas`.
-            names = [letters(field.name)] if field.words[1:] or notice else []
+            names = [letters(field.name)] if field.words[1:] or field.notice else []
             for name in dict.fromkeys(names + named):
                 found = staying.get((field.anchor, name), [])
+                found.sort(key=lambda one: -self._routes[field.path[:-1], one.path[:-1]])
                 for one in sorted(found, key=lambda one: letters(one.path[-2:][0]) not in named):
-                    if _holds_the_same(field, one) and not overlap(field.path, one.path):
-                        cited = all(letters(key) in named for key in one.path[len(field.anchor) :])
-                        if cited or name in names:
-                            clue = "its description names the other" if cited else "the same name"
-                            sure = cited and name in names and field.path[0] != "status"
-                            yield Match(field, one, clue, sure)
+                    if not _holds_the_same(field, one) or overlap(field.path, one.path):
+                        continue
+                    if all(letters(key) in named for key in one.path[len(field.anchor) :]):
+                        # One word of a notice may be chance, unless it is the field's own name.
+                        sure = name in names or len(one.path) > len(field.path)
+                        clue = "its description names the other"
+                    elif name in names:
+                        sure, clue = not found[1:] and _is_successor(field, one), "the same name"
+                    else:
+                        continue
+                    yield Match(field, one, clue, sure and field.path[0] != "status")
 
     def _alone(self) -> Iterator[Match]:
         """Yield the weakest guess: in one object a field went, and one of its type came."""
@@ -381,6 +395,12 @@ def _follows_parent(pair: FieldPair) -> bool:
     if not old or not new or old.other or new.other or pair.old.words != pair.new.words:
         return False
     return clues.are_alike_objects(old, new)
+
+
+def _is_successor(old: VersionField, namesake: VersionField) -> bool:
+    """Tell a deprecated field whose namesake one level down has its description, or many fields."""
+    alike = text_likeness(old, namesake) >= 0.85 or len(old.shape) > 3
+    return bool(old.notice) and alike and old.anchor == old.path[:-1]
 
 
 def _holds_the_same(old: VersionField, new: VersionField) -> bool:
