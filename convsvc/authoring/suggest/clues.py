@@ -22,8 +22,8 @@ from convsvc.kube.schema import Schema
 from convsvc.kube.units import QUANTITY_SUFFIXES
 
 # Clues have weights. From SURE on, which takes one strong clue or two that agree, a move is
-# written; from LIKELY on it is suggested.
-SURE, LIKELY = 2.0, 1.0
+# written. One that falls short by no more than _DOUBT is suggested.
+SURE, _DOUBT = 2.0, 1.0
 
 _NUMBERS = {"integer", "number"}
 # Words that a name gains or loses and still means the same, as `glaze` and `glazeRef.name` do.
@@ -161,7 +161,8 @@ class FieldPair:
         old, new = self.old, self.new
         apart = old.path[:-1] != new.path[:-1] and old.words != new.words
         unalike = old.text and new.text and self.text < 0.3
-        return self.weight >= LIKELY and not (apart and unalike and self.weight < SURE)
+        least = self._needed_weight() - _DOUBT
+        return self.weight >= (max(least, SURE) if apart and unalike else least)
 
     @cached_property
     def sure(self) -> bool:
@@ -310,8 +311,7 @@ class FieldPair:
         renamed = old.path[:-1] == new.path[:-1] and bool(lost or gained)
         if self._same_text:
             reworded = bool(was - now and now - was and not old.shape)
-            replaced = bool(lost and gained) and any(telling)
-            return all(telling) or (renamed and (reworded or replaced))
+            return all(telling) or (renamed and reworded)
         unalike = bool(was and now) and self.text < 0.3
         if unalike and (went or old.words != new.words):
             return True

@@ -359,7 +359,7 @@ class _Round:
                         # One word of a notice may be chance, unless it is the field's own name.
                         sure = name in names or len(one.path) > len(field.path)
                         clue = "its description names the other"
-                    elif name in names:
+                    elif name in names and (field.anchor == field.path[:-1] or not found[1:]):
                         sure, clue = not found[1:] and _is_successor(field, one), "the same name"
                     else:
                         continue
