@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from convsvc.authoring.check.acceptance import Acceptance, entry_for
 from convsvc.authoring.check.findings import CheckFinding, Rule
-from convsvc.authoring.suggest.moves import WEAKEST_CLUE, find_moves
+from convsvc.authoring.suggest.moves import missed_by
 from convsvc.engine.versions import Edge
 from convsvc.kube.crd import Crd
-from convsvc.kube.paths import FieldPath, format_path, starts_with
+from convsvc.kube.paths import FieldPath, format_path
 from convsvc.kube.schema import Schema
 
 
@@ -40,13 +40,8 @@ def _lookalikes(
         old, new = older.at(path), newer.at(path)
         if old and new and _types(old) == _types(new):
             yield path, path, "the same path and type"
-    for move in find_moves(older, newer) if gone else ():
-        # A deprecated field may also fold into one that both versions have.
-        folds = move.sure and older.at(move.new) is not None
-        if move.clue == WEAKEST_CLUE or not any(starts_with(move.old, one) for one in gone):
-            continue
-        if folds or any(starts_with(move.new, one) for one in came):
-            yield move.old, move.new, move.clue
+    for move in missed_by(older, newer, gone, came):
+        yield move.old, move.new, move.clue
 
 
 def _types(schema: Schema) -> dict[FieldPath, str]:

@@ -1,6 +1,7 @@
 """The files of a new converter: the converter, its CRD, a sample and a test."""
 
 import re
+from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,12 +9,14 @@ import msgspec
 
 from convsvc import yaml
 from convsvc.authoring.crds import FoundCrd
+from convsvc.authoring.files import InputFile, replace_all
 from convsvc.authoring.new import text, update
 from convsvc.authoring.new.sample import sample
 from convsvc.authoring.new.text import VersionPlan
 from convsvc.authoring.suggest.source import FUNCTIONS_FILE
 from convsvc.errors import ConvsvcError, DefinitionError, UsageError
 from convsvc.kube.crd import Crd
+from convsvc.plugins.converter import Converter
 from convsvc.plugins.discovery import discover_files
 from convsvc.plugins.files import objects_in, read_documents
 from convsvc.plugins.loading import load_source
@@ -57,13 +60,23 @@ def draft_all(
         fix = "add the new version to spec.versions first"
         raise DefinitionError(problem, fix=fix, file=file, line=line)
     folders = [out / _file_name(one.crd.name) for one in several] if found[1:] else [out]
-    return [
-        # Of several CRDs, one may have just got its second version.
-        _update(one, folder)
-        if updating and (folder == out or folder.exists())
-        else _draft(one, folder, as_yaml)
-        for one, folder in zip(several, folders, strict=True)
-    ]
+    sources = discover_files([out]) if updating and out.is_dir() else []
+    existing = {one.converter.name: one for source in sources for one in load_source(source)}
+    drafts = []
+    for one, folder in zip(several, folders, strict=True):
+        name = f"{one.crd.group}/{one.crd.kind}"
+        if name in existing:
+            drafts.append(_update(one, existing[name].converter, Path(existing[name].source.name)))
+        elif updating and folder == out:
+            raise ConvsvcError(f"{out} has no converter for {name}", fix="leave out --update")
+        else:  # With --update too, since one of several CRDs may have just got a second version.
+            drafts.append(_draft(one, folder, as_yaml))
+    edited = Counter(draft.converter_file for draft in drafts if draft.updated and draft.plans)
+    for path, kinds in edited.items():
+        if kinds > 1:
+            problem = f"{path} has converters for {kinds} CRDs that gain a version"
+            raise ConvsvcError(problem, fix="run this for one CRD at a time")
+    return drafts
 
 
 def write_all(drafts: list[ConverterDraft], *, force: bool) -> None:
@@ -80,17 +93,24 @@ def write_all(drafts: list[ConverterDraft], *, force: bool) -> None:
         more = f" and {counted(len(taken) - 1, 'more file')} exist" if taken[1:] else " exists"
         fix = "pass --update to add new versions, or --force to start again"
         raise ConvsvcError(f"{taken[0]}{more}; nothing was written", fix=fix)
+    # A file that exists holds the author's work, so it is replaced whole or not at all.
+    kept = [path for path in files if path.is_file()]
     try:
         for path in files:
             path.parent.mkdir(parents=True, exist_ok=True)
-        for path, content in files.items():
-            path.write_bytes(content.encode())
+            if path not in kept:
+                path.write_bytes(files[path].encode())
+        changes = [(InputFile(one, one.read_bytes()), files[one]) for one in kept]
     except OSError as error:
-        raise UsageError(f"cannot write {error.filename}: {error.strerror}") from error
+        raise UsageError(f"cannot write {error.filename or path}: {error.strerror}") from error
+    replace_all(changes)
 
 
 def _draft(found: FoundCrd, folder: Path, as_yaml: bool) -> ConverterDraft:
-    crd, plans = found.crd, text.plan(found.crd)
+    crd, copy = found.crd, folder / "crd.yaml"
+    # If the input is already there, it must stay as it is.
+    crd_text, saved = (None, crd) if _is_input(copy, found) else _saved(crd)
+    plans = text.plan(crd, saved)
     converter_file = folder / ("converter.yaml" if as_yaml else "converter.py")
     write = text.yaml_converter if as_yaml else text.python_converter
     # pytest wants the names of test files to differ across folders.
@@ -98,36 +118,35 @@ def _draft(found: FoundCrd, folder: Path, as_yaml: bool) -> ConverterDraft:
     made_up = f"{_MADE_UP}\n{yaml.dump(sample(crd, plans))}"
     files = {
         converter_file: write(f"{crd.group}/{crd.kind}", plans),
-        folder / "crd.yaml": _crd_text(crd),
+        **({copy: crd_text} if crd_text else {}),
         folder / "samples" / f"{_file_name(plans[0].version)}.yaml": made_up,
         folder / f"test_{test_name}.py": _TEST,
     }
-    if (folder / "crd.yaml").resolve() == Path(found.file).resolve():
-        del files[folder / "crd.yaml"]  # The input is already there, and must stay as it is.
     if as_yaml and (functions := text.functions_file(plans)):
         files[folder / FUNCTIONS_FILE] = functions
     return ConverterDraft(crd, plans, converter_file, files)
 
 
-def _update(found: FoundCrd, folder: Path) -> ConverterDraft:
-    crd, name = found.crd, f"{found.crd.group}/{found.crd.kind}"
-    sources = discover_files([folder]) if folder.is_dir() else []
-    loaded = (one for source in sources for one in load_source(source))
-    if not (existing := next((one for one in loaded if one.converter.name == name), None)):
-        raise ConvsvcError(f"{folder} has no converter for {name}", fix="leave out --update")
-    converter, file = existing.converter, Path(existing.source.name)
-    plans = update.missing_plans(converter, crd)
-    files = {file: update.with_versions(converter, file, plans)} if plans else {}
-    copy = file.with_name("crd.yaml")
-    if copy.resolve() != Path(found.file).resolve() and _holds_only(copy, converter.crd):
-        files[copy] = _crd_text(crd)
-    elif converter.crd and not crd.schemas.keys() <= converter.crd.schemas.keys():
+def _update(found: FoundCrd, converter: Converter, file: Path) -> ConverterDraft:
+    crd, copy = found.crd, file.with_name("crd.yaml")
+    files: dict[Path, str] = {}
+    saved = converter.crd or crd
+    if not _is_input(copy, found) and _holds_only(copy, converter.crd):
+        files[copy], saved = _saved(crd)
+    elif not crd.schemas.keys() <= saved.schemas.keys():
         problem = f"{file} reads its CRD from a file that is not its own crd.yaml"
         raise ConvsvcError(problem, fix="bring that file up to date, and run this again")
+    # The converter comes second: it would not load with a version that its CRD lacks.
+    if plans := update.missing_plans(converter, crd, saved):
+        files[file] = update.with_versions(converter, file, plans)
     functions = text.functions_file(plans) if file.suffix != ".py" else None
     if functions and not file.with_name(FUNCTIONS_FILE).exists():
         files[file.with_name(FUNCTIONS_FILE)] = functions
     return ConverterDraft(crd, plans, file, files, updated=True)
+
+
+def _is_input(file: Path, found: FoundCrd) -> bool:
+    return file.resolve() == Path(found.file).resolve()
 
 
 def _holds_only(file: Path, crd: Crd | None) -> bool:
@@ -141,11 +160,13 @@ def _file_name(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9.-]|^\.", "_", name)
 
 
-def _crd_text(crd: Crd) -> str:
+def _saved(crd: Crd) -> tuple[str, Crd]:
+    """Return the text of crd.yaml, and the CRD as that has it."""
     whole = crd.portable(descriptions=True)
     # JSON is the shorter form, and far quicker to write.
     fits = len(msgspec.json.encode(whole)) <= _CRD_WITH_DESCRIPTIONS
     if fits and len(written := yaml.dump(whole)) <= _CRD_WITH_DESCRIPTIONS:
-        return written
-    short = yaml.dump(crd.portable(descriptions=False))
-    return f"# Descriptions are left out, so that this fits in a ConfigMap.\n{short}"
+        return written, crd
+    short = crd.portable(descriptions=False)
+    note = "# Descriptions are left out, so that this fits in a ConfigMap.\n"
+    return note + yaml.dump(short), Crd.parse(short)

@@ -33,18 +33,18 @@ class VersionPlan(NamedTuple):
     after: str | None = None
 
 
-def plan(crd: Crd) -> list[VersionPlan]:
+def plan(crd: Crd, saved: Crd) -> list[VersionPlan]:
+    """`saved` is the CRD as the converter will have it, perhaps without descriptions."""
     versions = oldest_first(list(crd.schemas))
     first = VersionPlan(versions[0], [], [], [])
-    return [first, *(plan_after(crd, *pair) for pair in pairwise(versions))]
+    return [first, *(plan_after(crd, saved, *pair) for pair in pairwise(versions))]
 
 
-def plan_after(crd: Crd, older: str, newer: str) -> VersionPlan:
+def plan_after(crd: Crd, saved: Crd, older: str, newer: str) -> VersionPlan:
     draft = SchemaDraft(crd.schemas[older], crd.schemas[newer], (older, newer))
     calls = [step for one in draft.differences if not one.question for step in one.choices[0]]
-    return VersionPlan(
-        newer, calls, [one for one in draft.differences if one.question], draft.notes
-    )
+    questions = draft.questions(saved.schemas[older], saved.schemas[newer])
+    return VersionPlan(newer, calls, questions, draft.notes)
 
 
 def python_converter(name: str, plans: list[VersionPlan]) -> str:

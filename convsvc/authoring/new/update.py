@@ -23,7 +23,7 @@ from convsvc.yaml.codec import load_with_nodes
 _BY_HAND = "draft into another --out, and copy the new version from there"
 
 
-def missing_plans(converter: Converter, crd: Crd) -> list[VersionPlan]:
+def missing_plans(converter: Converter, crd: Crd, saved: Crd) -> list[VersionPlan]:
     """Plan each version that the converter lacks, after the nearest older one that it has."""
     if lost := [version for version in converter.versions if version not in crd.schemas]:
         problem = f"the CRD no longer has {', '.join(lost)}, and --update only adds versions"
@@ -33,7 +33,7 @@ def missing_plans(converter: Converter, crd: Crd) -> list[VersionPlan]:
     for at, version in enumerate(order):
         if version not in known:
             older = order[at - 1] if at else next(one for one in order if one in known)
-            plan = plan_after(crd, older, version)
+            plan = plan_after(crd, saved, older, version)
             plans.append(plan if older == known[-1] else plan._replace(after=older))
             known.append(version)
     return plans
@@ -42,17 +42,16 @@ def missing_plans(converter: Converter, crd: Crd) -> list[VersionPlan]:
 def with_versions(converter: Converter, file: Path, plans: list[VersionPlan]) -> str:
     """Return the text of the converter's file, with the planned versions after its last one."""
     try:
-        text = file.read_bytes().decode()
+        text = file.read_bytes().decode("utf-8-sig")
     except UnicodeDecodeError:
         raise _mistake(converter, "--update edits only UTF-8", "save the file as UTF-8") from None
-    mark = "\ufeff" * text.startswith("\ufeff")
     end = next((one for one in ("\r\n", "\r") if one in text), "\n")
     # The last line gets an end too, so that lines can follow it.
     text += end * (not text.endswith(("\r", "\n")))
-    lines = re.findall(r"[^\r\n]*(?:\r\n?|\n)", text.removeprefix(mark))
+    lines = re.findall(r"[^\r\n]*(?:\r\n?|\n)", text)
     insert = _insert_python if file.suffix == ".py" else _insert_yaml
     insert(converter, lines, plans, end)
-    return mark + "".join(lines)
+    return "".join(lines)
 
 
 def _mistake(converter: Converter, problem: str, fix: str = _BY_HAND) -> DefinitionError:
@@ -65,13 +64,7 @@ def _insert_python(
 ) -> None:
     tree = ast.parse("".join(lines))
     line = converter.origin[1] if converter.origin else 0
-    calls = [
-        node
-        for node in ast.walk(tree)
-        if isinstance(node, ast.Call)
-        and node.lineno == line
-        and ast.unparse(node.func).rpartition(".")[2] == "Converter"
-    ]
+    calls = _converters_at(line, tree)
     if len(calls) != 1 or not _is_top_level(calls[0], tree):
         raise _mistake(converter, "--update cannot tell where this converter lists its versions")
     names = _names_to_import(converter, tree, {"Version", *step_names(plans)})
@@ -84,9 +77,17 @@ def _insert_python(
         lines[row] += added
     else:
         lines[row] = f"{head},{end}{added.rstrip().removesuffix(',')}{tail}"
+    # A version in brackets of its own would form a tuple with the new ones.
+    if len(_converters_at(line, ast.parse("".join(lines)))[0].args) == len(calls[0].args):
+        raise _mistake(converter, "--update cannot add a version after one that is in brackets")
     if names:
         imports = [one for one in tree.body if "convsvc" in _modules(one) and one.lineno < line]
         lines.insert(imports[-1].end_lineno or 0, (import_line(names) + "\n").replace("\n", end))
+
+
+def _converters_at(line: int | None, tree: ast.Module) -> list[ast.Call]:
+    calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call) and node.lineno == line)
+    return [call for call in calls if ast.unparse(call.func).rpartition(".")[2] == "Converter"]
 
 
 def _is_top_level(call: ast.Call, tree: ast.Module) -> bool:

@@ -160,7 +160,7 @@ class FieldPair:
         """Whether the pair is worth a question. One clue is chance where all else differs."""
         old, new = self.old, self.new
         apart = old.path[:-1] != new.path[:-1] and old.words != new.words
-        unalike = old.text and new.text and self.text < 0.3
+        unalike = self.text < 0.3 and ((old.text and new.text) or old.anchor != old.path[:-1])
         least = self._needed_weight() - _DOUBT
         return self.weight >= (max(least, SURE) if apart and unalike else least)
 

@@ -17,7 +17,7 @@ from convsvc.authoring.suggest.differences import (
     settled,
 )
 from convsvc.authoring.suggest.fields import words
-from convsvc.authoring.suggest.moves import WEAKEST_CLUE, Match, MoveSearch, PathOrigins, rearranged
+from convsvc.authoring.suggest.moves import Match, MoveSearch, PathOrigins, missed_by, rearranged
 from convsvc.kube.paths import EACH, FieldPath, format_path, lineage
 from convsvc.kube.schema import ANY, UNKNOWN, Schema
 from convsvc.kube.values import ABSENT, same
@@ -43,6 +43,31 @@ class SchemaDraft(SchemaComparison):
         super().__init__(older, newer, versions, path)
         self.differences = [*self._ask_about_removed(), *self._ask_about_enums()]
         self.differences += self._ask_about_types()
+
+    def questions(self, older: Schema, newer: Schema) -> list[Difference]:
+        """Return the questions, each with the `accept` entries that its last answer calls for.
+
+        The schemas are those that `check` will read, which may have lost their descriptions.
+        """
+        asked = {
+            self._origins.of(step.path): one
+            for one in self.differences
+            for step in one.choices[-1]
+            if one.question and step.name == "removed"
+        }
+        last = (step for one in self.differences for step in one.choices[-1])
+        came = {step.path for step in last if step.name == "added"}
+        entries = defaultdict(list)
+        for move in missed_by(older, newer, asked.keys(), came):
+            gone = next(path for path in lineage(move.old) if path in asked)
+            entries[asked[gone].question].append(f"'moved {format_path(move.old)}'")
+        return [
+            one._replace(question=f"{one.question} With `removed`, accept {', '.join(accept)}.")
+            if (accept := entries[one.question])
+            else one
+            for one in self.differences
+            if one.question
+        ]
 
     def _was(self, path: FieldPath) -> str:
         """Return a path as the older version has it."""
@@ -92,8 +117,6 @@ class SchemaDraft(SchemaComparison):
             choices = (move, *steps, call("added", source)), (call("added", target),)
         else:
             choices = (move, *steps), (call("removed", source), call("added", target))
-            if match.clue != WEAKEST_CLUE:
-                question += f" If not, accept 'moved {was}'."
         return Difference(source, "", choices, question, match.clue)
 
     def _likeliest_steps(self, old: Schema, new: Schema, path: FieldPath) -> list[StepSpec]:

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Set
 from typing import NamedTuple
 
 from convsvc.authoring.suggest import clues
@@ -28,7 +28,7 @@ _LEAD = 0.2
 # One move can uncover the next, as within a renamed object. Real CRDs need up to four rounds.
 _ROUNDS = 8
 # This one is worth a question, but is too often chance for `check` to fail on.
-WEAKEST_CLUE = "the only new field of its type"
+_WEAKEST_CLUE = "the only new field of its type"
 # The part of a deprecation notice that names a successor.
 _ADVICE = re.compile(r"(?is)\b(?:use|favou?r|replaced|superseded|moved|see)\b.*?(?:\.\s|$)")
 _NAMES_FOR_THE_VALUE = ("name", "value", "enabled", "matchLabels")
@@ -61,6 +61,18 @@ def find_moves(old: Schema, new: Schema) -> list[FoundMove]:
         if field.other and not field.schema.kind == field.other.kind == "object":
             found += _within(search.origin(field.path), field.path, field.schema, field.other)
     return found
+
+
+def missed_by(
+    older: Schema, newer: Schema, gone: Set[FieldPath], came: Set[FieldPath]
+) -> Iterator[FoundMove]:
+    """Yield the likely moves of fields that a converter treats as `gone`, and as having come."""
+    for move in find_moves(older, newer) if gone else ():
+        # A deprecated field may also fold into one that both versions have.
+        folds = move.sure and older.at(move.new) is not None
+        arrives = folds or not came.isdisjoint(lineage(move.new))
+        if arrives and move.clue != _WEAKEST_CLUE and not gone.isdisjoint(lineage(move.old)):
+            yield move
 
 
 def _within(before: FieldPath, after: FieldPath, old: Schema, new: Schema) -> list[FoundMove]:
@@ -378,7 +390,7 @@ class _Round:
         for place, field in by_place(self.old, self._sources).items():
             pair = FieldPair(field, came[place], self.sides) if place in came else None
             if pair and pair.possible and pair.weight >= 0:
-                yield Match(field, pair.new, WEAKEST_CLUE, sure=False)
+                yield Match(field, pair.new, _WEAKEST_CLUE, sure=False)
 
 
 def _match(pair: FieldPair, sure: bool = False) -> Match:

@@ -92,7 +92,12 @@ class Move(Step):
             elif hint is UNKNOWN and (source[:-1] != destination[:-1] or not self.back):
                 field = altered(field)
             required = is_required(schema, source) and is_required(hint, destination)
+            parents = (destination[:end] for end in range(1, len(destination)))
+            made = [parent for parent in parents if schema.at(parent) is None]
             schema = put(schema, destination, field, required)
+            for parent in made:  # It is made only to hold the value, so it is never empty.
+                if hint.known_at(parent).min_size == 1:
+                    schema = put(schema, parent, schema.known_at(parent).with_min_size(1))
         stays = (not up and not self.back) or hint.declares(source)
         return schema if stays else remove(schema, source, hint)
 

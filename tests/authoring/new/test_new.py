@@ -207,15 +207,34 @@ def test_the_first_choice_of_each_question_passes_check(tmp_path, as_yaml):
     }
 
 
-def test_the_last_choices_pass_with_the_entries_that_the_questions_give(tmp_path):
-    out = new(tmp_path, json.dumps(DOUBTFUL))
+def described_at_length():
+    """Its descriptions, which `check` will not see, pair other fields than its names do."""
+    older = fields(
+        owner=fields(apiVersion=TEXT),
+        minHeat=described(INTEGER, "A bound on how warm a firing gets."),
+        clay=fields(name=described(TEXT, "What the pots are made of."), grog=BOOLEAN),
+        notes=described(TEXT, "words " * 20_000),
+    )
+    newer = fields(
+        owner=fields(apiGroup=TEXT),
+        maxPeak=described(INTEGER, "A bound on how warm a firing gets."),
+        clayName=described(enum("a", "b"), "Unused.") | {"type": "string"},
+        grogged=described(list_of(TEXT), "What the pots are made of."),
+        notes=older["properties"]["notes"],
+    )
+    return crd_of(older, newer)
+
+
+@pytest.mark.parametrize("crd", [DOUBTFUL, described_at_length()], ids=["small", "large"])
+def test_the_last_choices_pass_with_the_entries_that_the_questions_give(tmp_path, crd):
+    out = new(tmp_path, json.dumps(crd))
     questions = " ".join(step.question for step in load_converter(out).undecided)
     file, text = answerable(out)
     text = QUESTION.sub(lambda question: choices_of(question)[-1], text)
     file.write_text(text)
     with pytest.raises(AssertionError, match=r"\[moved\] v1 -> v2: spec.owner.apiVersion"):
         assert_laws(load_converter(out), examples=0)
-    accept = re.findall(r"accept '(.*?)'", questions)
+    accept = re.findall(r"'(moved .*?)'", questions)
     file.write_text(text.replace("crd=", f"accept={accept}, crd="))
     assert_laws(load_converter(out), examples=3)
 
@@ -229,6 +248,13 @@ def test_the_sample_passes_with_an_answer_that_was_not_suggested(tmp_path):
     )
     file.write_text(text)
     assert_laws(load_converter(out), out / "samples/v1.yaml", examples=0)
+
+
+def test_a_parent_that_a_move_makes_is_never_too_small(tmp_path):
+    some = {"minProperties": 1}
+    newer = fields(fan=fields(motor=fields(rpm=INTEGER) | some, lit=BOOLEAN) | some)
+    out = new(tmp_path, json.dumps(crd_of(fields(fanMotorRpm=INTEGER), newer)))
+    assert_laws(load_converter(out), examples=3, strict=True)
 
 
 def test_a_move_has_its_clue_as_a_comment(tmp_path):

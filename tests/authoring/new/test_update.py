@@ -1,5 +1,6 @@
 import difflib
 import json
+import resource
 
 import pytest
 
@@ -102,6 +103,11 @@ REFUSED = {
         None,
         "bring that file",
     ),
+    "a version in brackets": (
+        TALL.replace('Version("v2"', '(Version("v2"').replace('top")),', 'top"))),'),
+        None,
+        "in brackets",
+    ),
     "made in a loop": (
         TALL.replace("= Converter(", "= [Converter(").replace("\n)\n", "\n) for _ in [1]]\n"),
         None,
@@ -117,6 +123,42 @@ def test_what_cannot_be_updated_stays_as_it_is(tmp_path, text, crd, message):
         update(tmp_path)
     assert file.read_text() == text
     assert json.loads(file.with_name("crd.yaml").read_text()) == crd_of(*SPECS[:2])
+
+
+def test_a_write_that_fails_halfway_loses_nothing(tmp_path):
+    text = TALL + "# My notes.\n" * 1000
+    file = prepare(tmp_path, "converter.py", text)
+    drafts = draft_all(
+        read_crds([tmp_path / "new.json"]), file.parent, as_yaml=False, updating=True
+    )
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (len(text) // 2, limits[1]))
+    try:
+        with pytest.raises(ConvsvcError, match=r"converter.py: cannot write it: File too large"):
+            write_all(drafts, force=False)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert file.read_text() == text
+    assert to_top(update(tmp_path), "v3") == "9"
+
+
+def test_each_of_several_crds_finds_its_converter_wherever_that_is(tmp_path):
+    widget = TALL.replace('    crd="crd.yaml",\n', "")
+    gadget = widget.replace("Widget", "Gadget").replace("converter =", "gadget =")
+    file = prepare(tmp_path, "all.py", widget + gadget)
+
+    def update_both(gadget_specs):
+        crds = [crd_of(*SPECS), crd_of(*gadget_specs, kind="Gadget")]
+        write(tmp_path, {"new.json": json.dumps({"kind": "List", "items": crds})})
+        found = read_crds([tmp_path / "new.json"])
+        write_all(draft_all(found, file.parent, as_yaml=False, updating=True), force=False)
+
+    with pytest.raises(ConvsvcError, match="one CRD at a time"):
+        update_both(SPECS)
+    update_both(SPECS[:2])
+    update_both(SPECS)
+    assert file.read_text().count('"v3"') == 2
+    assert [*file.parent.rglob("*.py")] == [file]
 
 
 def test_the_command_says_what_it_added(tmp_path):

@@ -193,6 +193,11 @@ OPEN_QUESTIONS = {
         fields(timeout=INTEGER),
         'duration("spec.timeout", "go", "seconds")',
     ),
+    "text with a delimiter": (
+        fields(a=described(TEXT, "Names, with | as the delimiter.")),
+        fields(a=list_of(TEXT)),
+        'explode("spec.a", ",")',
+    ),
     "text to structure": (fields(a=TEXT), fields(a=OPEN), 'parse("spec.a", "yaml")'),
     "enum values": (
         fields(a=enum("on", "x")),

@@ -133,6 +133,86 @@ CASES = {
         fields(lidOpenPolicy=list_of(fields(when=TEXT))),
         [],
     ),
+    "a name in backticks": (
+        fields(wait=described(TEXT, "`wait` is the longest pause before the burners light.")),
+        fields(
+            startWait=described(TEXT, "`startWait` is the longest pause before the burners light.")
+        ),
+        ["wait -> startWait"],
+    ),
+    "a description that is only the name in Go": (
+        fields(potResults=described(list_of(FAN), "PotRunResults")),
+        fields(results=described(list_of(FAN), "What has come out of the kiln.")),
+        ["potResults -> results"],
+    ),
+    "a name of several words that no other field has": (
+        fields(potterName=TEXT),
+        fields(template=fields(potterName=TEXT)),
+        ["potterName -> template.potterName"],
+    ),
+    "a field within has gained a word": (
+        fields(shelfOverrides=list_of(fields(id=TEXT, heat=INTEGER))),
+        fields(shelfSpecs=list_of(fields(id=TEXT, peakHeat=INTEGER))),
+        ["shelfOverrides -> shelfSpecs", "shelfOverrides[].heat ? shelfSpecs[].peakHeat"],
+    ),
+    "a reference becomes its name": (
+        fields(lockRef=described(fields(name=TEXT), "Holds the code that opens the door.")),
+        fields(doorLock=described(TEXT, "Holds the code that opens the door.")),
+        ["lockRef.name -> doorLock"],
+    ),
+    "a field follows its neighbours": (
+        fields(gasValve=TEXT, potters=DOOR),
+        fields(auto=fields(potters=DOOR), manual=fields(gasValve=TEXT, potters=DOOR)),
+        ["gasValve -> manual.gasValve", "potters -> manual.potters"],
+    ),
+    "a notice gives the path of a successor with another name": (
+        fields(draught=described(INTEGER, "Deprecated: use Fan.Speed instead."), fan=FAN),
+        fields(fan=FAN),
+        ["draught -> fan.speed"],
+    ),
+    "a deprecated field has the description of a namesake below": (
+        fields(
+            users=described(DOOR, f"Deprecated field. Users {DOOR['description']}"),
+            access=fields(users=DOOR),
+        ),
+        fields(access=fields(users=DOOR)),
+        ["users -> access.users"],
+    ),
+    "a notice has another field's name by chance": (
+        fields(clay=described(TEXT, "Deprecated. It is gone in the next version."), version=TEXT),
+        fields(version=TEXT),
+        [],
+    ),
+    "a list that has gained a qualifier": (
+        fields(fans=described(list_of(FAN), "The fans that belong to the kiln.")),
+        fields(initFans=described(list_of(FAN), "Initial fans that belong to the kiln.")),
+        ["fans ? initFans"],
+    ),
+    "a word more in the name, and another in the description": (
+        fields(marks=described(TEXT, "Marks to filter by. A pot on the shelf must bear each.")),
+        fields(marksAny=described(TEXT, "Marks to filter by. A pot on the shelf must bear one.")),
+        ["marks ? marksAny"],
+    ),
+    "a negation in a name that is no boolean's": (
+        fields(marks=DOOR),
+        fields(notMarks=DOOR),
+        ["marks ? notMarks"],
+    ),
+    "one variant goes and another comes": (
+        fields(gasBurner=fields(potters=DOOR, valve=TEXT, jets=INTEGER)),
+        fields(oilBurner=fields(potters=DOOR, tank=BOOLEAN, wick=BOOLEAN)),
+        ["gasBurner.potters ? oilBurner.potters"],
+    ),
+    "a common name leaves its parent": (
+        fields(shelf=fields(tags=described(TEXT, "A list of tags painted on the shelf."))),
+        fields(tags=described(TEXT, "A list of tags stamped into the door.")),
+        ["shelf.tags ? tags"],
+    ),
+    "one word in common, far apart": (
+        fields(clay=fields(name=TEXT, wet=BOOLEAN), door=fields()),
+        fields(door=fields(ownerName=TEXT)),
+        [],
+    ),
     "an enum with other values": (
         fields(fuel=described(enum("a", "b"), "What the burners of the kiln burn.")),
         fields(fuelKind=described(enum("x", "z"), "What the burners of the kiln burn.")),
