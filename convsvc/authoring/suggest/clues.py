@@ -315,7 +315,7 @@ class FieldPair:
         unalike = bool(was and now) and self.text < 0.3
         if unalike and (went or old.words != new.words):
             return True
-        if shape_likeness(old, new) and not (lost and gained):
+        if shape_likeness(old, new) and (self.text >= 0.85 or not (lost and gained)):
             return telling[1] and not _FILLERS.issuperset(old.words)
         if renamed and was and now and self.text < 0.8:
             return True

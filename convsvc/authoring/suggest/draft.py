@@ -18,7 +18,7 @@ from convsvc.authoring.suggest.differences import (
 )
 from convsvc.authoring.suggest.fields import words
 from convsvc.authoring.suggest.moves import Match, MoveSearch, PathOrigins, missed_by, rearranged
-from convsvc.kube.paths import EACH, FieldPath, format_path, lineage
+from convsvc.kube.paths import EACH, FieldPath, field_names, format_path, lineage
 from convsvc.kube.schema import ANY, UNKNOWN, Schema
 from convsvc.kube.values import ABSENT, same
 
@@ -49,8 +49,8 @@ class SchemaDraft(SchemaComparison):
 
         The schemas are those that `check` will read, which may have lost their descriptions.
         """
-        asked = {
-            self._origins.of(step.path): one
+        asked: dict[FieldPath, Difference] = {
+            field_names(self._origins.of(step.path)): one
             for one in self.differences
             for step in one.choices[-1]
             if one.question and step.name == "removed"
@@ -58,8 +58,8 @@ class SchemaDraft(SchemaComparison):
         last = (step for one in self.differences for step in one.choices[-1])
         came = {step.path for step in last if step.name == "added"}
         entries = defaultdict(list)
-        for move in missed_by(older, newer, asked.keys(), came):
-            gone = next(path for path in lineage(move.old) if path in asked)
+        for move in missed_by(older, newer, asked, came):
+            gone = next(path for path in lineage(field_names(move.old)) if path in asked)
             entries[asked[gone].question].append(f"'moved {format_path(move.old)}'")
         return [
             one._replace(question=f"{one.question} With `removed`, accept {', '.join(accept)}.")

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Set
+from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 from convsvc.authoring.suggest import clues
@@ -17,7 +17,7 @@ from convsvc.authoring.suggest.differences import (
     letters,
 )
 from convsvc.authoring.suggest.fields import VersionField, VersionFields, entry_of
-from convsvc.kube.paths import EACH, FieldPath, format_path, lineage, overlap, rebased
+from convsvc.kube.paths import EACH, FieldPath, field_names, format_path, lineage, overlap, rebased
 from convsvc.kube.schema import Schema
 
 # A word that more fields than this have picks out none of them. With the number of candidates
@@ -64,14 +64,16 @@ def find_moves(old: Schema, new: Schema) -> list[FoundMove]:
 
 
 def missed_by(
-    older: Schema, newer: Schema, gone: Set[FieldPath], came: Set[FieldPath]
+    older: Schema, newer: Schema, gone: Iterable[FieldPath], came: Iterable[FieldPath]
 ) -> Iterator[FoundMove]:
     """Yield the likely moves of fields that a converter treats as `gone`, and as having come."""
+    # Without EACH, a path is the same before and after `wrap` or `unwrap`.
+    gone, came = {*map(field_names, gone)}, {*map(field_names, came)}
     for move in find_moves(older, newer) if gone else ():
+        old, new = lineage(field_names(move.old)), lineage(field_names(move.new))
         # A deprecated field may also fold into one that both versions have.
         folds = move.sure and older.at(move.new) is not None
-        arrives = folds or not came.isdisjoint(lineage(move.new))
-        if arrives and move.clue != _WEAKEST_CLUE and not gone.isdisjoint(lineage(move.old)):
+        if move.clue != _WEAKEST_CLUE and gone.intersection(old) and (folds or came & {*new}):
             yield move
 
 
@@ -372,7 +374,9 @@ class _Round:
                         sure = name in names or len(one.path) > len(field.path)
                         clue = "its description names the other"
                     elif name in names and (field.anchor == field.path[:-1] or not found[1:]):
-                        sure, clue = not found[1:] and _is_successor(field, one), "the same name"
+                        alone = not found[1:] and _is_successor(field, one)
+                        follows = field.notice and self._routes[field.path[:-1], one.path[:-1]]
+                        sure, clue = alone or bool(follows), "the same name"
                     else:
                         continue
                     yield Match(field, one, clue, sure and field.path[0] != "status")

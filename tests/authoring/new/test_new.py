@@ -218,7 +218,7 @@ def described_at_length():
     newer = fields(
         owner=fields(apiGroup=TEXT),
         maxPeak=described(INTEGER, "A bound on how warm a firing gets."),
-        clayName=described(enum("a", "b"), "Unused.") | {"type": "string"},
+        clayName=described(TEXT, "Unused."),
         grogged=described(list_of(TEXT), "What the pots are made of."),
         notes=older["properties"]["notes"],
     )
@@ -236,7 +236,8 @@ def test_the_last_choices_pass_with_the_entries_that_the_questions_give(tmp_path
         assert_laws(load_converter(out), examples=0)
     accept = re.findall(r"'(moved .*?)'", questions)
     file.write_text(text.replace("crd=", f"accept={accept}, crd="))
-    assert_laws(load_converter(out), examples=3)
+    # The small one has versions that really are narrower.
+    assert_laws(load_converter(out), examples=3, strict=crd is not DOUBTFUL)
 
 
 def test_the_sample_passes_with_an_answer_that_was_not_suggested(tmp_path):

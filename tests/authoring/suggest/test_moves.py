@@ -136,7 +136,9 @@ CASES = {
     "a name in backticks": (
         fields(wait=described(TEXT, "`wait` is the longest pause before the burners light.")),
         fields(
-            startWait=described(TEXT, "`startWait` is the longest pause before the burners light.")
+            startWait=described(
+                TEXT, "`startWait` is the longest pause before the gas burners light."
+            )
         ),
         ["wait -> startWait"],
     ),
@@ -170,13 +172,15 @@ CASES = {
         fields(fan=FAN),
         ["draught -> fan.speed"],
     ),
-    "a deprecated field has the description of a namesake below": (
+    "a deprecated field has the description of a namesake below, and another follows it": (
         fields(
             users=described(DOOR, f"Deprecated field. Users {DOOR['description']}"),
-            access=fields(users=DOOR),
+            key=described(TEXT, "Deprecated."),
+            access=fields(users=DOOR, key=TEXT),
+            lid=fields(key=TEXT),
         ),
-        fields(access=fields(users=DOOR)),
-        ["users -> access.users"],
+        fields(lid=fields(key=TEXT), access=fields(users=DOOR, key=TEXT)),
+        ["users -> access.users", "key -> access.key"],
     ),
     "a notice has another field's name by chance": (
         fields(clay=described(TEXT, "Deprecated. It is gone in the next version."), version=TEXT),
@@ -204,8 +208,8 @@ CASES = {
         ["gasBurner.potters ? oilBurner.potters"],
     ),
     "a common name leaves its parent": (
-        fields(shelf=fields(tags=described(TEXT, "A list of tags painted on the shelf."))),
-        fields(tags=described(TEXT, "A list of tags stamped into the door.")),
+        fields(shelf=fields(tags=described(TEXT, "A list of tags on the shelf."))),
+        fields(tags=described(TEXT, "A list of tags on the kiln door.")),
         ["shelf.tags ? tags"],
     ),
     "one word in common, far apart": (
