@@ -1,6 +1,7 @@
 """`convsvc doctor`."""
 
 import functools
+import gc
 
 import typer
 from typer import Argument, Option
@@ -14,6 +15,8 @@ EXAMPLES = [
     "convsvc doctor subnetworks globaladdresses",
     "convsvc doctor -o json",
 ]
+# A cluster's CRDs are millions of objects that last to the end, and each collection walks them.
+_GC_THRESHOLD = 100_000
 
 
 def command(
@@ -46,6 +49,7 @@ def command(
     if not 0.1 <= limit <= 60:  # The API server ends any request after a minute.
         raise UsageError("--timeout must be between 0.1 and 60 seconds")
 
+    gc.set_threshold(_GC_THRESHOLD)
     work = functools.partial(
         examine,
         names=crds or [],

@@ -125,8 +125,9 @@ def classify(error: ClusterError) -> Cause | None:
         return Cause.SILENT
     if "unable to load root certificates" in rest:
         return Cause.UNTRUSTED
-    # Search only Go's transport error, since a webhook's own message may hold the same words.
-    transport = re.match(r'[^:]* failed: Post "[^"]*": (.*)', rest, re.DOTALL)
+    # Search only the error of the API server's own call, which has a timeout in its URL. A
+    # webhook's message may hold the same words.
+    transport = re.match(r'[^:]* failed: Post "[^"]*\?timeout=\w+": (.*)', rest, re.DOTALL)
     if transport is None:
         return Cause.FAILED
     return _transport_cause(transport[1])
@@ -202,7 +203,9 @@ def is_outage(error: ClusterError) -> bool:
 
 def is_denial(error: ApiError) -> bool:
     """Tell whether the login or RBAC refused. Unlike admission, those refuse every object."""
-    return error.status == 401 or (error.status == 403 and bool(_FORBIDDEN.match(error.message)))
+    if error.status == 401:
+        return not _ADMISSION.search(error.message)
+    return error.status == 403 and bool(_FORBIDDEN.match(error.message))
 
 
 def fields_in_conflict(details: JsonObject, entries: list[JsonObject]) -> set[Member]:

@@ -12,6 +12,7 @@ from convsvc.cluster.causes import classify_proxied, is_denial
 from convsvc.cluster.client import Cluster
 from convsvc.cluster.errors import ApiError, ClusterError
 from convsvc.cluster.problems import Problem
+from convsvc.kube.pods import port_number
 from convsvc.kube.values import JsonObject
 
 _ENDED = "Succeeded", "Failed"
@@ -80,15 +81,9 @@ async def ask_replicas(
     return sorted(replicas, key=lambda replica: replica.name)
 
 
-def named_port(pod: JsonObject, name: str) -> int | None:
-    containers = [*pod["spec"].get("containers", []), *pod["spec"].get("initContainers", [])]
-    ports = (port for each in containers for port in each.get("ports", []))
-    return next((port["containerPort"] for port in ports if port.get("name") == name), None)
-
-
 async def _ask(cluster: Cluster, pod: JsonObject, target: int | str, timeout: float) -> Replica:
     metadata, status = pod["metadata"], pod.get("status", {})
-    port, ip = target if isinstance(target, int) else named_port(pod, target), status.get("podIP")
+    port, ip = port_number([pod], target), status.get("podIP")
     ready = any((c["type"], c["status"]) == ("Ready", "True") for c in status.get("conditions", []))
     address = f"[{ip}]:{port}" if ip and ":" in ip else f"{ip}:{port}"
     draining = "deletionTimestamp" in metadata
@@ -111,7 +106,7 @@ async def _ask(cluster: Cluster, pod: JsonObject, target: int | str, timeout: fl
             replica.reached, replica.cause = classify_proxied(error)
         # That port is closed to us by a firewall, by `--client-ca`, or for want of a certificate.
         is_ours = metadata.get("labels", {}).get("app.kubernetes.io/name") == "convsvc"
-        if not replica.report and is_ours and (ops := named_port(pod, "ops")):
+        if not replica.report and is_ours and (ops := port_number([pod], "ops")):
             with suppress(ClusterError):
                 await read("http", ops)
     if not ready:

@@ -3,8 +3,7 @@
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache
-from itertools import islice
+from functools import cache, partial
 from typing import Generic, TypeVar
 
 from convsvc.cluster.client import Cluster
@@ -17,7 +16,8 @@ from convsvc.kube.generator import with_envelope
 from convsvc.kube.paths import EACH, FieldPath, format_path, overlap
 from convsvc.kube.pruning import prune_and_default
 from convsvc.kube.schema import ENVELOPE
-from convsvc.kube.values import Json, JsonObject, descendants, same
+from convsvc.kube.validation import is_valid
+from convsvc.kube.values import ABSENT, Json, JsonObject, descendants, same
 
 # The most objects to send for one pair of versions. A sound webhook that refuses none needs one.
 MOST_TRIALS = 200
@@ -63,14 +63,14 @@ class MadeUpObjects(Generic[_T]):
     ) -> None:
         self.crd, self.version, self.schema = crd, version, crd.schemas[version]
         self._send, self._samples, self._budget = send, samples, budget
-        self._head = with_envelope({}, crd, version) | {"metadata": {"name": "convsvc-trial"}}
+        self.head = with_envelope({}, crd, version) | {"metadata": {"name": "convsvc-trial"}}
         self.values = cache(self._values)
         self.leaves = {
             p: leaf for p, leaf in leaf_fields(self.schema).items() if telling_values(leaf)
         }
         # What every object has, since the schema or its rules require it.
         # Until one has been accepted, it is the guess that meets most CEL rules.
-        self.base = list(islice(smallest_bodies(self.schema), 2))[-1] | self._head
+        self.base = smallest_bodies(self.schema)[:2][-1] | self.head
         self.has_base = False
         self._seconds = 0.0
         # The fields that no accepted object had.
@@ -127,7 +127,9 @@ class MadeUpObjects(Generic[_T]):
         return None
 
     def _values(self, path: FieldPath) -> list[Json]:
-        return [*self._seen(path)[:1], *telling_values(self.schema.known_at(path))]
+        leaf = self.schema.known_at(path)
+        seen = [value for value in self._seen(path) if not same(value, leaf.default)]
+        return [*seen[:1], *telling_values(leaf)]
 
     def _seen(self, path: FieldPath) -> list[Json]:
         samples = () if path[0] == "metadata" else self._samples
@@ -138,10 +140,10 @@ class MadeUpObjects(Generic[_T]):
         for base in self._guesses():
             if base not in tried:
                 tried.append(base)
-                yield base | self._head
+                yield base | self.head
 
     def _guesses(self) -> Iterator[JsonObject]:
-        bodies = list(smallest_bodies(self.schema))
+        bodies = smallest_bodies(self.schema)
         for body in bodies:
             for path in (
                 path for path in self.leaves if self._seen(path) and values_at(body, path)
@@ -174,7 +176,24 @@ async def round_trips(
                 lost += [path] if await _is_lost(objects, path, sent, back) else []
     for path in objects.refused:
         faults.note(faults.untested, crd, version, path)
-    return lost
+    return lost + await _reset(objects, [path for path in paths if path not in lost])
+
+
+async def _reset(objects: MadeUpObjects[JsonObject], paths: list[FieldPath]) -> list[FieldPath]:
+    """Return the fields whose 0 turns into their default, or whose default of true into false.
+
+    Go writes 0 and false as absence, so losing one matters only where a default takes its place.
+    """
+    obj, resets = objects.base, {}
+    for path in (path for path in paths if path in objects.leaves and path not in objects.refused):
+        leaf = objects.leaves[path]
+        value, reset = (True, False) if leaf.default is True else (0, leaf.default)
+        if leaf.default not in (ABSENT, 0) and is_valid(value, leaf):
+            obj, resets[path] = with_field(obj, objects.schema, path, value), reset
+    if not resets or (back := await objects.send(obj)) is None:
+        return []
+    back = comparable(back, objects.schema)
+    return [path for path, reset in resets.items() if same(values_at(back, path), [reset])]
 
 
 async def _is_lost(
@@ -206,6 +225,18 @@ def fields_to_try(objects: MadeUpObjects[_T], other: str) -> list[FieldPath]:
     """Return a version's leaves. Those that the version `other` lacks come first."""
     schema = objects.crd.schemas[other]
     return [*sorted(objects.leaves, key=lambda path: schema.at(path) is not None), *_METADATA]
+
+
+async def convertible_bodies(
+    cluster: Cluster, group: str, crd: Crd, version: str, other: str
+) -> tuple[JsonObject, ...]:
+    """Return small objects that the convsvc of the canary of `group` can convert to `other`."""
+    convert = partial(convert_by_canary, cluster, group, desired=f"{crd.group}/{other}")
+    objects = MadeUpObjects(crd, version, convert)
+    bodies = (objects.head | body for body in smallest_bodies(objects.schema))
+    if found := [body for body in bodies if await convert(body)]:
+        return tuple(found)
+    return (objects.base,) if await objects.find_base() else ()
 
 
 async def try_converter(

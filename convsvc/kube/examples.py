@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from itertools import chain
 from random import Random
 
@@ -123,8 +124,9 @@ def _plain(schema: Schema, rng: Random) -> Iterator[Json]:
     yield from _awkward(schema, rng)
 
 
-def smallest_bodies(schema: Schema) -> Iterator[JsonObject]:
-    """Yield a few guesses at a valid object without its envelope, the smallest first.
+@lru_cache(maxsize=1024)
+def smallest_bodies(schema: Schema) -> tuple[JsonObject, ...]:
+    """Return a few guesses at a valid object without its envelope, the smallest first.
 
     CEL rules often demand fields that `required` does not, so the later guesses also fill in the
     first field that each rule tests with `has()`, and then all of them.
@@ -135,9 +137,10 @@ def smallest_bodies(schema: Schema) -> Iterator[JsonObject]:
         body.pop("metadata", None)
         if body not in seen:
             seen.append(body)
-            yield body
+    return tuple(seen)
 
 
+@lru_cache(maxsize=1024)
 def smallest_value(schema: Schema) -> Json:
     """Return a guess at the smallest valid value of a field."""
     return _smallest(schema, 1, [])

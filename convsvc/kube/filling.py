@@ -1,5 +1,6 @@
 """Filling an object field by field, with values whose loss would show."""
 
+from collections.abc import Iterator
 from functools import lru_cache
 from itertools import chain
 from random import Random
@@ -17,22 +18,24 @@ TEXTS = ("example", "7", "2h", "example.com:80", "2Gi", "a/b", '{"key":"a"}', "1
 _NUMBERS = (7, 3600, 1)
 
 
-def leaf_fields(schema: Schema, path: FieldPath = ()) -> dict[FieldPath, Schema]:
+@lru_cache(maxsize=1024)
+def leaf_fields(schema: Schema) -> dict[FieldPath, Schema]:
     """Return each field that can hold a value and has no listed field below it, by path."""
+    return dict(_leaves(schema, ()))
+
+
+def _leaves(schema: Schema, path: FieldPath) -> Iterator[tuple[FieldPath, Schema]]:
     if schema.kind == "array" or (schema.kind == "map" and not schema.fields):
         # Under `additionalProperties: true`, a schema is its own items' schema.
-        return (
-            {} if schema.items.items is schema.items else leaf_fields(schema.items, (*path, EACH))
-        )
-    if schema.kind in ("object", "map") and (schema.fields or schema.embedded or not schema.open):
+        if schema.items.items is not schema.items:
+            yield from _leaves(schema.items, (*path, EACH))
+    elif schema.kind in ("object", "map") and (schema.fields or schema.embedded or not schema.open):
         implied = ENVELOPE if schema.root or schema.embedded else ()
-        below = (
-            leaf_fields(f, (*path, name))
-            for name, f in schema.fields.items()
-            if name not in implied
-        )
-        return {at: leaf for leaves in below for at, leaf in leaves.items()}
-    return {path: schema}
+        for name, field in schema.fields.items():
+            if name not in implied:
+                yield from _leaves(field, (*path, name))
+    else:
+        yield path, schema
 
 
 def is_free_text(schema: Schema) -> bool:
@@ -40,6 +43,7 @@ def is_free_text(schema: Schema) -> bool:
     return schema.enum is None and schema.kind not in ("integer", "number", "boolean")
 
 
+@lru_cache(maxsize=4096)
 def telling_values(schema: Schema) -> list[Json]:
     """Return valid values for a leaf, but not the one that its absence stands for."""
     rules = {keyword: rule for keyword, rule in schema.raw.items() if keyword != "description"}

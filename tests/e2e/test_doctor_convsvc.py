@@ -32,6 +32,7 @@ KINDS = {
         {"hold": NUMBER, "a": NUMBER},
         'duration("spec.hold", "go", "seconds")',
     ),
+    "Held": ({"hold": NUMBER}, {"hold": TEXT}, 'duration("spec.hold", "seconds", "go")'),
     "Warm": ({"heat": TEXT}, {"heat": NUMBER}, 'retype("spec.heat", str, int)'),
     "Changed": (*KILN, 'removed("spec.heat"), added("spec.celsius")'),
     "Wide": ({"hold": {"x-kubernetes-int-or-string": True}}, {"hold": NUMBER}, ""),
@@ -114,6 +115,16 @@ def test_a_crd_that_the_pods_follow_loses_nothing(site):
     assert (wired(site, "Followed").warnings, found(site, "Followed")) == ([], {})
     store(site, "Followed", {"heat": 1})
     assert found(site, "Followed") == {}
+
+
+def test_an_example_object_is_one_that_the_converter_takes(site):
+    versions = site.crd("Held")["spec"]["versions"]
+    for version in versions:
+        version["schema"]["openAPIV3Schema"]["properties"]["spec"]["required"] = ["hold"]
+    site.patch_crd({"spec": {"versions": versions}}, "Held")
+    wired(site, "Held")
+    [diagnosis] = diagnose(site.sandbox.kubeconfig, site.names["Held"])["crds"]
+    assert (site.replica.events("conversion failed"), diagnosis["verdict"]) == ([], "healthy")
 
 
 def test_owners_that_a_refused_value_wiped_are_found_until_they_are_back(site, tmp_path):

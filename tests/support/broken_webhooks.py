@@ -5,6 +5,7 @@ import base64
 import contextlib
 import json
 import os
+import re
 import socket
 import ssl
 import subprocess
@@ -145,7 +146,11 @@ class _Handler(BaseHTTPRequestHandler):
             if self.path.startswith("/overwrite"):
                 patch = b'[{"op": "add", "path": "/spec/note", "value": "policy"}]'
                 response |= {"patchType": "JSONPatch", "patch": base64.b64encode(patch).decode()}
-            return self._answer(review, 200, response | {"status": {"code": code, "message": "no"}})
+            status = {"code": code, "message": "no"}
+            if quoting := re.match(r"/quote/(\d+)", self.path):
+                message = f"{quoting[1]}: {review['request']['oldObject']}"
+                response, status = {"allowed": False}, {"code": int(quoting[1]), "message": message}
+            return self._answer(review, 200, response | {"status": status})
         request, status = review["request"], 200
         names = [each["metadata"]["name"] for each in request["objects"]]
         converted = [{**o, "apiVersion": request["desiredAPIVersion"]} for o in request["objects"]]

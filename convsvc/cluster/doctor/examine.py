@@ -52,8 +52,8 @@ _CRD_CHECKS: dict[str, Callable[[CrdState], Awaitable[list[Finding]]]] = {
 }
 # The checks whose findings are about a Service or a URL, and so may hold for many CRDs.
 _SHARED_CHECKS = (service.check, bundle.check, calls.check, replicas.check)
-# CRDs warmed up, or sent made-up objects, at once. Both keep the API server's CPU busy.
-_AT_ONCE = 4
+# CRDs that are worked on at once. A few keep the API server's CPU busy.
+_AT_ONCE = 8
 # The made-up objects for all CRDs together, and the fewest for a pair of versions.
 _ALL_TRIALS, _LEAST_TRIALS = 2000, 10
 # No CRD's data is tested after this long, since a silent admission webhook holds up each dry run.
@@ -77,7 +77,7 @@ async def examine(
     await _few_at_once(probe.warm_up for probe in probes)
     hooks, _ = await asyncio.gather(
         admission.observe(cache, requests, found, skipped, named=bool(names)),
-        asyncio.gather(*(probe.run(max_objects) for probe in probes)),
+        _run_probes(probes, max_objects, timeout),
     )
     # Only now, since this load would make webhooks look slow.
     share = _ALL_TRIALS // (sum(bool(state.conversions) for state in states) or 1)
@@ -100,6 +100,29 @@ async def _few_at_once(jobs: Iterator[Callable[[], Awaitable[None]]]) -> None:
             await job()
 
     await asyncio.gather(*(work() for _ in range(_AT_ONCE)))
+
+
+async def _run_probes(probes: list[WebhookProbe], max_objects: int, timeout: float) -> None:
+    """Run a few at once while they end quickly, and all the rest once they wait for a webhook.
+
+    A burst would make a small webhook look silent, but waiting for one costs nothing.
+    """
+
+    async def run(probe: WebhookProbe) -> bool:
+        began = time.monotonic()
+        await probe.run(max_objects)
+        return time.monotonic() - began < timeout
+
+    running: set[asyncio.Task[bool]] = set()
+    are_quick = True
+    for probe in probes:
+        if are_quick and len(running) >= _AT_ONCE:
+            done, running = await asyncio.wait(
+                running, timeout=timeout / 2, return_when=asyncio.FIRST_COMPLETED
+            )
+            are_quick = bool(done) and all(task.result() for task in done)
+        running.add(asyncio.create_task(run(probe)))
+    await asyncio.gather(*running)
 
 
 async def _find_crds(cluster: Cluster, names: Sequence[str]) -> tuple[list[Crd], list[Crd]]:

@@ -15,6 +15,7 @@ from convsvc.cluster.status.logs import PodLogs
 from convsvc.cluster.status.report import InstallationStatus, SeenProblem
 from convsvc.errors import ConvsvcError
 from convsvc.kube.crd import CRDS, ServiceRef, target_of
+from convsvc.kube.pods import pod_selector
 from convsvc.kube.values import JsonObject
 
 _NAME_ONE = "name an installation with --service NS/NAME"
@@ -51,7 +52,7 @@ async def read_status(
     if not (selector := service["spec"].get("selector")):
         message = f"the Service {status.service} has no selector, so its replicas are unknown"
         raise ConvsvcError(message, fix="run `convsvc doctor` instead")
-    labels = {"labelSelector": ",".join(f"{key}={value}" for key, value in selector.items())}
+    labels = {"labelSelector": pod_selector(service)}
     pods = await cluster.items(f"/api/v1/namespaces/{ref.namespace}/pods", labels)
     port = _port(service, ref)
     ref = ServiceRef(ref.namespace, ref.name, port["port"])

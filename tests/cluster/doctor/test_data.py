@@ -79,6 +79,20 @@ def host_and_port(obj, to):
         spec |= {"address": f"{host}:{port}"} if host and port else {}
 
 
+def omit_zeros(obj, to):
+    obj["spec"] = {name: value for name, value in obj.get("spec", {}).items() if value}
+
+
+def drop_reasons(obj, to):
+    for condition in obj.get("status", {}).get("conditions", []):
+        condition.pop("reason", None)
+
+
+def call_out(obj, to):
+    if obj.get("spec", {}).get("note") == SECRET:
+        raise ValueError(f'Post "https://registry.example.com/{SECRET}": connection refused')
+
+
 def default_note(obj, to):
     obj.get("spec", {}).setdefault("note", "none")
 
@@ -112,6 +126,8 @@ OLDER, NEWER = fields(size=NUMBER), fields(size=NUMBER, note=TEXT)
 REQUIRED = [fields(size=NUMBER) | {"required": ["size"]}]
 REQUIRED.append(fields(replicas=NUMBER, note=TEXT) | {"required": ["replicas"]})
 MAPPED = fields(size=NUMBER, env=map_of(TEXT))
+PLAIN = fields(size=NUMBER, on={"type": "boolean"}, note=TEXT)
+DEFAULTED = fields(size=NUMBER | {"default": 1}, on={"type": "boolean", "default": True})
 CASES = {
     "renames": Case(
         fields(image=TEXT), fields(ref=TEXT), [rename("image", "ref")], {"ref": SECRET}
@@ -125,6 +141,17 @@ CASES = {
         fields(host=TEXT, port=NUMBER, env=map_of(TEXT)),
         [host_and_port],
         {"host": SECRET, "port": 80},
+    ),
+    "omits-zeros": Case(PLAIN, PLAIN, [omit_zeros], {"size": 0, "on": False, "note": SECRET}),
+    "resets-zeros": Case(
+        DEFAULTED, DEFAULTED, [omit_zeros], {"size": 3}, lost("v1 spec.size", "v1 spec.on")
+    ),
+    "zeroes": Case(
+        DEFAULTED,
+        DEFAULTED,
+        [change("size", "v2", lambda _: 0), change("on", "v2", lambda _: False)],
+        {"size": 3},
+        lost("v1 spec.size", "v1 spec.on"),
     ),
     "drops-up": Case(SAME, SAME, [drop("note", "v2")], FULL, lost("v1 spec.note")),
     "drops-down": Case(
@@ -198,9 +225,15 @@ def site(own_sandbox, tmp_path_factory):
     conversions = {kind_of(name): in_turn(case.steps) for name, case in CASES.items()}
     conversions |= {kind_of("forgets"): fail_in_v1, kind_of("moved"): host_and_port}
     crds = [crd(name, config, specs=case[:2], storage="v2") for name, case in CASES.items()]
-    for version in (version for each in crds for version in each["spec"]["versions"]):
-        version["subresources"] = {"status": {}}
-        version["schema"]["openAPIV3Schema"]["properties"]["status"] = fields(phase=TEXT)
+    conversions |= {kind_of("reasons"): drop_reasons, kind_of("calls-out"): call_out}
+    conversions |= {kind_of("bare"): default_note}
+    crds += [crd(name, config, specs=[SAME] * 2) for name in ("calls-out", "bare", "reasons")]
+    for each in crds:
+        items = {"conditions": list_of(fields(reason=TEXT))} if each is crds[-1] else {}
+        for version in each["spec"]["versions"]:
+            version["subresources"] = {"status": {}}
+            status = fields(phase=TEXT, **items)
+            version["schema"]["openAPIV3Schema"]["properties"]["status"] = status
     crds.append(crd("forgets", config, specs=[SAME] * 3, storage="v3", served=["v2", "v3"]))
     folder = tmp_path_factory.mktemp("webhook")
     with webhook(address_of(box, "data"), ca, ["hook.data.svc"], folder, conversions):
@@ -245,6 +278,45 @@ def test_a_field_that_no_dry_run_can_follow_is_listed(reports):
 
 def test_no_value_and_no_key_is_printed(reports):
     assert [word for word in (SECRET, KEY) if word in json.dumps(reports)] == []
+
+
+def test_a_field_of_a_list_in_the_status_is_untested_until_an_object_has_it(site, reports):
+    [untested] = reports[0]["reasons"]["untested"]
+    assert untested["what"] == "the fields v2 status.conditions[].reason"
+    store(site, "reasons", "v1", FULL)
+    path = f"/apis/{GROUP}/v1/namespaces/default/reasons/a/status"
+    Api(site).write("PATCH", path, {"status": {"conditions": [{"reason": SECRET}]}})
+    [finding] = diagnose(site.kubeconfig, "reasons")["crds"][0]["findings"]
+    assert finding["fields"] == ["v1 status.conditions[].reason"]
+
+
+def test_a_webhook_s_own_failed_call_is_neither_quoted_nor_taken_for_the_api_server_s(site):
+    store(site, "calls-out", "v1", FULL)
+    report = diagnose(site.kubeconfig, "calls-out")
+    assert [finding["id"] for finding in report["crds"][0]["findings"]] == ["failing"]
+    assert SECRET not in json.dumps(report)
+
+
+def test_an_object_that_was_created_with_no_field_has_no_owners_to_lose(site):
+    api, path = Api(site), f"/apis/{GROUP}/v1/namespaces/default/bare"
+    api.write("POST", path, resource(f"{GROUP}/v1", kind_of("bare"), "default", "a"))
+    written = api.write("PATCH", f"{path}/a/status", {"status": {"phase": "Up"}})
+    assert "managedFields" not in written["metadata"]
+    assert diagnose(site.kubeconfig, "bare")["crds"][0]["findings"] == []
+
+
+@pytest.mark.parametrize("code", [401, 503])
+def test_an_admission_webhook_that_quotes_an_object_is_not_quoted(site, reports, code):
+    name = "always-annotates"
+    bundle = Crd(Api(site).get(crd_path(f"{name}.{GROUP}"))).ca_bundle
+    quoting = hook("a", "data", bundle, path=f"/quote/{code}")
+    quoting["rules"][0] |= {"apiGroups": [GROUP], "resources": [name], "operations": ["UPDATE"]}
+    site.apply(admission("Validating", "quoting", quoting))
+    label = "label", name, "a", "a=b", "--dry-run=server"
+    eventually(lambda: f"{code}: " in site.kubectl(*label, check=False).stderr)
+    report = json.dumps(diagnose(site.kubeconfig, name))
+    site.kubectl("delete", "validatingwebhookconfiguration", "quoting")
+    assert (SECRET in report, f"refused with status {code}" in report) == (False, True)
 
 
 def test_the_command_exits_1_with_the_path_unless_the_loss_is_accepted(site):

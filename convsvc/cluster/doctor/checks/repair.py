@@ -7,12 +7,12 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.x509 import Certificate
 
 from convsvc.cluster.client import FIELD_MANAGER
-from convsvc.cluster.doctor.observe.route import containers, pod_selector
 from convsvc.cluster.doctor.observe.state import CrdState, WebhookState
 from convsvc.cluster.doctor.report import command
 from convsvc.cluster.errors import ClusterError
 from convsvc.kube.crd import INJECT_FROM, ServiceRef
 from convsvc.kube.managed_fields import members
+from convsvc.kube.pods import containers, pod_selector
 from convsvc.kube.values import JsonObject
 from convsvc.text import some
 from convsvc.tls.issue import read_certificates

@@ -1,11 +1,12 @@
 """A verdict for each pod behind a webhook's Service, and what convsvc's replicas know."""
 
-from convsvc.cluster.doctor.observe.route import pod_selector, tcp_ports
+from convsvc.cluster.doctor.observe.route import tcp_ports
 from convsvc.cluster.doctor.observe.state import CrdState
 from convsvc.cluster.doctor.report import Finding, ReplicaVerdict, Severity, Verdict, command
 from convsvc.cluster.problems import ProblemReason
 from convsvc.cluster.replicas import Replica
 from convsvc.kube.crd import ServiceRef
+from convsvc.kube.pods import pod_selector
 
 _STOPPED = "Certificates are not renewed, and CRDs are not kept wired."
 # What no call from outside can show, and whom it affects.

@@ -4,10 +4,11 @@ from msgspec.structs import replace
 
 from convsvc.cluster.canary import is_canary
 from convsvc.cluster.causes import Cause
-from convsvc.cluster.doctor.observe.route import endpoints_of, pod_selector, tcp_ports
+from convsvc.cluster.doctor.observe.route import endpoints_of, tcp_ports
 from convsvc.cluster.doctor.observe.state import CrdState, WebhookState
 from convsvc.cluster.doctor.report import Finding, Severity, command
 from convsvc.kube.crd import ServiceRef
+from convsvc.kube.pods import pod_selector
 from convsvc.text import counted
 
 _NO_ANSWER = {Cause.SILENT, Cause.REFUSED, Cause.NO_ENDPOINTS, Cause.NO_SERVICE, Cause.NO_AGENT}

@@ -3,8 +3,9 @@
 import json
 from ipaddress import ip_address, ip_network
 
-from convsvc.cluster.doctor.observe.route import NetworkRoute, containers, named_port
+from convsvc.cluster.doctor.observe.route import NetworkRoute
 from convsvc.cluster.doctor.report import LikelyCause, command, patch_command
+from convsvc.kube.pods import containers, port_number
 from convsvc.kube.selectors import selects
 from convsvc.kube.values import JsonObject
 from convsvc.text import some
@@ -196,7 +197,7 @@ def _covers_port(rule: JsonObject, route: NetworkRoute) -> bool:
     def covers(entry: JsonObject) -> bool:
         port = entry.get("port", route.port)
         if isinstance(port, str):
-            return named_port(route.pods, port) == route.port
+            return port_number(route.pods, port) == route.port
         return bool(port <= route.port <= (entry.get("endPort") or port))
 
     entries = rule.get("ports") or [{}]

@@ -57,9 +57,11 @@ class StoredContents:
         if with_spec := {version for version, path in shape if path[0] == "spec"}:
             self.filled += 1
             self.emptied.update(forms.keys() - with_spec)
-        # An object that was created with no field has no managedFields either.
+        # An object that was created with no field has no managedFields either, even once it has a
+        # status, or the webhook's defaults in some version.
+        was_filled = {version for version, path in shape if path[0] != "status"} == forms.keys()
         managers = [entry.get("manager") for entry in obj["metadata"].get("managedFields", [])]
-        if UNKNOWN_OWNER in managers or (shape and not managers):
+        if UNKNOWN_OWNER in managers or (was_filled and not managers):
             self.unowned.append({"metadata": _names(obj), "managers": managers})
         settled = len({form["metadata"]["resourceVersion"] for form in forms.values()}) == 1
         if settled and not faulty and shape - self._sampled and len(self.samples) < _MOST_SAMPLES:

@@ -24,7 +24,7 @@ from convsvc.cluster.trials import (
     round_trips,
     try_converter,
 )
-from convsvc.kube.crd import ServiceRef, name_of
+from convsvc.kube.crd import ServiceRef, name_of, version_of
 from convsvc.kube.filling import TEXTS, is_free_text, values_at, with_field
 from convsvc.kube.paths import FieldPath
 from convsvc.kube.values import JsonObject
@@ -101,6 +101,9 @@ class DataProbe:
             return self._state.untested.append(SkippedCheck(f"the fields of {storage}", why))
         up, down = self._probe(version, storage), self._probe(storage, version)
         await self._record(up, status, down)
+        for path in filter(up.is_within_item, status):
+            if not any(values_at(form, path) for form in self._samples_in(version)):
+                faults.note(faults.untested, crd, version, path)
         unseen = (p for p in down.objects.leaves if not down.namesake(p) or p[0] == "status")
         await self._record(down, list(unseen), up)
 
@@ -144,7 +147,7 @@ class DataProbe:
             obj = forms[objects.version]
             values = [v for v in objects.values(path) if v not in values_at(obj, path)][:3]
             parts = [with_field(obj, objects.schema, path, value)[path[0]] for value in values]
-            with _unless_changed():
+            with self._writing(obj):
                 changed = await self._influence.changed_by(obj, forms[other], path[:1], parts)
                 return None if changed is None else bool(changed)
         return None
@@ -154,19 +157,25 @@ class DataProbe:
         stored, name = forms.get(crd.storage, other), name_of(other)
         migrator = OwnershipMigrator(self._cluster, crd, version)
         finder = LossFinder(self._cluster, crd, self._influence, migrator, faults.accepted)
+        with self._writing(other):
+            for path in await finder.lost_in_round_trip(other, stored):
+                faults.note(faults.lost, crd, version, path, name)
+            if changing and stored is not other:
+                for path in await finder.dropped(stored, other):
+                    faults.note(faults.lost, crd, crd.storage, path, name)
+
+    @contextmanager
+    def _writing(self, obj: JsonObject) -> Iterator[None]:
+        """Give up on a stored object that has changed or gone, or whose dry run is refused."""
         try:
-            with _unless_changed():
-                for path in await finder.lost_in_round_trip(other, stored):
-                    faults.note(faults.lost, crd, version, path, name)
-                if changing and stored is not other:
-                    for path in await finder.dropped(stored, other):
-                        faults.note(faults.lost, crd, crd.storage, path, name)
+            with ignoring(404), ignoring(409):
+                yield
         except ApiError as error:
             if is_denial(error):
                 raise
             # The message of a refused write may quote the object.
             why = f"a dry run that writes it is refused with status {error.status}"
-            self._state.skip(f"{name} in {version}", why)
+            self._state.skip(f"{name_of(obj)} in {version_of(obj)}", why)
 
     async def _try_unserved(self, version: str, replies: list[canary.Reply]) -> None:
         state, crd = self._state, self._crd
@@ -202,8 +211,8 @@ class DataProbe:
     async def _create(self, obj: JsonObject) -> JsonObject | None:
         # A sample's values stay in its namespace, whose admission rules have accepted them.
         first = next(iter(self._samples[0].values()))["metadata"] if self._samples else {}
-        version = obj["apiVersion"].rpartition("/")[2]
-        path = self._crd.objects_path(version, first.get("namespace", self._cluster.namespace))
+        namespace = first.get("namespace", self._cluster.namespace)
+        path = self._crd.objects_path(version_of(obj), namespace)
         outcome = await self._requests.send(path, obj, extra_seconds=_EXTRA_SECONDS)
         error = outcome.error
         if outcome.cause and outcome.cause is not Cause.FAILED:
@@ -226,10 +235,3 @@ async def _filled_from_text(reverse: PresenceProbe, fields: list[FieldPath]) -> 
     for path, choice in ((path, choice) for path in texts for choice in range(len(TEXTS))):
         filled |= await objects.send(objects.holding([path], choice)) or set()
     return filled - (await objects.find_base() or set()) if texts else filled
-
-
-@contextmanager
-def _unless_changed() -> Iterator[None]:
-    """Give up on an object that has been changed or deleted since it was read."""
-    with ignoring(404), ignoring(409):
-        yield

@@ -74,6 +74,11 @@ class PresenceProbe:
         """Return the same field in `target`, even if one version has a list for an object."""
         return path if self._target.at(path) else self._by_names.get(field_names(path))
 
+    def is_within_item(self, path: FieldPath) -> bool:
+        """Tell whether a field is in a list or a map in `target`, which arrives without it too."""
+        namesake = self.namesake(path) or ()
+        return field_names(self.place_of(namesake)) != field_names(namesake)
+
     async def search(self, paths: list[FieldPath]) -> PresenceResult:
         result, objects, missing = PresenceResult(), self.objects, []
         async for group, _, arrived in objects.covering(paths):

@@ -7,13 +7,19 @@ Reading one object always converts it. Where there is none, a dry run of an exam
 import asyncio
 import functools
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
+from convsvc.cluster.canary import canary_group
 from convsvc.cluster.causes import Cause, is_bad_answer, own_words
 from convsvc.cluster.client import Params
 from convsvc.cluster.doctor.observe.contents import Forms, without_values
-from convsvc.cluster.doctor.observe.state import NOISE_SECONDS, CrdState, FailedCall, StoredObject
+from convsvc.cluster.doctor.observe.state import CrdState, FailedCall, StoredObject
 from convsvc.cluster.doctor.report import SkippedCheck
 from convsvc.cluster.dry_run import RequestOutcome, Requests
+from convsvc.cluster.errors import ClusterError
+from convsvc.cluster.probe import Unproven
+from convsvc.cluster.trials import convertible_bodies
+from convsvc.kube.crd import ServiceRef
 from convsvc.kube.examples import smallest_bodies
 from convsvc.text import counted
 
@@ -30,6 +36,7 @@ _NEW_CRD_SECONDS = 2
 _WARM_UP_SECONDS = 30
 
 _Repeat = Callable[[], Awaitable[RequestOutcome]]
+_Create = Callable[..., Awaitable[RequestOutcome]]
 # Tried in turn. A page that mixes stored versions needs the webhook; a single object does not.
 _PAGE_SIZES = (500, 20, 1)
 # The most pages to read below the full size. They are slow, and a few objects are enough to probe.
@@ -117,11 +124,12 @@ class WebhookProbe:
         # The same request with no conversion waits out the API server's hold on a new CRD, and
         # shows whether an admission webhook is what hangs.
         if versions and storage in state.served:
-            control = await self._creations(storage)[-1](extra_seconds=_NEW_CRD_SECONDS)
+            *_, create = await self._creations(storage, versions[0])
+            control = await create(extra_seconds=_NEW_CRD_SECONDS)
             if control.timed_out:
                 why, versions = "a dry run that needs no conversion timed out too", []
         for version in versions:
-            for create in self._creations(version):
+            for create in await self._creations(version, storage):
                 outcome = await create()
                 if outcome.body is not None:
                     state.conversions += 1
@@ -137,13 +145,18 @@ class WebhookProbe:
                     why = f"there is no object to read, and a dry run failed: {outcome.error}"
         state.skip("the webhook", why)
 
-    def _creations(self, version: str) -> list[Callable[..., Awaitable[RequestOutcome]]]:
+    async def _creations(self, version: str, other: str) -> list[_Create]:
         """Return a dry-run create for each example object. The API server validates them first."""
         crd = self._state.crd
         path = crd.objects_path(version, self._requests.cluster.namespace)
         metadata = {"generateName": f"{_NAME}-"}
         head = {"apiVersion": f"{crd.group}/{version}", "kind": crd.kind, "metadata": metadata}
         bodies = smallest_bodies(crd.schemas[version])
+        # A convsvc would report an example that its converter refuses as a failure of the kind.
+        if isinstance(crd.webhook, ServiceRef) and await self._state.cache.replies_of(crd.webhook):
+            with suppress(ClusterError, Unproven):
+                cluster, group = self._requests.cluster, canary_group(crd.webhook)
+                bodies = await convertible_bodies(cluster, group, crd, version, other) or bodies
         return [functools.partial(self._requests.send, path, body | head) for body in bodies]
 
     async def _failed(
@@ -176,13 +189,13 @@ class WebhookProbe:
         if self._slowest is None:
             return
         seconds, again, calls = self._slowest
-        baseline = 0.0
+        baseline, self._state.latency = 0.0, seconds / calls
         for _ in range(_REPEATS):
-            if seconds - baseline < NOISE_SECONDS * calls:
+            if not self._state.is_slow:
                 break
             outcome, control = await asyncio.gather(again(), self._requests.send(self._absent))
             seconds, baseline = min(seconds, outcome.seconds), max(baseline, control.seconds)
-        self._state.latency = max(0.0, seconds - baseline) / calls
+            self._state.latency = max(0.0, seconds - baseline) / calls
 
     @property
     def _absent(self) -> str:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from convsvc.cluster.doctor.observe.state import ClusterCache, WebhookState, checking
 from convsvc.kube.crd import ServiceRef
+from convsvc.kube.pods import pod_selector, port_number
 from convsvc.kube.values import JsonObject
 
 _AGENTS = "/api/v1/namespaces/kube-system"
@@ -39,8 +40,7 @@ async def find_route(state: WebhookState, ref: ServiceRef) -> NetworkRoute | Non
     if selector := pod_selector(service):
         with checking("the webhook's pods", skipped):
             pods = await cache.items(f"/api/v1/namespaces/{ref.namespace}/pods", selector)
-    target = tcp_ports(service)[ref.port].get("targetPort")
-    port = target if isinstance(target, int) else named_port(pods, target)
+    port = port_number(pods, tcp_ports(service)[ref.port]["targetPort"])
     if port is None:
         return None
     route = NetworkRoute(ref, port, service["spec"].get("selector", {}), pods)
@@ -79,21 +79,6 @@ async def endpoints_of(
 
 def tcp_ports(service: JsonObject) -> dict[int, JsonObject]:
     return {p["port"]: p for p in service["spec"].get("ports", []) if p["protocol"] == "TCP"}
-
-
-def pod_selector(service: JsonObject) -> str:
-    """Return a Service's label selector; empty if something else writes its EndpointSlices."""
-    return ",".join(f"{key}={value}" for key, value in service["spec"].get("selector", {}).items())
-
-
-def containers(pod: JsonObject) -> list[JsonObject]:
-    """Return a pod's containers, sidecars that are declared as init containers included."""
-    return [*pod["spec"].get("containers", []), *pod["spec"].get("initContainers", [])]
-
-
-def named_port(pods: list[JsonObject], name: str | None) -> int | None:
-    ports = (port for pod in pods for each in containers(pod) for port in each.get("ports", []))
-    return next((port["containerPort"] for port in ports if port.get("name", "") == name), None)
 
 
 async def _platform(cache: ClusterCache) -> str | None:

@@ -32,7 +32,7 @@ _SLOW_CALL_SECONDS = 0.5
 # or if converting all objects in turn takes half of the API server's 60 s limit for a list.
 _SLOW_LIST_SECONDS = 30.0
 # A quicker call is never slow, since a busy cluster adds as much by itself.
-NOISE_SECONDS = 0.1
+_NOISE_SECONDS = 0.1
 
 _T = TypeVar("_T")
 
@@ -171,7 +171,7 @@ class CrdState(WebhookState):
     def is_slow(self) -> bool:
         """Whether the webhook's latency matters, given how many objects there are."""
         limit = min(_SLOW_CALL_SECONDS, _SLOW_LIST_SECONDS / (len(self.objects) or 1))
-        return self.latency >= max(NOISE_SECONDS, limit)
+        return self.latency >= max(_NOISE_SECONDS, limit)
 
     async def crds_alike(self) -> list[str]:
         """Name the CRDs that have this one's webhook and caBundle, and so its fault."""
