@@ -130,9 +130,9 @@ def _edit_of_parsed_text(folder: Path, size: int) -> Callable[[], object]:
 GROWTH: list[tuple[str, int, Prepare]] = [
     ("`new`: {} objects with a moved field", 300, _new(_renamed_in_each)),
     ("`new`: {} fields that go, and as many that come", 300, _new(_all_replaced)),
-    ("`convert`: a `List` of {} objects", 100, _convert(_in_a_list)),
-    ("`convert`: {} documents, and one to write afresh", 100, _convert(_one_written_afresh)),
-    ("`convert`: {} files, each with a kustomize patch", 100, _convert(_each_with_a_patch)),
+    ("`convert`: a `List` of {} objects", 1000, _convert(_in_a_list)),
+    ("`convert`: {} documents, and one to write afresh", 1000, _convert(_one_written_afresh)),
+    ("`convert`: {} files, each with a kustomize patch", 1000, _convert(_each_with_a_patch)),
     ("An edit of all {} entries of `parse`d text", 300, _edit_of_parsed_text),
 ]
 
