@@ -14,6 +14,7 @@ from functools import cache
 from pathlib import Path
 
 from convsvc.authoring.convert.kustomizations import Kustomization, KustomizeTree, real
+from convsvc.authoring.convert.merge import has_directive, merged, moves_fields, patched_paths
 from convsvc.authoring.convert.reach import Reach
 from convsvc.authoring.convert.target import ObjectChange, TargetVersion
 from convsvc.authoring.convert.uses import (
@@ -138,7 +139,7 @@ class PatchReview:
         if not (follows and isinstance(result, dict)):
             return None
         # With a target, the patch may also reach objects that are out of sight and unconverted.
-        if any(not use.selects_itself for use, _ in placed) and _moves(patch, result):
+        if any(not use.selects_itself for use, _ in placed) and moves_fields(patch, result):
             return None
         self._rewritten[_key(file, patch)] = result
         return result
@@ -156,10 +157,10 @@ class PatchReview:
             return ("apiVersion",)
         reach = self._reach(converter, version_of(patch), to)
         moved: dict[FieldPath, FieldPath] = {}
-        for path in _patched_paths(patch):
+        for path in patched_paths(patch):
             value, there = value_at(patch, path), reach.destination(path)
             # A null deletes, and leaves behind the parent that a move would have removed.
-            if there is None or (there != path and (value is None or _has_directive(value))):
+            if there is None or (there != path and (value is None or has_directive(value))):
                 return path
             moved |= {path: there} if there != path else {}
         result = {**patch, "apiVersion": f"{converter.group}/{to}"}
@@ -231,8 +232,8 @@ class PatchReview:
         converter = self._target.converter_of(before)
         assert converter
         reach = self._reach(converter, version_of(before), version_of(after))
-        unmoved = use.merge and new and not _moves(use.merge, new)
-        for path in [*use.paths, *(_patched_paths(use.merge or {}) if unmoved else ())]:
+        unmoved = use.merge and new and not moves_fields(use.merge, new)
+        for path in [*use.paths, *(patched_paths(use.merge or {}) if unmoved else ())]:
             kept = same(value_at(before, path), value_at(after, path))
             if (
                 reach.destination(path) != path
@@ -248,7 +249,7 @@ class PatchReview:
         if not (use.merge and new) or use.merge.get("$patch") == "delete":
             return ""
         # A patch can also make a parent, which then gets a default, or which a move must keep.
-        if self._converts(converter, _merged(before, use.merge), _merged(after, new)):
+        if self._converts(converter, merged(before, use.merge), merged(after, new)):
             return ""
         return ", since the patched object converts to something else"
 
@@ -270,39 +271,6 @@ def _parent_stays(path: FieldPath, change: ObjectChange, reach: Reach) -> bool:
 
 def _key(file: Path, patch: JsonObject) -> tuple[Path, str]:
     return real(file), json.dumps(patch, sort_keys=True)
-
-
-def _moves(patch: JsonObject, rewritten: JsonObject) -> bool:
-    return not same({**patch, "apiVersion": ""}, {**rewritten, "apiVersion": ""})
-
-
-def _has_directive(value: Json) -> bool:
-    return any(str(path[-1]).startswith("$") for path, _ in descendants(value))
-
-
-def _patched_paths(patch: JsonObject, path: FieldPath = ()) -> Iterator[FieldPath]:
-    """Yield the path of each value that a merge patch sets whole. It merges no list of a CRD."""
-    if patch.get("$patch", "merge") != "merge":
-        yield from [] if not path and patch["$patch"] == "delete" else [path]
-        return
-    for key, value in patch.items():
-        if isinstance(value, dict) and (value or not path):
-            yield from _patched_paths(value, (*path, key))
-        elif path or key != "apiVersion":
-            yield (*path, key)
-
-
-def _merged(obj: Json, patch: Json, path: FieldPath = ()) -> Json:
-    """Apply a merge patch as kustomize does, which keeps the object's type and name."""
-    if not isinstance(patch, dict):
-        return ABSENT if patch is None else patch
-    if patch.get("$patch") == "delete":
-        return ABSENT
-    result = dict(obj) if isinstance(obj, dict) and patch.get("$patch") != "replace" else {}
-    for key, value in patch.items():
-        if not key.startswith("$") and (*path, key) not in (("apiVersion",), ("kind",), NAME):
-            result[key] = _merged(result.get(key), value, (*path, key))
-    return {key: value for key, value in result.items() if value is not ABSENT}
 
 
 def _images(obj: JsonObject) -> list[str]:
