@@ -78,7 +78,8 @@ class CertificateFiles:
         try:
             pair = Pair.parse(*contents)
             # A ca.crt that never signed the served pair is there for something else.
-            if unsigned and vouches_for(authorities, serving.chain) and not serving.unready():
+            known = [*authorities, *serving.authorities]
+            if unsigned and vouches_for(known, serving.chain) and not serving.unready():
                 raise CertificateError(f"no CA in {ca} signed it")
             serving.load(pair, str(certificate))
         except CertificateError as error:

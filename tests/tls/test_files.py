@@ -126,13 +126,15 @@ def test_unusable_files_hide_no_pair_in_a_later_folder(tmp_path, content):
     assert handshake(serving) == newer.certificate.serial_number
 
 
-def test_a_pair_that_ca_crt_did_not_sign_waits_for_its_ca(tmp_path):
+@pytest.mark.parametrize("ca", [CA, new_ca("third", DAY)], ids=["left", "replaced by a third"])
+def test_a_pair_that_ca_crt_did_not_sign_waits_for_its_ca(tmp_path, ca):
     good, serving, other = leaf(), ServingCertificate(), new_ca("other", DAY)
     files = CertificateFiles(serving, [tmp_path])
     good.write(tmp_path)
     (tmp_path / "ca.crt").write_bytes(CA.cert_pem)
     files.load()
     (foreign := new_leaf(other, ["localhost"], DAY)).write(tmp_path)
+    (tmp_path / "ca.crt").write_bytes(ca.cert_pem)
     files.reload()
     assert f"no CA in {tmp_path / 'ca.crt'} signed it" in serving.problem
     assert handshake(serving) == good.certificate.serial_number
