@@ -65,7 +65,7 @@ class Dispatcher:
         elif call.guard and info and (outcome := self._by_wiring(call, info.name)):
             self._finish(call, route, send, outcome, [admission.allowed(call.head)])
         elif info and info.error:
-            problem = f"its converter failed to load: {info.error}"
+            problem = f"its converter failed to load: {self.converters.public(info.error)}"
             self.refuse(call, send, failure_of(call, ReviewResult.ERROR, problem))
         else:  # A review of an unknown kind goes to a worker too, which writes the Failure.
             if info:
@@ -152,8 +152,8 @@ class Dispatcher:
 
     def _advice(self, call: ReviewCall, route: ReviewRoute, outcome: ReviewOutcome) -> str | None:
         """Return a hint that the worker could not give, because only the front has the facts."""
-        if outcome.result is ReviewResult.UNKNOWN_KIND and (failed := self.converters.failures()):
-            errors = "; ".join(list(failed.values())[:_MOST_FAILURES_LISTED])
+        if outcome.result is ReviewResult.UNKNOWN_KIND and self.converters.failures():
+            errors = "; ".join(self.converters.load_errors()[:_MOST_FAILURES_LISTED])
             return f"It may be in a source that failed to load: {errors}"[:LONGEST_MESSAGE]
         info, version = route.converter, call.head.desired.partition("/")[2]
         could_help = outcome.quarantine_would_help and not route.quarantine

@@ -93,7 +93,7 @@ class Converters:
 
     def load_errors(self) -> list[str]:
         errors = self.failures().values() or filter(None, [self._reload_error])
-        return [self._public(error) for error in errors]
+        return [self.public(error) for error in errors]
 
     def results(self) -> list[tuple[ConverterInfo, RecentResults]]:
         kinds = self.current.kinds.values() if self.current else ()
@@ -107,8 +107,8 @@ class Converters:
         return {
             "converters": [self._describe(*each) for each in self.results()],
             "folders": self.current.folders if self.current else {},
-            "failed": [{"source": s, "error": self._public(e)} for s, e in self.failures().items()],
-            "reloadError": self._reload_error and self._public(self._reload_error),
+            "failed": [{"source": s, "error": self.public(e)} for s, e in self.failures().items()],
+            "reloadError": self._reload_error and self.public(self._reload_error),
             "schemas": self.schemas.states(),
         }
 
@@ -120,7 +120,7 @@ class Converters:
         if self.current is None:
             return "the converters are loading"
         if self._settings.require_all or not self.ready_kinds():
-            return self._public("; ".join(self.current.failures.values())) or None
+            return self.public("; ".join(self.current.failures.values())) or None
         return None
 
     async def load(self) -> None:
@@ -160,7 +160,7 @@ class Converters:
             await self.current.pool.close()
         await asyncio.gather(*self._retiring)
 
-    def _public(self, error: str) -> str:
+    def public(self, error: str) -> str:
         """Return a load's error for anyone to read. A sample may be a copy of a real object."""
         for part in (*self._refused_samples, *(self.current.sample_errors if self.current else ())):
             error = error.replace(part, IN_THE_LOG)
@@ -194,7 +194,7 @@ class Converters:
 
     def _refuse(self, problem: str, failures: dict[str, str], crds: dict[str, bytes]) -> None:
         self._refused, self._reload_error = failures, problem
-        self.schemas.refused(crds, self._public(problem))
+        self.schemas.refused(crds, self.public(problem))
         _log.error("reload refused; the old converters serve on", extra={"cause": problem})
 
     def _switch(self, new: Generation, crds: dict[str, bytes]) -> None:
@@ -244,6 +244,6 @@ class Converters:
             "state": "failed" if info.error else "ready",
             "samples": len(info.samples),
             "quarantine": info.quarantine,
-            "lastError": self._public(info.error) if info.error else recent.failure,
+            "lastError": self.public(info.error) if info.error else recent.failure,
             "lastErrorTime": when and when.isoformat(timespec="seconds"),
         }

@@ -74,7 +74,7 @@ BROKEN = {
 
 def test_a_source_that_fails_to_load_fails_alone(tmp_path):
     files = {name: text for name, (text, _) in BROKEN.items()}
-    sample = json.dumps(thing(kind="Gadget"))
+    sample = json.dumps(thing(kind="Gadget", name="secret-project"))
     write(tmp_path, {**files, "good.py": converter(), "gadget.sample.yaml": sample})
 
     with LocalService("--converters", tmp_path, "--load-timeout", "3", ready=False) as service:
@@ -91,8 +91,10 @@ def test_a_source_that_fails_to_load_fails_alone(tmp_path):
             assert name in unknown
             assert service.metric("converter_load_failed", source=str(tmp_path / name)) == 1
         assert "gadget.sample.yaml" in refused(service, thing(kind="Gadget"))
-        assert "Gadget prod/" in refused(service, thing(kind="Gadget"))
-        assert "Gadget prod/" not in service.get("/converters")[1]
+        # Anyone can call either port, and a sample may be a copy of a real object.
+        answers = unknown, refused(service, thing(kind="Gadget")), service.get("/converters")[1]
+        assert not any("secret-project" in answer for answer in answers)
+        eventually(lambda: "Gadget prod/secret-project" in service.log())
         assert service.metric("converter_ready", kind="Gadget") == 0
         assert service.metric("converter_ready", kind="Widget") == 1
         assert service.get("/readyz?verbose")[1].splitlines() == [
