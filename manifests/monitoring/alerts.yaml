@@ -12,11 +12,13 @@ spec:
       # The two minutes hold a canary's period, a scrape every 30 s, this interval and `for`.
       interval: 10s
       rules:
+        # Pods that are gone have no `up`, so look back for the Services that had some.
         - record: namespace:convsvc_ready_replicas:sum
           expr: |
-            sum by (job, namespace) (
-              min by (job, namespace, instance) (convsvc_ready{job="convsvc"})
+            sum by (job, namespace, service) (
+              min by (job, namespace, service, instance) (convsvc_ready{job="convsvc"})
             )
+            or 0 * group by (job, namespace, service) (max_over_time(up{job="convsvc"}[6h]))
 
         - record: kind_result:convsvc_reviews_failed:rate2m
           expr: |
@@ -26,12 +28,20 @@ spec:
 
         # Failures that page: they have lasted, or several scrapes have shown nothing else. A stored
         # object that fails is asked for again and again. A refused write fails up to three calls.
+        # A page that fires is kept, or it would end with a short outage and return at three minutes.
         - record: kind_result:convsvc_reviews_failing:rate2m
           expr: |
             kind_result:convsvc_reviews_failed:rate2m{job="convsvc"}
             and (
               kind_result:convsvc_reviews_failed:rate2m{job="convsvc"} offset 90s
               and kind_result:convsvc_reviews_failed:rate2m{job="convsvc"} offset 3m
+              and on (job, namespace, group, kind) sum by (job, namespace, group, kind) (
+                increase(convsvc_reviews_total{job="convsvc", result!~"success|quarantined|bad_request"}[15m])
+              ) > 6.5
+              or kind_result:convsvc_reviews_failing:rate2m{job="convsvc"}
+              and on (job, namespace) ALERTS{
+                job="convsvc", alertstate="firing", alertname=~"Convsvc(TimingOut|Shedding|Failing)"
+              }
               or (
                 max by (job, namespace, group, kind, to_version, result) (
                   changes(convsvc_reviews_total{job="convsvc"}[95s])
@@ -65,7 +75,8 @@ spec:
             topk by (group) (1, group by (job, namespace, group) (convsvc_converter_info{job="convsvc"}))
 
         # Failures that the API server counts and convsvc never saw. Only --wire or `crd=` tells a
-        # converter's CRD. Other CRDs of its group are lost if more of them fail than kinds do.
+        # converter's CRD. Other CRDs of its group are lost if more of them fail than kinds do,
+        # unless they are another installation's, which is why two selectors have no job.
         - record: crd:convsvc_calls_lost:changes95s
           expr: |
             (
@@ -79,7 +90,7 @@ spec:
             or max by (job, namespace, crd) (
               (
                 max by (group, crd) (crd:apiserver_conversions_failed:changes95s)
-                unless on (crd) convsvc_converter_info{job="convsvc"}
+                unless on (crd) convsvc_converter_info
               )
               * on (group) group_left (job, namespace) topk by (group) (1,
                 group by (job, namespace, group) (convsvc_converter_info{job="convsvc", crd=""})
@@ -88,7 +99,7 @@ spec:
               unless on (group) (
                 count by (group) (
                   group by (group, crd) (crd:apiserver_conversions_failed:changes95s)
-                  unless on (crd) convsvc_converter_info{job="convsvc"}
+                  unless on (crd) convsvc_converter_info
                 )
                 <= count by (group) (
                   group by (group, kind) (kind_result:convsvc_reviews_failed:rate2m{job="convsvc"})
@@ -110,13 +121,12 @@ spec:
             runbook_url: docs/runbook.md#convsvcunconverted
 
         - alert: ConvsvcDown
-          # Pods that are gone have no `up`, so look back for the namespaces that had some.
+          # Replicas that keep failing may never be gone for a whole minute.
           expr: |
-            (
-              group by (job, namespace) (max_over_time(up{job="convsvc"}[6h]))
-              or absent_over_time(up{job="convsvc"}[6h])
-            )
-            unless on (job, namespace) namespace:convsvc_ready_replicas:sum{job="convsvc"} > 0
+            namespace:convsvc_ready_replicas:sum{job="convsvc"} == 0
+            or absent_over_time(up{job="convsvc"}[6h])
+            or changes((namespace:convsvc_ready_replicas:sum{job="convsvc"} == bool 0)[5m:10s]) > 4
+            and avg_over_time((namespace:convsvc_ready_replicas:sum{job="convsvc"} == bool 0)[5m:10s]) > 0.3
           for: 1m
           labels:
             severity: critical
@@ -127,7 +137,7 @@ spec:
               {{- range printf "group by (gate) (convsvc_ready{namespace='%s'} == 0)" $labels.namespace | query | sortByLabel "gate" }}
               The readiness gate {{ .Labels.gate }} fails.
               {{- else }}
-              No pod can be scraped.
+              No pod can be scraped, or the pods keep failing.
               {{- end }}
             runbook_url: docs/runbook.md#convsvcdown
 
@@ -139,7 +149,10 @@ spec:
               max by (job, namespace) (max_over_time(convsvc_canary_success{job="convsvc"}[45s])) == 0
               or (
                 min by (job, namespace) (min_over_time(convsvc_canary_success{job="convsvc"}[2m])) == 0
-                and min by (job, namespace) (min_over_time(convsvc_canary_success{job="convsvc"}[2m] offset 3m)) == 0
+                and on (job, namespace) (
+                  min_over_time(convsvc_canary_success{job="convsvc"}[2m] offset 3m) == 0
+                  or ALERTS{job="convsvc", alertname="ConvsvcUnreachable", alertstate="firing", crd=""}
+                )
                 unless on (job, namespace) max_over_time(ALERTS{job="convsvc", alertname="ConvsvcDown"}[3m])
               )
               or (
@@ -307,11 +320,15 @@ spec:
             group by (job, namespace, source) (convsvc_converter_load_failed{job="convsvc"} > 0)
             or on (job, namespace)
             group by (job, namespace, group, kind) (convsvc_converter_ready{job="convsvc"} == 0)
+            or on (job, namespace) group by (job, namespace, crd) (
+              convsvc_wiring_state{job="convsvc", state="wired"} > 0
+              unless on (job, namespace, crd) convsvc_converter_info{job="convsvc"}
+            )
           for: 3m
           labels:
             severity: warning
           annotations:
-            summary: The converter {{ or $labels.source $labels.kind }} does not load.
+            summary: The converter {{ or $labels.source $labels.kind (print "for " $labels.crd) }} does not load.
             description: convsvc status has the file, the line and the error.
             runbook_url: docs/runbook.md#convsvcconverternotloaded
 
@@ -321,7 +338,7 @@ spec:
           expr: |
             sum by (job, namespace, group, kind) (
               max_over_time(convsvc_quarantined_objects_total{job="convsvc"}[1h])
-              unless convsvc_quarantined_objects_total{job="convsvc"} offset 1h
+              unless last_over_time(convsvc_quarantined_objects_total{job="convsvc"}[6h] offset 1h)
               or increase(convsvc_quarantined_objects_total{job="convsvc"}[1h])
             ) > 0
             unless on (job, namespace, group, kind) ALERTS{job="convsvc", alertname="ConvsvcMostlyQuarantined"}
@@ -339,7 +356,7 @@ spec:
             sum by (job, namespace, group, kind) (
               max_over_time(convsvc_stash_size_ratio_count{job="convsvc"}[1h])
               - ignoring (le) max_over_time(convsvc_stash_size_ratio_bucket{job="convsvc", le="0.8"}[1h])
-              unless convsvc_stash_size_ratio_count{job="convsvc"} offset 1h
+              unless last_over_time(convsvc_stash_size_ratio_count{job="convsvc"}[6h] offset 1h)
               or increase(convsvc_stash_size_ratio_count{job="convsvc"}[1h])
               - ignoring (le) increase(convsvc_stash_size_ratio_bucket{job="convsvc", le="0.8"}[1h])
             ) > 0.5
@@ -355,7 +372,7 @@ spec:
           expr: |
             sum by (job, namespace, group, kind) (
               max_over_time(convsvc_stash_entries_total{job="convsvc", action="dropped"}[1h])
-              unless convsvc_stash_entries_total{job="convsvc", action="dropped"} offset 1h
+              unless last_over_time(convsvc_stash_entries_total{job="convsvc", action="dropped"}[6h] offset 1h)
               or increase(convsvc_stash_entries_total{job="convsvc", action="dropped"}[1h])
             ) > 0
           for: 5m
@@ -374,7 +391,7 @@ spec:
           expr: |
             sum by (job, namespace, group, kind) (
               max_over_time(convsvc_stash_entries_total{job="convsvc", action="stranded"}[1h])
-              unless convsvc_stash_entries_total{job="convsvc", action="stranded"} offset 1h
+              unless last_over_time(convsvc_stash_entries_total{job="convsvc", action="stranded"}[6h] offset 1h)
               or increase(convsvc_stash_entries_total{job="convsvc", action="stranded"}[1h])
             ) > 0
           for: 5m

@@ -122,10 +122,12 @@ def _safeguards() -> Panels:
         ),
         faults(
             "Converters",
-            "Replicas on which a source does not load, or does not fit the cluster's CRD.",
+            "Replicas on which a converter is missing, does not load, or does not fit its CRD.",
             {
                 "{{source}}: not loaded": replicas("convsvc_converter_load_failed", "source"),
                 "{{crd}}: {{state}}": states("convsvc_schema_state", "current"),
+                "{{crd}}: no converter": replicas("convsvc_wiring_state", "crd", 'state="wired"')
+                + f" unless on (namespace, crd) convsvc_converter_info{{{HERE}}}",
             },
             seen=_SERVING,
         ),

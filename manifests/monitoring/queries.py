@@ -19,7 +19,9 @@ def rate(metric: str, selector: str, by: str = "", window: str = "$__rate_interv
 def counted(metric: str, selector: str, by: str, window: str) -> str:
     """Return the query for a counter's increase, with what a new series began with."""
     series = f"{metric}{{{selector}}}"
-    new = f"max_over_time({series}[{window}]) unless {series} offset {window}"
+    # A gap in the scrapes does not make a series new.
+    earlier = f"last_over_time({series}[6h] offset {window})"
+    new = f"max_over_time({series}[{window}]) unless {earlier}"
     return f"sum by ({by}) ({new} or increase({series}[{window}]))"
 
 

@@ -12,6 +12,7 @@ from tests.support.fault_series import (
     FAULTS,
     FAULTY,
     FIREWALL,
+    GIZMO,
     GONE,
     HEALTHY,
     NORMAL,
@@ -26,19 +27,24 @@ from tests.support.fault_series import (
     SYNTAX_ERROR,
     UNCONVERTED,
     UNREADY,
+    WIDGET,
     WIDGETS_CONVERTER,
+    api_server_fails,
+    counter,
+    cut_short,
     gauge,
+    reviews,
     wiring,
 )
 from tests.support.monitoring import ROOT, alerts, rule_file
 from tests.support.promtool import promtool
 
 
-def input_series(fault, pods=("a", "b")):
+def input_series(fault, pods=("a", "b"), labels='namespace="prod"'):
     series = {}
     for pod in ("a", "b"):
         for name, values in (NORMAL | fault if pod in pods else NORMAL).items():
-            target = f'job="convsvc", namespace="prod", instance="{pod}"'
+            target = f'job="convsvc", {labels}, instance="{pod}"'
             if name.startswith("apiserver"):
                 target = 'job="apiserver", namespace="default"'
             text = " ".join("stale" if value is None else str(value) for value in values)
@@ -93,6 +99,41 @@ def test_a_total_outage_pages_within_two_minutes(tmp_path, outage):
     symptoms, unseen, name = OUTAGES[outage]
     checks = [expect('ALERTS{alertstate="firing"}', HEALTHY - 1 - unseen + 4, [name])]
     run(tmp_path, input_series(symptoms), every="10s", promql_expr_test=checks)
+
+
+@pytest.mark.parametrize("outage", ["a firewall", "a converter that always raises"])
+def test_a_short_outage_does_not_page_again_once_it_is_over(tmp_path, outage):
+    symptoms, _, name = OUTAGES[outage]
+    end = HEALTHY + 5
+    brief = {series: cut_short(series, values, end) for series, values in symptoms.items()}
+    paged = 'count(ALERTS{alertstate="firing"}) or vector(0)'
+    checks = [
+        expect('ALERTS{alertstate="firing"}', end - 1, [name]),
+        {"expr": f"changes(({paged})[20m:10s])", "eval_time": "20m", "exp_samples": [{"value": 2}]},
+    ]
+    run(tmp_path, input_series(brief), every="10s", promql_expr_test=checks)
+
+
+def test_a_gap_in_the_scrapes_does_not_make_old_counts_new(tmp_path):
+    counts = "0+0x3 1+0x136 stale _x19 1+0x150"
+    series = f'convsvc_quarantined_objects_total{{job="convsvc", namespace="prod", {WIDGET}}}'
+    checks = [expect('count_over_time(ALERTS{severity="warning"}[80m])', 300, [])]
+    run(tmp_path, [{"series": series, "values": counts}], every="1m", promql_expr_test=checks)
+
+
+def test_an_installation_that_is_down_is_not_hidden_by_one_in_its_namespace(tmp_path):
+    one, other = (f'namespace="prod", service="{name}"' for name in ("one", "other"))
+    series = input_series(GONE, labels=one) + input_series({}, labels=other)
+    checks = [expect('ALERTS{alertstate="firing"}', HEALTHY + 4, ["Down"])]
+    run(tmp_path, series, promql_expr_test=checks)
+
+
+def test_a_fault_of_another_installation_in_the_group_does_not_page_this_one(tmp_path):
+    fault = {reviews("error", GIZMO): counter(0, 9)} | api_server_fails("gizmos.example.com")
+    fault[f'convsvc_converter_info{{{GIZMO}, crd="gizmos.example.com"}}'] = gauge(1)
+    series = input_series({}) + input_series(fault, labels='namespace="other"')
+    checks = [expect("count_over_time(ALERTS[1d])", HEALTHY + 10, [])]
+    run(tmp_path, series, "prod", promql_expr_test=checks)
 
 
 def test_each_alert_has_a_fault():

@@ -7,6 +7,7 @@ HEALTHY, FAULTY, RECOVERED = 20, 50, 20
 DAY = 86_400
 WIDGET = 'group="example.com", kind="Widget"'
 GADGET = 'group="example.com", kind="Gadget"'
+GIZMO = 'group="example.com", kind="Gizmo"'
 UNKNOWN = 'group="unknown", kind="unknown"'
 
 
@@ -18,6 +19,15 @@ def gauge(healthy, *fault):
 
 def counter(healthy, *fault):
     return list(itertools.accumulate(gauge(healthy, *fault)))
+
+
+def cut_short(name, values, end):
+    """Return a series whose fault is over by the sample `end`."""
+    after = values[HEALTHY + FAULTY :]
+    if "_total{" in name or "_count{" in name:
+        step = after[1] - after[0]
+        after = [(values[end - 1] or 0) + step * n for n in range(1, RECOVERED + 1)]
+    return values[:end] + after
 
 
 def once(fault=1):
@@ -141,7 +151,11 @@ RAISES = POISON | {reviews("success"): counter(30, 0)}
 OUTAGES = {
     "no replica": (GONE, 0, "Down"),
     "a firewall": (FIREWALL, 1, "Unreachable"),
-    "a firewall, with no canary": (NO_CANARY | api_server_fails(), 1, "Unreachable"),
+    "a firewall, with no canary": (
+        NO_CANARY | api_server_fails() | {api_server(succeeded="true"): counter(5, 0)},
+        1,
+        "Unreachable",
+    ),
     "a stale caBundle, with no API server metrics": (CONTESTED, 0, "Unreachable"),
     "a converter that always raises": (RAISES, 0, "Failing"),
     "a converter that always hangs": (STUCK | {reviews("success"): counter(30, 0)}, 0, "TimingOut"),
@@ -152,6 +166,10 @@ FAULTS = {
     "healthy": ({}, []),
     "pods are gone": (GONE | api_server_fails(), ["Down"]),
     "pods cannot be scraped": (GONE | {"up{}": gauge(1, 0)}, ["Down"]),
+    "replicas keep failing for under a minute": (
+        {'convsvc_ready{gate="converters"}': gauge(1, 0, 0, 1)},
+        ["Down"],
+    ),
     "a bad image is unready": (
         UNREADY | SYNTAX_ERROR | FIREWALL | wiring("unproven"),
         ["Down", "ConverterNotLoaded"],
@@ -192,6 +210,10 @@ FAULTS = {
     "a person tries a refused write again": (
         {name: counter(0, 1, 1, 1, *[0] * FAULTY) for name in (REFUSALS, reviews("error"))}
         | {reviews("success"): counter(0)},
+        [],
+    ),
+    "a few writes are refused, two minutes apart": (
+        dict.fromkeys([REFUSALS, reviews("error")], counter(0, 1, 0, 0, 0, *once())),
         [],
     ),
     "quarantine hides a converter": (
@@ -240,6 +262,10 @@ FAULTS = {
     "a reload fails": (SYNTAX_ERROR, ["ConverterNotLoaded"]),
     "a converter fails its samples": (
         SYNTAX_ERROR | {f"convsvc_converter_ready{{{WIDGET}}}": gauge(1, 0)},
+        ["ConverterNotLoaded"],
+    ),
+    "a wired CRD's converter is removed": (
+        {WIDGETS_CONVERTER: gauge(1, None)},
         ["ConverterNotLoaded"],
     ),
     "a converter in use does not load": (
