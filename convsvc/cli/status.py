@@ -1,6 +1,7 @@
 """`convsvc status`."""
 
 import time
+from functools import partial
 from typing import TYPE_CHECKING
 
 import typer
@@ -51,14 +52,12 @@ def command(
     if not 0.1 <= (limit := parse_timeout(request_timeout, "--request-timeout")) <= 60:
         raise UsageError("--request-timeout must be between 0.1 and 60 seconds")
 
-    async def one(cluster: Cluster, ref: ServiceRef) -> "InstallationStatus":
-        if wait:
-            return await gather.wait(cluster, ref, limit, until, _tell)
-        return await gather.read_status(cluster, ref, limit)
+    read = partial(gather.wait, until=until, tell=_tell) if wait else gather.read_status
 
     async def every(cluster: Cluster) -> list["InstallationStatus"]:
-        refs = named or await gather.find_installations(cluster)
-        return await asyncio.gather(*(one(cluster, ref) for ref in refs))
+        crds = await gather.list_if_allowed(cluster)
+        refs = named or await gather.find_installations(cluster, crds)
+        return await asyncio.gather(*(read(cluster, ref, crds, limit) for ref in refs))
 
     found = run_connected(kubeconfig, context, every)
     if output is OutputFormat.JSON:

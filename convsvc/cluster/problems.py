@@ -6,6 +6,9 @@ import msgspec
 
 from convsvc.errors import render
 
+# The API server asks again for an object that fails within 30 s, and may wait 30 s for a cache.
+FAILING_FOR = 60.0  # seconds
+GO_BACK = "go back to the last converter that worked"
 IN_THE_LOG = "the log has the cause"
 ON_NONE = "it uses several versions on the strategy None, where writes destroy fields"
 
@@ -46,3 +49,8 @@ class Problem(msgspec.Struct, frozen=True):
 
     def __str__(self) -> str:
         return render(self.message, self.fix, self.subject)
+
+
+def no_converter(crd: str) -> Problem:
+    message, fix = "it points here, and has no converter", f"add one, or {GO_BACK}"
+    return Problem(ProblemReason.NOT_LOADED, crd, message, fix)

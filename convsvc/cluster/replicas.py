@@ -22,6 +22,7 @@ class ServedConverter(msgspec.Struct, rename="camel"):
     group: str
     kind: str
     crd: str | None
+    versions: list[str]
     revision: str
     state: str
     quarantine: list[str]
@@ -109,6 +110,8 @@ async def _ask(cluster: Cluster, pod: JsonObject, target: int | str, timeout: fl
         if not replica.report and is_ours and (ops := port_number([pod], "ops")):
             with suppress(ClusterError):
                 await read("http", ops)
+    elif ip:
+        replica.cause = f"it has no port named {target}, which is the Service's targetPort"
     if not ready:
         replica.cause = _why_not_ready(status)
     return replica

@@ -5,18 +5,17 @@ from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 
 from convsvc.cluster.controller.state import ControllerStatus, GuardState, WiringState
-from convsvc.cluster.problems import ON_NONE, Problem, ProblemReason
+from convsvc.cluster.problems import GO_BACK, ON_NONE, Problem, ProblemReason, no_converter
 from convsvc.server.reload import Converters
 from convsvc.server.schemas import SchemaState
 from convsvc.tls.serving import ServingCertificate
 from convsvc.worker.outcome import Notice
 
-_GO_BACK = "go back to the last converter that worked"
 _NOTICES = {
     Notice.QUARANTINED: (
         ProblemReason.QUARANTINED,
         "objects are served without the fields that could not be converted",
-        f"correct those with the label convsvc/quarantined, or {_GO_BACK}",
+        f"correct those with the label convsvc/quarantined, or {GO_BACK}",
     ),
     Notice.DROPPED: (
         ProblemReason.DROPPED,
@@ -26,7 +25,7 @@ _NOTICES = {
     Notice.STRANDED: (
         ProblemReason.STRANDED,
         "stashes hold values that this converter does not restore",
-        f"list the paths of the log's `{Notice.STRANDED}` in `recover`, or {_GO_BACK}",
+        f"list the paths of the log's `{Notice.STRANDED}` in `recover`, or {GO_BACK}",
     ),
 }
 _RESTORE_ROLE = "restore the pods' role"
@@ -43,11 +42,10 @@ def of_readiness(gates: Mapping[str, str | None]) -> Iterator[Problem]:
 def of_converters(converters: Converters, status: ControllerStatus) -> Iterator[Problem]:
     now, results = time.time(), converters.results()
     for cause in converters.load_errors():
-        yield Problem(ProblemReason.NOT_LOADED, "", *_with_fix(cause, f"correct it, or {_GO_BACK}"))
+        yield Problem(ProblemReason.NOT_LOADED, "", *_with_fix(cause, f"correct it, or {GO_BACK}"))
     wired = {crd for crd, wiring in status.wiring.items() if wiring.state is WiringState.WIRED}
-    for crd in sorted(wired - {converters.crd_of(c) for c, _ in results}) if results else ():
-        message, fix = "it points here, and has no converter", f"add one, or {_GO_BACK}"
-        yield Problem(ProblemReason.NOT_LOADED, crd, message, fix)
+    if results:
+        yield from map(no_converter, sorted(wired - {converters.crd_of(c) for c, _ in results}))
     if converters.unknown_results.is_failing(now):
         message = "a CRD points here, and its kind has no converter"
         fix = "add one for the kind that the log's `conversion failed` names"
@@ -56,17 +54,17 @@ def of_converters(converters: Converters, status: ControllerStatus) -> Iterator[
         subject = converters.crd_of(info) or info.name
         if recent.is_failing(now):
             message = f"a conversion failed in the last minute ({recent.failure})"
-            fix = f"correct the object that the log's `conversion failed` names, or {_GO_BACK}"
+            fix = f"correct the object that the log's `conversion failed` names, or {GO_BACK}"
             yield Problem(ProblemReason.FAILING, subject, message, fix)
         for reason, message, fix in map(_NOTICES.__getitem__, recent.notices(now)):
             if reason is ProblemReason.QUARANTINED and recent.is_mostly_quarantined(now):
-                message, fix = f"most {message}", _GO_BACK
+                message, fix = f"most {message}", GO_BACK
             yield Problem(reason, subject, message, fix)
     for crd, schema in converters.schemas.states().items():
         if schema["state"] != SchemaState.CURRENT:
             unread = schema["state"] == SchemaState.UNREAD
             fix = _RESTORE_ROLE if unread else "run `convsvc check --crd` with the cluster's CRD"
-            yield Problem(ProblemReason.SCHEMA, crd, schema["detail"], fix)
+            yield Problem(ProblemReason.SCHEMA, crd, *_with_fix(schema["detail"], fix))
 
 
 def of_certificate(serving: ServingCertificate) -> Iterator[Problem]:

@@ -339,7 +339,7 @@ def a_stuck_object_beside_a_stale_cabundle(site, person):
     assert f"Kiln {site.team}/secret-project, v1 -> v2: spec.heat" in error
     assert problems["ConversionFailing"]["logged"] in error
     assert problems["CertificateUntrusted"]["subject"] == site.wheels
-    assert site.kilns in site.events()["ConversionFailing"]
+    assert site.kilns in until(lambda: site.events().get("ConversionFailing"))
     for page in ("/converters", "/metrics", "/readyz?verbose"):
         assert not re.search(
             f"secret-project|{site.team}|heat", site.pods()[0].get("ops", page).text

@@ -83,6 +83,74 @@ def test_a_rollout_that_cannot_finish(site):
     site.status("--wait", code=0)
 
 
+def test_a_service_that_leads_to_no_pod(site):
+    path = f"/api/v1/namespaces/{site.name}/services/convsvc"
+    sound = site.api(path)["spec"]
+    site.api(path, "PATCH", {"spec": {"selector": {"typo": "x"}}})
+    assert "the Service's selector" in site.problems()["NoReadyReplica"]["fix"]
+    ports = [port | {"targetPort": "typo"} for port in sound["ports"]]
+    site.api(path, "PATCH", {"spec": {"selector": {"typo": None}, "ports": ports}})
+    assert "no port named typo" in site.problems()["ReplicaUnreachable"]["message"]
+    site.api(path, "PATCH", {"spec": {"ports": sound["ports"]}})
+
+
+@pytest.fixture(scope="module")
+def by_hand(new_site):
+    """An installation whose replicas do not watch the Wheels' CRD."""
+    site = new_site("by-hand")
+    site.install("replicas=2", wire=[site.kilns])
+    site.convsvc("wire", site.wheels, f"--service={site.service}", code=0)
+    return site
+
+
+def test_a_write_that_the_guard_refuses_is_no_fault_but_a_read_that_fails_is(by_hand):
+    site, patch = by_hand, """kubectl patch "$WHEELS" first -n "$TEAM" --type=merge -p"""
+    names = {"WHEELS": f"wheels.v2.{site.group}", "TEAM": site.team}
+    divides = pottery.WHEEL.replace("rpm // 60", "60 // rpm").replace("speed * 60", "60 // speed")
+    change_files(site, wheel_py=divides.replace("GROUP", site.group))
+    site.status("--wait", code=0)
+    assert "denied the request" in site.run(patch + """ '{"spec":{"rpm":0}}'""", **names).stdout
+    eventually(lambda: any("conversion failed" in pod.log() for pod in site.pods()))
+    site.status(code=0)
+
+    change_files(site, wheel_py=divides.replace("GROUP", site.group).replace("// speed", "// 0"))
+    site.status("--wait", code=0)
+    assert not site.read("Wheel", "second").is_success
+    assert site.problems()["ConversionFailing"]["subject"] == f"{site.group}/Wheel"
+    change_files(site, wheel_py=pottery.WHEEL.replace("GROUP", site.group))
+    site.status("--wait", code=0)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "reason"),
+    [
+        ({"port": 8080}, "NotWired"),
+        ({"path": "/typo"}, "NotWired"),
+        ({"name": "typo"}, "ConversionFailing"),
+    ],
+    ids=["port", "path", "name"],
+)
+def test_a_crd_that_misses_the_webhook(by_hand, mistake, reason):
+    conversion = {"webhook": {"clientConfig": {"service": mistake}}}
+    by_hand.api(f"{CRDS}/{by_hand.wheels}", "PATCH", {"spec": {"conversion": conversion}})
+    problem = by_hand.problems()[reason]
+    assert problem["subject"] == by_hand.wheels
+    result = by_hand.run(problem["fix"].split("`")[1])
+    assert result.returncode == 0, result.stdout
+    eventually(lambda: by_hand.read("Wheel").is_success)
+
+
+def test_an_unwatched_crd_that_its_converter_does_not_cover(by_hand):
+    site, path = by_hand, f"{CRDS}/{by_hand.wheels}"
+    old, new = site.api(path)["spec"]["versions"]
+    site.api(path, "PATCH", {"spec": {"versions": [old, new, new | {"name": "v3"}]}})
+    error = site.status("--wait", "--timeout=1", code=1)
+    assert f"{site.wheels}: its converter has no version v3" in error
+    change_files(site, wheel_py=None)
+    words = f"{site.wheels}: it points here, and has no converter"
+    eventually(lambda: words in site.status("--wait", "--timeout=1", code=1))
+
+
 def test_crds_that_are_absent_or_left_on_none(new_site):
     site = new_site("late")
     kilns = site.api(f"{CRDS}/{site.kilns}")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from convsvc.cluster.controller.watched import ControllerContext
-from convsvc.cluster.problems import Problem, ProblemReason
+from convsvc.cluster.problems import FAILING_FOR, Problem, ProblemReason
 
 # The API server keeps an Event for an hour, so a problem that lasts is announced again.
 _REMINDER = 1800.0  # seconds
@@ -51,7 +51,7 @@ class ProblemAnnouncer:
         for problem in self.problems():
             if problem.reason not in _UNANNOUNCED:
                 present.setdefault((problem.reason, problem.subject), []).append(str(problem))
-        self._due = {key: self._due.get(key, now + _LASTING) for key in present}
+        self._due = {key: self._due.get(key, now + _wait_for(key[0])) for key in present}
         for key, messages in present.items():
             if now >= self._due[key]:
                 await announce(self.context, key[0], " ".join(messages), fine=False)
@@ -62,3 +62,8 @@ class ProblemAnnouncer:
             await announce(self.context, "Recovered", message, fine=True)
             self._announced.remove((reason, subject))
         return True
+
+
+def _wait_for(reason: str) -> float:
+    # One failure, as of a refused write, is a problem for `FAILING_FOR` and needs no Event.
+    return _LASTING + FAILING_FOR * (reason == ProblemReason.FAILING)

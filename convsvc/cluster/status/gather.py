@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Callable
 
 from convsvc.cluster import canary
 from convsvc.cluster.client import Cluster
+from convsvc.cluster.crds import list_crds
 from convsvc.cluster.errors import ApiError, ClusterError, ignoring
 from convsvc.cluster.problems import Problem, ProblemReason
 from convsvc.cluster.replicas import ask_replicas
@@ -14,7 +15,7 @@ from convsvc.cluster.status.kinds import KindSurvey
 from convsvc.cluster.status.logs import PodLogs
 from convsvc.cluster.status.report import InstallationStatus, SeenProblem
 from convsvc.errors import ConvsvcError
-from convsvc.kube.crd import CRDS, ServiceRef, target_of
+from convsvc.kube.crd import Crd, ServiceRef
 from convsvc.kube.pods import pod_selector
 from convsvc.kube.values import JsonObject
 
@@ -22,7 +23,14 @@ _NAME_ONE = "name an installation with --service NS/NAME"
 _WAIT_PERIOD = 1.0  # seconds
 
 
-async def find_installations(cluster: Cluster) -> list[ServiceRef]:
+async def list_if_allowed(cluster: Cluster) -> list[Crd] | None:
+    """List the CRDs, once for a whole command, since that can take many megabytes."""
+    with ignoring(403):
+        return await list_crds(cluster)
+    return None
+
+
+async def find_installations(cluster: Cluster, crds: list[Crd] | None) -> list[ServiceRef]:
     """Return each Service that has convsvc's label or a canary."""
     ours = {"labelSelector": "app.kubernetes.io/name=convsvc"}
     try:
@@ -31,17 +39,22 @@ async def find_installations(cluster: Cluster) -> list[ServiceRef]:
         error.fix = error.fix or _NAME_ONE
         raise
     found = {(each["metadata"]["namespace"], each["metadata"]["name"]) for each in services}
-    with ignoring(403):
-        for crd in await cluster.items(CRDS, {"labelSelector": f"{canary.LABEL}=true"}):
-            if isinstance(target := target_of(crd["spec"]["conversion"]), ServiceRef):
-                found.add((target.namespace, target.name))
+    for crd in crds or ():
+        is_lasting = crd.document["metadata"].get("labels", {}).get(canary.LABEL) == "true"
+        if is_lasting and isinstance(crd.webhook, ServiceRef):
+            found.add((crd.webhook.namespace, crd.webhook.name))
     if not found:
         raise ConvsvcError("found no installation of convsvc", fix=_NAME_ONE)
     return [ServiceRef(*each) for each in sorted(found)]
 
 
 async def read_status(
-    cluster: Cluster, ref: ServiceRef, timeout: float, *, strict: bool = False
+    cluster: Cluster,
+    ref: ServiceRef,
+    crds: list[Crd] | None,
+    timeout: float,
+    *,
+    strict: bool = False,
 ) -> InstallationStatus:
     """With `strict`, raise if it cannot be told whether the replicas are up to date."""
     status = InstallationStatus(f"{ref.namespace}/{ref.name}", [])
@@ -58,8 +71,11 @@ async def read_status(
     ref = ServiceRef(ref.namespace, ref.name, port["port"])
     replicas = status.replicas = await ask_replicas(cluster, pods, port["targetPort"], timeout)
 
-    kinds = KindSurvey(cluster, ref, replicas, timeout)
-    await kinds.run()
+    ports = {p["port"] for p in service["spec"]["ports"] if p["targetPort"] == port["targetPort"]}
+    kinds = KindSurvey(cluster, ref, ports, replicas, timeout)
+    await kinds.run(crds or [])
+    if crds is None:
+        kinds.not_checked.append("the CRDs that are not in --wire: you may not list CRDs")
     status.crds = [kinds.crds[name] for name in sorted(kinds.crds)]
     status.not_checked = sorted(kinds.not_checked)
     found = [*rollout.of_replicas(ref, replicas), *kinds.problems]
@@ -84,19 +100,26 @@ async def read_status(
                 seen.setdefault(problem, []).append(replica.name)
     log = PodLogs(cluster, ref.namespace, replicas)
     for problem in sorted(seen, key=lambda each: list(ProblemReason).index(each.reason)):
+        if await log.is_of_refused_writes(problem, seen[problem]):
+            continue
         fields = problem.reason, problem.subject, problem.message, problem.fix
         status.problems.append(SeenProblem(*fields, tuple(seen[problem]), await log.about(problem)))
     return status
 
 
 async def wait(
-    cluster: Cluster, ref: ServiceRef, timeout: float, until: float, tell: Callable[[str], None]
+    cluster: Cluster,
+    ref: ServiceRef,
+    crds: list[Crd] | None,
+    timeout: float,
+    until: float,
+    tell: Callable[[str], None],
 ) -> InstallationStatus:
     """Read the status until nothing is left to wait for, or the monotonic clock is at `until`."""
     told = None
     while True:
         try:
-            status = await read_status(cluster, ref, timeout, strict=True)
+            status = await read_status(cluster, ref, crds, timeout, strict=True)
             if not (reasons := status.waits_for()) or time.monotonic() >= until:
                 return status
         except ClusterError as error:

@@ -4,11 +4,12 @@ import asyncio
 from dataclasses import dataclass, field
 
 from convsvc.cluster.annotations import UNWIRED
+from convsvc.cluster.canary import is_canary
 from convsvc.cluster.client import Cluster
 from convsvc.cluster.controller.state import WiringState
 from convsvc.cluster.crds import read_crd
 from convsvc.cluster.errors import ClusterError
-from convsvc.cluster.problems import ON_NONE, Problem, ProblemReason
+from convsvc.cluster.problems import GO_BACK, ON_NONE, Problem, ProblemReason, no_converter
 from convsvc.cluster.replicas import Replica, ServedConverter
 from convsvc.cluster.status.report import CrdStatus
 from convsvc.engine.stash.format import QUARANTINE_LABEL
@@ -21,6 +22,8 @@ from convsvc.tls.issue import read_certificates, vouches_for
 class KindSurvey:
     cluster: Cluster
     service: ServiceRef
+    # The Service's ports that lead to the webhook.
+    ports: set[int]
     replicas: list[Replica]
     timeout: float
     crds: dict[str, CrdStatus] = field(default_factory=dict)
@@ -29,60 +32,79 @@ class KindSurvey:
     # The CRDs that have no quarantined object now, whatever a replica remembers.
     cleared: set[str] = field(default_factory=set)
 
-    async def run(self) -> None:
+    async def run(self, listed: list[Crd]) -> None:
+        """`listed` may be old, so it only tells which CRDs to read."""
         reports = [each.report for each in self.replicas if each.report and not each.draining]
-        kinds: dict[tuple[str, str], list[ServedConverter]] = {}
+        names = {f"{crd.group}/{crd.kind}": crd.name for crd in listed}
+        here = (crd for crd in listed if crd.points_at(self.service) and not is_canary(crd))
+        served: dict[str, list[ServedConverter]] = {crd.name: [] for crd in here}
         for report in reports:
             for converter in report.converters:
-                kinds.setdefault((converter.group, converter.kind), []).append(converter)
+                kind = f"{converter.group}/{converter.kind}"
+                name = converter.crd or names.get(kind, kind)
+                served.setdefault(name, []).append(converter)
+                _add(self._row(name).revisions, converter.revision)
             for name, wiring in report.wiring.items():
                 _add(self._row(name).wiring, wiring.state)
             for name, guard in report.guard.items():
                 _add(self._row(name).guard, guard.state)
-        await asyncio.gather(*map(self._survey, kinds.values()))
+        await asyncio.gather(*(self._survey(*each) for each in served.items()))
 
     def _row(self, name: str) -> CrdStatus:
         return self.crds.setdefault(name, CrdStatus(name))
 
-    async def _survey(self, converters: list[ServedConverter]) -> None:
-        first = converters[0]
-        name = first.crd or f"{first.group}/{first.kind}"
+    async def _survey(self, name: str, converters: list[ServedConverter]) -> None:
         try:
-            if crd := await self._find(first):
-                name = crd.name
-                self._judge_wiring(crd)
-                if crd.points_at(self.service):
-                    await self._find_quarantined(crd, converters)
+            if "/" in name or not (crd := await read_crd(self.cluster, name)):
+                return
+            if not self._row(name).wiring:
+                await self._judge_unwatched(crd)
+            if crd.points_at(self.service):
+                self._judge_route(crd)
+                self._judge_versions(crd, converters)
+                await self._find_quarantined(crd, converters)
         except ClusterError as error:
             self.not_checked.append(f"{name}: {error}")
-        for converter in converters:
-            _add(self._row(name).revisions, converter.revision)
 
-    async def _find(self, converter: ServedConverter) -> Crd | None:
-        if converter.crd:
-            return await read_crd(self.cluster, converter.crd)
-        group = await self.cluster.find(f"/apis/{converter.group}") or {}
-        for version in group.get("versions", []):
-            for each in (await self.cluster.get(f"/apis/{version['groupVersion']}"))["resources"]:
-                if each["kind"] == converter.kind and "/" not in each["name"]:
-                    return await read_crd(self.cluster, f"{each['name']}.{converter.group}")
-        return None
+    def _wire(self, crd: Crd, flag: str = "") -> str:
+        return f"run `convsvc wire {crd.name} --service {self.service}{flag}`"
 
-    def _judge_wiring(self, crd: Crd) -> None:
-        here, row = crd.points_at(self.service), self._row(crd.name)
-        if not row.wiring:  # It is not in `--wire`, and need not point here.
-            row.wiring.append(WiringState.WIRED if here else "elsewhere" if crd.webhook else "none")
-            if crd.unconverted and UNWIRED not in crd.annotations and lossy_versions(crd):
-                fix = f"run `convsvc wire {crd.name} --service {self.service}`"
-                self.problems.append(Problem(ProblemReason.UNCONVERTED, crd.name, ON_NONE, fix))
-        if not here or WiringState.CONTESTED in row.wiring:
+    async def _judge_unwatched(self, crd: Crd) -> None:
+        """Judge a CRD that is not in `--wire`, and so need not point here."""
+        here, ref = crd.points_at(self.service), crd.webhook
+        state = WiringState.WIRED if here else "elsewhere" if ref else "none"
+        self._row(crd.name).wiring.append(state)
+        if crd.unconverted and UNWIRED not in crd.annotations and lossy_versions(crd):
+            fix = self._wire(crd)
+            self.problems.append(Problem(ProblemReason.UNCONVERTED, crd.name, ON_NONE, fix))
+        if isinstance(ref, ServiceRef) and not here and not await self.cluster.find(ref.api_path):
+            message = f"it points at {ref}, and there is no such Service"
+            fix = self._wire(crd, " --take-over")
+            self.problems.append(Problem(ProblemReason.FAILING, crd.name, message, fix))
+
+    def _judge_versions(self, crd: Crd, converters: list[ServedConverter]) -> None:
+        used = {*crd.served, *crd.stored}
+        if not converters and len(used) > 1 and any(r.ready and r.report for r in self.replicas):
+            self.problems.append(no_converter(crd.name))
+        if lacking := sorted({v for each in converters for v in used if v not in each.versions}):
+            message = f"its converter has no version {', '.join(lacking)}"
+            fix = "add that to the converter, or stop serving it"
+            self.problems.append(Problem(ProblemReason.NOT_LOADED, crd.name, message, fix))
+
+    def _judge_route(self, crd: Crd) -> None:
+        ref = crd.webhook
+        if not isinstance(ref, ServiceRef) or WiringState.CONTESTED in self._row(crd.name).wiring:
             return
+        if ref.port not in self.ports or ref.path.rstrip("/") != self.service.path:
+            message = f"it calls {ref}{ref.path}, and not {self.service}{self.service.path}"
+            problem = Problem(ProblemReason.NOT_WIRED, crd.name, message, self._wire(crd))
+            self.problems.append(problem)
         cas = read_certificates(crd.ca_bundle)
         served = {r.name: r.report.certificate for r in self.replicas if r.report and r.ready}
         for name, certificate in served.items():
             if not vouches_for(cas, read_certificates(certificate.chain.encode())):
                 message = f"its caBundle lacks {certificate.issuer}, the issuer for {name}"
-                fix = f"run `convsvc wire {crd.name} --service {crd.webhook}`"
+                fix = self._wire(crd)
                 self.problems.append(Problem(ProblemReason.UNTRUSTED, crd.name, message, fix))
                 return
 
@@ -97,7 +119,7 @@ class KindSurvey:
                 message = f"clients of {version} get objects without the fields that do not convert"
                 fix = (
                     f"correct those that `kubectl get {resource} -A -l {QUARANTINE_LABEL}` lists, "
-                    "or go back to the last converter that worked"
+                    f"or {GO_BACK}"
                 )
                 self.problems.append(Problem(ProblemReason.QUARANTINED, crd.name, message, fix))
         self.cleared |= {crd.name, f"{crd.group}/{crd.kind}"}

@@ -3,11 +3,12 @@
 import asyncio
 import json
 from contextlib import suppress
+from datetime import datetime
 from itertools import chain
 
 from convsvc.cluster.client import Cluster
 from convsvc.cluster.errors import ClusterError
-from convsvc.cluster.problems import IN_THE_LOG, Problem, ProblemReason
+from convsvc.cluster.problems import FAILING_FOR, IN_THE_LOG, Problem, ProblemReason
 from convsvc.cluster.replicas import Replica
 from convsvc.errors import render
 from convsvc.kube.values import JsonObject
@@ -24,6 +25,7 @@ _EVENTS = {
     ],
 }
 _LOG_LINES = 500
+_ONE_WRITE = 2.0  # seconds from its conversion to its refusal
 
 
 class PodLogs:
@@ -39,18 +41,34 @@ class PodLogs:
         is_whole = problem.reason is ProblemReason.NOT_LOADED and IN_THE_LOG not in problem.message
         if problem.reason not in _EVENTS or is_whole:
             return None
+        for event in await self._find(problem, _EVENTS[problem.reason]):
+            name = f"{event.get('kind', '').rpartition('/')[2]} {event.get('object', '')}"
+            versions = " -> ".join(event[v] for v in ("from_version", "to_version") if v in event)
+            subject = ", ".join(filter(None, (name.strip(), versions)))
+            return render(event.get("cause", ""), None, subject)
+        return None
+
+    async def is_of_refused_writes(self, problem: Problem, pods: list[str]) -> bool:
+        """Tell whether each failure that these pods report was of a write that was then refused.
+
+        The API server converts an update before it asks the guard, perhaps on another replica.
+        """
+        if problem.reason is not ProblemReason.FAILING or not pods:
+            return False
+        failures = await self._find(problem, _EVENTS[problem.reason])
+        failures = [each for each in failures if _apart(each, failures[0]) < FAILING_FOR]
+        refusals = await self._find(problem, ["write refused"])
+        return {*pods} <= {each["pod"] for each in failures} and all(
+            any(r.get("object") == f.get("object") and _apart(r, f) < _ONE_WRITE for r in refusals)
+            for f in failures
+        )
+
+    async def _find(self, problem: Problem, names: list[str]) -> list[JsonObject]:
+        """Return the events of these names that are about a problem, the latest first."""
         if self._events is None:
             logs = await asyncio.gather(*map(self._read, self._pods))
             self._events = sorted(chain(*logs), key=lambda event: str(event["time"]), reverse=True)
-        for event in self._events:
-            if event["event"] in _EVENTS[problem.reason] and self._is_about(event, problem):
-                name = f"{event.get('kind', '').rpartition('/')[2]} {event.get('object', '')}"
-                versions = " -> ".join(
-                    event[v] for v in ("from_version", "to_version") if v in event
-                )
-                subject = ", ".join(filter(None, (name.strip(), versions)))
-                return render(event.get("cause", ""), None, subject)
-        return None
+        return [e for e in self._events if e["event"] in names and self._is_about(e, problem)]
 
     def _is_about(self, event: JsonObject, problem: Problem) -> bool:
         if problem.reason is ProblemReason.NOT_LOADED:
@@ -65,8 +83,13 @@ class PodLogs:
         with suppress(ClusterError):  # The problem's fix says where to look.
             for line in (await self._cluster.text(path, {"tailLines": _LOG_LINES})).splitlines():
                 with suppress(ValueError):
-                    if isinstance(event := json.loads(line), dict) and {"time", "event"} <= {
-                        *event
-                    }:
-                        events.append(event)
+                    event = json.loads(line)
+                    if isinstance(event, dict) and "time" in event and "event" in event:
+                        events.append(event | {"pod": pod})
         return events
+
+
+def _apart(one: JsonObject, other: JsonObject) -> float:
+    """Return the seconds between two events."""
+    first, second = (datetime.fromisoformat(event["time"]) for event in (one, other))
+    return abs((first - second).total_seconds())

@@ -15,7 +15,10 @@ def of_replicas(service: ServiceRef, replicas: list[Replica]) -> Iterator[Proble
     kubectl = f"kubectl -n {service.namespace}"
     staying = [replica for replica in replicas if not replica.draining]
     if not any(replica.ready for replica in staying):
-        fix = f"restore the pods; `{kubectl} describe deployments` says why they are missing"
+        fix = (
+            f"restore the pods; `{kubectl} describe deployments` says why they are missing. "
+            "If they are there, correct the Service's selector"
+        )
         message = "no replica is ready, so every conversion fails"
         yield Problem(ProblemReason.NO_REPLICA, "", message, None if staying else fix)
     for replica in staying:

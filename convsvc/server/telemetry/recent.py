@@ -3,11 +3,10 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
+from convsvc.cluster.problems import FAILING_FOR
 from convsvc.errors import ObjectName
 from convsvc.worker.outcome import Notice, ReviewOutcome, ReviewResult
 
-# The API server asks again for an object that fails within 30 s, and may wait 30 s for a cache.
-_FAILING_FOR = 60.0  # seconds
 # As long as the alerts look back, since the API server does not convert a cached object again.
 _NOTICED_FOR = 3600.0  # seconds
 # Older results count for half after this many, so that a long healthy run hides no later fault.
@@ -39,7 +38,7 @@ class RecentResults:
                 self._quarantined.add(incident.object)
 
     def is_failing(self, now: float) -> bool:
-        return self.failed_at is not None and now - self.failed_at < _FAILING_FOR
+        return self.failed_at is not None and now - self.failed_at < FAILING_FOR
 
     def notices(self, now: float) -> list[Notice]:
         return [notice for notice, at in self._noticed_at.items() if now - at < _NOTICED_FOR]
