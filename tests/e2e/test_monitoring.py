@@ -146,7 +146,6 @@ def write_to_the_guard(sandbox, converting, neglected):
 
 def cause_faults(service, folder):
     (folder / "broken.py").write_text("def (")
-    calls.refused(service, calls.thing("segfault", kind="Gadget"))
     incompressible = secrets.token_urlsafe(170_000)
     calls.converted(service, calls.thing("refuse", kind="Gizmo", padding=incompressible))
     damaged = calls.thing()
@@ -180,7 +179,13 @@ def test_faults_show_on_the_dashboard_and_raise_their_alerts(
             assert "x509" in create_sprocket(sandbox, "nothing").stderr
             return ("ConvsvcUnreachable", None) in alerts("converting")
 
+        def the_guard_fails():
+            write_to_the_guard()
+            return ("ConvsvcGuardFailing", None) in alerts("converting")
+
         eventually(healthy, interval=0.5)
+        # First, because a page suppresses this warning.
+        eventually(the_guard_fails, interval=1)
         # This service has no canary, so only the API server's count can show a wrong caBundle.
         sandbox.apply(with_webhook(CRD, converting.url, neglected.ca_pem))
         eventually(calls_are_lost, interval=0.5)
@@ -191,29 +196,31 @@ def test_faults_show_on_the_dashboard_and_raise_their_alerts(
             # The API server's series for failures appears with the first, so a rate needs more.
             assert "the job is not allowed" in create_sprocket(sandbox, "refuse").stderr
             write_to_the_guard()
+            # A single failure raises nothing.
+            calls.refused(converting, calls.thing("segfault", kind="Gadget"))
+            calls.refused(converting, calls.thing("sleep"))
             queries = dashboard_queries(
                 namespace=".*", kind=".*", __rate_interval="5m", __range="1h"
             )
             empty = {title for title, text in queries.items() if not query(text)}
             assert {title for title in empty if not title.endswith(": {{namespace}}")} <= ELSEWHERE
             assert {alert for alert in alerts("converting") if alert[0] != "ConvsvcSlow"} == {
-                ("ConvsvcFailing", "Sprocket"),
                 ("ConvsvcFailing", "Gadget"),
                 ("ConvsvcTimingOut", "Widget"),
-                ("ConvsvcShedding", None),
                 ("ConvsvcConverterNotLoaded", None),
                 ("ConvsvcObjectsQuarantined", "Gizmo"),
                 ("ConvsvcStashNearLimit", "Gizmo"),
                 ("ConvsvcStashDropped", "Widget"),
                 ("ConvsvcStashStranded", "Gadget"),
                 ("ConvsvcGuardRefusing", "Sprocket"),
-                ("ConvsvcGuardFailing", None),
             }
-            assert ("ConvsvcSlow", "Widget") in alerts("converting")
+            # These two were pending until a page suppressed them.
+            assert query('count_over_time(ALERTS{alertname="ConvsvcSlow", kind="Widget"}[1h])')
+            assert query('count_over_time(ALERTS{alertname="ConvsvcWiringDrifted"}[1h])')
             assert alerts("neglected") == {
                 ("ConvsvcUnreachable", None),
                 ("ConvsvcCertificateExpiring", None),
-                ("ConvsvcWiringDrifted", None),
+                ("ConvsvcConverterNotLoaded", None),
                 ("ConvsvcUnconverted", None),
                 ("ConvsvcGuardMissing", None),
                 ("ConvsvcSchemaNotFollowed", None),
