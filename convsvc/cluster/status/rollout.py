@@ -25,7 +25,7 @@ def of_replicas(service: ServiceRef, replicas: list[Replica]) -> Iterator[Proble
         name = replica.name
         if not replica.ready:
             if not (replica.report and replica.report.problems):
-                fix = f"read `{kubectl} describe pod {name}`"
+                fix = f"read `{kubectl} describe pod {name}` and `{kubectl} logs {name}`"
                 yield Problem(ProblemReason.NOT_READY, name, f"not ready: {replica.cause}", fix)
         elif replica.reached is False:
             fix = f"let the control plane reach {replica.address}; `convsvc doctor` says how"
