@@ -34,7 +34,7 @@ def _leaves(schema: Schema, path: FieldPath) -> Iterator[tuple[FieldPath, Schema
         for name, field in schema.fields.items():
             if name not in implied:
                 yield from _leaves(field, (*path, name))
-    else:
+    elif path:
         yield path, schema
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import pytest
 
 from convsvc.kube.crd import Crd, crd_path
+from convsvc.kube.schema import UNKNOWN_OBJECT
 from convsvc.tls.issue import new_ca
 from tests.support.broken_cluster import admission, hook
 from tests.support.broken_webhooks import (
@@ -235,6 +236,9 @@ def site(own_sandbox, tmp_path_factory):
             status = fields(phase=TEXT, **items)
             version["schema"]["openAPIV3Schema"]["properties"]["status"] = status
     crds.append(crd("forgets", config, specs=[SAME] * 3, storage="v3", served=["v2", "v3"]))
+    crds.append(crd("schemaless", config))
+    for version in crds[-1]["spec"]["versions"]:
+        version["schema"]["openAPIV3Schema"] = UNKNOWN_OBJECT.raw
     folder = tmp_path_factory.mktemp("webhook")
     with webhook(address_of(box, "data"), ca, ["hook.data.svc"], folder, conversions):
         box.apply(*crds, crd("moved", config, specs=CASES["joins"][:2]))
@@ -274,6 +278,10 @@ def test_a_field_that_no_dry_run_can_follow_is_listed(reports):
     [untested] = reports[0]["drops-beside-annotation"]["untested"]
     assert untested["what"] == "the fields v2 spec.note"
     assert reports[1]["always-annotates"]["untested"] == []
+
+
+def test_a_crd_that_lists_no_field_is_healthy(reports):
+    assert reports[0]["schemaless"]["verdict"] == "healthy"
 
 
 def test_no_value_and_no_key_is_printed(reports):

@@ -9,7 +9,7 @@ import functools
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from convsvc.cluster.canary import canary_group
+from convsvc.cluster.canary import canary_group, is_canary
 from convsvc.cluster.causes import Cause, is_bad_answer, own_words
 from convsvc.cluster.client import Params
 from convsvc.cluster.doctor.observe.contents import Forms, without_values
@@ -153,10 +153,15 @@ class WebhookProbe:
         head = {"apiVersion": f"{crd.group}/{version}", "kind": crd.kind, "metadata": metadata}
         bodies = smallest_bodies(crd.schemas[version])
         # A convsvc would report an example that its converter refuses as a failure of the kind.
-        if isinstance(crd.webhook, ServiceRef) and await self._state.cache.replies_of(crd.webhook):
-            with suppress(ClusterError, Unproven):
+        with suppress(ClusterError, Unproven, TimeoutError):
+            # The canary of a silent webhook is silent too, and is not worth the wait.
+            replies = asyncio.shield(self._state.cache.replies_of(crd.webhook))
+            if await asyncio.wait_for(replies, self._requests.timeout / 2) and not is_canary(crd):
+                assert isinstance(crd.webhook, ServiceRef)
                 cluster, group = self._requests.cluster, canary_group(crd.webhook)
                 bodies = await convertible_bodies(cluster, group, crd, version, other) or bodies
+        # The second guess goes first, since it meets most CEL rules.
+        bodies = *bodies[1::-1], *bodies[2:]
         return [functools.partial(self._requests.send, path, body | head) for body in bodies]
 
     async def _failed(
