@@ -133,6 +133,13 @@ CASES = {
     "renames": Case(
         fields(image=TEXT), fields(ref=TEXT), [rename("image", "ref")], {"ref": SECRET}
     ),
+    "renames-defaulted": Case(
+        fields(size=NUMBER | {"default": 1}),
+        fields(replicas=NUMBER | {"default": 1}),
+        [rename("size", "replicas")],
+        {"replicas": 3},
+    ),
+    "drops-defaulted": Case(OLDER, DEFAULTED, [drop("on", "v1")], {"size": 3}, lost("v2 spec.on")),
     "normalises": Case(SAME, SAME, [change("note", "v2", str.upper)], {"note": "LOUD"}),
     "defaults": Case(SAME, SAME, [default_note], FULL),
     "annotates": Case(OLDER, NEWER, [annotate("note")], FULL),

@@ -14,6 +14,7 @@ from convsvc.cluster.trials import MadeUpObjects
 from convsvc.kube.crd import Crd
 from convsvc.kube.filling import is_free_text, leaf_fields, values_at
 from convsvc.kube.paths import FieldPath, field_names
+from convsvc.kube.pruning import with_defaults
 from convsvc.kube.values import JsonObject
 
 _METADATA: list[FieldPath] = [("metadata", "labels"), ("metadata", "annotations")]
@@ -114,6 +115,7 @@ class PresenceProbe:
         result: PresenceResult,
     ) -> list[FieldPath] | None:
         """Return the list for a field that was sent alone, or None if something arrived for it."""
+        sent, base = (with_defaults(obj, self.objects.schema) for obj in (sent, self.objects.base))
         others = [p for p in self.objects.leaves if p != path and values_at(sent, p)]
         explained = {namesake for p in others if (namesake := self.namesake(p))}
         holders = [p for p in self._leaves if p not in explained and self.place_of(p) in arrived]
@@ -124,10 +126,13 @@ class PresenceProbe:
         flags = (p for p in arrived - before if self.objects.schema.at(p) is None)
         if any(p in arrived - before for p in holders) or any(flags):
             return None
-        if holders and values_at(self.objects.base, path):  # It cannot be left out to compare.
+        if holders and values_at(base, path):  # It cannot be left out to compare.
             rivals = [p for p in others if not self.namesake(p)]
             return None if len(holders) > len(rivals) else result.unclear
-        may_hold = any(p not in before or is_free_text(self._target.known_at(p)) for p in holders)
+        leaves = map(self._target.known_at, holders)
+        may_hold = any(p not in before for p in holders) or any(
+            is_free_text(leaf) or leaf.has_defaults for leaf in leaves
+        )
         return result.unclear if may_hold else result.lost
 
     async def _arriving(self, obj: JsonObject) -> set[FieldPath] | None:
