@@ -2,14 +2,10 @@
 
 import base64
 import json
-import os
 import re
 import shutil
 import socket
-import subprocess
-import sys
 import time
-from pathlib import Path
 
 import pytest
 import yaml
@@ -18,7 +14,6 @@ from convsvc.cluster.wiring.guard import COLLECTIONS
 from convsvc.kube.crd import ServiceRef
 from convsvc.kube.guard import configurations
 from convsvc.sandbox.cluster import Sandbox
-from convsvc.sandbox.tools import tool
 from convsvc.tls.issue import new_ca, new_leaf
 from tests.support.chart import (
     CHART,
@@ -30,6 +25,7 @@ from tests.support.chart import (
     helm,
     kustomize,
     one,
+    shell,
 )
 from tests.support.kubelet import Api, Kubelet
 from tests.support.pod import can_run_pods
@@ -59,21 +55,7 @@ class Operator:
         # The deadline is for a busy test machine.
         values = "timeout=20s" if can_listen_on_443() else "timeout=20s,service.port=8443"
         script = script.replace("--create-namespace", f"--create-namespace --set {values}")
-        programs = [tool("helm").parent, tool("kubectl").parent, Path(sys.executable).parent]
-        environment = {
-            "PATH": os.pathsep.join([*map(str, programs), os.defpath]),
-            "HOME": str(self.box.folder),
-            "PYTHONPATH": str(REPOSITORY),  # This checkout's `convsvc`, whichever is installed.
-            "KUBECONFIG": str(self.box.kubeconfig),
-        }
-        result = subprocess.run(
-            ["sh", "-ec", script],
-            cwd=self.folder,
-            env=environment,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-        )
+        result = shell(script, self.box, self.folder)
         assert (result.returncode == 0) == succeeds, result.stdout
         return result.stdout
 

@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import yaml
@@ -85,6 +86,20 @@ def helm(*args, box=None, cwd=None):
     }
     command = [tool("helm"), *map(str, args)]
     return subprocess.run(command, env=environment, cwd=cwd, capture_output=True, encoding="utf-8")
+
+
+def shell(script, box, folder, **variables):
+    """Run a script in `folder`, as someone would who has our programs and the cluster `box`."""
+    programs = [tool("helm").parent, tool("kubectl").parent, Path(sys.executable).parent]
+    environment = {
+        "PATH": os.pathsep.join([*map(str, programs), os.defpath]),
+        "HOME": str(box.folder),
+        "PYTHONPATH": str(REPOSITORY),  # This checkout's `convsvc`, whichever is installed.
+        "KUBECONFIG": str(box.kubeconfig),
+        **variables,
+    }
+    output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    return subprocess.run(["sh", "-ec", script], cwd=folder, env=environment, **output)
 
 
 def documents(result):

@@ -1,20 +1,15 @@
 """Many installations of the chart in one cluster, each with its own Kilns and Wheels."""
 
 import json
-import os
 import re
-import subprocess
-import sys
 import threading
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
 
 import httpx2
 
 from convsvc.kube.crd import CRDS
 from convsvc.sandbox.cluster import Sandbox
-from convsvc.sandbox.tools import tool
-from tests.support.chart import CHART, REPOSITORY, helm
+from tests.support.chart import CHART, REPOSITORY, helm, shell
 from tests.support.dry_runs import admin_client
 from tests.support.kubelet import Api, Kubelet
 from tests.support.tunnel import Tunnel, reported
@@ -118,18 +113,7 @@ class Pottery:
         self.status("--wait", code=0)
 
     def run(self, script, **variables):
-        """Run a script as someone would who has a clone and this cluster."""
-        programs = [tool("helm").parent, tool("kubectl").parent, Path(sys.executable).parent]
-        environment = {
-            "PATH": os.pathsep.join([*map(str, programs), os.defpath]),
-            "HOME": str(self.box.folder),
-            "PYTHONPATH": str(REPOSITORY),  # This checkout's `convsvc`, whichever is installed.
-            "KUBECONFIG": str(self.box.kubeconfig),
-            "NS": self.name,
-            **variables,
-        }
-        output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-        return subprocess.run(["sh", "-ec", script], cwd=self.folder, env=environment, **output)
+        return shell(script, self.box, self.folder, NS=self.name, **variables)
 
     def convsvc(self, *arguments, code):
         result = self.run(" ".join(["convsvc", *arguments]))
