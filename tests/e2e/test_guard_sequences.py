@@ -17,7 +17,10 @@ from tests.support.polling import eventually
 from tests.support.twins import CONVERTER, CRDS, ONE_VERSION, WRITES, Twins, random_write
 from tests.support.widgets import stash_of
 
-pytestmark = pytest.mark.skipif(not can_run_pods(), reason="pods need a mount namespace")
+pytestmark = [
+    pytest.mark.long,
+    pytest.mark.skipif(not can_run_pods(), reason="pods need a mount namespace"),
+]
 
 SEQUENCES = int(os.environ.get("CONVSVC_SEQUENCES", "4"))
 WAYS = ["apply", "apply", "update", "patch", "replace", "replace"]

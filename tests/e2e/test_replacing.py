@@ -17,6 +17,8 @@ from tests.support.installation import CONVERTER, PORT, Installation, state
 from tests.support.monitoring import prometheus
 from tests.support.polling import eventually
 
+pytestmark = pytest.mark.long
+
 MUTATING_POLICIES = (
     "--feature-gates=MutatingAdmissionPolicy=true",
     "--runtime-config=admissionregistration.k8s.io/v1beta1=true",

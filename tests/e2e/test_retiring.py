@@ -28,6 +28,8 @@ from tests.support.polling import eventually
 from tests.support.rbac import account_with, documented_rules
 from tests.support.retiring import CONVERTER, GROUP, KINDS, Gadgets, client, convsvc
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture(scope="module")
 def converters(tmp_path_factory):

@@ -10,6 +10,8 @@ from tests.support.chart import helm
 from tests.support.polling import eventually
 from tests.support.retiring import CONVERTER, GROUP, KINDS, Gadgets, client
 
+pytestmark = pytest.mark.long
+
 ADMISSION = "admissionregistration.k8s.io/v1"
 
 

@@ -12,6 +12,8 @@ from tests.support.polling import eventually
 from tests.support.retiring import GROUP, Gadgets, client
 from tests.support.schemas import TEXT, crd_of, fields, map_of
 
+pytestmark = pytest.mark.long
+
 KINDS = [f"Stashed{number}" for number in range(14)]  # one for each test
 SPECS = (
     fields(image=TEXT, note=TEXT, legacy=TEXT, many=map_of(TEXT)),
