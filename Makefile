@@ -17,7 +17,7 @@ test: lint
 	$(PYTEST) -n 4 -m "not long"
 
 test-long: $(INSTALLED)
-	$(PYTEST) -n 3 -m long
+	$(PYTEST) -n 4 -m long
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
