@@ -52,9 +52,7 @@ class Dispatcher:
         info, generation = route.converter, self.converters.current
         if info is None and not call.guard and (canary := self.answer_canary(call)):
             if trial := trial_in(canary):
-                return self._try(
-                    trial, call, lambda result: with_trial_result(canary, result), send
-                )
+                return self._try(trial, canary, call, send)
             # The next canary must connect anew, and so tests the certificate and the network.
             send(HttpAnswer([canary], close_connection=True))
             self.on_canary()
@@ -77,18 +75,17 @@ class Dispatcher:
         """Answer and report a review that does not go to a worker."""
         self._finish(call, self.converters.route(call.head), send, outcome, [])
 
-    def _try(
-        self, trial: bytes, carrier: ReviewCall, wrap: Callable[[bytes], bytes], send: Send
-    ) -> None:
+    def _try(self, trial: bytes, canary: bytes, carrier: ReviewCall, send: Send) -> None:
         """Convert a made-up object of `wire` or `doctor`. A failure is no fault to report."""
 
         def finish(outcome: ReviewOutcome, body: Pieces) -> None:
-            send(HttpAnswer([wrap(b"" if outcome.failure else b"".join(body))]))
+            result = b"" if outcome.failure else b"".join(body)
+            send(HttpAnswer([with_trial_result(canary, result)]))
 
         head, generation = review.peek(trial), self.converters.current
         info = self.converters.route(head).converter if head else None
         if not (head and generation and info) or info.error:
-            return send(HttpAnswer([wrap(b"")]))
+            return send(HttpAnswer([with_trial_result(canary, b"")]))
         times = carrier.arrived, carrier.budget, carrier.deadline
         call = ReviewCall(head, [trial], len(trial), *times, info.name)
         call.crd = self.converters.schemas.unloaded(info.name)

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 
-from convsvc.cluster.controller.state import ControllerStatus, GuardState, WiringState
+from convsvc.cluster.controller.state import ControllerStatus, WiringState
 from convsvc.cluster.problems import GO_BACK, ON_NONE, Problem, ProblemReason, no_converter
 from convsvc.server.reload import Converters
 from convsvc.server.schemas import SchemaState
@@ -94,10 +94,10 @@ def of_controller(status: ControllerStatus) -> Iterator[Problem]:
             yield Problem(ProblemReason.UNCONVERTED, crd, ON_NONE, "stop its writers, and wire it")
         if wiring.state is WiringState.CONTESTED:
             yield Problem(ProblemReason.CONTESTED, crd, wiring.detail)
-        elif wiring.state not in (WiringState.WIRED, WiringState.UNWIRED, WiringState.ABSENT):
+        elif not wiring.fine:
             yield Problem(ProblemReason.NOT_WIRED, crd, f"{wiring.state}: {wiring.detail}")
     for crd, guard in status.guard.items():
-        if guard.state not in (GuardState.INSTALLED, GuardState.OFF):
+        if not guard.fine:
             message = f"{guard.state}: {guard.detail}"
             yield Problem(ProblemReason.UNGUARDED, crd, *_with_fix(message, _RESTORE_ROLE))
 

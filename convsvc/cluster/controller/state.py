@@ -52,6 +52,10 @@ class WiringStatus:
     state: WiringState
     detail: str = ""
 
+    @property
+    def fine(self) -> bool:
+        return self.state in (WiringState.WIRED, WiringState.UNWIRED, WiringState.ABSENT)
+
 
 class GuardState(StrEnum):
     """Whether the writes of a wired CRD in `--wire` reach the guard."""
@@ -67,6 +71,10 @@ class GuardState(StrEnum):
 class GuardStatus:
     state: GuardState
     detail: str = ""
+
+    @property
+    def fine(self) -> bool:
+        return self.state in (GuardState.INSTALLED, GuardState.OFF)
 
 
 @dataclass(frozen=True)
@@ -118,17 +126,17 @@ class ControllerStatus:
     def set_wiring(self, crd: str, wiring: WiringStatus) -> None:
         before, self.wiring[crd] = self.wiring.get(crd), wiring
         if before is None or before.state != wiring.state:
-            fine = wiring.state in (WiringState.WIRED, WiringState.UNWIRED, WiringState.ABSENT)
+            level = logging.INFO if wiring.fine else logging.WARNING
             fields = {"crd": crd, "state": str(wiring.state), "cause": wiring.detail}
-            log.log(logging.INFO if fine else logging.WARNING, "wiring changed", extra=fields)
+            log.log(level, "wiring changed", extra=fields)
 
     def set_guard(self, states: dict[str, GuardStatus]) -> None:
         before, self.guard = self.guard, states
         for crd, now in states.items():
             if crd not in before or before[crd].state != now.state:
-                fine = now.state in (GuardState.INSTALLED, GuardState.OFF)
+                level = logging.INFO if now.fine else logging.WARNING
                 fields = {"crd": crd, "state": str(now.state), "cause": now.detail}
-                log.log(logging.INFO if fine else logging.WARNING, "guard changed", extra=fields)
+                log.log(level, "guard changed", extra=fields)
 
     def status(self) -> JsonObject:
         """Return the status as JSON, for `/converters`."""
