@@ -20,6 +20,9 @@ _PACKAGES = {
     "etcd": ("etcd", "3.4.16"),
     "kube-apiserver": ("kubernetes-server", KUBERNETES_VERSION),
     "kube-controller-manager": ("kubernetes-server", KUBERNETES_VERSION),
+    "kube-scheduler": ("kubernetes-server", KUBERNETES_VERSION),
+    "kubelet": ("kubernetes-node", KUBERNETES_VERSION),
+    "kube-proxy": ("kubernetes-node", KUBERNETES_VERSION),
     "kubectl": ("kubernetes-client", KUBERNETES_VERSION),
     "helm": ("kubernetes-helm", "4.2.0"),
     "prometheus": ("prometheus", "2.34.0"),
@@ -33,8 +36,7 @@ _INSTEAD = "set KUBEBUILDER_ASSETS to a folder that holds {}, such as setup-envt
 def tool(name: str) -> Path:
     """Return the path of a program: from `KUBEBUILDER_ASSETS` if it is there, else the cache.
 
-    The names are etcd, kube-apiserver, kube-controller-manager, kubectl, helm, prometheus
-    and go. Several processes may ask at once; one of them fetches.
+    Several processes may ask at once; one of them fetches.
     """
     if name not in _PACKAGES:
         raise ConvsvcError(f"the sandbox has no {name!r}; it has {', '.join(_PACKAGES)}")
@@ -87,7 +89,8 @@ async def _install(name: str, prefix: Path, downloads: Path) -> None:
             gateway=rattler.Gateway(cache_dir=downloads / "index"),
             virtual_packages=rattler.VirtualPackage.detect(),
         )
-        records = [record for record in records if record.name.normalized not in _UNUSED]
+        unused = _UNUSED - {_PACKAGES[name][0]}
+        records = [record for record in records if record.name.normalized not in unused]
         megabytes = sum(record.size or 0 for record in records) / 1e6
         print(f"Fetching {wanted} from {CHANNEL} ({megabytes:.0f} MB, once)", file=sys.stderr)
         await rattler.install(

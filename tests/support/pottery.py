@@ -139,8 +139,9 @@ class Pottery:
         self.api(f"{CRDS}/{crd}?fieldManager={manager}", "PATCH", patch)
 
     def events(self):
-        """Return the latest message of each reason among the Service's Events."""
-        query = "fieldSelector=involvedObject.kind=Service"
+        """Return the latest message of each reason among the pods' Events on the Service."""
+        # Kubernetes writes Events on a Service too, and some of those have no `lastTimestamp`.
+        query = "fieldSelector=involvedObject.kind=Service,source=convsvc"
         events = self.api(f"/api/v1/namespaces/{self.name}/events?{query}")["items"]
         ordered = sorted(events, key=lambda event: event["lastTimestamp"])
         return {event["reason"]: event["message"] for event in ordered}
