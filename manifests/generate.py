@@ -1,4 +1,4 @@
-"""Write the chart's webhooks from the package, and the other manifests from the chart."""
+"""Write the chart's `files` from their sources, and the other manifests from the chart."""
 
 import json
 import subprocess
@@ -60,7 +60,18 @@ def generate() -> dict[Path, str]:
         **_bundle(),
         **_olm_patches(),
     }
-    return {HERE / name: HEADER + _dump(documents) for name, documents in files.items()}
+    texts = {HERE / name: HEADER + _dump(documents) for name, documents in files.items()}
+    return texts | _monitoring()
+
+
+def _monitoring() -> dict[Path, str]:
+    """Copy the alerts and the dashboard into the chart, since Flux drops symbolic links."""
+    source, files = HERE / "monitoring", HERE / "chart" / "files"
+    header = HEADER.replace("the chart", "manifests/monitoring/alerts.yaml")
+    return {
+        files / "alerts.yaml": header + (source / "alerts.yaml").read_text(),
+        files / "dashboard.json": (source / "dashboard.json").read_text(),
+    }
 
 
 def _dump(documents: list[Any]) -> str:

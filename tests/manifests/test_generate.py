@@ -2,7 +2,7 @@ import runpy
 
 import pytest
 
-from tests.support.chart import MANIFESTS, kustomize, one
+from tests.support.chart import CHART, MANIFESTS, kustomize, one
 
 
 @pytest.fixture(scope="module")
@@ -18,6 +18,10 @@ def test_nothing_has_drifted_from_its_source(script):
     files = {script["GUARD"]: script["guard_webhooks"](), **script["generate"]()}
     for path, text in files.items():
         assert path.read_text() == text, f"{path} is out of date: run `make manifests`"
+
+
+def test_the_chart_has_no_symbolic_link_for_an_archive_to_break():
+    assert [path for path in CHART.rglob("*") if path.is_symlink()] == []
 
 
 @pytest.mark.parametrize(

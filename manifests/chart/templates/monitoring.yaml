@@ -19,9 +19,6 @@ spec:
 {{- if .Values.monitoring.rules }}
 {{- /* Scoped to the namespace, so that two releases do not both page for one fault. */}}
 {{- $rules := .Files.Get "files/alerts.yaml" | replace `job="convsvc"` (printf `job="convsvc",namespace=%q` .Release.Namespace) | fromYaml }}
-{{- if not $rules.spec }}
-{{- fail "monitoring.rules: files/alerts.yaml is not the rules. Fix: use a clone that keeps symbolic links" }}
-{{- end }}
 {{- range $rules.spec.groups }}
 {{- range .rules }}
 {{- if and $.Values.monitoring.runbookUrl .alert }}
@@ -34,9 +31,6 @@ spec:
 {{- end }}
 {{- if .Values.monitoring.dashboard }}
 {{- $dashboard := .Files.Get "files/dashboard.json" }}
-{{- if not (hasPrefix "{" $dashboard) }}
-{{- fail "monitoring.dashboard: files/dashboard.json is not the dashboard. Fix: use a clone that keeps symbolic links" }}
-{{- end }}
 {{- with .Values.monitoring.runbookUrl }}
 {{- $dashboard = replace `"url": "docs/runbook.md"` (print `"url": ` (toJson .)) $dashboard }}
 {{- end }}
