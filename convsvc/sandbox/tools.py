@@ -13,7 +13,7 @@ from pathlib import Path
 from convsvc.errors import ConvsvcError
 from convsvc.text import one_line
 
-KUBERNETES_VERSION = "1.34.3"
+KUBERNETES_VERSION = os.environ.get("SANDBOX_KUBERNETES_VERSION") or "1.34.3"
 CHANNEL = "conda-forge"
 # For each program, the name and the version of the package that has it.
 _PACKAGES = {
