@@ -3,8 +3,21 @@ from pathlib import Path
 import pytest
 
 from convsvc.sandbox.cluster import Sandbox
+from convsvc.sandbox.tools import MissingProgram
 
 CORPUS = Path(__file__).parents[2] / "shared" / "corpus"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """Skip a test whose program nobody builds for this platform. A failed download still fails."""
+    try:
+        return (yield)
+    except MissingProgram as error:
+        pytest.skip(str(error))
+
+
+pytest_runtest_setup = pytest_runtest_call
 
 
 @pytest.fixture(scope="session")

@@ -8,6 +8,7 @@ import secrets
 import socket
 import ssl
 import subprocess
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -54,7 +55,10 @@ class Sandbox:
             tool(name)
         with contextlib.ExitStack() as stack:
             self._group = stack.enter_context(contextlib.closing(ProcessGroup()))
-            self._port = stack.enter_context(_reserve_port()).getsockname()[1]
+            holder = stack.enter_context(_reserve_port())
+            self._port = holder.getsockname()[1]
+            if sys.platform != "linux":
+                holder.close()  # BSD may hand connections to a sharer that does not listen.
             self.folder: Path = self._group.folder
             self.url: str = f"https://127.0.0.1:{self._port}"
             (self.folder / flags.TOKENS).write_text(f"{self._token},admin,admin,system:masters\n")

@@ -13,6 +13,7 @@ from benchmarks.harness import Load, in_turns, require_same
 from benchmarks.page import write_page
 from benchmarks.results import Row, Target, compared, figure, results_table
 from convsvc.errors import ConvsvcError
+from tests.support.platforms import needs_linux
 
 
 def test_subnetworks_are_all_different_and_about_4_kb():
@@ -88,6 +89,7 @@ def test_the_method_names_every_case():
     ],
 )
 def test_wrong_usage_is_named(arguments, message):
+    needs_linux("PSS")
     command = [sys.executable, "-m", "benchmarks", *arguments]
     result = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert result.returncode == 2

@@ -23,6 +23,7 @@ from tests.support.monitoring import (
     exposed_metrics,
     prometheus,
 )
+from tests.support.platforms import SERVICE_ADDRESSES, needs_linux
 from tests.support.polling import eventually
 from tests.support.rbac import least_rules
 
@@ -75,6 +76,7 @@ def converting(sandbox, tmp_path):
 @pytest.fixture
 def neglected(sandbox, tmp_path_factory, monkeypatch):
     """A service behind a closed port, with an old certificate and no right to write Events."""
+    needs_linux(SERVICE_ADDRESSES)
     certificates = tmp_path_factory.mktemp("certificates")
     ca = new_ca(NAME, timedelta(days=365).total_seconds())
     with monkeypatch.context() as patch:

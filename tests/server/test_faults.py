@@ -23,6 +23,7 @@ from tests.support.calls import (
     reviewed,
     thing,
 )
+from tests.support.platforms import MEMORY_LIMIT, SUBREAPER, needs_linux
 from tests.support.polling import eventually
 
 TIMEOUT = 1.5
@@ -66,6 +67,8 @@ def hasty():
     ids=lambda value: value if value and len(value) < 20 else "",
 )
 def test_a_fault_is_named_counted_logged_and_survived(service, hasty, do, result, restart, words):
+    if do == "eat memory":
+        needs_linux(MEMORY_LIMIT)
     service = hasty if result == "timeout" else service
     obj = thing(do, secret="hunter2")
     name = obj["metadata"]["name"]
@@ -146,6 +149,7 @@ def test_a_callers_shorter_timeout_is_kept_and_blames_nobody(service, tmp_path):
 
 
 def test_a_killed_workers_children_die_with_it(hasty, tmp_path):
+    needs_linux(SUBREAPER)
     refused(hasty, thing("start children", note=str(tmp_path / "pids")))
     children = [int(pid) for pid in (tmp_path / "pids").read_text().split()]
     assert len(children) == 2
@@ -202,6 +206,7 @@ def test_a_converter_that_always_crashes_is_slowed_but_not_closed(service):
 
 
 def test_nothing_outlives_a_service_that_is_killed(tmp_path):
+    needs_linux(SUBREAPER)
     note = tmp_path / "pids"
     with LocalService("--converters", MISBEHAVING, "--timeout", "60") as doomed:
         stuck = thing("start children", note=str(note))

@@ -28,6 +28,7 @@ from tests.support.calls import (
     steady_load,
     thing,
 )
+from tests.support.platforms import MEMORY_LIMIT, needs_linux
 from tests.support.polling import eventually
 
 
@@ -121,6 +122,7 @@ def test_a_review_waits_for_the_first_load_until_its_deadline(tmp_path):
 
 
 def test_an_odd_import_gets_no_other_source_blamed(tmp_path):
+    needs_linux(MEMORY_LIMIT)
     files = {
         "a.py": 'raise ValueError("\\ud800")',
         "b.py": "hoard = bytearray(2**31)",

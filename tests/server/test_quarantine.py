@@ -5,6 +5,7 @@ import pytest
 from convsvc.engine.stash.format import QUARANTINE_LABEL, QUARANTINE_REASON
 from convsvc.sandbox.service import LocalService
 from tests.support.calls import MISBEHAVING, V1, V2, converted, refused, reviewed, thing
+from tests.support.platforms import MEMORY_LIMIT, needs_linux
 from tests.support.polling import eventually
 
 
@@ -25,6 +26,8 @@ def service():
     ],
 )
 def test_only_the_failed_steps_fields_travel_in_the_stash(service, do, reason):
+    if do == "eat memory":
+        needs_linux(MEMORY_LIMIT)
     obj = thing(do, spec={"second": {"do": "nothing"}})
     before = service.metric("reviews_total", result="quarantined")
 

@@ -3,6 +3,7 @@
 import http.client
 import json
 import random
+import resource
 import socket
 import ssl
 import sys
@@ -314,8 +315,8 @@ def test_slow_and_silent_callers_are_cut_off_and_an_idle_one_is_kept(service):
 
 
 def test_idle_connections_cannot_lock_a_caller_out(service):
-    limits = psutil.Process().rlimit(psutil.RLIMIT_NOFILE)
-    psutil.Process().rlimit(psutil.RLIMIT_NOFILE, (max(limits[0], 2048), limits[1]))
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(limits[0], 2048), limits[1]))
     with ExitStack() as stack:
         for _ in range(CONNECTION_LIMIT + 50):
             stack.enter_context(socket.create_connection(address(service)))

@@ -21,6 +21,7 @@ from convsvc.cluster.client import connect
 from convsvc.cluster.doctor.examine import examine
 from convsvc.sandbox.tools import tool
 from convsvc.tls.issue import new_leaf
+from tests.support.platforms import SERVICE_ADDRESSES, needs_linux
 
 GROUP = "doctor.example.com"
 YEAR = 365 * 24 * 3600
@@ -125,6 +126,7 @@ def service(namespace, *, target=9443, ready=True):
 
 
 def address_of(box, namespace):
+    needs_linux(SERVICE_ADDRESSES)
     query = "get", "service", "hook", "-n", namespace, "-o", "jsonpath={.spec.clusterIP}"
     return box.kubectl(*query).stdout
 

@@ -24,6 +24,7 @@ from convsvc.kube import review
 from convsvc.kube.crd import CRDS, Crd, ServiceRef, crd_path
 from convsvc.sandbox.service import LocalService
 from convsvc.tls.issue import read_certificates
+from tests.support.platforms import SERVICE_ADDRESSES, needs_linux
 from tests.support.polling import eventually
 from tests.support.rbac import least_rules
 from tests.support.service_proxy import ServiceProxy
@@ -70,6 +71,7 @@ class Api:
 
 class Installation(contextlib.ExitStack):
     def __init__(self, sandbox, folder, *, kinds=("Widget",), secret="certs"):
+        needs_linux(SERVICE_ADDRESSES)
         super().__init__()
         self.sandbox, self.folder, self.api = sandbox, folder, Api(sandbox)
         self.namespace = f"wiring-{secrets.token_hex(3)}"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from convsvc.sandbox.tools import tool
+from convsvc.sandbox.tools import cache_folder
 
 
 def promtool(*args, input=None):
@@ -23,8 +23,9 @@ def _program():
         return own
     if not shutil.which("apt-get"):
         pytest.skip("promtool is not on PATH, and there is no apt-get to fetch it with")
-    cached = tool("prometheus").with_name("promtool")
+    cached = cache_folder() / "promtool"
     if not cached.exists():
+        cached.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=cached.parent) as folder:
             _unpack(Path(folder)).replace(cached)
     return cached

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from convsvc.yaml.codec import load, load_all
+from tests.support.platforms import needs_linux
 
 DOCS = (Path(__file__).parents[3] / "docs" / "convert.md").read_text()
 FILES = {m[2]: m[1] for m in re.finditer(r"```yaml\n(# (\S+)\n.*?)```", DOCS, re.S)}
@@ -329,6 +330,7 @@ def test_a_nested_manifest_is_reported(convert, inner, where):
 
 
 def test_a_full_disk_is_one_line(convert):
+    needs_linux("/dev/full")
     line = [sys.executable, "-m", "convsvc", "convert", save("a.yaml", V1), "--to", "v2"]
     with Path("/dev/full").open("wb") as full:
         run = subprocess.run(

@@ -371,7 +371,7 @@ def test_a_bad_object_of_a_former_storage_version_is_not_quoted_and_can_be_edite
     finding = diagnosis["findings"][0]
     assert (finding["id"], finding["objects"]) == ("failing-objects", ["default/a"])
     assert "failed: ... is no '...' (see ...)" in finding["evidence"]
-    run_printed(site, finding["commands"], tmp_path, KUBE_EDITOR=f"sed -i s/{SECRET}/a:1/")
+    run_printed(site, finding["commands"], tmp_path, KUBE_EDITOR=f"sed -i.old s/{SECRET}/a:1/")
     path = f"/apis/{GROUP}/v2/namespaces/default/moved/a"
     assert eventually(lambda: api.get(path))["spec"]["port"] == 1
     assert api.get(crd_path(name))["spec"]["versions"] == versions
