@@ -66,8 +66,9 @@ metadata:
       ]
 spec:
   displayName: CronJob conversion
-  description: 'Converts the Kubebuilder tutorial''s CronJob between v1 and v2 with convsvc. Retire one
-    of the two versions before you uninstall: OLM then turns conversion off and leaves both served.'
+  description: 'Converts the Kubebuilder tutorial''s CronJob between v1 and v2 with convsvc. Before you
+    uninstall under OLM v0, retire one of the two versions: it turns conversion off and leaves both served.
+    An uninstall under OLM v1 deletes the CRD and every CronJob, so back them up first.'
   version: 0.2.0
   maturity: alpha
   minKubeVersion: 1.27.0
