@@ -1,5 +1,11 @@
 PYTHON ?= python3
+ifdef FLOORS
+VENV ?= .venv-floors
+CONSTRAINTS := build/floors.txt
+else
 VENV ?= .venv
+CONSTRAINTS := constraints.txt
+endif
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
@@ -13,7 +19,8 @@ demo: $(INSTALLED)
 # The tests start convsvc hundreds of times, so compile it once, even if Python writes no bytecode.
 PYTEST = $(BIN)/python -m compileall -q convsvc && $(BIN)/pytest --dist loadfile --no-loadscope-reorder
 
-test: lint
+# Old libraries have other type annotations, so the floors are not linted.
+test: $(if $(FLOORS),$(INSTALLED),lint)
 	$(PYTEST) -n 4 -m "not long"
 
 test-long: $(INSTALLED)
@@ -39,7 +46,35 @@ manifests: $(INSTALLED)
 image-test: $(INSTALLED)
 	$(BIN)/python manifests/try_image.py
 
-$(INSTALLED): pyproject.toml constraints.txt
+$(INSTALLED): pyproject.toml $(CONSTRAINTS)
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("convsvc needs Python 3.11 or later. Fix: name one, as in make demo PYTHON=python3.13.")'
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --quiet --constraint $(CONSTRAINTS) --editable '.[dev]'
 	touch $@
+
+# Each "name>=version" of pyproject.toml, as name==version.
+build/floors.txt: pyproject.toml
+	mkdir -p build
+	grep -oE '"[^"<>]+>=[0-9.]+' $< | sed -E 's/"([^[>]+).*>=/\1==/' > $@
+
+# A release, such as: make publish TAG=v1.2.3 REGISTRY=registry.example.com/team
+.PHONY: dist image publish
+PLATFORMS ?= linux/amd64,linux/arm64
+IMAGE = $(REGISTRY)/convsvc:$(TAG:v%=%)
+HELM = "$$($(BIN)/python -c 'from convsvc.sandbox.tools import tool; print(tool("helm"))')"
+
+dist: $(INSTALLED)
+	rm -rf dist
+	$(BIN)/python manifests/package.py "$(TAG)" "$(REGISTRY)" dist
+	$(BIN)/python -m build --no-isolation
+
+# buildah would add to a list that an earlier build left.
+image: dist
+	! buildah manifest exists $(IMAGE) || buildah manifest rm $(IMAGE)
+	buildah build --platform $(PLATFORMS) --manifest $(IMAGE) $(BUILD_FLAGS) .
+
+# The chart goes last, so that it never names an image that is missing.
+publish: image
+	mkdir -p build
+	buildah manifest push --all --digestfile build/image-digest $(IMAGE) docker://$(IMAGE)
+	$(HELM) push dist/convsvc-$(TAG:v%=%).tgz oci://$(REGISTRY)/charts

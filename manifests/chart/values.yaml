@@ -1,4 +1,4 @@
-# No image is published: build one from the Dockerfile and push it to your registry.
+# A released chart names its image. In a clone, build one and push it to your registry.
 image:
   repository: convsvc
   tag: ""  # The chart's appVersion when empty.
