@@ -9,7 +9,7 @@ endif
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: demo test test-long lint bench manifests image-test
+.PHONY: demo test test-long lint bench manifests e2e
 
 demo: $(INSTALLED)
 	$(BIN)/convsvc demo
@@ -42,9 +42,9 @@ manifests: $(INSTALLED)
 	$(BIN)/python manifests/generate.py
 	$(BIN)/python -m convsvc.plugins.yaml_model > docs/converter.schema.json
 
-# Needs root, buildah and debootstrap.
-image-test: $(INSTALLED)
-	$(BIN)/python manifests/try_image.py
+# On a node of its own, which needs root, or on a kind cluster: make e2e KIND=NAME
+e2e: $(INSTALLED)
+	CONVSVC_KIND_CLUSTER="$(KIND)" $(BIN)/pytest -rsP --timeout=1200 tests/node
 
 $(INSTALLED): pyproject.toml $(CONSTRAINTS)
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("convsvc needs Python 3.11 or later. Fix: name one, as in make demo PYTHON=python3.13.")'

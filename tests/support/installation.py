@@ -149,7 +149,8 @@ class Installation(contextlib.ExitStack):
         return {key: base64.b64decode(value) for key, value in data.items()}
 
     def events(self):
-        items = self.api.get(f"/api/v1/namespaces/{self.namespace}/events")["items"]
+        ours = f"/api/v1/namespaces/{self.namespace}/events?fieldSelector=source=convsvc"
+        items = self.api.get(ours)["items"]
         return [(item["reason"], item["message"].partition(":")[0]) for item in items]
 
     def start(self, *arguments, kinds=("Widget",), replicas=1, ready=True):
