@@ -118,6 +118,13 @@ def test_upgrades_that_would_break_a_kind_change_nothing(site):
             assert site.conversion()["webhook"]["clientConfig"]["service"]["port"] == 8443
 
 
+def test_the_clients_notice_the_fields_that_are_lost_with_no_webhook(site):
+    site.apply_crd("v1", "v2")
+    with Traffic(site, "v1", "v2") as traffic:
+        eventually(lambda: traffic.wrong)
+    assert not traffic.failed
+
+
 def test_a_crd_that_is_replaced_again_and_again_is_wired_again_each_time(site):
     site.apply_crd("v1", "v2")
     site.store("a", heat=1200)
