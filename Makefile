@@ -49,7 +49,7 @@ e2e: $(INSTALLED)
 $(INSTALLED): pyproject.toml $(CONSTRAINTS)
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("convsvc needs Python 3.11 or later. Fix: name one, as in make demo PYTHON=python3.13.")'
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --constraint $(CONSTRAINTS) --editable '.[dev]'
+	$(BIN)/pip install --quiet --prefer-binary --constraint $(CONSTRAINTS) --editable '.[dev]'
 	touch $@
 
 # Each "name>=version" of pyproject.toml, as name==version.
