@@ -35,7 +35,7 @@ def test_odd_values_pass_unchanged_beside_a_step():
             "metadata.annotations: the value",
         ),
         (json.dumps(widget("v9", {}, name="a\nb")).encode(), r"Widget prod/'a\nb', v9"),
-        (b'{"spec":' + b"[" * 200_000, "nested more deeply"),
+        (b'{"spec":' + b"[" * 2_000_000, "nested more deeply"),
     ],
     ids=lambda part: part if isinstance(part, str) else "",
 )

@@ -3,6 +3,7 @@
 import http.client
 import json
 import random
+import re
 import resource
 import socket
 import ssl
@@ -135,7 +136,8 @@ def test_nesting_that_the_api_server_stores(service, field, layout):
 
 def test_nesting_beyond_the_runtime_names_the_object_and_the_limit(service):
     message = result_of(post(service, nested(150_000, "size")[0])[1])["message"]
-    assert message.startswith("Widget prod/deep: it is nested more deeply than the ")
+    # From Python 3.14 the stack's size limits the parser, so the worker may be the one to refuse.
+    assert re.match(r"Widget prod/deep\b.*: it is nested more deeply than .*\d levels", message)
 
 
 @pytest.mark.parametrize(
