@@ -28,7 +28,6 @@ _HELP: dict[str, dict[str, tuple[str | None, str]]] = {
             "Serve an object that cannot be converted to this version without the fields that "
             "failed, and label it. Not for the storage version.",
         ),
-        "preflight": (None, "Load the converters, convert their samples, report and exit."),
         "stash_format": ("N", "Refuse to start unless this release writes that stash format."),
     },
     "Limits": {
@@ -58,6 +57,16 @@ _HELP: dict[str, dict[str, tuple[str | None, str]]] = {
         "ca_lifetime": ("TIME", "Lifetime of a managed CA."),
         "ca_overlap": ("TIME", "Time between the steps of a CA rotation."),
     },
+    "Preflight": {
+        "preflight": (
+            None,
+            "Load the converters, convert their samples, report and exit. With --service, also "
+            "check them against the cluster's CRDs.",
+        ),
+        "pending": ("CRD", "Let this CRD of --wire be absent, or use another webhook, for now."),
+        "pod": ("NAME", "The pod that this runs in. Test that the API server reaches its --port."),
+        "replicas": ("N", "If all passes, undo a `kubectl scale` that Helm would fail on."),
+    },
 }
 
 
@@ -77,7 +86,7 @@ def command(**flags: object) -> None:
         serve(settings)
         return
 
-    from convsvc.server.preflight import preflight
+    from convsvc.server.preflight.run import preflight
 
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # An unfinished preflight has not passed.
     lines, passed = preflight(settings)

@@ -29,6 +29,9 @@ def command(
         "--wait",
         help="Wait until every replica serves the current converters, and each CRD is wired.",
     ),
+    pending: list[str] = Option(
+        [], metavar="CRD", help="Do not wait while this CRD is absent or uses another webhook."
+    ),
     # The kubelet takes up to two minutes to bring a ConfigMap, and a rollout may follow.
     timeout: str = Option("5m", help="How long --wait waits: seconds, or a Go duration."),
     request_timeout: str = Option("4", help="How long a replica may stay silent."),
@@ -52,7 +55,11 @@ def command(
     if not 0.1 <= (limit := parse_timeout(request_timeout, "--request-timeout")) <= 60:
         raise UsageError("--request-timeout must be between 0.1 and 60 seconds")
 
-    read = partial(gather.wait, until=until, tell=_tell) if wait else gather.read_status
+    read = (
+        partial(gather.wait, until=until, pending=pending, tell=_tell)
+        if wait
+        else gather.read_status
+    )
 
     async def every(cluster: Cluster) -> list["InstallationStatus"]:
         crds = await gather.list_if_allowed(cluster)
@@ -64,7 +71,7 @@ def command(
         typer.echo(msgspec.json.format(msgspec.json.encode({"installations": found})))
     else:
         typer.echo("\n\n".join("\n".join(text.lines(status)) for status in found))
-    if wait and (reasons := [reason for status in found for reason in status.waits_for()]):
+    if wait and (reasons := [reason for status in found for reason in status.waits_for(pending)]):
         raise ConvsvcError(f"still waiting after {timeout}: {one_line(reasons[0])}")
     if not wait and any(status.problems for status in found):
         raise typer.Exit(1)

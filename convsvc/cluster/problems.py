@@ -1,10 +1,12 @@
 """What can be wrong with an installation, as `/converters`, Events and `convsvc status` say it."""
 
+from collections.abc import Collection
 from enum import StrEnum
 
 import msgspec
 
 from convsvc.errors import render
+from convsvc.kube.crd import Crd
 
 # The API server asks again for an object that fails within 30 s, and may wait 30 s for a cache.
 FAILING_FOR = 60.0  # seconds
@@ -51,6 +53,15 @@ class Problem(msgspec.Struct, frozen=True):
         return render(self.message, self.fix, self.subject)
 
 
-def no_converter(crd: str) -> Problem:
-    message, fix = "it points here, and has no converter", f"add one, or {GO_BACK}"
-    return Problem(ProblemReason.NOT_LOADED, crd, message, fix)
+def uncovered(crd: Crd, versions: Collection[str] | None) -> Problem | None:
+    """Say what a converter of these `versions`, or the lack of one, leaves unconverted."""
+    if versions is None:
+        message = "it points here, and has no converter" if crd.webhook else "it has no converter"
+        fix = f"add one for {crd.group}/{crd.kind}"
+    # A version that is not served counts too: objects and their managedFields may still be in it.
+    elif lacking := [version for version in crd.schemas if version not in versions]:
+        message = f"its converter has no version {', '.join(lacking)}"
+        fix = "use a converter that has it, or first retire the version and take it out of the CRD"
+    else:
+        return None
+    return Problem(ProblemReason.NOT_LOADED, crd.name, message, fix)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 
 from convsvc.cluster.controller.state import ControllerStatus, WiringState
-from convsvc.cluster.problems import GO_BACK, ON_NONE, Problem, ProblemReason, no_converter
+from convsvc.cluster.problems import GO_BACK, ON_NONE, Problem, ProblemReason
 from convsvc.server.reload import Converters
 from convsvc.server.schemas import SchemaState
 from convsvc.tls.serving import ServingCertificate
@@ -39,13 +39,10 @@ def of_readiness(gates: Mapping[str, str | None]) -> Iterator[Problem]:
             yield Problem(ProblemReason.NOT_READY, "", f"the gate `{gate}` fails: {cause}")
 
 
-def of_converters(converters: Converters, status: ControllerStatus) -> Iterator[Problem]:
+def of_converters(converters: Converters) -> Iterator[Problem]:
     now, results = time.time(), converters.results()
     for cause in converters.load_errors():
         yield Problem(ProblemReason.NOT_LOADED, "", *_with_fix(cause, f"correct it, or {GO_BACK}"))
-    wired = {crd for crd, wiring in status.wiring.items() if wiring.state is WiringState.WIRED}
-    if results:
-        yield from map(no_converter, sorted(wired - {converters.crd_of(c) for c, _ in results}))
     if converters.unknown_results.is_failing(now):
         message = "a CRD points here, and its kind has no converter"
         fix = "add one for the kind that the log's `conversion failed` names"
@@ -94,6 +91,8 @@ def of_controller(status: ControllerStatus) -> Iterator[Problem]:
             yield Problem(ProblemReason.UNCONVERTED, crd, ON_NONE, "stop its writers, and wire it")
         if wiring.state is WiringState.CONTESTED:
             yield Problem(ProblemReason.CONTESTED, crd, wiring.detail)
+        elif wiring.problem:
+            yield wiring.problem
         elif not wiring.fine:
             yield Problem(ProblemReason.NOT_WIRED, crd, f"{wiring.state}: {wiring.detail}")
     for crd, guard in status.guard.items():

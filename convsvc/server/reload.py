@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -46,6 +47,7 @@ class Converters:
     def __init__(self, settings: Settings, metrics: Metrics) -> None:
         self.current: Generation | None = None
         self.loaded = asyncio.Event()
+        self.on_switch: Callable[[], None] = lambda: None
         self._reload_asked = False
         self._wake = asyncio.Event()
         self.schemas = ClusterSchemas(settings.wire, self._wake.set)
@@ -213,6 +215,7 @@ class Converters:
                 fields = {"kind": name, "revision": info.revision, "previous": previous}
                 _log.info("converter changed" if previous else "converter added", extra=fields)
         self.loaded.set()
+        self.on_switch()
         self.schemas.loaded(crds, new.kinds)
         for source, error in new.failures.items():
             _log.error("converter failed to load", extra={"source": source, "cause": error})

@@ -62,6 +62,7 @@ class Service:
         self._background = BackgroundTasks(
             settings, self._converters.ready_kinds, self._converters.take_crd, self._problems
         )
+        self._converters.on_switch = self._background.controller.stale.set
         self._reporter = Reporter(tracing.from_environment())
         self._reader = BodyReader(settings.timeout)
         self._stop = asyncio.Event()

@@ -17,7 +17,12 @@ from convsvc.kube.units import read_go_duration, read_quantity
 # Kubernetes sets CONVSVC_PORT=tcp://... in each pod beside a Service that is named convsvc.
 _SERVICE_LINK = ("tcp://", "udp://", "sctp://")
 # What separates the values in the variable of a flag that can be repeated.
-_SEPARATORS = {"converters": os.pathsep, "quarantine": r"[,\s]", "wire": r"[,\s]"}
+_SEPARATORS = {
+    "converters": os.pathsep,
+    "quarantine": r"[,\s]",
+    "wire": r"[,\s]",
+    "pending": r"[,\s]",
+}
 # With two workers, one stuck object does not stop its kind.
 _FEWEST_WORKERS = 2
 # One front cannot keep more workers busy.
@@ -59,6 +64,7 @@ _Seconds = Annotated[float, BeforeValidator(seconds), Field(le=_CENTURY)]
 _Port = Annotated[int, Field(ge=0, le=65535)]
 _LogLevel = Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)]
 _SECRET_NAME = _matching(rf"{DNS_LABEL}(\.{DNS_LABEL})*", "a Secret's name alone")
+_POD_NAME = _matching(rf"{DNS_LABEL}(\.{DNS_LABEL})*", "a pod's name alone")
 _CRD_NAME = _matching(
     rf"{DNS_LABEL}(\.{DNS_LABEL}){{2,}}", "a CRD's full name, such as pens.example.com"
 )
@@ -110,6 +116,11 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     ca_lifetime: _Seconds = Field("87600h", ge=4, validate_default=True)
     # API servers take up a caBundle in seconds. This also covers one that is restarting.
     ca_overlap: _Seconds = Field("10m", ge=1, validate_default=True)
+
+    pending: tuple[Annotated[str, _CRD_NAME], ...] = ()
+    pod: Annotated[str, _POD_NAME] | None = None
+    replicas: int | None = Field(None, ge=1)
+
     kubeconfig: Path | None = None
     context: str | None = None
 
@@ -145,15 +156,15 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
             name = str(error["loc"][0])
             given = error["input"] if name in _SEPARATORS else values[name]
             raise UsageError(f"{origins[name]} is {given!r}: {problem}") from None
-        # The chart's preflight Job gets the user's extra flags, but no --service.
-        if not settings.preflight:
-            settings._check_together()
+        settings._check_together()
         return settings
 
     def _check_together(self) -> None:
+        if (self.pending or self.pod or self.replicas) and not (self.preflight and self.service):
+            raise UsageError("--pending, --pod and --replicas need --preflight and --service")
         if self.service:
             ServiceRef.parse(self.service)
-        elif self.cert_secret or self.wire:
+        elif (self.cert_secret or self.wire) and not self.preflight:
             flag = "--cert-secret" if self.cert_secret else "--wire"
             raise UsageError(f"{flag} needs --service NS/NAME, the Service in front of the pods")
         if self.cert_secret and self.cert_dir:

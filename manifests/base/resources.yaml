@@ -13,6 +13,11 @@ spec:
     matchLabels:
       app.kubernetes.io/instance: convsvc
       app.kubernetes.io/name: convsvc
+    matchExpressions:
+    - key: app.kubernetes.io/component
+      operator: NotIn
+      values:
+      - preflight
   policyTypes:
   - Ingress
   ingress:
@@ -55,9 +60,8 @@ metadata:
   name: convsvc-certs
   namespace: convsvc-system
   labels:
-    app.kubernetes.io/name: convsvc
     app.kubernetes.io/instance: convsvc
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/name: convsvc
 type: Opaque
 ---
 apiVersion: apiextensions.k8s.io/v1

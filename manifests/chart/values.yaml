@@ -9,6 +9,8 @@ imagePullSecrets: []
 # The CRDs (plural.group) that the pods point at the Service, each once the canary has passed and
 # every replica has its converter. The pods may change these CRDs, but cannot read their objects.
 crds: []
+# Those of `crds` that are installed later, or still use another webhook. Any other such one fails.
+pendingCrds: []
 
 # At least one of the first four is needed.
 converters:
@@ -20,8 +22,15 @@ converters:
   image: false
   # Load the converters that ship with convsvc.
   bundled: false
-  # Before an upgrade changes anything, load the new converters on the new image in a Job.
+  # Before an install, an upgrade or a rollback changes anything, try the new converters, image and
+  # port against the cluster in a Job.
   preflight: true
+
+wait:
+  # Afterwards, wait in a Job until every replica serves the new converters and `crds` are wired.
+  enabled: true
+  # Keep Helm's --timeout, 5m by default, at least 40 s above this.
+  timeoutSeconds: 240
 
 certificates:
   # managed: the pods issue and renew their own. cert-manager: it does. secret: you do.
@@ -81,6 +90,7 @@ networkPolicy:
   # Egress rules, for a namespace that denies egress: the pods need the API server.
   egress: []
 
+# null leaves the count to an autoscaler, or to `kubectl scale`.
 replicas: 2
 # docs/deploy.md has the measurements behind these. The CPU limit sets the number of workers.
 resources:

@@ -321,14 +321,14 @@ spec:
             or on (job, namespace)
             group by (job, namespace, group, kind) (convsvc_converter_ready{job="convsvc"} == 0)
             or on (job, namespace) group by (job, namespace, crd) (
-              convsvc_wiring_state{job="convsvc", state="wired"} > 0
-              unless on (job, namespace, crd) convsvc_converter_info{job="convsvc"}
+              convsvc_wiring_state{job="convsvc", state="no_converter"} > 0
+              unless on (job, namespace, crd) convsvc_crd_unconverted{job="convsvc"} > 0
             )
           for: 3m
           labels:
             severity: warning
           annotations:
-            summary: The converter {{ or $labels.source $labels.kind (print "for " $labels.crd) }} does not load.
+            summary: The converter {{ or $labels.source $labels.kind (print "for " $labels.crd) }} does not load{{ if $labels.crd }}, or lacks a version{{ end }}.
             description: convsvc status has the file, the line and the error.
             runbook_url: docs/runbook.md#convsvcconverternotloaded
 
@@ -469,7 +469,7 @@ spec:
               convsvc_wiring_state{job="convsvc", state!~"wired|unwired|absent"} > 0
             )
             unless on (job, namespace, crd)
-            ALERTS{job="convsvc", alertname=~"Convsvc(Unconverted|Unreachable|GuardMissing)", alertstate="firing"}
+            ALERTS{job="convsvc", alertname=~"Convsvc(Unconverted|Unreachable|GuardMissing|ConverterNotLoaded)", alertstate="firing"}
             unless on (job, namespace) ALERTS{
               job="convsvc", alertstate="firing", crd="",
               alertname=~"Convsvc(Down|Unreachable|PermissionDenied|CanaryNotRunning)"

@@ -126,8 +126,9 @@ def _safeguards() -> Panels:
             {
                 "{{source}}: not loaded": replicas("convsvc_converter_load_failed", "source"),
                 "{{crd}}: {{state}}": states("convsvc_schema_state", "current"),
-                "{{crd}}: no converter": replicas("convsvc_wiring_state", "crd", 'state="wired"')
-                + f" unless on (namespace, crd) convsvc_converter_info{{{HERE}}}",
+                "{{crd}}: no converter": replicas(
+                    "convsvc_wiring_state", "crd", 'state="no_converter"'
+                ),
             },
             seen=_SERVING,
         ),

@@ -54,6 +54,8 @@ class Operator:
     def run(self, script, succeeds=True):
         # The deadline is for a busy test machine.
         values = "timeout=20s" if can_listen_on_443() else "timeout=20s,service.port=8443"
+        # This API server's pod proxy cannot reach loopback. test_upgrades.py has the Job that waits.
+        values += ",wait.enabled=false"
         script = script.replace("--create-namespace", f"--create-namespace --set {values}")
         result = shell(script, self.box, self.folder)
         assert (result.returncode == 0) == succeeds, result.stdout
@@ -194,7 +196,11 @@ def refuses_to_uninstall_while_wired(operator):
         )[-1]
 
     assert latest()["status"] == "uninstalling"
-    operator.run(example("sh", "helm rollback").replace(" 1 ", f" {latest()['revision']} "))
+    operator.run(
+        example("sh", "helm rollback convsvc 1 -n convsvc-system\n").replace(
+            " 1 ", f" {latest()['revision']} "
+        )
+    )
     assert latest()["status"] == "deployed"
 
 

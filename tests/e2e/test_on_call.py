@@ -373,7 +373,7 @@ def a_converter_that_always_raises(site, person):
     site.install()
     person.settle()
     site.node.slow_volumes.add(site.name)
-    site.helm("upgrade", "--reuse-values", "--wait", *site.files(wheel=RAISING))
+    site.helm("upgrade", "--reuse-values", "--no-hooks", *site.files(wheel=RAISING))
     assert "the ConfigMap convsvc-converters" in site.status("--wait", "--timeout=1", code=1)
     site.node.slow_volumes.remove(site.name)
     site.status("--wait", code=0)

@@ -155,7 +155,7 @@ def test_crds_that_are_absent_or_left_on_none(new_site):
     site = new_site("late")
     kilns = site.api(f"{CRDS}/{site.kilns}")
     site.api(f"{CRDS}/{site.kilns}", "DELETE")
-    site.helm("install", "--wait", *site.values(wire=[site.kilns]))
+    site.helm("install", *site.values(f"pendingCrds={{{site.kilns}}}", wire=[site.kilns]))
     eventually(lambda: "is not installed" in site.status("--wait", "--timeout=1", code=1))
     site.box.apply(kilns | {"metadata": {"name": site.kilns}, "status": {}})
     site.status("--wait", code=0)
@@ -171,7 +171,7 @@ def test_a_replica_that_wants_a_client_certificate_is_read_on_the_other_port(new
     (site.folder / "clients.crt").write_bytes(new_ca("clients", 3600).cert_pem)
     file = f"--set-file=converters.files.clients.crt={site.folder / 'clients.crt'}"
     flag = "extraArgs={--client-ca=/etc/convsvc/converters/clients.crt}"
-    site.helm("install", "--wait", file, *site.values(flag))
+    site.helm("install", "--wait", "--no-hooks", file, *site.values(flag))
     eventually(lambda: "CanaryFailed" in reported(site))
     (status,) = json.loads(site.status("--output=json", code=1))["installations"]
     (replica,) = status["replicas"]

@@ -265,9 +265,10 @@ FAULTS = {
         ["ConverterNotLoaded"],
     ),
     "a wired CRD's converter is removed": (
-        {WIDGETS_CONVERTER: gauge(1, None)},
+        {WIDGETS_CONVERTER: gauge(1, None)} | wiring("no_converter"),
         ["ConverterNotLoaded"],
     ),
+    "a wired CRD gains a version": (wiring("no_converter"), ["ConverterNotLoaded"]),
     "a converter in use does not load": (
         SYNTAX_ERROR
         | {WIDGETS_CONVERTER: gauge(1, None), reviews("unknown_kind", UNKNOWN): counter(0, 30)}

@@ -50,7 +50,7 @@ def chart_installed(folder, files, crds, *values):
         box.apply(*crds)
         stack.callback((api := Api(box)).close)
         node = stack.enter_context(Kubelet(api, NAMESPACE, folder / "pods"))
-        place = f"--namespace={NAMESPACE}", "--create-namespace"
+        place = f"--namespace={NAMESPACE}", "--create-namespace", "--no-hooks"
         result = helm("install", "convsvc", CHART, *place, *flags, box=box)
         assert result.returncode == 0, result.stderr
         site = Site(box, node, stack.enter_context(admin_client(box)))

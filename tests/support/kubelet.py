@@ -93,8 +93,9 @@ class Kubelet:
             raise self._failure
 
     def ready(self):
-        """Return the pods that pass their readiness probe and are not being deleted."""
-        return [pod for pod in list(self.pods.values()) if pod.ready and not pod.terminating]
+        """Return the pods that pass their readiness probe, and are no Job's and not being deleted."""
+        pods = [pod for pod in list(self.pods.values()) if "job-name" not in pod.labels]
+        return [pod for pod in pods if pod.ready and not pod.terminating]
 
     def _run(self):
         try:
@@ -117,7 +118,8 @@ class Kubelet:
         uid, path = metadata["uid"], f"{prefix}/pods/{metadata['name']}"
         volumes = self._volumes(prefix, document["spec"])
         if uid not in self.pods:
-            if volumes is None or "deletionTimestamp" in metadata:
+            unpullable = ".invalid/" in document["spec"]["containers"][0]["image"]
+            if volumes is None or unpullable or "deletionTimestamp" in metadata:
                 return
             binding = {"metadata": {"name": metadata["name"]}, "target": {"name": NODE}}
             if not self.api(f"{path}/binding", "POST", binding):
@@ -131,8 +133,9 @@ class Kubelet:
                 mounted={**self._image_files, **self._service_account(prefix, document)},
             )
             running = (pod for pod in self.pods.values() if pod.process.poll() is None)
-            versions = {pod.labels["app.kubernetes.io/version"] for pod in running}
-            self.versions_together.add(tuple(sorted(versions)))
+            labels = [pod.labels for pod in running if "job-name" not in pod.labels]
+            if versions := {each["app.kubernetes.io/version"] for each in labels}:
+                self.versions_together.add(tuple(sorted(versions)))
         pod = self.pods[uid]
         if metadata["namespace"] not in self.slow_volumes:
             pod.update(volumes or {})

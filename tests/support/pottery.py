@@ -96,11 +96,15 @@ class Pottery:
             (self.folder / f"{name}.py").write_text(text.replace("GROUP", self.group))
         return [f"--set-file=converters.files.{n}.py={self.folder / n}.py" for n in converters]
 
-    def helm(self, verb, *flags):
+    def helm(self, verb, *flags, succeeds=True):
         chart = [CHART] if verb in ("install", "upgrade", "template") else []
         result = helm(verb, "convsvc", *chart, f"--namespace={self.name}", *flags, box=self.box)
-        assert result.returncode == 0, result.stdout + result.stderr
-        return result.stdout
+        assert (result.returncode == 0) == succeeds, result.stdout + result.stderr
+        return (
+            result.stdout
+            if verb in ("template", "status") and succeeds
+            else result.stdout + result.stderr
+        )
 
     def values(self, *values, wire=None):
         crds = ",".join([self.kilns, self.wheels] if wire is None else wire)
@@ -109,7 +113,8 @@ class Pottery:
         return [*self.files(kiln=KILN, wheel=WHEEL), *(f"--set={v}" for v in (base, *values))]
 
     def install(self, *values, wire=None):
-        self.helm("install", *self.values(*values, wire=wire))
+        """Install without the hooks, which take seconds. Later upgrades have them."""
+        self.helm("install", "--no-hooks", *self.values(*values, wire=wire))
         self.status("--wait", code=0)
 
     def run(self, script, **variables):
@@ -130,6 +135,16 @@ class Pottery:
 
     def pods(self):
         return [pod for pod in self.node.ready() if pod.namespace == self.name]
+
+    def report(self):
+        return self.pods()[0].get("ops", "/converters").json()
+
+    def waits_for(self, words):
+        """Tell whether a running Job of the chart has said that it waits for this."""
+        pods = [pod for pod in list(self.node.pods.values()) if pod.namespace == self.name]
+        return any(
+            p.process.poll() is None and re.search(f"waiting: .*{words}", p.log()) for p in pods
+        )
 
     def drop(self, *pods):
         self.tunnel.dropped |= {f"{reported(pod.address)}:10250" for pod in pods}

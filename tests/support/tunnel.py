@@ -29,6 +29,7 @@ class Tunnel(socketserver.ThreadingUnixStreamServer):
         super().__init__(path, None)
         # The firewall: it drops all traffic to each reported "address:port" in here.
         self.dropped = set()
+        self.dropped_ports = set()  # Of every pod.
         connection = {"proxyProtocol": "HTTPConnect", "transport": {"uds": {"udsName": path}}}
         config = Path(self._folder.name, "egress.json")
         head = {"apiVersion": "apiserver.k8s.io/v1beta1", "kind": "EgressSelectorConfiguration"}
@@ -50,6 +51,8 @@ class Tunnel(socketserver.ThreadingUnixStreamServer):
                 head += data
             target = head.split()[1].decode()
             host, _, port = target.rpartition(":")
+            if int(port) in self.dropped_ports:
+                self.dropped.add(target)
             address = f"127.{host[3:]}" if host.startswith("10.") else host
             assert ipaddress.ip_address(address).is_loopback
             with socket.create_connection((address, int(port))) as pod:

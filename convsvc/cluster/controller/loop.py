@@ -44,7 +44,7 @@ async def run_controller(
     service, period, policy = installation.service, installation.period, installation.policy
 
     async def run(cluster: Cluster) -> None:
-        wake_secret, wake_canary, wake_wiring = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        wake_secret, wake_canary, wake_wiring = asyncio.Event(), asyncio.Event(), status.stale
         canary = Watched(cluster, CRDS, canary_name(service), Crd, [wake_canary, wake_wiring])
         crds = [Watched(cluster, CRDS, name, Crd, [wake_wiring]) for name in installation.crds]
         guards = [

@@ -9,6 +9,7 @@ from cryptography import x509
 
 from convsvc.cluster.annotations import annotations_of
 from convsvc.cluster.canary import canary_group
+from convsvc.cluster.client import FIELD_MANAGER
 from convsvc.cluster.controller.watched import ControllerContext
 from convsvc.cluster.crds import read_crd
 from convsvc.cluster.errors import ApiError, ClusterError
@@ -41,6 +42,8 @@ class SecretReconciler:
         self._held: Certificates | None = None
         # Labels and annotations, so that a Secret which we bring back still belongs to its chart.
         self._metadata: JsonObject = {}
+        # Who applied those. Were they ours, that manager's next change of one would be a conflict.
+        self._manager = FIELD_MANAGER
         self._waited_for_restore = False
 
     async def step(self) -> bool:
@@ -69,6 +72,9 @@ class SecretReconciler:
             return True
         notes = {key: value for key, value in annotations_of(secret).items() if key != ROTATE}
         self._metadata = {"labels": secret["metadata"].get("labels") or {}, "annotations": notes}
+        entries = secret["metadata"].get("managedFields", [])
+        appliers = (each["manager"] for each in entries if each.get("operation") == "Apply")
+        self._manager = next(appliers, FIELD_MANAGER)
 
         stored = await self._decode(data)
         if stored and (self._held is None or self._held.ca != stored.ca):
@@ -93,7 +99,9 @@ class SecretReconciler:
         # Apply takes no precondition. Without data, it cannot overwrite another replica's CA.
         metadata = {"name": self._name, **self._metadata}
         empty = {"apiVersion": "v1", "kind": "Secret", "metadata": metadata}
-        return await self._cluster.patch(self._path, empty, kind="apply", params={"force": "true"})
+        return await self._cluster.patch(
+            self._path, empty, kind="apply", manager=self._manager, params={"force": "true"}
+        )
 
     async def _first_certificates(self) -> Certificates | None:
         canary = self._context.canary

@@ -1,11 +1,13 @@
 """The controller's settings, and its status. The server imports this without the client."""
 
+import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
+from convsvc.cluster.problems import Problem
 from convsvc.kube.crd import Crd, ServiceRef
 from convsvc.kube.values import JsonObject
 from convsvc.tls.managed import Policy
@@ -51,6 +53,8 @@ class WiringState(StrEnum):
 class WiringStatus:
     state: WiringState
     detail: str = ""
+    # Set if the CRD points here and this replica cannot convert it, so that calls fail.
+    problem: Problem | None = None
 
     @property
     def fine(self) -> bool:
@@ -102,6 +106,8 @@ class ControllerStatus:
     rotation_blocked: list[str] = field(default_factory=list)
     denied: set[tuple[str, str, str]] = field(default_factory=set)
     reachable: bool | None = None
+    # Set to have the wiring looked at again, as after a change of the converters.
+    stale: asyncio.Event = field(default_factory=asyncio.Event)
 
     def observe(self, verb: str, resource: str, name: str, status: int | None) -> None:
         reachable = status not in (None, 401)
@@ -142,7 +148,9 @@ class ControllerStatus:
         """Return the status as JSON, for `/converters`."""
         return {
             "canary": vars(self.canary) if self.canary else None,
-            "wiring": {crd: vars(wiring) for crd, wiring in self.wiring.items()},
+            "wiring": {
+                crd: {"state": w.state, "detail": w.detail} for crd, w in self.wiring.items()
+            },
             "guard": {crd: vars(guard) for crd, guard in self.guard.items()},
             "unconverted": [crd for crd, holds in self.unconverted.items() if holds],
             "caRotationWaitsFor": self.rotation_blocked,

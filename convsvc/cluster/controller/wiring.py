@@ -18,6 +18,7 @@ from convsvc.cluster.controller.watched import ControllerContext, Watched
 from convsvc.cluster.crds import update
 from convsvc.cluster.errors import ClusterError
 from convsvc.cluster.probe import Unproven, missing_converter, scan_replicas
+from convsvc.cluster.problems import uncovered
 from convsvc.errors import render
 from convsvc.kube.crd import Crd, webhook_conversion
 from convsvc.tls.issue import read_certificates, vouches_for, write_certificates
@@ -98,6 +99,8 @@ class WiringReconciler:
                     continue
                 state = State.DENIED if error.status == 403 else State.UNKNOWN
                 wiring = WiringStatus(state, str(error))
+            if wiring.state is State.WIRED and watched is not context.canary and watched.object:
+                wiring = self._if_converted(watched.object)
             if untrusted and wiring.state is State.WIRED:
                 wiring = WiringStatus(State.UNPROVEN, "the guard's caBundle lacks our CA")
             settled &= wiring.state in (State.WIRED, State.UNWIRED, State.ABSENT, State.FOREIGN)
@@ -106,6 +109,14 @@ class WiringReconciler:
             elif wiring.state not in (State.WIRED, State.ABSENT, State.UNPROVEN):
                 log.warning("cannot keep the canary wired", extra={"cause": wiring.detail})
         return settled
+
+    def _if_converted(self, crd: Crd) -> WiringStatus:
+        """Judge a CRD that points here. It stays so whatever is lacking, as `None` loses data."""
+        if not (kinds := self._context.own_reply().kinds):
+            return WiringStatus(State.UNKNOWN, "no converter is ready yet")
+        if problem := uncovered(crd, kinds.get(f"{crd.group}/{crd.kind}")):
+            return WiringStatus(State.NO_CONVERTER, render(problem.message, problem.fix), problem)
+        return WiringStatus(State.WIRED)
 
     def _untrusted(self, crds: list[Crd]) -> dict[str, bool]:
         chain = self._context.serving.chain

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Collection
 
 from convsvc.cluster import canary
 from convsvc.cluster.client import Cluster
@@ -113,6 +113,7 @@ async def wait(
     crds: list[Crd] | None,
     timeout: float,
     until: float,
+    pending: Collection[str],
     tell: Callable[[str], None],
 ) -> InstallationStatus:
     """Read the status until nothing is left to wait for, or the monotonic clock is at `until`."""
@@ -120,7 +121,7 @@ async def wait(
     while True:
         try:
             status = await read_status(cluster, ref, crds, timeout, strict=True)
-            if not (reasons := status.waits_for()) or time.monotonic() >= until:
+            if not (reasons := status.waits_for(pending)) or time.monotonic() >= until:
                 return status
         except ClusterError as error:
             if error.status in (401, 403) or time.monotonic() >= until:

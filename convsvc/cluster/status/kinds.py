@@ -9,7 +9,7 @@ from convsvc.cluster.client import Cluster
 from convsvc.cluster.controller.state import WiringState
 from convsvc.cluster.crds import read_crd
 from convsvc.cluster.errors import ClusterError
-from convsvc.cluster.problems import GO_BACK, ON_NONE, Problem, ProblemReason, no_converter
+from convsvc.cluster.problems import GO_BACK, ON_NONE, Problem, ProblemReason, uncovered
 from convsvc.cluster.replicas import Replica, ServedConverter
 from convsvc.cluster.status.report import CrdStatus
 from convsvc.engine.stash.format import QUARANTINE_LABEL
@@ -61,7 +61,7 @@ class KindSurvey:
                 await self._judge_unwatched(crd)
             if crd.points_at(self.service):
                 self._judge_route(crd)
-                self._judge_versions(crd, converters)
+                self._judge_versions(crd)
                 await self._find_quarantined(crd, converters)
         except ClusterError as error:
             self.not_checked.append(f"{name}: {error}")
@@ -82,14 +82,19 @@ class KindSurvey:
             fix = self._wire(crd, " --take-over")
             self.problems.append(Problem(ProblemReason.FAILING, crd.name, message, fix))
 
-    def _judge_versions(self, crd: Crd, converters: list[ServedConverter]) -> None:
-        used = {*crd.served, *crd.stored}
-        if not converters and len(used) > 1 and any(r.ready and r.report for r in self.replicas):
-            self.problems.append(no_converter(crd.name))
-        if lacking := sorted({v for each in converters for v in used if v not in each.versions}):
-            message = f"its converter has no version {', '.join(lacking)}"
-            fix = "add that to the converter, or stop serving it"
-            self.problems.append(Problem(ProblemReason.NOT_LOADED, crd.name, message, fix))
+    def _judge_versions(self, crd: Crd) -> None:
+        # A replica that watches the CRD reports this itself.
+        if WiringState.NO_CONVERTER in (row := self._row(crd.name)).wiring or len(crd.schemas) == 1:
+            return
+        kind = crd.group, crd.kind
+        for report in (each.report for each in self.replicas if each.report and each.ready):
+            ready = (
+                c for c in report.converters if (c.group, c.kind) == kind and c.state == "ready"
+            )
+            if problem := uncovered(crd, next((each.versions for each in ready), None)):
+                row.wiring = [WiringState.NO_CONVERTER]
+                self.problems.append(problem)
+                return
 
     def _judge_route(self, crd: Crd) -> None:
         ref = crd.webhook

@@ -1,5 +1,7 @@
 """What a status is made of. `-o json` prints these structures as they are."""
 
+from collections.abc import Collection
+
 import msgspec
 
 from convsvc.cluster.controller.state import WiringState
@@ -44,11 +46,20 @@ class InstallationStatus(msgspec.Struct, rename="camel"):
     problems: list[SeenProblem] = []
     not_checked: list[str] = []
 
-    def waits_for(self) -> list[str]:
+    def waits_for(self, pending: Collection[str] = ()) -> list[str]:
         """Return why not every replica serves the current converters for wired CRDs."""
-        # Only a CRD in `--wire` has this state.
-        absent = [crd.name for crd in self.crds if WiringState.ABSENT in crd.wiring]
-        unsettled = [str(each) for each in self.problems if each.reason in _UNSETTLED]
+        # Only a CRD in `--wire` has these states.
+        absent = {crd.name for crd in self.crds if WiringState.ABSENT in crd.wiring}
+        foreign = {crd.name for crd in self.crds if WiringState.FOREIGN in crd.wiring}
+        unsettled = [
+            str(each)
+            for each in self.problems
+            # A replica reports `None` only of a CRD in `--wire`.
+            if each.reason in _UNSETTLED
+            or (each.reason is ProblemReason.UNCONVERTED and each.replicas)
+            if each.subject not in foreign.intersection(pending)
+        ]
         # Until it stops listening, an old pod answers calls with its old flags.
         unsettled += [f"{r.name} is draining" for r in self.replicas if r.draining and r.report]
-        return unsettled + [f"the CRD {name} is not installed" for name in absent]
+        missing = sorted(absent.difference(pending))
+        return unsettled + [f"the CRD {name} is not installed" for name in missing]

@@ -66,7 +66,7 @@ class OpsHandler:
     def problems(self) -> list[Problem]:
         return [
             *problems.of_readiness(self._readiness()),
-            *problems.of_converters(self.converters, self.background.controller),
+            *problems.of_converters(self.converters),
             *problems.of_certificate(self.background.certificate),
             *problems.of_controller(self.background.controller),
         ]

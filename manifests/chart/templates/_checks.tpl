@@ -19,6 +19,11 @@
 {{- if ne (eq .certificates.source "secret") (not (empty .certificates.secretName)) }}
 {{- fail "certificates.source=secret and certificates.secretName go together. Fix: set both or neither" }}
 {{- end }}
+{{- range .pendingCrds }}
+{{- if not (has . $.Values.crds) }}
+{{- fail (printf "pendingCrds has %s, and crds does not. Fix: list it in both" .) }}
+{{- end }}
+{{- end }}
 {{- if and .guard.enabled (has "--no-guard" .extraArgs) }}
 {{- fail "extraArgs has --no-guard, which would leave the guard's webhooks with no caBundle. Fix: set guard.enabled=false in its place" }}
 {{- end }}

@@ -33,8 +33,14 @@ Helm reads `--set-file converters.files.a.py=...` as {a: {py: ...}}, so nested k
 {{- end -}}
 {{- end }}
 
-{{- define "convsvc.converterArgs" -}}
-{{- /* An image that writes another stash format, such as one pinned by its tag, refuses this. */ -}}
+{{/* The arguments of the pods, which the preflight has too. */}}
+{{- define "convsvc.serveArgs" -}}
+- serve
+- --port={{ .Values.ports.webhook }}
+- --ops-port={{ .Values.ports.ops }}
+- --drain-delay={{ .Values.drainDelaySeconds }}
+- --log-level={{ .Values.logLevel }}
+{{- /* An image that writes another stash format, such as one pinned by its tag, refuses this. */}}
 - --stash-format={{ include "convsvc.stashFormat" . }}
 - --timeout={{ .Values.timeout }}
 {{- if include "convsvc.configMap" . }}
@@ -48,6 +54,25 @@ Helm reads `--set-file converters.files.a.py=...` as {a: {py: ...}}, so nested k
 {{- end }}
 {{- range .Values.quarantine }}
 - {{ print "--quarantine=" . | quote }}
+{{- end }}
+{{- /* Old pods share a ConfigMap, so there one bad file would leave no pod that can restart. */}}
+{{- if not (include "convsvc.configMap" .) }}
+- --require-all
+{{- end }}
+- --service={{ include "convsvc.service" . }}:{{ .Values.service.port }}
+{{- if eq .Values.certificates.source "managed" }}
+- --cert-secret={{ include "convsvc.certificateSecret" . }}
+{{- else }}
+- --cert-dir=/etc/convsvc/tls
+{{- end }}
+{{- if not .Values.guard.enabled }}
+- --no-guard
+{{- end }}
+{{- range .Values.crds }}
+- {{ print "--wire=" . | quote }}
+{{- end }}
+{{- range .Values.extraArgs }}
+- {{ quote . }}
 {{- end }}
 {{- end }}
 

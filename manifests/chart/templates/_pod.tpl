@@ -29,37 +29,3 @@ env:
   {{- toYaml . | nindent 2 }}
 {{- end }}
 {{- end }}
-
-{{/* Takes (list WEIGHT EVENT). A failed Job stays, for its log, until its TTL or the next try. */}}
-{{- define "convsvc.hookAnnotations" -}}
-helm.sh/hook: {{ index . 1 }}
-helm.sh/hook-weight: {{ index . 0 | quote }}
-helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
-{{- end }}
-
-{{/* A hook Job's spec, up to the fields of its pod. Takes (list $ COMPONENT [DEADLINE]). */}}
-{{- define "convsvc.hookJob" -}}
-{{- $ := first . -}}
-# Do not retry: a failed check would fail again.
-backoffLimit: 0
-# Under Helm's timeout, so that an image that cannot be pulled fails the Job and not the wait.
-activeDeadlineSeconds: {{ index (append . 240) 2 | int }}
-# Long enough to read the log of a failure.
-ttlSecondsAfterFinished: 900
-template:
-  metadata:
-    labels:
-      {{- $labels := dict "app.kubernetes.io/component" (index . 1) "sidecar.istio.io/inject" "false" }}
-      {{- merge $labels (include "convsvc.labels" $ | fromYaml) $.Values.podLabels | toYaml | nindent 6 }}
-    annotations:
-      # A mesh sidecar would keep the Job from ever finishing.
-      linkerd.io/inject: disabled
-  spec:
-    restartPolicy: Never
-    {{- include "convsvc.pod" $ | nindent 4 }}
-    {{- with $.Values.affinity.nodeAffinity }}
-    affinity:
-      nodeAffinity:
-        {{- toYaml . | nindent 8 }}
-    {{- end }}
-{{- end }}

@@ -10,7 +10,9 @@ kind: Deployment
 metadata:
   {{- include "convsvc.metadata" (list . "") | nindent 2 }}
 spec:
-  replicas: {{ .Values.replicas }}
+  {{- with .Values.replicas }}
+  replicas: {{ . }}
+  {{- end }}
   strategy:
     type: RollingUpdate
     rollingUpdate:
@@ -50,31 +52,7 @@ spec:
         - name: convsvc
           {{- include "convsvc.container" . | nindent 10 }}
           args:
-            - serve
-            - --port={{ .Values.ports.webhook }}
-            - --ops-port={{ .Values.ports.ops }}
-            - --drain-delay={{ .Values.drainDelaySeconds }}
-            - --log-level={{ .Values.logLevel }}
-            {{- include "convsvc.converterArgs" . | nindent 12 }}
-            {{- /* Old pods share a ConfigMap, so there one bad file would leave no pod that can restart. */}}
-            {{- if not $configMap }}
-            - --require-all
-            {{- end }}
-            - --service={{ include "convsvc.service" . }}:{{ .Values.service.port }}
-            {{- if $managed }}
-            - --cert-secret={{ include "convsvc.certificateSecret" . }}
-            {{- else }}
-            - --cert-dir=/etc/convsvc/tls
-            {{- end }}
-            {{- if not .Values.guard.enabled }}
-            - --no-guard
-            {{- end }}
-            {{- range .Values.crds }}
-            - {{ print "--wire=" . | quote }}
-            {{- end }}
-            {{- range .Values.extraArgs }}
-            - {{ quote . }}
-            {{- end }}
+            {{- include "convsvc.serveArgs" . | nindent 12 }}
           ports:
             - name: https
               containerPort: {{ .Values.ports.webhook }}

@@ -1,31 +1,39 @@
-{{- with .Values.networkPolicy }}
-{{- if .enabled }}
+{{/* A policy's spec, for the preflight's pod or for all others. Takes (list $ In|NotIn). */}}
+{{- define "convsvc.networkPolicy" -}}
+{{- $ := first . -}}
+podSelector:
+  matchLabels:
+    {{- omit (include "convsvc.selector" $ | fromYaml) "app.kubernetes.io/component" | toYaml | nindent 4 }}
+  matchExpressions:
+    - {key: app.kubernetes.io/component, operator: {{ last . }}, values: [preflight]}
+{{- with $.Values.networkPolicy }}
+policyTypes: [Ingress{{ if .egress }}, Egress{{ end }}]
+ingress:
+  - ports:
+      - port: {{ $.Values.ports.webhook }}
+    {{- with .webhookFrom }}
+    from:
+      {{- toYaml . | nindent 6 }}
+    {{- end }}
+  - ports:
+      - port: {{ $.Values.ports.ops }}
+    {{- with .opsFrom }}
+    from:
+      {{- toYaml . | nindent 6 }}
+    {{- end }}
+{{- with .egress }}
+egress:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- if .Values.networkPolicy.enabled }}
+# The other hooks' pods are selected too, since they need the same egress.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
-  {{- include "convsvc.metadata" (list $ "") | nindent 2 }}
+  {{- include "convsvc.metadata" (list . "") | nindent 2 }}
 spec:
-  # The hooks' pods too: the uninstall check needs the same egress.
-  podSelector:
-    matchLabels:
-      {{- omit (include "convsvc.selector" $ | fromYaml) "app.kubernetes.io/component" | toYaml | nindent 6 }}
-  policyTypes: [Ingress{{ if .egress }}, Egress{{ end }}]
-  ingress:
-    - ports:
-        - port: {{ $.Values.ports.webhook }}
-      {{- with .webhookFrom }}
-      from:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
-    - ports:
-        - port: {{ $.Values.ports.ops }}
-      {{- with .opsFrom }}
-      from:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
-  {{- with .egress }}
-  egress:
-    {{- toYaml . | nindent 4 }}
-  {{- end }}
-{{- end }}
+  {{- include "convsvc.networkPolicy" (list . "NotIn") | nindent 2 }}
 {{- end }}

@@ -1,26 +1,6 @@
-{{- with .Values.migrations.jobs }}
-{{- $name := print (include "convsvc.name" $) "-migrate" }}
-{{- $role := print (include "convsvc.clusterName" $) ":migrate" }}
-{{- $annotations := include "convsvc.hookAnnotations" (list 0 "post-upgrade") | fromYaml }}
-{{- $_ := set $annotations "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded,hook-failed" }}
-# These rights are wide, so they have an account of their own, which Helm deletes when the Jobs end.
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  {{- include "convsvc.metadata" (list $ "-migrate") | nindent 2 }}
-  annotations:
-    {{- toYaml $annotations | nindent 4 }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: {{ $role | quote }}
-  labels:
-    {{- include "convsvc.labels" $ | nindent 4 }}
-  annotations:
-    {{- toYaml $annotations | nindent 4 }}
-rules:
-  {{- range . }}
+{{- define "convsvc.migrateRules" }}
+ClusterRole:
+  {{- range .Values.migrations.jobs }}
   {{- $crd := splitn "." 2 .crd }}
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
@@ -56,26 +36,16 @@ rules:
   - {apiGroups: ["*"], resources: [conversioncanaries], verbs: [create]}
   {{- end }}
   {{- end }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: {{ $role | quote }}
-  labels:
-    {{- include "convsvc.labels" $ | nindent 4 }}
-  annotations:
-    {{- toYaml $annotations | nindent 4 }}
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
-  name: {{ $role | quote }}
-subjects:
-  - kind: ServiceAccount
-    name: {{ $name | quote }}
-    namespace: {{ $.Release.Namespace | quote }}
+{{- end }}
+
+{{- with .Values.migrations.jobs }}
+{{- $name := print (include "convsvc.name" $) "-migrate" }}
+# These rights are wide, so they have an account of their own.
+{{ include "convsvc.hookAccount" (list $ "migrate" (include "convsvc.hookAnnotations" (list 0 "post-upgrade")) (include "convsvc.migrateRules" $)) }}
 {{- if $.Values.guard.enabled }}
 {{- $policy := print "migrate." (include "convsvc.canaryGroup" $) }}
-{{- $_ := set $annotations "helm.sh/hook-weight" "-1" }}
+{{- $annotations := include "convsvc.hookAnnotations" (list -1 "post-upgrade") | fromYaml }}
+{{- $_ := set $annotations "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded,hook-failed" }}
 ---
 # Whoever may edit a webhook can read or change any write, so the Jobs may only narrow the guard.
 apiVersion: admissionregistration.k8s.io/v1
@@ -135,7 +105,6 @@ metadata:
     helm.sh/hook-output-log-policy: hook-succeeded,hook-failed
 spec:
   {{- include "convsvc.hookJob" (list $ "migrate" $.Values.migrations.deadlineSeconds) | nindent 2 }}
-      serviceAccountName: {{ $name | quote }}
       containers:
         - name: migrate
           {{- include "convsvc.container" $ | nindent 10 }}

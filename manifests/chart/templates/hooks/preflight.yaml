@@ -1,4 +1,33 @@
+{{- define "convsvc.preflightRules" }}
+ClusterRole:
+  # One that was wired by hand, or taken out of `crds`, points here too.
+  - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [list]}
+Role:
+  - {apiGroups: [""], resources: [pods/proxy], verbs: [get]}
+  {{- if .Values.replicas }}
+  - {apiGroups: [apps], resources: [deployments], resourceNames: [{{ include "convsvc.name" . | quote }}], verbs: [get]}
+  - {apiGroups: [apps], resources: [deployments/scale], resourceNames: [{{ include "convsvc.name" . | quote }}], verbs: [patch]}
+  {{- end }}
+{{- end }}
+
 {{- if .Values.converters.preflight }}
+{{- /* A rollback runs the hooks of the revision that it goes back to, with that one's converters. */}}
+{{- $events := "pre-install,pre-upgrade,pre-rollback" }}
+{{- $annotations := include "convsvc.hookAnnotations" (list 0 $events) }}
+{{ include "convsvc.hookAccount" (list . "preflight" $annotations (include "convsvc.preflightRules" .)) }}
+---
+{{- if .Values.networkPolicy.enabled }}
+# The new policy, so that the port is tried as the new pods would have it.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  {{- include "convsvc.metadata" (list . "-preflight") | nindent 2 }}
+  annotations:
+    {{- $annotations | nindent 4 }}
+spec:
+  {{- include "convsvc.networkPolicy" (list . "In") | nindent 2 }}
+---
+{{- end }}
 {{- $configMap := include "convsvc.configMap" . }}
 {{- if and $configMap (not .Values.converters.existingConfigMap) }}
 {{- $configMap = print (include "convsvc.name" .) "-preflight" }}
@@ -8,7 +37,7 @@ kind: ConfigMap
 metadata:
   {{- include "convsvc.metadata" (list . "-preflight") | nindent 2 }}
   annotations:
-    {{- include "convsvc.hookAnnotations" (list 0 "pre-upgrade") | nindent 4 }}
+    {{- $annotations | nindent 4 }}
 {{- with include "convsvc.files" (list "" .Values.converters.files) }}
 data:
   {{- . | indent 2 }}
@@ -20,20 +49,26 @@ kind: Job
 metadata:
   {{- include "convsvc.metadata" (list . "-preflight") | nindent 2 }}
   annotations:
-    {{- include "convsvc.hookAnnotations" (list 1 "pre-upgrade") | nindent 4 }}
-    helm.sh/hook-output-log-policy: hook-failed
+    {{- include "convsvc.hookAnnotations" (list 1 $events) | nindent 4 }}
+    helm.sh/hook-output-log-policy: hook-succeeded,hook-failed
 spec:
   {{- include "convsvc.hookJob" (list . "preflight") | nindent 2 }}
-      automountServiceAccountToken: false
+      {{- if .Values.hostNetwork }}
+      hostNetwork: true
+      {{- end }}
       containers:
         - name: preflight
-          {{- include "convsvc.container" . | nindent 10 }}
+          {{- $container := include "convsvc.container" . | fromYaml }}
+          {{- $pod := dict "name" "CONVSVC_POD" "valueFrom" (dict "fieldRef" (dict "fieldPath" "metadata.name")) }}
+          {{- set $container "env" (append ($container.env | default list) $pod) | toYaml | nindent 10 }}
           args:
-            - serve
+            {{- include "convsvc.serveArgs" . | nindent 12 }}
             - --preflight
-            {{- include "convsvc.converterArgs" . | nindent 12 }}
-            {{- range .Values.extraArgs }}
-            - {{ quote . }}
+            {{- with .Values.replicas }}
+            - --replicas={{ . }}
+            {{- end }}
+            {{- range .Values.pendingCrds }}
+            - {{ print "--pending=" . | quote }}
             {{- end }}
           volumeMounts:
             - {name: tmp, mountPath: /tmp}

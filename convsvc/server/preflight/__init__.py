@@ -1,0 +1,1 @@
+"""`serve --preflight`: what is tried before new pods or converters replace the old."""

@@ -1,0 +1,48 @@
+"""Whether the API server reaches the webhook's port, tried on the pod that runs the preflight."""
+
+import asyncio
+import socket
+
+from convsvc.cluster.causes import classify_proxied, is_denial
+from convsvc.cluster.client import Cluster
+from convsvc.cluster.errors import ApiError, ClusterError
+from convsvc.errors import render
+from convsvc.server.preflight.verdict import Verdict, failed, passed, warning
+
+# A new pod's address and its NetworkPolicy can take a few seconds to be known everywhere.
+_TRIES = 3
+_PAUSE = 1.0  # seconds
+# A call that arrives takes milliseconds.
+_SILENCE = 4.0  # seconds
+
+
+async def try_port(cluster: Cluster, namespace: str, pod: str, port: int) -> Verdict:
+    """Call this port of our own pod through the API server's proxy, which dials as a webhook's."""
+    path = f"/api/v1/namespaces/{namespace}/pods/{pod}:{port}/proxy/"
+    for attempt in range(_TRIES):
+        await asyncio.sleep(_PAUSE if attempt else 0)
+        reached, cause = await _call(cluster, path)
+        if reached:
+            return passed(f"the API server reaches port {port} of a pod")
+    if reached is None:
+        return warning(f"port {port} was not tested: {cause}")
+    fix = "open it in the firewall and in networkPolicy.webhookFrom, or set another ports.webhook"
+    return failed(render(f"the API server cannot reach port {port} of a pod: {cause}", fix))
+
+
+async def _call(cluster: Cluster, path: str) -> tuple[bool | None, str | None]:
+    try:
+        await cluster.send("GET", path, timeout=_SILENCE)
+    except ClusterError as error:
+        denied = isinstance(error, ApiError) and is_denial(error)
+        return (None, str(error)) if denied else classify_proxied(error)
+    return True, None
+
+
+async def answer_on(listening: socket.socket) -> asyncio.Server:
+    async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        await reader.read(65536)
+        writer.write(b"HTTP/1.0 200 OK\r\n\r\n{}")
+        writer.close()
+
+    return await asyncio.start_server(answer, sock=listening)

@@ -1,0 +1,89 @@
+"""Trying converters as the service would load them, and with `--service` against the cluster."""
+
+from contextlib import AsyncExitStack, suppress
+
+import uvloop
+
+from convsvc.cluster.client import Cluster, connect
+from convsvc.cluster.crds import list_crds
+from convsvc.errors import ConvsvcError
+from convsvc.kube.crd import Crd, ServiceRef
+from convsvc.server.http.listener import bind
+from convsvc.server.preflight.crds import Release
+from convsvc.server.preflight.port import answer_on, try_port
+from convsvc.server.preflight.scale import restore_scale
+from convsvc.server.preflight.verdict import Verdict, failed, passed, warning
+from convsvc.server.schemas import ClusterSchemas
+from convsvc.server.settings import Settings
+from convsvc.server.telemetry.logs import logging_to_stderr
+from convsvc.server.telemetry.metrics import Metrics
+from convsvc.server.workers.generation import Generation
+
+# Helm does not record that a rollback's hook has failed, and then refuses every upgrade.
+_AFTER_A_REFUSAL = (
+    "Nothing was changed. If this was a rollback, Helm now lists the release as pending-rollback: "
+    "to end that, roll back to the revision that `helm history` shows as deployed."
+)
+
+
+def preflight(settings: Settings) -> tuple[list[str], bool]:
+    """Return the lines of a report, and whether all passed."""
+    with logging_to_stderr(settings.log_format, settings.log_level):
+        verdicts = uvloop.run(_judge(settings))
+    lines, sound = [*map(str, verdicts)], _all_pass(verdicts)
+    return lines if sound or not settings.pod else [*lines, _AFTER_A_REFUSAL], sound
+
+
+async def _judge(settings: Settings) -> list[Verdict]:
+    if not settings.service:
+        return _of_converters(await _load(settings, []))
+    service = ServiceRef.parse(settings.service)
+    async with connect(settings.kubeconfig, settings.context) as cluster:
+        crds = {crd.name: crd for crd in await list_crds(cluster)}
+        release = Release(
+            service, settings.wire, settings.pending, bool(settings.cert_secret), crds
+        )
+        generation = await _load(settings, release.served())
+        verdicts = [*_of_converters(generation), *release.judge(generation.kinds)]
+        if settings.pod:
+            verdicts.append(await _of_port(cluster, settings, service.namespace, settings.pod))
+        if settings.replicas and _all_pass(verdicts):
+            verdicts += await restore_scale(cluster, service, settings.replicas)
+    return verdicts
+
+
+async def _load(settings: Settings, crds: list[Crd]) -> Generation:
+    schemas = ClusterSchemas([crd.name for crd in crds], lambda: None)
+    for crd in crds:
+        await schemas.update(crd.name, crd)
+    generation = await Generation.load(settings, Metrics(), schemas.newest())
+    await generation.pool.close()
+    if not generation.failures and (problem := generation.unusable()):
+        raise ConvsvcError(problem)
+    return generation
+
+
+def _of_converters(generation: Generation) -> list[Verdict]:
+    verdicts = [
+        passed(
+            f"{name} ({', '.join(info.versions)}) from {info.source}; "
+            f"samples converted: {len(info.samples)}"
+        )
+        for name, info in generation.kinds.items()
+        if info.error is None
+    ]
+    verdicts += (warning(f"--quarantine {text}") for text in generation.quarantine_warnings())
+    return [*verdicts, *map(failed, generation.failures.values())]
+
+
+async def _of_port(cluster: Cluster, settings: Settings, namespace: str, pod: str) -> Verdict:
+    async with AsyncExitStack() as stack:
+        # On the host network a running replica may hold the port, and then it answers the call.
+        with suppress(ConvsvcError):
+            listening = bind(settings.host, settings.port, "--port")
+            stack.callback((await answer_on(listening)).close)
+        return await try_port(cluster, namespace, pod, settings.port)
+
+
+def _all_pass(verdicts: list[Verdict]) -> bool:
+    return all(verdict.result != "FAILED" for verdict in verdicts)

@@ -1,0 +1,17 @@
+"""One line of a preflight's report."""
+
+from functools import partial
+from typing import Literal, NamedTuple
+
+
+class Verdict(NamedTuple):
+    result: Literal["ok", "warning", "FAILED"]
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.result:8}{self.text}"
+
+
+passed = partial(Verdict, "ok")
+warning = partial(Verdict, "warning")
+failed = partial(Verdict, "FAILED")
