@@ -54,7 +54,7 @@ class Operator:
     def run(self, script, succeeds=True):
         # The deadline is for a busy test machine.
         values = "timeout=20s" if can_listen_on_443() else "timeout=20s,service.port=8443"
-        # This API server's pod proxy cannot reach loopback. test_upgrades.py has the Job that waits.
+        # The pod proxy cannot reach loopback here. test_upgrades.py has the Job that waits.
         values += ",wait.enabled=false"
         script = script.replace("--create-namespace", f"--create-namespace --set {values}")
         result = shell(script, self.box, self.folder)

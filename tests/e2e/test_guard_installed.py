@@ -139,7 +139,8 @@ def release(tmp_path_factory):
         release = Release(box, node)
         release.stop_node = running.close
         values = f"--set=crds={{{KILNS}}},service.port={SERVICE.port},drainDelaySeconds=0"
-        quick = "--set=converters.preflight=false,wait.enabled=false,extraArgs={--ca-overlap=3,--canary-period=0.5}"
+        quick = "--set=converters.preflight=false,wait.enabled=false,"
+        quick += "extraArgs={--ca-overlap=3,--canary-period=0.5}"
         release.helm("install", "convsvc", CHART, "--create-namespace", *files, values, quick)
         eventually(lambda: release.crd().webhook, timeout=120)
         release.bundles_when_wired = release.bundles()

@@ -93,7 +93,7 @@ class Kubelet:
             raise self._failure
 
     def ready(self):
-        """Return the pods that pass their readiness probe, and are no Job's and not being deleted."""
+        """Return the replicas that pass their readiness probe and are not being deleted."""
         pods = [pod for pod in list(self.pods.values()) if "job-name" not in pod.labels]
         return [pod for pod in pods if pod.ready and not pod.terminating]
 

@@ -76,7 +76,7 @@ class Pod:
         """Return a variable's value. The kubelet rounds a CPU limit up to whole cores."""
         if "value" in variable:
             return variable["value"]
-        if variable["valueFrom"] == {"fieldRef": {"fieldPath": "metadata.name"}}:
+        if variable["valueFrom"].get("fieldRef", {}).get("fieldPath") == "metadata.name":
             return self.name
         assert variable["valueFrom"]["resourceFieldRef"] == {
             "resource": "limits.cpu",
