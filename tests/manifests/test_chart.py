@@ -199,7 +199,9 @@ def test_the_service_reaches_port_10250_of_the_pods_and_not_of_the_hooks(default
 def test_another_port_moves_everything_that_names_it():
     found = render(*VARIANTS["fargate"])
     assert "10250" not in json.dumps(found)
-    assert one(found, "NetworkPolicy")["spec"]["ingress"][0] == {"ports": [{"port": 9443}]}
+    assert one(found, "NetworkPolicy", "convsvc")["spec"]["ingress"][0] == {
+        "ports": [{"port": 9443}]
+    }
     assert one(found, "Deployment")["spec"]["template"]["metadata"]["annotations"] == {
         "traffic.sidecar.istio.io/excludeInboundPorts": "9443",
         "config.linkerd.io/skip-inbound-ports": "9443",

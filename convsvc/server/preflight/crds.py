@@ -9,7 +9,7 @@ from convsvc.cluster.canary import is_canary
 from convsvc.cluster.problems import ON_NONE, uncovered
 from convsvc.errors import render
 from convsvc.kube.crd import Crd, ServiceRef
-from convsvc.server.preflight.verdict import Verdict, failed, passed, warning
+from convsvc.server.preflight.verdict import PreflightVerdict, failed, passed, warning
 from convsvc.worker.messages import ConverterInfo
 
 _AS_PENDING = "list it in the chart's pendingCrds (--pending) too"
@@ -34,7 +34,7 @@ class Release:
             or (crd.name in self.wire and not crd.webhook and UNWIRED not in crd.annotations)
         ]
 
-    def judge(self, converters: Mapping[str, ConverterInfo]) -> Iterator[Verdict]:
+    def judge(self, converters: Mapping[str, ConverterInfo]) -> Iterator[PreflightVerdict]:
         """`converters` were loaded with the schemas of the `served` CRDs."""
         served = {crd.name: crd for crd in self.served()}
         for name in sorted({*served, *self.wire}):
@@ -45,7 +45,7 @@ class Release:
             else:
                 yield self._judge_absent(name, converters.values())
 
-    def _judge_served(self, crd: Crd, converter: ConverterInfo | None) -> Verdict:
+    def _judge_served(self, crd: Crd, converter: ConverterInfo | None) -> PreflightVerdict:
         name, ref, listed = crd.name, crd.webhook, crd.name in self.wire
         versions = converter.versions if converter and not converter.error else None
         if (problem := uncovered(crd, versions)) and (listed or len(crd.schemas) > 1):
@@ -63,7 +63,7 @@ class Release:
             return warning(render(unkept, "list it in the chart's crds (--wire)", name))
         return passed(f"{name} ({', '.join(crd.schemas)}) fits its converter")
 
-    def _judge_left_alone(self, crd: Crd) -> Verdict:
+    def _judge_left_alone(self, crd: Crd) -> PreflightVerdict:
         name = crd.name
         if crd.unconverted and len(crd.served) > 1:
             problem = f"{ON_NONE}, and the pods would leave it so since it was unwired"
@@ -76,7 +76,7 @@ class Release:
             return warning(render(problem, take_over, name))
         return failed(render(problem, f"{_AS_PENDING}, and afterwards {take_over}", name))
 
-    def _judge_absent(self, name: str, converters: Collection[ConverterInfo]) -> Verdict:
+    def _judge_absent(self, name: str, converters: Collection[ConverterInfo]) -> PreflightVerdict:
         installed = {f"{crd.group}/{crd.kind}": crd.name for crd in self.crds.values()}
         is_awaited = any(
             each.group == name.partition(".")[2]

@@ -7,7 +7,7 @@ from convsvc.cluster.causes import classify_proxied, is_denial
 from convsvc.cluster.client import Cluster
 from convsvc.cluster.errors import ApiError, ClusterError
 from convsvc.errors import render
-from convsvc.server.preflight.verdict import Verdict, failed, passed, warning
+from convsvc.server.preflight.verdict import PreflightVerdict, failed, passed, warning
 
 # A new pod's address and its NetworkPolicy can take a few seconds to be known everywhere.
 _TRIES = 3
@@ -16,7 +16,7 @@ _PAUSE = 1.0  # seconds
 _SILENCE = 4.0  # seconds
 
 
-async def try_port(cluster: Cluster, namespace: str, pod: str, port: int) -> Verdict:
+async def try_port(cluster: Cluster, namespace: str, pod: str, port: int) -> PreflightVerdict:
     """Call this port of our own pod through the API server's proxy, which dials as a webhook's."""
     path = f"/api/v1/namespaces/{namespace}/pods/{pod}:{port}/proxy/"
     for attempt in range(_TRIES):

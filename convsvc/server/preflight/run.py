@@ -12,7 +12,7 @@ from convsvc.server.http.listener import bind
 from convsvc.server.preflight.crds import Release
 from convsvc.server.preflight.port import answer_on, try_port
 from convsvc.server.preflight.scale import restore_scale
-from convsvc.server.preflight.verdict import Verdict, failed, passed, warning
+from convsvc.server.preflight.verdict import PreflightVerdict, failed, passed, warning
 from convsvc.server.schemas import ClusterSchemas
 from convsvc.server.settings import Settings
 from convsvc.server.telemetry.logs import logging_to_stderr
@@ -34,7 +34,7 @@ def preflight(settings: Settings) -> tuple[list[str], bool]:
     return lines if sound or not settings.pod else [*lines, _AFTER_A_REFUSAL], sound
 
 
-async def _judge(settings: Settings) -> list[Verdict]:
+async def _judge(settings: Settings) -> list[PreflightVerdict]:
     if not settings.service:
         return _of_converters(await _load(settings, []))
     service = ServiceRef.parse(settings.service)
@@ -63,7 +63,7 @@ async def _load(settings: Settings, crds: list[Crd]) -> Generation:
     return generation
 
 
-def _of_converters(generation: Generation) -> list[Verdict]:
+def _of_converters(generation: Generation) -> list[PreflightVerdict]:
     verdicts = [
         passed(
             f"{name} ({', '.join(info.versions)}) from {info.source}; "
@@ -76,7 +76,9 @@ def _of_converters(generation: Generation) -> list[Verdict]:
     return [*verdicts, *map(failed, generation.failures.values())]
 
 
-async def _of_port(cluster: Cluster, settings: Settings, namespace: str, pod: str) -> Verdict:
+async def _of_port(
+    cluster: Cluster, settings: Settings, namespace: str, pod: str
+) -> PreflightVerdict:
     async with AsyncExitStack() as stack:
         # On the host network a running replica may hold the port, and then it answers the call.
         with suppress(ConvsvcError):
@@ -85,5 +87,5 @@ async def _of_port(cluster: Cluster, settings: Settings, namespace: str, pod: st
         return await try_port(cluster, namespace, pod, settings.port)
 
 
-def _all_pass(verdicts: list[Verdict]) -> bool:
+def _all_pass(verdicts: list[PreflightVerdict]) -> bool:
     return all(verdict.result != "FAILED" for verdict in verdicts)

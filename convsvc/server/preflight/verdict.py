@@ -4,7 +4,7 @@ from functools import partial
 from typing import Literal, NamedTuple
 
 
-class Verdict(NamedTuple):
+class PreflightVerdict(NamedTuple):
     result: Literal["ok", "warning", "FAILED"]
     text: str
 
@@ -12,6 +12,6 @@ class Verdict(NamedTuple):
         return f"{self.result:8}{self.text}"
 
 
-passed = partial(Verdict, "ok")
-warning = partial(Verdict, "warning")
-failed = partial(Verdict, "FAILED")
+passed = partial(PreflightVerdict, "ok")
+warning = partial(PreflightVerdict, "warning")
+failed = partial(PreflightVerdict, "FAILED")
