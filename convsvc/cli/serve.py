@@ -35,6 +35,7 @@ _HELP: dict[str, dict[str, tuple[str | None, str]]] = {
         "load_timeout": ("TIME", "The deadline for loading one source, and for one sample."),
         "workers": ("N", "Worker processes, beside a spare. By default --cpu-limit, from 2 to 8."),
         "cpu_limit": ("CORES", "The container's CPU limit, which the chart passes."),
+        "memory_limit": ("SIZE", "The limit of all processes together. By default the cgroup's."),
         "worker_memory": ("SIZE", "The most memory that one worker may take."),
     },
     "Process": {

@@ -72,6 +72,12 @@ class _Kind(msgspec.Struct, gc=False):
     kind: str
 
 
+class _FirstObject(msgspec.Struct, array_like=True, gc=False):
+    """A list's first item. The others are skipped, and take no memory."""
+
+    first: _Kind
+
+
 _decode_sound = json.Decoder(_SoundReview).decode
 _decode_fields = json.Decoder(dict[str, Raw]).decode
 _decode_text = json.Decoder(str).decode
@@ -131,10 +137,9 @@ def read_head(body: bytes) -> Head:
     except RecursionError:
         review = _read_loosely(_cut_deep_parts(body))
     desired = kind = ""
-    with contextlib.suppress(*_UNREADABLE, IndexError, RecursionError):  # `read_review` says why.
+    with contextlib.suppress(*_UNREADABLE, RecursionError):  # `read_review` says why.
         desired = _decode_text(review.request.desired)
-        objects = json.decode(review.request.objects, type=list[Raw])
-        kind = json.decode(objects[0], type=_Kind).kind
+        kind = json.decode(review.request.objects, type=_FirstObject).first.kind
     return Head(review.api_version, review.request.uid, desired, kind)
 
 

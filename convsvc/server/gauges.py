@@ -47,7 +47,7 @@ def of_converters(converters: Converters) -> Iterator[Metric]:
     yield _gauge("schema_state", text, states, "crd", "state")
 
 
-def of_workers(pools: list[WorkerPool], memory_limit: int) -> Iterator[Metric]:
+def of_workers(pools: list[WorkerPool]) -> Iterator[Metric]:
     queued = sum(len(pool.scheduler.queue) for pool in pools)
     yield _gauge("reviews_queued", "Reviews that wait for a worker.", {(): queued})
     states = {
@@ -58,7 +58,8 @@ def of_workers(pools: list[WorkerPool], memory_limit: int) -> Iterator[Metric]:
     yield _gauge("workers", "Worker processes.", states, "state")
     largest = max((worker.memory for pool in pools for worker in pool.workers.values()), default=0)
     yield _gauge("worker_memory_bytes", "Resident memory of the largest worker.", {(): largest})
-    yield _gauge("worker_memory_limit_bytes", "One worker's memory limit.", {(): memory_limit})
+    cap = {(): pools[0].scheduler.sizes.cap} if pools else {}
+    yield _gauge("worker_memory_limit_bytes", "One worker's memory limit.", cap)
 
 
 def of_controller(status: ControllerStatus) -> Iterator[Metric]:

@@ -14,6 +14,7 @@ from convsvc.kube.crd import Crd
 from convsvc.kube.review import Head
 from convsvc.plugins.discovery import fingerprint
 from convsvc.plugins.files import Stamp, stamp
+from convsvc.server.scheduler.memory import MemoryBudget
 from convsvc.server.schemas import ClusterSchemas
 from convsvc.server.settings import Settings
 from convsvc.server.telemetry.metrics import UNKNOWN, GuardMetrics, Metrics, ReviewMetrics
@@ -44,7 +45,8 @@ class ReviewRoute:
 class Converters:
     """Holds the generation that serves, and replaces it only with one that breaks nothing."""
 
-    def __init__(self, settings: Settings, metrics: Metrics) -> None:
+    def __init__(self, settings: Settings, metrics: Metrics, budget: MemoryBudget) -> None:
+        self._budget = budget
         self.current: Generation | None = None
         self.loaded = asyncio.Event()
         self.on_switch: Callable[[], None] = lambda: None
@@ -129,7 +131,7 @@ class Converters:
         """Load for the first time. Raises ConvsvcError if the service cannot start."""
         self._files, _ = await asyncio.to_thread(self._stamp_files)
         crds = self.schemas.newest()
-        generation = await Generation.load(self._settings, self._metrics, crds)
+        generation = await Generation.load(self._settings, self._metrics, crds, self._budget)
         if problem := generation.unusable():
             await generation.pool.close()
             raise ConvsvcError(problem)
@@ -176,7 +178,7 @@ class Converters:
             _log.error("the fork server has ended; loading the converters again")
         crds = self.schemas.newest()
         try:
-            new = await Generation.load(self._settings, self._metrics, crds)
+            new = await Generation.load(self._settings, self._metrics, crds, self._budget)
         except (ConvsvcError, OSError) as error:
             self._refuse(str(error), {}, crds)
             return False

@@ -58,13 +58,14 @@ class Service:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._metrics = Metrics()
-        self._converters = Converters(settings, self._metrics)
+        self._budget = settings.memory_budget()
+        self._converters = Converters(settings, self._metrics, self._budget)
         self._background = BackgroundTasks(
             settings, self._converters.ready_kinds, self._converters.take_crd, self._problems
         )
         self._converters.on_switch = self._background.controller.stale.set
         self._reporter = Reporter(tracing.from_environment())
-        self._reader = BodyReader(settings.timeout)
+        self._reader = BodyReader(settings.timeout, self._budget)
         self._stop = asyncio.Event()
         self._hurry = asyncio.Event()
         self._state = OpsHandler(
@@ -161,7 +162,7 @@ class Service:
         self._metrics.snapshot = [
             *gauges.of_front(readiness, self._reader.in_flight, len(self._calls)),
             *gauges.of_converters(self._converters),
-            *gauges.of_workers(self._converters.pools(), self._settings.worker_memory),
+            *gauges.of_workers(self._converters.pools()),
             *gauges.of_certificate(self._background.certificate),
             *gauges.of_controller(self._background.controller),
         ]

@@ -13,6 +13,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, Validati
 from convsvc.errors import ConversionError, UsageError
 from convsvc.kube.crd import DNS_LABEL, ServiceRef
 from convsvc.kube.units import read_go_duration, read_quantity
+from convsvc.server.scheduler.memory import MemoryBudget
 
 # Kubernetes sets CONVSVC_PORT=tcp://... in each pod beside a Service that is named convsvc.
 _SERVICE_LINK = ("tcp://", "udp://", "sctp://")
@@ -27,6 +28,8 @@ _SEPARATORS = {
 _FEWEST_WORKERS = 2
 # One front cannot keep more workers busy.
 _MOST_WORKERS = 8
+# Where a container sees its own memory limit, with cgroup v2 and with v1.
+_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 # The most that Kubernetes allows as a webhook's timeoutSeconds.
 _LONGEST_ADMISSION = 30
 # A certificate must end before the year 10000.
@@ -49,6 +52,14 @@ def _size(value: str | int) -> int:
         if 64 * 2**20 <= (size := read_quantity(str(value))) < 2**50:
             return int(size)
     raise ValueError("it is not a size of 64Mi or more, such as 512Mi or 1Gi")
+
+
+def _cgroup_limit() -> int | None:
+    for file in _CGROUP_LIMITS:
+        with contextlib.suppress(OSError, ValueError):  # No limit is "max", or a huge number.
+            if (limit := int(Path(file).read_text())) < 2**50:
+                return limit
+    return None
 
 
 def _matching(pattern: str, expected: str) -> AfterValidator:
@@ -91,6 +102,7 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     load_timeout: _Seconds = Field("10s", gt=0, validate_default=True)
     workers: int | None = Field(None, ge=1, le=64)
     cpu_limit: float = Field(0, ge=0, allow_inf_nan=False)
+    memory_limit: Annotated[int, BeforeValidator(_size)] | None = None
     # Room for the largest review and its answer, and as much again for the converter.
     worker_memory: Annotated[int, BeforeValidator(_size)] = Field("512Mi", validate_default=True)
 
@@ -127,6 +139,11 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     @property
     def worker_count(self) -> int:
         return self.workers or min(max(math.ceil(self.cpu_limit), _FEWEST_WORKERS), _MOST_WORKERS)
+
+    def memory_budget(self) -> MemoryBudget:
+        """Make the budget of one service, or raise ConvsvcError if the limit is too small."""
+        limit = self.memory_limit or _cgroup_limit()
+        return MemoryBudget(limit, self.worker_memory, self.worker_count)
 
     @property
     def guard_timeout(self) -> int:

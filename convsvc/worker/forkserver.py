@@ -25,6 +25,7 @@ from convsvc.plugins.loading import Registry, SampleFolder
 from convsvc.worker import messages
 from convsvc.worker.calls import serve_calls
 from convsvc.worker.children import ChildWaiter, adopt_orphans, kill, reap, set_limit
+from convsvc.worker.memory import MemoryLimit
 from convsvc.worker.outcome import OUT_OF_MEMORY
 from convsvc.worker.progress import ProgressPage
 
@@ -63,21 +64,22 @@ def run_fork_server(control: socket.socket) -> None:
     # The front reads the output as UTF-8, and a converter's print() must never raise.
     assert isinstance(sys.stdout, io.TextIOWrapper)
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-    set_limit(resource.RLIMIT_DATA, plan.memory_limit)
+    set_limit(resource.RLIMIT_DATA, plan.load_memory)
     set_limit(resource.RLIMIT_STACK, _STACK_LIMIT)
     set_limit(resource.RLIMIT_CORE, 0)  # A core file would hold objects, and take long to write.
     thresholds = gc.get_threshold()
     gc.set_threshold(_GC_THRESHOLD_WHILE_LOADING)
     with noting_reads() as read:
         registry, report = _load(plan, control)
-    report.read = read
-    control.sendall(messages.as_line(report))
     sys.setrecursionlimit(_RECURSION_LIMIT)
     # The collector writes to each object that is not frozen, so each worker would copy every page.
     gc.collect()
     gc.freeze()
     gc.set_threshold(*thresholds)
-    _fork_on_request(control, registry, plan.quarantine)
+    memory = MemoryLimit(plan.allowance, plan.worker_memory)
+    report.read, report.footprint = read, memory.loaded
+    control.sendall(messages.as_line(report))
+    _fork_on_request(control, registry, plan.quarantine, memory)
 
 
 def _load(plan: messages.LoadPlan, control: socket.socket) -> tuple[Registry, messages.LoadReport]:
@@ -96,7 +98,7 @@ def _load(plan: messages.LoadPlan, control: socket.socket) -> tuple[Registry, me
         except ConvsvcError as error:
             found = []
             if isinstance(error.__cause__, MemoryError):
-                error.fix = "use less memory, or raise --worker-memory"
+                error.fix = "use less memory, or raise --worker-memory and the memory limit"
             report.failures[source.name] = messages.sendable(error)
         if os.getpid() != pid:  # The source has forked, and the child has come back here.
             os._exit(0)
@@ -136,7 +138,7 @@ def _describe(
 
 
 def _fork_on_request(
-    control: socket.socket, registry: Registry, quarantine: frozenset[str]
+    control: socket.socket, registry: Registry, quarantine: frozenset[str], memory: MemoryLimit
 ) -> None:
     waiter = ChildWaiter(control.fileno())
     workers: set[int] = set()
@@ -149,7 +151,7 @@ def _fork_on_request(
         os.set_inheritable(calls, False)
         progress = ProgressPage(page)
         os.close(page)
-        serve_calls(calls, registry, quarantine, progress)
+        serve_calls(calls, registry, quarantine, progress, memory)
 
     try:
         while True:

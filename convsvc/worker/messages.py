@@ -11,7 +11,7 @@ import msgspec
 from convsvc.kube.guard import GuardPath
 from convsvc.plugins.discovery import Source
 from convsvc.plugins.files import Stamp
-from convsvc.worker.outcome import LONGEST_MESSAGE, FailedSteps
+from convsvc.worker.outcome import LONGEST_MESSAGE, FailedSteps, Footprint
 
 # Before each call to a worker and each part of its answer: the lengths of a note and of a body.
 # A call's note is a CallNote, and the note of an answer's last part is the ReviewOutcome.
@@ -27,6 +27,8 @@ class CallNote(msgspec.Struct, frozen=True, array_like=True):
     guard: GuardPath | None = None
     # A kind, and the CRD to use for it from now on. An empty one means the one that was loaded.
     crd: tuple[str, bytes] | None = None
+    # The bytes that the worker may take for this call beyond its allowance.
+    extra_memory: int = 0
 
 
 class LoadPlan(msgspec.Struct):
@@ -35,7 +37,10 @@ class LoadPlan(msgspec.Struct):
     sources: list[Source]
     # Each entry is "group/version/Kind".
     quarantine: frozenset[str]
-    memory_limit: int
+    # The bytes that loading may take; then what a worker may add, up to `worker_memory` in all.
+    load_memory: int
+    allowance: int
+    worker_memory: int
     # By "group/Kind": the cluster's CRD, as JSON.
     crds: dict[str, bytes] = {}
 
@@ -82,6 +87,7 @@ class LoadReport(msgspec.Struct, tag=True):
     read: dict[str, Stamp] = {}
     # The front adds the names of all sources, including those that it left out of the plan.
     sources: list[str] = []
+    footprint: Footprint = Footprint(0, 0, 0)
 
 
 class Forked(msgspec.Struct, tag=True):

@@ -1,4 +1,4 @@
-"""How a review ended, or how far its worker got. Data only, so that the scheduler can use it."""
+"""How a review ended, and a worker's position and size. Data only, for the scheduler to use."""
 
 import signal
 from enum import StrEnum
@@ -80,6 +80,10 @@ class ReviewOutcome(msgspec.Struct, omit_defaults=True, gc=False):
     # For an AdmissionReview: the guard has changed the stash; or its `failure` refuses the write.
     patched: bool = False
     refusal: RefusalReason | None = None
+    # An author's code ran and something failed, which a lack of memory can cause in many guises.
+    may_lack_memory: bool = False
+    # The bytes of the call's extra memory that the worker still uses.
+    kept_memory: int = 0
 
 
 class WorkerPosition(NamedTuple):
@@ -97,6 +101,16 @@ class WorkerPosition(NamedTuple):
 
 
 IDLE = WorkerPosition()
+
+
+class Footprint(NamedTuple):
+    """A process's size in bytes."""
+
+    # What its limit counts, touched or not.
+    allocated: int
+    resident: int
+    # The resident part without files, such as shared libraries.
+    private: int
 
 
 def describe_exit(status: int) -> str:

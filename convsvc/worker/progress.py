@@ -30,6 +30,8 @@ class ProgressPage:
 
     def __init__(self, descriptor: int) -> None:
         self._page = mmap.mmap(descriptor, _NAMES_OFFSET + _NAMES.size)
+        # For the worker alone: whether a step has been noted since it last cleared this.
+        self.stepped = False
 
     @staticmethod
     def allocate() -> BinaryIO:
@@ -51,6 +53,7 @@ class ProgressPage:
         self.note_object(index, named=True)
 
     def note_step(self, step: int, path: str = "") -> None:
+        self.stepped |= step != NO_STEP
         note = _STEP.pack(step, time.monotonic(), path.encode(errors="replace"))
         self._page[_OBJECT.size : _NAMES_OFFSET] = note
 

@@ -317,6 +317,11 @@ spec:
             resourceFieldRef:
               divisor: '1'
               resource: limits.cpu
+        - name: CONVSVC_MEMORY_LIMIT
+          valueFrom:
+            resourceFieldRef:
+              divisor: '1'
+              resource: limits.memory
         args:
         - serve
         - --port=10250

@@ -92,7 +92,8 @@ networkPolicy:
 
 # null leaves the count to an autoscaler, or to `kubectl scale`.
 replicas: 2
-# docs/deploy.md has the measurements behind these. The CPU limit sets the number of workers.
+# docs/deploy.md has the measurements behind these. The CPU limit sets the number of workers, and
+# all processes together keep within the memory limit, which must be about 512Mi or more.
 resources:
   requests:
     cpu: 100m

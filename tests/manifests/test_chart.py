@@ -217,14 +217,18 @@ def test_the_grace_period_follows_the_drain():
 @pytest.mark.parametrize(
     ("setting", "variables"),
     [
-        ("resources.limits.cpu=4", ["CONVSVC_CPU_LIMIT"]),
-        ("extraEnv[0].name=A,extraEnv[0].value=b", ["CONVSVC_CPU_LIMIT", "A"]),
-        ("resources.limits.cpu=null", []),
+        ("resources.limits.cpu=4", ["CONVSVC_CPU_LIMIT", "CONVSVC_MEMORY_LIMIT"]),
+        (
+            "extraEnv[0].name=A,extraEnv[0].value=b",
+            ["CONVSVC_CPU_LIMIT", "CONVSVC_MEMORY_LIMIT", "A"],
+        ),
+        ("resources.limits.cpu=null", ["CONVSVC_MEMORY_LIMIT"]),
+        ("resources.limits.memory=null", ["CONVSVC_CPU_LIMIT"]),
         ("resources.limits=null", []),
         ("resources=null,extraEnv[0].name=A,extraEnv[0].value=b", ["A"]),
     ],
 )
-def test_the_cpu_limit_is_passed_only_if_there_is_one(setting, variables):
+def test_a_limit_is_passed_only_if_there_is_one(setting, variables):
     (container,) = pod_of(one(render(*FILES, f"--set={setting}"), "Deployment"))["containers"]
     assert [variable["name"] for variable in container.get("env", [])] == variables
 

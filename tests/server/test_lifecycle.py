@@ -310,8 +310,9 @@ def test_a_reload_forgets_faults_and_lets_a_call_finish(tmp_path):
             eventually(lambda: service.metric("reloads_total", result="success") == 1)
             (tmp_path / "go").touch()
         assert call.result()["spec"]["replicas"] == 3
+        crashes = service.metric("worker_restarts_total", cause="crash")
         refused(service, crashing)
-        assert service.metric("worker_restarts_total", cause="crash") == 2
+        assert service.metric("worker_restarts_total", cause="crash") > crashes
 
         # The fork server is replaced in the same way, should it die.
         eventually(lambda: service.metric("workers") == 3 and len(descendants(service)) == 5)

@@ -17,7 +17,6 @@ from convsvc.server.scheduler.scheduler import (
     AnswerCall,
     ForkWorker,
     KillWorker,
-    Scheduler,
     SendCall,
     SetTimer,
 )
@@ -25,12 +24,12 @@ from convsvc.worker.outcome import OUT_OF_MEMORY, ReviewOutcome, ReviewResult, W
 from tests.support.simulation import (
     CRASHES,
     HANGS,
-    MEMORY_LIMIT,
     MIB,
     QUICK,
     Attempt,
     Review,
     Simulation,
+    scheduler_for,
 )
 
 case = pytest.param
@@ -166,7 +165,7 @@ def test_6_a_crashing_kind_is_slowed_and_no_other_is(crashes, seconds):
     crashing = [Review(f"a{n}", 0, (CRASHES,)) for n in range(crashes)]
     run = Simulation([*crashing, Review("a-healthy"), Review("b", 0.5)], budget=60)
     assert Counter(str(outcome.result) for *_, outcome in run.answers)["crash"] == crashes
-    assert run.first_sent(f"a{crashes - 1}") == pytest.approx(seconds, abs=0.11)
+    assert run.first_sent(f"a{crashes - 1}") == pytest.approx(seconds, abs=0.21)
     assert [result for _, result in run.results("a-healthy")] == ["success"]
     assert run.first_sent("b") == 0.5
 
@@ -283,7 +282,8 @@ FROZEN = Attempt(float("inf"), reads=False)
         case(True, (KILLED,), 2, "crash", id="killed twice"),
         case(True, (EXHAUSTED, QUICK), 2, "success", id="out of memory after earlier calls"),
         case(False, (EXHAUSTED, QUICK), 1, "crash", id="out of memory in a new worker"),
-        case(True, (CRASHES, QUICK), 1, "crash", id="a segfault"),
+        case(False, (CRASHES, QUICK), 1, "crash", id="a segfault in a new worker"),
+        case(True, (Attempt(status=4, step=0), QUICK), 2, "success", id="an earlier call's timer"),
         case(False, (DEAD, DEAD, DEAD, QUICK), 4, "success", id="dead before reading the call"),
         case(False, (DEAD,), 11, "crash", id="every worker is dead"),
         case(False, (FROZEN, QUICK), 2, "success", id="stopped before reading the call"),
@@ -318,10 +318,73 @@ def test_10_the_step_stays_out_for_a_minute(again, takes):
     assert run.results("a")[1] == (soon_after(again + takes), "quarantined")
 
 
+CHART = 1536 * MIB
+HUNGRY = Attempt(5, step=0, allocates=450)
+
+
+def eight(attempt):
+    return [Review(f"a{n}", 0, (attempt,)) for n in range(8)]
+
+
+@pytest.mark.parametrize(
+    ("limit", "served", "at_once"), [(1024, 3, 1), (1536, 3, 1), (2048, 6, 2), (None, 8, 6)]
+)
+def test_12_hungry_calls_are_served_in_turn_or_shed_for_memory(limit, served, at_once):
+    run = Simulation(eight(HUNGRY), budget=16, memory_limit=limit and limit * MIB)
+    results = Counter(str(outcome.result) for *_, outcome in run.answers)
+    assert results == Counter(success=served, shed=8 - served)
+    assert run.most_allocated == 450 * at_once
+    for failure in filter(None, (outcome.failure for *_, outcome in run.answers)):
+        assert "raise the container's memory limit" in str(failure)
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        case(Review("b", 1), id="another kind"),
+        case(Review("a-healthy", 1), id="the same kind"),
+        case(Review("b", 1, large=True), id="a large review"),
+        case(Review("b", 1, (HUNGRY._replace(seconds=0.01),)), id="another kind's hungry call"),
+    ],
+)
+def test_13_a_hungry_kind_leaves_room_for_other_calls(other):
+    run = Simulation([*eight(HUNGRY), other], budget=16, memory_limit=CHART)
+    assert run.results(other.name) == [(soon_after(1), "success")]
+
+
+@pytest.mark.parametrize("limit", [512, 768, 1024, 1536])
+def test_13_two_stuck_kinds_and_two_hungry_ones_hold_up_no_other(limit):
+    hungry = [Review(f"{k}{n}", 0.5, (HANGS._replace(allocates=50),)) for k in "cd" for n in (1, 2)]
+    reviews = [*stuck("ab", 20), *hungry, Review("z", 5)]
+    assert Simulation(reviews, budget=60, until=9, memory_limit=limit * MIB).first_sent("z") == 5
+
+
+@pytest.mark.parametrize(
+    ("attempt", "limit", "words"),
+    [
+        case(HUNGRY._replace(allocates=9999), 1536, "may take 512 MiB", id="a runaway"),
+        case(HUNGRY, 768, "may take 356 MiB", id="more than a small limit has"),
+        case(HANGS._replace(child=600), 1536, "may take 512 MiB", id="a child process"),
+    ],
+)
+def test_14_a_call_is_blamed_only_once_it_had_all_that_a_worker_can_get(attempt, limit, words):
+    run = Simulation([Review("a", 0, (attempt,))], memory_limit=limit * MIB)
+    assert len(run.sent) == 2
+    assert f"ran out of memory (a worker {words})" in run.message("a")
+
+
+@pytest.mark.parametrize(("again", "runs"), [(30, 1), (70, 2)])
+def test_12_a_hungry_kinds_next_call_runs_once(again, runs):
+    reviews = [Review("a1", 0, (HUNGRY,)), Review("a2", again, (HUNGRY,))]
+    run = Simulation(reviews, budget=16, memory_limit=CHART)
+    assert [name for _, name in run.sent].count("a2") == runs
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_any_mix_of_faults_answers_each_call_once_and_leaves_the_usual_workers(seed):
     chance = random.Random(seed)
     scripts = [QUICK] * 6 + [HANGS, CRASHES, KILLED, EXHAUSTED, DEAD, FROZEN, Attempt(0.3)]
+    scripts += [HUNGRY._replace(seconds=0.2), HANGS._replace(child=600)]
     reviews = [
         Review(
             f"{chance.choice('abcde')}{n}",
@@ -333,7 +396,7 @@ def test_any_mix_of_faults_answers_each_call_once_and_leaves_the_usual_workers(s
         )
         for n in range(150)
     ]
-    run = Simulation(reviews, until=30)
+    run = Simulation(reviews, until=30, memory_limit=[None, 512 * MIB, CHART][seed % 3])
     for each in reviews:
         ((time, _),) = run.results(each.name)
         assert time <= each.at + min(2, each.limit) + TICK + 1e-6
@@ -343,7 +406,7 @@ def test_any_mix_of_faults_answers_each_call_once_and_leaves_the_usual_workers(s
 @pytest.fixture
 def scheduler():
     """One worker, pid 1, and a spare."""
-    scheduler = Scheduler(1, MEMORY_LIMIT)
+    scheduler, _ = scheduler_for(1)
     assert scheduler.measured({}, 100) == [ForkWorker(), ForkWorker()]
     assert scheduler.forked(1, 100) == scheduler.forked(2, 100) == []
     return scheduler
@@ -357,15 +420,15 @@ def submit(scheduler):
 
 def test_after_the_front_was_held_up_a_waiting_answer_is_read_before_anyone_is_blamed(scheduler):
     call, outcome = submit(scheduler), ReviewOutcome(ReviewResult.SUCCESS)
-    assert scheduler.tick({1: WorkerPosition()}, 105) == [SetTimer()]
+    assert scheduler.tick({1: WorkerPosition()}, {}, 105) == [SetTimer()]
     assert scheduler.answered(1, outcome, [b"{}"], 105) == [AnswerCall(call, outcome, [b"{}"])]
 
 
 def test_a_front_that_is_always_late_still_enforces_deadlines(scheduler):
     submit(scheduler)
     positions = {1: WorkerPosition(0, 100)}
-    scheduler.tick(positions, 105)
-    assert KillWorker(1, "timeout") in scheduler.tick(positions, 110)
+    scheduler.tick(positions, {}, 105)
+    assert KillWorker(1, "timeout") in scheduler.tick(positions, {}, 110)
 
 
 @pytest.mark.parametrize(

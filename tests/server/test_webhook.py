@@ -290,7 +290,7 @@ def test_bytes_in_flight_are_limited_and_small_calls_go_on(service):
             sock.sendall(headers(BODY_LIMIT) + body_for(thing())[:-3])
             for _ in range(113):
                 sock.sendall(b" " * 2**20)
-        assert "limit of 256 MiB of reviews" in result_of(read_response(second)[1])["message"]
+        assert "as its memory allows" in result_of(read_response(second)[1])["message"]
         assert_converts(service)
     eventually(lambda: service.metric("reviews_in_flight") == 0)
 

@@ -15,6 +15,8 @@ from urllib.parse import urlsplit
 
 import httpx2
 
+from convsvc.kube.units import read_quantity
+
 REPOSITORY = Path(__file__).parents[2]
 UNSHARE = ["unshare", "--mount", *([] if os.geteuid() == 0 else ["--map-root-user"])]
 # What the interpreter needs of this machine. /etc and /var stay out, to take the pod's mounts.
@@ -78,12 +80,10 @@ class Pod:
             return variable["value"]
         if variable["valueFrom"].get("fieldRef", {}).get("fieldPath") == "metadata.name":
             return self.name
-        assert variable["valueFrom"]["resourceFieldRef"] == {
-            "resource": "limits.cpu",
-            "divisor": "1",
-        }
-        cpu = self._container["resources"]["limits"]["cpu"]
-        return str(math.ceil(int(cpu[:-1]) / 1000) if cpu.endswith("m") else cpu)
+        reference = variable["valueFrom"]["resourceFieldRef"]
+        assert reference["divisor"] == "1"
+        limits, resource = self._container["resources"]["limits"], reference["resource"]
+        return str(math.ceil(read_quantity(limits[resource.removeprefix("limits.")])))
 
     def _script(self, mounts, command):
         root = self._folder / "root"

@@ -9,6 +9,7 @@ from convsvc.engine.options import NO_STEP
 from convsvc.errors import ObjectName
 from convsvc.kube import review
 from convsvc.server.scheduler.call import ReviewCall
+from convsvc.server.scheduler.memory import MemoryBudget
 from convsvc.server.scheduler.scheduler import (
     TICK,
     AnswerCall,
@@ -18,12 +19,25 @@ from convsvc.server.scheduler.scheduler import (
     SendCall,
     SetTimer,
 )
-from convsvc.worker.outcome import ReviewOutcome, ReviewResult, WorkerPosition
+from convsvc.worker.outcome import (
+    OUT_OF_MEMORY,
+    Footprint,
+    ReviewOutcome,
+    ReviewResult,
+    WorkerPosition,
+)
 
 START = 1000.0  # seconds on the scheduler's clock
 FORK_TIME = 0.004  # seconds
 MIB = 2**20
-MEMORY_LIMIT = 512 * MIB
+
+
+def scheduler_for(workers, limit=None):
+    """A scheduler whose fork server takes 20 MiB, and whose workers may take 512 MiB."""
+    budget = MemoryBudget(limit, 512 * MIB, workers)
+    scheduler = Scheduler(budget, budget.sizes(Footprint(20 * MIB, 20 * MIB, 20 * MIB)))
+    budget.claims.add(scheduler.claim)
+    return scheduler, budget
 
 
 class Attempt(NamedTuple):
@@ -38,6 +52,9 @@ class Attempt(NamedTuple):
     # The index of the object that it is converting, and how long the objects before it took.
     index: int = 0
     earlier: float = 0.0
+    # The MiB that it allocates at once, and that a child process of the converter does.
+    allocates: int = 0
+    child: int = 0
 
 
 QUICK = Attempt()
@@ -61,8 +78,8 @@ class Review(NamedTuple):
 class Simulation:
     """Runs reviews to their end. Every time in its records is in seconds from the start."""
 
-    def __init__(self, reviews, *, workers=2, budget=2.0, until=120.0):
-        self.scheduler = Scheduler(workers, MEMORY_LIMIT)
+    def __init__(self, reviews, *, workers=2, budget=2.0, until=120.0, memory_limit=None):
+        self.scheduler, self._memory_budget = scheduler_for(workers, memory_limit)
         self.now = 0.0
         self.sent = []  # (time, name)
         self.answers = []  # (time, name, outcome)
@@ -70,6 +87,8 @@ class Simulation:
         self.forks = []  # time
         self.most_workers = 0
         self.memory = {}  # Resident bytes by pid, for each live worker.
+        self.most_allocated = 0  # MiB, by all running calls at once.
+        self._attempt_of = {}
         self._budget = budget
         self._events, self._order, self._pids = [], itertools.count(), itertools.count(1)
         self._reviews, self._attempts, self._running = {}, {}, {}
@@ -113,11 +132,13 @@ class Simulation:
                     self.kills.append((self.now, cause))
                     self._running.pop(pid, None)
                     del self.memory[pid]
+                    self._later(FORK_TIME, self.scheduler.gone, pid)
                 case ForkWorker():
                     self.forks.append(self.now)
                     self._later(FORK_TIME, self._forked)
                 case SetTimer():
                     self._later(TICK, self._tick)
+        assert self._memory_budget.free() >= 0
 
     def _submit(self, each):
         kind = each.name[0].upper()
@@ -146,7 +167,11 @@ class Simulation:
         if attempt.step != NO_STEP:
             names = ObjectName(call.kind, "", name), "v1", "v2"
             position = WorkerPosition(*position[:4], "spec.job", *names)
-        self._running[pid] = position
+        if attempt.allocates * MIB > self._memory_budget.allowance + call.extra_memory:
+            attempt = Attempt(status=OUT_OF_MEMORY)
+        self._running[pid], self._attempt_of[pid] = position, attempt
+        allocated = sum(self._attempt_of[pid].allocates for pid in self._running)
+        self.most_allocated = max(self.most_allocated, allocated)
         result = ReviewResult.QUARANTINED if call.failed else ReviewResult.SUCCESS
         self._later(attempt.seconds, self._end, pid, attempt.status, ReviewOutcome(result))
 
@@ -166,7 +191,8 @@ class Simulation:
         self._tell(self.scheduler.forked, pid)
 
     def _tick(self):
-        self._tell(self.scheduler.tick, dict(self._running))
+        memory = {pid: (20 + self._attempt_of[pid].child) * MIB for pid in self._running}
+        self._tell(self.scheduler.tick, dict(self._running), memory)
 
     def _measure(self):
         self._tell(self.scheduler.measured, self.memory.copy())

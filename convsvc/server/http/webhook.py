@@ -40,7 +40,7 @@ class Webhook:
         elif (head := review.peek(body)) is None and len(body) <= QUICK_TO_PARSE:
             with contextlib.suppress(review.NotAReviewError):
                 head = review.read_head(body)
-        if head is None or len(body) > self.reader.room:
+        if head is None or not self.reader.has_room(len(body)):
             return False
         call = self.reader.admit(head, body, connection.began, limit)
         call.guard = guard
@@ -76,7 +76,7 @@ class Webhook:
             except BodyError as error:
                 # The rest of the body is unread, so the connection cannot be used again.
                 error_status, connection.closing = error.status, True
-                call.head = (admission if call.guard else review).peek(call.chunks[0]) or _NO_HEAD
+                call.head = (admission if call.guard else review).peek(call.chunks[0]) or call.head
                 failure = Incident(error.problem, error.fix)
                 outcome = ReviewOutcome(error.result, failure, unreadable=call.head is _NO_HEAD)
                 self.dispatcher.refuse(call, answered.set_result, outcome)
@@ -87,7 +87,8 @@ class Webhook:
             if len(answer.pieces) == 1:
                 return web.Response(body=answer.pieces[0], headers=_JSON)
             call.chunks.clear()
-            return await _relay(request, answer.pieces, call.budget)
+            with self.reader.holding(max(sum(map(len, answer.pieces)) - call.size, 0)):
+                return await _relay(request, answer.pieces, call.budget)
         finally:
             self.reader.release(call)
 

@@ -39,6 +39,11 @@ class ReviewCall(msgspec.Struct, eq=False, gc=False):
     started: float = 0.0
     waited: float = 0.0
     retries: int = 0
+    # Whether it must run with all the memory that a worker can get, and whether it waited for any.
+    hungry: bool = False
+    lacked_memory: bool = False
+    # The bytes beyond its worker's allowance that it was last given.
+    extra_memory: int = 0
     answered: bool = False
     _key: bytes = b""
 

@@ -1,7 +1,6 @@
 """Which object is to blame for a stopped worker, what its caller is told, and for how long."""
 
 import contextlib
-import signal
 
 from convsvc.engine.options import NO_STEP
 from convsvc.errors import ConvsvcError
@@ -26,13 +25,12 @@ _REFUSE_FOR = 10.0  # seconds
 # How long a quarantined step is left out. Its object is served, so a retry only delays readers.
 _SKIP_STEP_FOR = 60.0  # seconds
 _MOST_REMEMBERED = 4096  # reviews
-# Exit statuses that may be caused from outside, or by memory that earlier calls left behind.
-_DOUBTFUL_EXITS = (-signal.SIGKILL, -signal.SIGTERM, OUT_OF_MEMORY)
-# Retries for a call that its worker never read. An OOM kill can end several idle workers at once.
-_RETRIES_UNREAD = 10
+# Retries for a call whose worker may be at fault. Several workers can end for one cause.
+_MOST_RETRIES = 10
 # The front parses a body of up to this size to name its object, in well under a millisecond.
 _LARGEST_TO_NAME = 2**16  # bytes
 _SHED = "no worker was free in time to answer within {:.3g} s, through no fault of this object"
+_NO_MEMORY = "other calls held the memory that it needs to be answered within {:.3g} s"
 _TIMED_OUT = "the conversion timed out after {:.3g} s"
 _FIX_TIMEOUT = "correct what makes the converter hang, or raise --timeout if it is only slow"
 
@@ -43,8 +41,8 @@ Verdict = ReviewOutcome | None
 
 
 class FaultMemory:
-    def __init__(self, memory_limit: int) -> None:
-        self._memory_limit = memory_limit
+    def __init__(self, worker_memory: int) -> None:
+        self._worker_memory = worker_memory
         # By call key, oldest first: when the fault expires, and what is remembered of it.
         self._remembered: dict[bytes, tuple[float, _Memory]] = {}
         # The remembered reviews' lengths and expiries. A call of another length is not hashed.
@@ -78,17 +76,22 @@ class FaultMemory:
     def crashed(
         self, call: ReviewCall, at: WorkerPosition, status: int, used: bool, now: float
     ) -> Verdict:
-        """Judge a call whose worker has died. A `used` worker had answered other calls before."""
+        """Judge a call whose worker has died. A `used` worker had answered other calls before.
+
+        Those may have left it a leak, a thread or a timer, so only a new worker's end is proof.
+        """
         unread = at.object_index == NOWHERE and status != OUT_OF_MEMORY
-        doubtful = used and status in _DOUBTFUL_EXITS
-        if call.retries < (_RETRIES_UNREAD if unread else 1 if doubtful else 0):
+        if (unread or used) and call.retries < _MOST_RETRIES:
             call.retries += 1
             return None
         problem = f"the converter {describe_exit(status)}"
         fix = "correct the converter; what it printed is in the service's log"
         if status == OUT_OF_MEMORY:
-            problem += f" (a worker may take {self._memory_limit / 2**20:.0f} MiB)"
-            fix = "make the converter use less memory, or raise --worker-memory"
+            fix = "make the converter use less memory"
+            if at.object_index == NOWHERE:
+                problem, fix = "reading it ran out of memory", "send fewer objects in one review"
+            problem += f" (a worker may take {self._worker_memory / 2**20:.0f} MiB)"
+            fix += ", or raise --worker-memory and the container's memory limit"
         outcome = failure_of(call, ReviewResult.CRASH, problem, fix, at)
         return None if self._blame(call, at, outcome, problem, now) else outcome
 
@@ -118,7 +121,7 @@ class FaultMemory:
 
 def out_of_time(call: ReviewCall, at: WorkerPosition, now: float) -> ReviewOutcome:
     """Return the answer, at its deadline, to a call that has not run long enough to be blamed."""
-    if now - call.started < call.waited:
+    if now - call.started < call.waited or (call.lacked_memory and call.waited > call.budget / 10):
         return shed(call)
     allowed = call.deadline - call.arrived
     problem, fix = _TIMED_OUT.format(allowed), _FIX_TIMEOUT
@@ -145,6 +148,9 @@ def _too_slow_in_all(call: ReviewCall, at: WorkerPosition, problem: str, now: fl
 def shed(call: ReviewCall) -> ReviewOutcome:
     problem = _SHED.format(call.deadline - call.arrived)
     fix = "look in the service's log for objects that time out, or add replicas or --workers"
+    if call.lacked_memory:
+        problem = _NO_MEMORY.format(call.deadline - call.arrived)
+        fix = "raise the container's memory limit, or make the converters use less memory"
     return failure_of(call, ReviewResult.SHED, problem, f"try again; if it lasts, {fix}")
 
 

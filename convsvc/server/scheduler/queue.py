@@ -19,7 +19,7 @@ _LARGE_REVIEW_WAIT = 0.25  # seconds
 
 
 class Lane:
-    """The small calls of one kind, or its large calls."""
+    """The small calls of one kind, its large calls, or its hungry ones, which count as large."""
 
     def __init__(self, *, large: bool) -> None:
         self.large = large
@@ -37,9 +37,14 @@ class Lane:
 
 
 class CallQueue:
-    def __init__(self, workers: int) -> None:
+    def __init__(
+        self, workers: int, has_memory: Callable[[ReviewCall], bool], affordable: Callable[[], int]
+    ) -> None:
+        """`affordable` returns how many extra workers the memory has room for."""
+        self._affordable = affordable
+        self._has_memory = has_memory
         self._workers = workers
-        self._lanes: dict[tuple[str, bool], Lane] = {}
+        self._lanes: dict[tuple[str, bool, bool], Lane] = {}
         # The lanes that have calls waiting, as an ordered set.
         self.waiting: dict[Lane, None] = {}
 
@@ -48,9 +53,9 @@ class CallQueue:
 
     def add(self, call: ReviewCall, *, first: bool = False) -> None:
         """Queue a call. One that has had its turn and must run again goes `first`."""
-        large = call.size > LARGE
-        if (lane := self._lanes.get((call.kind, large))) is None:
-            lane = self._lanes[call.kind, large] = Lane(large=large)
+        large = call.size > LARGE or call.hungry
+        if (lane := self._lanes.get((call.kind, large, call.hungry))) is None:
+            lane = self._lanes[call.kind, large, call.hungry] = Lane(large=large)
         (lane.waiting.appendleft if first else lane.waiting.append)(call)
         self.waiting[lane] = None
 
@@ -83,10 +88,16 @@ class CallQueue:
         if not lane.crashes.available(now):
             return None
         if held or lane.large:
-            if busy >= self._workers + _EXTRA_FOR_BUSY_KINDS:
+            if (extra := busy - self._workers) >= _EXTRA_FOR_BUSY_KINDS:
                 return None
             if idle < 2 and (held or now - lane.waiting[0].queued < _LARGE_REVIEW_WAIT):
                 return None  # The last free worker is for a small call of a kind that has none.
+            # If memory allows fewer extra workers, half of those are kept for other kinds.
+            too_many = extra >= 0 and extra >= self._affordable() // 2
+            if too_many or (lane.large and not self._has_memory(lane.waiting[0])):
+                for call in lane.waiting if lane.large else ():
+                    call.lacked_memory = True
+                return None
         if held < self._workers:
             return lane.waiting[0]
         if lane.large or held >= self._workers + _EXTRA_FOR_ONE_KIND:

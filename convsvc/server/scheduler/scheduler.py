@@ -17,9 +17,17 @@ Deadlines. Every call is answered by its deadline, and:
 7. Its object is blamed, and its worker killed, only after nine tenths of its budget in a worker.
    A call that lost its time in the queue is not blamed, nor is an object that follows slow ones.
 8. A blamed object is refused at once for 10 s, since the API server asks ten times a second.
-9. A call is retried if its worker never read it, or was killed from outside, or ran out of memory
-   after earlier calls.
+9. A call is retried if its worker ended before it read the call, or had answered earlier calls.
 10. With quarantine, a step has half of the budget, and is then left out for that object for 60 s.
+
+Memory. Extra workers and extra memory are given only while the budget of `memory.py` has room, and:
+
+11. A call runs within its worker's allowance, and a large one gets extra memory for its size.
+12. A call that runs out of that, crashes, or fails in an author's code is hungry: it runs again
+    with all that a worker can get. If that helps, its kind's calls start so for a minute, while
+    there is plenty.
+13. A kind that has extra memory gets more only if enough is left for another kind's hungry call.
+14. A worker is killed if it holds more than it was given, with its children and its answer.
 """
 
 from collections.abc import Mapping
@@ -29,9 +37,10 @@ import msgspec
 from convsvc.engine.options import NO_STEP
 from convsvc.server.scheduler import faults
 from convsvc.server.scheduler.call import LARGE, ReviewCall
+from convsvc.server.scheduler.memory import MemoryBudget, WorkerSizes
 from convsvc.server.scheduler.queue import EXTRA_WORKERS, CallQueue, Lane
 from convsvc.server.token_bucket import TokenBucket
-from convsvc.worker.outcome import NOWHERE, ReviewOutcome, WorkerPosition
+from convsvc.worker.outcome import NOWHERE, OUT_OF_MEMORY, ReviewOutcome, WorkerPosition
 
 # The period of the one timer that all calls share. Forking for a call that is stuck for one tick
 # keeps other calls within Kubernetes' target of 50 ms.
@@ -48,6 +57,10 @@ _FIRST_STEP_SHARE = 0.5
 _SECOND_STEP_SHARE = 0.25
 # An idle extra worker stays this long, because the trouble that needed it tends to come back.
 _KEEP_EXTRA_FOR = 5.0  # seconds
+# A large review's extra memory: for its body, its answer, and the index of its objects.
+_MEMORY_FOR_SIZE = 2.5  # bytes a byte
+# After a hungry call, the kind's next ones are spared a first run for this long.
+_EXPECT_HUNGER_FOR = 60.0  # seconds
 
 
 class SendCall(msgspec.Struct, gc=False):
@@ -90,10 +103,11 @@ class _WorkerState(msgspec.Struct):
 
 
 class Scheduler:
-    """Schedules calls on `workers` processes and a spare, and on more while calls are stuck."""
+    """Schedules calls on the budget's workers and a spare, and on more while calls are stuck."""
 
-    def __init__(self, workers: int, memory_limit: int) -> None:
-        self.queue = CallQueue(workers)
+    def __init__(self, budget: MemoryBudget, sizes: WorkerSizes) -> None:
+        self.queue = CallQueue(budget.workers, self._has_memory, self._affordable)
+        self.sizes = sizes
         # The last pid is used first, so that its caches are warm and the spare stays unused.
         self.idle: list[int] = []
         self.busy: dict[int, tuple[Lane, ReviewCall]] = {}
@@ -101,14 +115,23 @@ class Scheduler:
         self._workers: dict[int, _WorkerState] = {}
         # The busy workers that the last tick found stuck.
         self._stuck: set[int] = set()
-        self._usual_size = workers + 1
-        self._memory_limit = memory_limit
-        self._faults = faults.FaultMemory(memory_limit)
+        self._usual_size = budget.workers + 1
+        self._budget = budget
+        # By pid: the extra memory that a worker has. A killed one keeps it until it has exited.
+        self._extra: dict[int, int] = {}
+        # By kind: until when its calls are expected to be hungry.
+        self._hungry_until: dict[str, float] = {}
+        self._faults = faults.FaultMemory(sizes.cap)
         # A backstop for workers that die as they start. Each kind's limit on crashes is far lower.
         self._forks = TokenBucket(rate=50, burst=100)
         self._timer_set_at: float | None = None
         self._skipped_a_tick = False
         self._actions: Actions = []
+
+    def claim(self) -> int:
+        """Return the bytes that are promised to the fork server and its workers."""
+        workers = max(len(self._workers) + self.starting, self._usual_size)
+        return self.sizes.parents + workers * self.sizes.worker + sum(self._extra.values())
 
     def submitted(self, call: ReviewCall, now: float) -> Actions:
         call.queued = now
@@ -129,7 +152,13 @@ class Scheduler:
             if not lane.large:
                 lane.recent_durations.append(now - call.started)
             self.idle.append(pid)
-            self._answer(call, outcome, body)
+            if call.extra_memory:
+                self._extra[pid] = outcome.kept_memory
+            if call.hungry and not outcome.may_lack_memory:
+                self._hungry_until[call.kind] = now + _EXPECT_HUNGER_FOR
+            has_time = now - call.started < call.deadline - now
+            if not (outcome.may_lack_memory and has_time and self._retry_hungry(call, now)):
+                self._answer(call, outcome, body)
             if self.queue.waiting:
                 self._dispatch(now)
         return self._take_actions()
@@ -151,16 +180,21 @@ class Scheduler:
     def exited(self, pid: int, status: int, at: WorkerPosition, now: float) -> Actions:
         """A worker has ended that the scheduler did not kill."""
         self.disconnected(pid)
-        used = self._workers.pop(pid).used
+        self.gone(pid)
         if pid in self.busy:
-            lane, call = self._release(pid)
-            lane.crashes.spend(now)
-            self._answer_or_retry(call, self._faults.crashed(call, at, status, used, now), now)
+            self._judge_end(pid, status, at, now)
+        del self._workers[pid]
         self._serve_the_queue(now)
         return self._take_actions()
 
-    def tick(self, positions: Mapping[int, WorkerPosition], now: float) -> Actions:
-        """The timer has run out. `positions` has an entry for each busy worker."""
+    def gone(self, pid: int) -> None:
+        """A worker has exited, and the kernel has its memory back."""
+        self._extra.pop(pid, None)
+
+    def tick(
+        self, positions: Mapping[int, WorkerPosition], memory: Mapping[int, int], now: float
+    ) -> Actions:
+        """The timer has run out. Each busy worker has a position, and each slow one a size."""
         assert self._timer_set_at is not None
         late = now - self._timer_set_at > _LATE_TICK
         self._timer_set_at = None
@@ -170,7 +204,10 @@ class Scheduler:
         self._skipped_a_tick = late and not self._skipped_a_tick
         if not self._skipped_a_tick:
             for pid, (_, call) in list(self.busy.items()):
-                if now - call.started >= TICK or now >= call.deadline:
+                if self._is_too_large(pid, memory.get(pid, 0)):
+                    self._judge_end(pid, OUT_OF_MEMORY, positions[pid], now)
+                    self._kill(pid, "memory")
+                elif now - call.started >= TICK or now >= call.deadline:
                     self._check_running(pid, call, positions[pid], now)
             self._serve_the_queue(now)
         return self._take_actions()
@@ -178,14 +215,18 @@ class Scheduler:
     def measured(self, memory: Mapping[int, int], now: float) -> Actions:
         """Each worker's resident bytes have been measured, as at the start and each second."""
         self._faults.forget_old(now)
+        short = self._unwanted() < self.sizes.most_extra + self.sizes.worker
         for pid, worker in list(self._workers.items()):
             worker.first_memory = worker.first_memory or memory[pid]
             if pid not in self.idle:
                 continue
             # Replace a leaking worker between calls, before it hits its limit in an innocent one.
-            if memory[pid] > (self._memory_limit + worker.first_memory) / 2:
+            leaks = memory[pid] > (self.sizes.cap + worker.first_memory) / 2
+            if leaks or self._is_too_large(pid, memory[pid]) or (short and self._extra.get(pid)):
                 self._kill(pid, "recycled")
-            elif len(self.idle) > self._usual_size and now - worker.idle_since > _KEEP_EXTRA_FOR:
+            elif len(self.idle) > self._usual_size and (
+                short or now - worker.idle_since > _KEEP_EXTRA_FOR
+            ):
                 self._kill(pid, None)
         self._replenish(now)
         return self._take_actions()
@@ -199,11 +240,62 @@ class Scheduler:
             if call.waited and now + min(lane.recent_durations) > call.deadline:
                 self._answer(call, faults.shed(call), [])
                 continue
-            pid = idle.pop(0 if call.retries else -1)  # A retry gets the newest worker.
+            pid = idle.pop(0 if call.retries or call.hungry else -1)  # The newest for a retry.
+            if lane.large or call.kind in self._hungry_until:
+                self._give_memory(pid, call, now)
             call.started = now
             self.busy[pid] = turn
             lane.running.append(call)
             self._actions.append(SendCall(pid, call))
+
+    def _needs(self, call: ReviewCall) -> int:
+        if call.hungry:
+            return self.sizes.most_extra
+        return min(int(call.size * _MEMORY_FOR_SIZE) * (call.size > LARGE), self.sizes.most_extra)
+
+    def _has_memory(self, call: ReviewCall) -> bool:
+        has_some = any(c.extra_memory and c.kind == call.kind for _, c in self.busy.values())
+        # The call will count as stuck, and the worker that is forked for that needs room too.
+        kept = has_some * self.sizes.most_extra + any(self._extra.values()) * self.sizes.worker
+        return not (needs := self._needs(call)) or self._unwanted() >= needs + kept
+
+    def _unwanted(self) -> int:
+        return self._budget.free() - self._budget.wanted
+
+    def _affordable(self) -> int:
+        extra = max(len(self._workers) + self.starting - self._usual_size, 0)
+        return max(extra + self._unwanted() // self.sizes.worker, 0)
+
+    def _give_memory(self, pid: int, call: ReviewCall, now: float) -> None:
+        most, needed = self.sizes.most_extra, self._needs(call)
+        if self._hungry_until.get(call.kind, now) < now:
+            del self._hungry_until[call.kind]
+        if call.kind in self._hungry_until and self._unwanted() >= 2 * most:
+            needed = most
+        call.extra_memory = needed and min(self._extra.get(pid, 0) + needed, most)
+        if needed:
+            self._extra[pid] = call.extra_memory
+
+    def _is_too_large(self, pid: int, resident: int) -> bool:
+        return resident > self.sizes.resident + self._extra.get(pid, 0)
+
+    def _retry_hungry(self, call: ReviewCall, now: float) -> bool:
+        """Run a call again with all the memory that a worker can get, unless it had that."""
+        if call.extra_memory >= self.sizes.most_extra:
+            return False
+        call.hungry = True
+        self._answer_or_retry(call, None, now)
+        return True
+
+    def _judge_end(self, pid: int, status: int, at: WorkerPosition, now: float) -> None:
+        lane, call = self._release(pid)
+        lane.crashes.spend(now)
+        used = self._workers[pid].used
+        # Native code that is refused memory may end in any way.
+        is_its_own = not (used or call.answered or at.object_index == NOWHERE)
+        may_lack_memory = status == OUT_OF_MEMORY or is_its_own
+        if not (may_lack_memory and self._retry_hungry(call, now)):
+            self._answer_or_retry(call, self._faults.crashed(call, at, status, used, now), now)
 
     def _check_running(self, pid: int, call: ReviewCall, at: WorkerPosition, now: float) -> None:
         ran = now - call.started
@@ -254,7 +346,10 @@ class Scheduler:
 
     def _replenish(self, now: float) -> None:
         wanted = self._usual_size + min(len(self._stuck), EXTRA_WORKERS)
-        while len(self.idle) + len(self.busy) + self.starting < wanted and self._forks.take(now):
+        while (workers := len(self._workers) + self.starting) < wanted:
+            has_room = workers < self._usual_size or self._budget.free() >= self.sizes.worker
+            if not (has_room and self._forks.take(now)):
+                return
             self.starting += 1
             self._actions.append(ForkWorker())
 
@@ -262,7 +357,7 @@ class Scheduler:
         if outcome is not None:
             self._answer(call, outcome, [])
         elif not call.answered:
-            call.queued = now
+            call.queued, call.extra_memory = now, 0
             self.queue.add(call, first=True)
 
     def _answer(self, call: ReviewCall, outcome: ReviewOutcome, body: list[bytes]) -> None:

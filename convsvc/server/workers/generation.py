@@ -1,6 +1,7 @@
 """One loaded set of converters with its workers. A reload makes a new one."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Iterator
 from typing import Self
@@ -13,10 +14,11 @@ from convsvc.kube import review
 from convsvc.plugins import revision
 from convsvc.plugins.discovery import discover
 from convsvc.server.scheduler.call import ReviewCall
+from convsvc.server.scheduler.memory import MemoryBudget
 from convsvc.server.settings import Settings
 from convsvc.server.telemetry.metrics import Metrics
 from convsvc.server.workers.forkserver import ForkServer
-from convsvc.server.workers.pool import WorkerPool
+from convsvc.server.workers.pool import WorkerPool, claim
 from convsvc.worker.messages import ConverterInfo, LoadPlan, LoadReport
 from convsvc.worker.outcome import Incident, Notice, ReviewOutcome
 
@@ -37,11 +39,25 @@ class Generation:
         self.sample_errors: list[str] = []
 
     @classmethod
-    async def load(cls, settings: Settings, metrics: Metrics, crds: dict[str, bytes]) -> Self:
+    async def load(
+        cls,
+        settings: Settings,
+        metrics: Metrics,
+        crds: dict[str, bytes],
+        budget: MemoryBudget | None = None,
+    ) -> Self:
         """Load the converters in new processes, and convert their samples there."""
         folders = await asyncio.to_thread(revision.of_folders, settings.converters)
-        fork_server, report = await _start_fork_server(settings, crds)
-        pool = WorkerPool(fork_server, settings, metrics)
+        budget = budget or settings.memory_budget()
+        with contextlib.ExitStack() as loading:
+            loading.callback(budget.claims.discard, size := lambda: budget.for_loading)
+            await claim(budget, size)
+            fork_server, report = await _start_fork_server(settings, budget, crds)
+            try:
+                pool = WorkerPool(fork_server, budget, budget.sizes(report.footprint), metrics)
+            except BaseException:
+                await fork_server.close()
+                raise
         generation = cls(settings, pool, report)
         generation.folders = folders
         try:
@@ -135,7 +151,7 @@ class Generation:
 
 
 async def _start_fork_server(
-    settings: Settings, crds: dict[str, bytes]
+    settings: Settings, budget: MemoryBudget, crds: dict[str, bytes]
 ) -> tuple[ForkServer, LoadReport]:
     """Start fork servers until one has loaded, each without the sources that ended earlier ones."""
     fatal: dict[str, str] = {}
@@ -146,7 +162,8 @@ async def _start_fork_server(
             # Look for the sources while the fork server's Python starts.
             sources = await asyncio.to_thread(discover, paths, bundled=settings.bundled)
             untried = [source for source in sources if source.name not in fatal]
-            plan = LoadPlan(untried, frozenset(settings.quarantine), settings.worker_memory, crds)
+            memory = budget.load_limit, budget.allowance, settings.worker_memory
+            plan = LoadPlan(untried, frozenset(settings.quarantine), *memory, crds)
             report = await fork_server.load(plan, settings.load_timeout)
         except BaseException as error:
             await fork_server.close()

@@ -7,21 +7,41 @@ from collections.abc import Callable
 
 from convsvc.server.scheduler import scheduler
 from convsvc.server.scheduler.call import ReviewCall
-from convsvc.server.settings import Settings
+from convsvc.server.scheduler.memory import MemoryBudget, WorkerSizes
 from convsvc.server.telemetry.metrics import Metrics
+from convsvc.server.workers.families import Families
 from convsvc.server.workers.forkserver import ForkServer
 from convsvc.server.workers.worker import Worker
 from convsvc.worker.outcome import OUT_OF_MEMORY, ReviewOutcome, describe_exit
 
 _log = logging.getLogger(__name__)
 
+# A reload lets extra workers go first for this long, since healthy kinds may need them. It then
+# insists, since it may be what corrects the stuck calls.
+_YIELD_FOR = 30.0  # seconds
+
 # Is given a review's outcome and, unless it failed, the pieces of its answer's body.
 OnAnswer = Callable[[ReviewOutcome, list[bytes]], None]
 
 
+async def claim(budget: MemoryBudget, size: Callable[[], int]) -> None:
+    """Claim memory for a new generation, and wait until calls have left it."""
+    budget.wanted, insist_at = size(), time.monotonic() + _YIELD_FOR
+    while budget.free() < budget.wanted and time.monotonic() < insist_at:  # noqa: ASYNC110
+        await asyncio.sleep(0.05)
+    budget.wanted = 0
+    budget.claims.add(size)
+    while budget.free() < 0:  # noqa: ASYNC110
+        await asyncio.sleep(0.05)
+
+
 class WorkerPool:
-    def __init__(self, fork_server: ForkServer, settings: Settings, metrics: Metrics) -> None:
-        self.scheduler = scheduler.Scheduler(settings.worker_count, settings.worker_memory)
+    def __init__(
+        self, fork_server: ForkServer, budget: MemoryBudget, sizes: WorkerSizes, metrics: Metrics
+    ) -> None:
+        self.scheduler = scheduler.Scheduler(budget, sizes)
+        self._budget = budget
+        self._families = Families()
         self.workers: dict[int, Worker] = {}
         self._unanswered: dict[ReviewCall, OnAnswer] = {}
         self.fork_server = fork_server
@@ -33,6 +53,7 @@ class WorkerPool:
         fork_server.on_worker_exit = self._exited
 
     async def start(self) -> None:
+        await claim(self._budget, self.scheduler.claim)
         self.measure()
         await asyncio.gather(*self._forking)
 
@@ -43,8 +64,10 @@ class WorkerPool:
 
     def measure(self) -> None:
         """Measure the workers, so that the scheduler can replace or add some."""
-        self._metrics.worker_cpu.inc(sum(worker.measure() for worker in self.workers.values()))
-        memory = {pid: worker.memory for pid, worker in self.workers.items()}
+        self._metrics.worker_cpu.inc(sum(worker.used_cpu() for worker in self.workers.values()))
+        memory = self._families.resident(self.workers, self.workers)
+        for pid, worker in self.workers.items():
+            worker.memory = memory[pid]
         if memory:
             self.had_workers = time.monotonic()
         self._perform(self.scheduler.measured(memory, time.monotonic()))
@@ -62,6 +85,7 @@ class WorkerPool:
             pending.cancel()
         self._perform([scheduler.KillWorker(pid, None) for pid in self.workers])
         await self.fork_server.close()
+        self._budget.claims.discard(self.scheduler.claim)
 
     def _perform(self, actions: scheduler.Actions) -> None:
         for action in actions:
@@ -72,7 +96,7 @@ class WorkerPool:
             elif type(action) is scheduler.SetTimer:
                 self._timer = asyncio.get_running_loop().call_later(scheduler.TICK, self._tick)
             elif type(action) is scheduler.KillWorker:
-                self._metrics.worker_cpu.inc(self.workers[action.pid].measure())
+                self._metrics.worker_cpu.inc(self.workers[action.pid].used_cpu())
                 self.workers[action.pid].kill()
                 self._remove(action.pid, action.cause)
             else:
@@ -80,8 +104,13 @@ class WorkerPool:
                 task.add_done_callback(self._forking.discard)
 
     def _tick(self) -> None:
-        positions = {pid: self.workers[pid].page.read() for pid in self.scheduler.busy}
-        self._perform(self.scheduler.tick(positions, time.monotonic()))
+        busy, now = self.scheduler.busy, time.monotonic()
+        # The kernel's limit misses children, shared mappings and the stack, and macOS has none.
+        slow = [pid for pid, (_, call) in busy.items() if now - call.started >= scheduler.TICK]
+        sizes = self._families.resident(self.workers, slow) if slow else {}
+        memory = {pid: size + self.workers[pid].answer_size() for pid, size in sizes.items()}
+        positions = {pid: self.workers[pid].page.read() for pid in busy}
+        self._perform(self.scheduler.tick(positions, memory, now))
 
     def _answered(self, pid: int, outcome: ReviewOutcome, body: list[bytes]) -> None:
         self._perform(self.scheduler.answered(pid, outcome, body, time.monotonic()))
@@ -94,6 +123,7 @@ class WorkerPool:
 
     def _exited(self, pid: int, status: int) -> None:
         if pid not in self.workers:
+            self.scheduler.gone(pid)
             return
         if pid not in self.scheduler.busy:
             _log.warning("an idle worker ended", extra={"cause": f"it {describe_exit(status)}"})

@@ -50,22 +50,24 @@ class Worker(asyncio.Protocol):
         note, crd = b"", None
         if call.crd is not self._crds.get(call.kind, b""):
             self._crds[call.kind], crd = call.crd, (call.kind, call.crd)
-        if call.failed or call.guard or crd:
-            note = msgspec.msgpack.encode(CallNote(call.failed, call.guard, crd))
+        if call.failed or call.guard or crd or call.extra_memory:
+            note = msgspec.msgpack.encode(CallNote(call.failed, call.guard, crd, call.extra_memory))
         start = LENGTHS.pack(len(note), call.size) + note
         if len(call.chunks) == 1:
             self._transport.write(start + call.chunks[0])
         else:
             self._transport.writelines([start, *call.chunks])
 
-    def measure(self) -> float:
-        """Bring `memory` up to date, and return the CPU seconds used since the last time."""
+    def used_cpu(self) -> float:
+        """Return the CPU seconds used since the last time."""
         before = self._cpu
-        with contextlib.suppress(psutil.Error):
-            process = psutil.Process(self.pid)
-            self._cpu = max(before, sum(process.cpu_times()[:4]))
-            self.memory = process.memory_info().rss
+        with contextlib.suppress(psutil.Error, OSError):
+            self._cpu = max(before, sum(psutil.Process(self.pid).cpu_times()[:4]))
         return self._cpu - before
+
+    def answer_size(self) -> int:
+        """Return the bytes of the unfinished answer, which the front holds."""
+        return sum(map(len, self._body))
 
     def kill(self) -> None:
         """End the process and its group. No converter can catch or put off this signal."""
@@ -73,6 +75,7 @@ class Worker(asyncio.Protocol):
         kill(self.pid)  # A converter may have left the group.
 
     def close(self) -> None:
+        self._body.clear()
         self._transport.abort()
         self.page.close()
 

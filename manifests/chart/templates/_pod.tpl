@@ -19,10 +19,14 @@ imagePullPolicy: {{ .pullPolicy }}
 terminationMessagePolicy: FallbackToLogsOnError
 {{ pick .Values "securityContext" "resources" | toYaml }}
 {{- $env := .Values.extraEnv }}
-{{- /* Without a CPU limit, the kubelet would pass the number of the node's cores instead. */}}
-{{- if (.Values.resources | default dict | dig "limits" dict | default dict).cpu }}
-{{- $limit := dict "resourceFieldRef" (dict "resource" "limits.cpu" "divisor" "1") }}
-{{- $env = prepend ($env | default list) (dict "name" "CONVSVC_CPU_LIMIT" "valueFrom" $limit) }}
+{{- /* For a limit that is not set, the kubelet would pass the whole node's instead. */}}
+{{- $limits := .Values.resources | default dict | dig "limits" dict | default dict }}
+{{- range $resource := list "memory" "cpu" }}
+{{- if get $limits $resource }}
+{{- $limit := dict "resourceFieldRef" (dict "resource" (print "limits." $resource) "divisor" "1") }}
+{{- $name := printf "CONVSVC_%s_LIMIT" (upper $resource) }}
+{{- $env = prepend ($env | default list) (dict "name" $name "valueFrom" $limit) }}
+{{- end }}
 {{- end }}
 {{- with $env }}
 env:
