@@ -135,7 +135,8 @@ def _in_folder(folder: Path, shown: Path) -> list[Source]:
 
 def _source(path: Path, shown: Path, named: bool) -> Source:
     form: Literal["python", "yaml"] = "python" if path.suffix == ".py" else "yaml"
-    return Source(str(shown), form, str(path.absolute()), named)
+    name = os.fsencode(shown).decode(errors="backslashreplace")
+    return Source(name, form, str(path.absolute()), named)
 
 
 def _may_be_yaml_converter(path: Path) -> bool:

@@ -17,7 +17,7 @@ from convsvc.cluster.controller.state import (
     WiringStatus,
 )
 from convsvc.cluster.problems import Problem
-from convsvc.errors import UsageError
+from convsvc.errors import ConvsvcError, UsageError
 from convsvc.kube.crd import ServiceRef
 from convsvc.server.scheduler.call import ReviewCall
 from convsvc.server.settings import Settings
@@ -103,9 +103,14 @@ class BackgroundTasks(AsyncExitStack):
             raise UsageError(f"--host {host!r} is not a host name or an address") from error
         self.certificate.load(leaf, "temporary")
         self.certificate.authorities = [ca.certificate]
-        folder = self.enter_context(tempfile.TemporaryDirectory(prefix="convsvc-"))
-        self.temporary_ca = Path(folder, "ca.crt")
-        self.temporary_ca.write_bytes(ca.cert_pem)
+        try:
+            folder = self.enter_context(tempfile.TemporaryDirectory(prefix="convsvc-"))
+            self.temporary_ca = Path(folder, "ca.crt")
+            self.temporary_ca.write_bytes(ca.cert_pem)
+        except OSError as error:
+            problem = f"cannot write the temporary certificate's CA: {error.strerror}"
+            fix = "set TMPDIR to a writable folder, or give --cert-dir"
+            raise ConvsvcError(problem, fix=fix) from error
 
     def _start_controller(self, service: ServiceRef, in_cluster: bool) -> None:
         # Imported only now, because the cluster client costs memory and start-up time.

@@ -3,13 +3,14 @@
 import asyncio
 import contextlib
 import logging
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from convsvc.cluster.problems import IN_THE_LOG
-from convsvc.errors import ConvsvcError
+from convsvc.errors import ConvsvcError, UsageError
 from convsvc.kube.crd import Crd
 from convsvc.kube.review import Head
 from convsvc.plugins.discovery import fingerprint
@@ -17,6 +18,7 @@ from convsvc.plugins.files import Stamp, stamp
 from convsvc.server.scheduler.memory import MemoryBudget
 from convsvc.server.schemas import ClusterSchemas
 from convsvc.server.settings import Settings
+from convsvc.server.shortage import surviving_shortage
 from convsvc.server.telemetry.metrics import UNKNOWN, GuardMetrics, Metrics, ReviewMetrics
 from convsvc.server.telemetry.recent import RecentResults
 from convsvc.server.wired import WiredKinds
@@ -30,6 +32,8 @@ _log = logging.getLogger(__name__)
 _POLL_PERIOD = 1.0  # seconds
 # Files are loaded once they have not changed for this long, so that a copy in progress can finish.
 _SETTLE_TIME = 0.2  # seconds
+# A reload that failed through no fault of a source, as for lack of descriptors, is tried again.
+_RETRY_AFTER = 10.0  # seconds
 
 
 @dataclass(slots=True)
@@ -71,6 +75,9 @@ class Converters:
         self._refused: dict[str, str] = {}
         self._reload_error: str | None = None
         self._refused_samples: list[str] = []
+        self._retry_at = math.inf
+        # If the fork server's end forced a reload that lost kinds: the last generation with them.
+        self._last_whole: Generation | None = None
 
     def ask_to_reload(self) -> None:
         """Load again, whether or not a file has changed."""
@@ -123,6 +130,8 @@ class Converters:
     def unready(self) -> str | None:
         if self.current is None:
             return "the converters are loading"
+        if lost := self._lost(self.current):
+            return self.public("; ".join(lost))
         if self._settings.require_all or not self.ready_kinds():
             return self.public("; ".join(self.current.failures.values())) or None
         return None
@@ -139,25 +148,13 @@ class Converters:
 
     async def watch(self) -> None:
         """Reload on a changed file or schema, on request or if the fork server ends."""
-        assert self.current is not None
         while True:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_POLL_PERIOD):
                     await self._wake.wait()
             self._wake.clear()
-            seen = await asyncio.to_thread(self._stamp_files)
-            if changed := seen != (self._files, self._read):
-                await asyncio.sleep(_SETTLE_TIME)
-                settled = seen == await asyncio.to_thread(self._stamp_files)
-                if not (settled or self._reload_asked):
-                    continue
-            counted = changed or self._reload_asked or not self.current.pool.fork_server.alive
-            if counted or self.schemas.need_load():
-                self._reload_asked = False
-                self._files, self._read = seen
-                result = "success" if await self._reload(self.current) else "failure"
-                # A new schema alone is no change of the converters, and has a metric of its own.
-                self._metrics.reloads.labels(result).inc(counted)
+            with surviving_shortage("reload"):
+                await self._reload_if_due()
 
     async def close(self) -> None:
         if self.current is not None:
@@ -173,6 +170,30 @@ class Converters:
     def _stamp_files(self) -> tuple[str, dict[str, Stamp]]:
         return fingerprint(self._settings.converters), {file: stamp(file) for file in self._read}
 
+    def _lost(self, new: Generation) -> list[str]:
+        """Return the error of each source whose kinds were lost with the fork server."""
+        if (whole := self._last_whole) is None:
+            return []
+        served = {info.source for info in whole.kinds.values()}
+        return [error for source, error in new.breaks(whole).items() if source in served]
+
+    async def _reload_if_due(self) -> None:
+        assert self.current is not None
+        seen = await asyncio.to_thread(self._stamp_files)
+        if changed := seen != (self._files, self._read):
+            await asyncio.sleep(_SETTLE_TIME)
+            settled = seen == await asyncio.to_thread(self._stamp_files)
+            if not (settled or self._reload_asked):
+                return
+        asked = self._reload_asked or time.monotonic() >= self._retry_at
+        counted = changed or asked or not self.current.pool.fork_server.alive
+        if counted or self.schemas.need_load():
+            self._reload_asked, self._retry_at = False, math.inf
+            self._files, self._read = seen
+            result = "success" if await self._reload(self.current) else "failure"
+            # A new schema alone is no change of the converters, and has a metric of its own.
+            self._metrics.reloads.labels(result).inc(counted)
+
     async def _reload(self, old: Generation) -> bool:
         if not old.pool.fork_server.alive:
             _log.error("the fork server has ended; loading the converters again")
@@ -181,6 +202,8 @@ class Converters:
             new = await Generation.load(self._settings, self._metrics, crds, self._budget)
         except (ConvsvcError, OSError) as error:
             self._refuse(str(error), {}, crds)
+            if not isinstance(error, UsageError):
+                self._retry_at = time.monotonic() + _RETRY_AFTER
             return False
         # Without their fork server the old converters cannot serve on, so take what loads.
         broken = new.breaks(old) if old.pool.fork_server.alive else {}
@@ -191,6 +214,11 @@ class Converters:
             await new.pool.close()
             return False
         self._switch(new, crds)
+        if not old.pool.fork_server.alive:
+            old.pool.hand_over(new.pool)
+            self._last_whole = self._last_whole or old
+        if not self._lost(new):
+            self._last_whole = None
         retiring = asyncio.create_task(old.pool.retire())
         self._retiring[retiring] = old.pool
         retiring.add_done_callback(self._retiring.pop)
@@ -205,6 +233,7 @@ class Converters:
         old, self.current = self.current, new
         self._refused, self._reload_error = {}, None
         self._read = new.read
+        new.pool.fork_server.on_exit = self._wake.set
         self._routes = {}
         for name in sorted(old.kinds.keys() - new.kinds.keys()) if old else ():
             _log.warning("converter removed", extra={"kind": name})

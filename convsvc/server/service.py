@@ -24,11 +24,14 @@ from convsvc.server.http.listener import Listener, bind
 from convsvc.server.http.ops import Gates, OpsHandler
 from convsvc.server.http.webhook import Webhook
 from convsvc.server.reload import Converters
+from convsvc.server.scheduler.queue import EXTRA_WORKERS
 from convsvc.server.settings import Settings
+from convsvc.server.shortage import surviving_shortage
 from convsvc.server.telemetry import tracing
 from convsvc.server.telemetry.logs import logging_to_stderr
 from convsvc.server.telemetry.metrics import Metrics
 from convsvc.server.telemetry.reporting import Reporter
+from convsvc.server.workers.generation import memory_budget
 from convsvc.worker.children import set_limit
 
 _log = logging.getLogger(__name__)
@@ -38,6 +41,10 @@ CONNECTION_LIMIT = 1024  # connections
 _OPS_CONNECTION_LIMIT = 128  # connections
 # Enough for those connections and the workers' sockets, with plenty to spare.
 _DESCRIPTORS = 4096
+# For files, pipes, the event loop and the calls to the API server.
+_OTHER_DESCRIPTORS = 64
+# A smaller memory limit than the chart's has fewer connections, since each has buffers.
+_LIMIT_FOR_A_CONNECTION = 3 * 2**19  # bytes
 # The API server waits no longer than this for a call.
 _DRAIN_LIMIT = 30.0  # seconds
 _HOUSEKEEPING_PERIOD = 1.0  # seconds
@@ -58,7 +65,7 @@ class Service:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._metrics = Metrics()
-        self._budget = settings.memory_budget()
+        self._budget = memory_budget(settings)
         self._converters = Converters(settings, self._metrics, self._budget)
         self._background = BackgroundTasks(
             settings, self._converters.ready_kinds, self._converters.take_crd, self._problems
@@ -105,17 +112,31 @@ class Service:
         canary = self._background.answer_canary, self._metrics.canaries.inc
         dispatcher = Dispatcher(self._converters, self._reporter, *canary, self._settings.timeout)
         webhook = Webhook(self._reader, dispatcher, self._state.status)
+        for_calls, for_ops = self._connection_limits()
         self._calls = Listener(
             port,
             webhook.handle,
-            limit=CONNECTION_LIMIT,
+            limit=for_calls,
             shortcut=webhook.take_plain_call,
             context=lambda: self._background.certificate.context,
             on_drop=lambda cause: self._metrics.connections_dropped.labels(cause).inc(),
         )
-        self._ops = Listener(ops, self._state.handle, limit=_OPS_CONNECTION_LIMIT)
+        self._ops = Listener(ops, self._state.handle, limit=for_ops)
         urls = {"url": f"https://{_address(port)}/convert", "ops_url": f"http://{_address(ops)}"}
-        _log.info("listening", extra={**urls, "workers": self._settings.worker_count})
+        limits = {"workers": self._settings.worker_count, "connections": for_calls}
+        _log.info("listening", extra={**urls, **limits})
+
+    def _connection_limits(self) -> tuple[int, int]:
+        """Return each port's limit, so that callers leave descriptors to workers and a reload."""
+        descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        descriptors = _DESCRIPTORS if descriptors == resource.RLIM_INFINITY else descriptors
+        # A worker takes two, and a reload has two sets of workers. Each wired CRD is watched.
+        workers = 2 * (self._settings.worker_count + 1) + EXTRA_WORKERS
+        kept = _OTHER_DESCRIPTORS + 2 * workers + len(self._settings.wire)
+        spare = max(descriptors - kept, descriptors // 4)
+        for_ops = min(_OPS_CONNECTION_LIMIT, spare // 8 + 1)
+        by_memory = self._budget.limit // _LIMIT_FOR_A_CONNECTION
+        return min(CONNECTION_LIMIT, spare - for_ops, by_memory), for_ops
 
     async def _load_and_watch(self, port: socket.socket) -> None:
         await self._converters.load()
@@ -132,12 +153,13 @@ class Service:
         zombies: set[int] = set()
         while True:
             await asyncio.sleep(_HOUSEKEEPING_PERIOD)
-            self._calls.sweep()
-            self._ops.sweep()
-            if self._converters.current:
-                self._converters.current.pool.measure()
-            if os.getpid() == 1:  # Process 1 inherits every orphan of the container.
-                zombies = _reap_orphans(zombies)
+            with surviving_shortage("housekeeping"):
+                self._calls.sweep()
+                self._ops.sweep()
+                if self._converters.current:
+                    self._converters.current.pool.measure()
+                if os.getpid() == 1:  # Process 1 inherits every orphan of the container.
+                    zombies = _reap_orphans(zombies)
 
     def _on_signal(self, hurry: bool) -> None:
         if hurry or self._stop.is_set():

@@ -13,7 +13,6 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, Validati
 from convsvc.errors import ConversionError, UsageError
 from convsvc.kube.crd import DNS_LABEL, ServiceRef
 from convsvc.kube.units import read_go_duration, read_quantity
-from convsvc.server.scheduler.memory import MemoryBudget
 
 # Kubernetes sets CONVSVC_PORT=tcp://... in each pod beside a Service that is named convsvc.
 _SERVICE_LINK = ("tcp://", "udp://", "sctp://")
@@ -140,10 +139,9 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     def worker_count(self) -> int:
         return self.workers or min(max(math.ceil(self.cpu_limit), _FEWEST_WORKERS), _MOST_WORKERS)
 
-    def memory_budget(self) -> MemoryBudget:
-        """Make the budget of one service, or raise ConvsvcError if the limit is too small."""
-        limit = self.memory_limit or _cgroup_limit()
-        return MemoryBudget(limit, self.worker_memory, self.worker_count)
+    @property
+    def container_memory(self) -> int | None:
+        return self.memory_limit or _cgroup_limit()
 
     @property
     def guard_timeout(self) -> int:

@@ -77,7 +77,8 @@ def run_fork_server(control: socket.socket) -> None:
     gc.freeze()
     gc.set_threshold(*thresholds)
     memory = MemoryLimit(plan.allowance, plan.worker_memory)
-    report.read, report.footprint = read, memory.loaded
+    report.read = {file: at for file, at in read.items() if messages.sendable(file) == file}
+    report.footprint = memory.loaded
     control.sendall(messages.as_line(report))
     _fork_on_request(control, registry, plan.quarantine, memory)
 
@@ -133,7 +134,10 @@ def _describe(
         revision=revision.of_files(loaded.files),
         crd=converter.crd.name if converter.crd else None,
         misfit=converter.misfit and messages.sendable(converter.misfit),
-        samples=[(file.name, msgspec.json.encode(sample)) for file, sample in loaded.samples],
+        samples=[
+            (messages.sendable(file.name), msgspec.json.encode(sample))
+            for file, sample in loaded.samples
+        ],
     )
 
 

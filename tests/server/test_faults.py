@@ -177,6 +177,12 @@ def test_a_leak_never_fails_a_call(service):
         converted(service, thing("leak"))
 
 
+def test_a_timer_that_another_kind_left_behind_fails_no_call(service, tmp_path):
+    began, fired = str(tmp_path / "began"), str(tmp_path / "fired")
+    converted(service, thing("leave a timer", until=began, note=fired))
+    converted(service, thing("wait for file", kind="Gadget", note=began, until=fired))
+
+
 def test_workers_killed_from_outside_fail_no_call(service):
     assert_converts(service)
     workers = [process for process in descendants(service) if not process.children()]

@@ -299,6 +299,35 @@ def test_a_reload_loses_no_kind_to_a_broken_or_emptied_file(tmp_path):
         assert "there is no converter" in refused(service, thing(kind="Gizmo"))
 
 
+def test_a_kind_that_is_lost_with_the_fork_server_makes_the_replica_unready(tmp_path):
+    files = {"widget.py": converter(), "gizmo.py": converter("Gizmo")}
+    with LocalService("--converters", write(tmp_path, files), "--timeout", "60") as service:
+        write(tmp_path, {"widget.py": "def ("})
+        eventually(lambda: failed_sources(service))
+        eventually(lambda: len(descendants(service)) == 5)
+        (fork_server,) = [p for p in descendants(service) if len(p.children()) == 3]
+        for process in (fork_server, *fork_server.children()):
+            process.kill()
+
+        assert_converts(service, "Gizmo")
+        status, text = service.get("/readyz")
+        assert (status, "widget.py" in text) == (503, True)
+
+        write(tmp_path, {"widget.py": converter()})
+        eventually(lambda: service.get("/readyz") == (200, "ok"))
+        assert_converts(service)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other file systems refuse such names")
+def test_a_file_name_that_is_not_utf8_fails_only_its_source(tmp_path):
+    sample = json.dumps(thing())
+    files = {"caf\udce9.py": converter("Gizmo"), "a.py": converter(), "\udce9.sample.json": sample}
+    done = serve("--converters", write(tmp_path, files), "--preflight")
+    assert (done.returncode, done.stderr) == (1, "")
+    assert "a.py; samples converted: 1" in done.stdout
+    assert "caf\\xe9.py: its path is not UTF-8" in done.stdout
+
+
 def test_a_reload_forgets_faults_and_lets_a_call_finish(tmp_path):
     with LocalService("--converters", MISBEHAVING, "--timeout", "25", "--workers", "2") as service:
         crashing = thing("abort")

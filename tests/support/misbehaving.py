@@ -1,11 +1,13 @@
 """A converter file whose objects say what it should do wrong, in `spec.job.do`."""
 
 import ctypes
+import mmap
 import os
 import re
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -26,6 +28,47 @@ def eat_memory(job):
     hoard = []
     while True:
         hoard.append(bytes(2**24))
+
+
+def hold_memory(job):
+    held = b"x" * (job["mib"] << 20)
+    wait_for_file(job)
+    del held
+
+
+def eat_shared_memory(job):
+    """The kernel's limit on a process does not count shared mappings."""
+    hoard = []
+    while len(hoard) < 256:
+        hoard.append(mmap.mmap(-1, 2**22))
+        hoard[-1].write(b"x" * 2**22)
+
+
+def start_hungry_children(job):
+    """Each stays within the limit that it inherits, and together they do not."""
+    code = "import time; held = b'x' * 2**26; time.sleep(600)"
+    command = [sys.executable, "-S", "-c", code]
+    children = [subprocess.Popen(command, start_new_session=True) for _ in range(4)]
+    if any(child.wait() for child in children):
+        raise ValueError
+
+
+def start_threads(job):
+    """Their stacks count as memory, and a refused thread raises no MemoryError."""
+    all_started = threading.Barrier(9)
+    for _ in range(8):
+        threading.Thread(target=all_started.wait, daemon=True).start()
+    all_started.wait()
+
+
+def leave_a_timer(job):
+    def end_the_worker():
+        while not Path(job["until"]).exists():
+            time.sleep(0.01)
+        Path(job["note"]).touch()
+        os._exit(4)
+
+    threading.Thread(target=end_the_worker).start()
 
 
 def refuse(job):
@@ -78,6 +121,11 @@ JOBS = {
     "kill its group": lambda job: os.killpg(0, signal.SIGKILL),
     "close descriptors": lambda job: (os.closerange(3, 1024), time.sleep(600)),
     "eat memory": eat_memory,
+    "hold memory": hold_memory,
+    "eat shared memory": eat_shared_memory,
+    "start hungry children": start_hungry_children,
+    "start threads": start_threads,
+    "leave a timer": leave_a_timer,
     "leak": leak,
     "raise": lambda job: int(job["secret"]),
     "refuse": refuse,

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
@@ -80,7 +81,7 @@ def draft_all(
 
 
 def write_all(drafts: list[ConverterDraft], *, force: bool) -> None:
-    """Write every file, or none if one is in the way."""
+    """Write every file, or none if one is in the way or cannot be written."""
     fresh = [draft for draft in drafts if not draft.updated]
     for draft in fresh:
         for rival in map(draft.converter_file.with_suffix, (".py", ".yaml")):
@@ -95,15 +96,20 @@ def write_all(drafts: list[ConverterDraft], *, force: bool) -> None:
         raise ConvsvcError(f"{taken[0]}{more}; nothing was written", fix=fix)
     # A file that exists holds the author's work, so it is replaced whole or not at all.
     kept = [path for path in files if path.is_file()]
-    try:
-        for path in files:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            if path not in kept:
-                path.write_bytes(files[path].encode())
-        changes = [(InputFile(one, one.read_bytes()), files[one]) for one in kept]
-    except OSError as error:
-        raise UsageError(f"cannot write {error.filename or path}: {error.strerror}") from error
-    replace_all(changes)
+    with ExitStack() as undo:
+        try:
+            for path in files:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                if path not in kept:
+                    with path.open("wb") as stream:
+                        undo.callback(path.unlink)
+                        stream.write(files[path].encode())
+            changes = [(InputFile(one, one.read_bytes()), files[one]) for one in kept]
+        except OSError as error:
+            problem = f"cannot write {error.filename or path}: {error.strerror}"
+            raise UsageError(f"{problem}; nothing was written") from error
+        replace_all(changes)
+        undo.pop_all()
 
 
 def _draft(found: FoundCrd, folder: Path, as_yaml: bool) -> ConverterDraft:

@@ -129,10 +129,11 @@ class Listener:
                 return
             except OSError as error:  # Out of descriptors. Retrying at once would spin.
                 _log.error("cannot accept a connection", extra={"cause": error.strerror})
+                self._make_room()
                 self._loop.remove_reader(self.listening)
                 self._loop.call_later(0.1, self._resume)
                 return
-            if len(self._connections) >= self.limit and not self._make_room():
+            if (full := len(self._connections) >= self.limit) and not self._make_room():
                 accepted.close()
                 continue
             accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -140,6 +141,8 @@ class Listener:
             connection.closing = self._closing
             opening = asyncio.create_task(self._open(connection, accepted, peer[0]))
             self._connections[connection] = opening
+            if full and not self._closing:
+                return  # The dropped connection's descriptor is closed only by the event loop.
 
     def _make_room(self) -> bool:
         """Drop the least useful connection, so that idle callers cannot lock the API server out."""

@@ -77,6 +77,11 @@ class CallQueue:
                 del self.waiting[lane]
         return oldest
 
+    def take_all(self) -> list[ReviewCall]:
+        calls = [call for lane in self.waiting for call in lane.waiting]
+        self.remove_if(lambda call: True)
+        return calls
+
     def remove_if(self, settled: Callable[[ReviewCall], bool]) -> None:
         for lane in list(self.waiting):
             lane.waiting = deque(call for call in lane.waiting if not settled(call))

@@ -36,6 +36,7 @@ class ForkServer:
     def __init__(self, supervisor: asyncio.subprocess.Process, control: socket.socket) -> None:
         self.alive = True
         self.on_worker_exit: Callable[[int, int], None] = lambda pid, status: None
+        self.on_exit: Callable[[], None] = lambda: None
         self._supervisor = supervisor
         self._control = control
         self._loading: asyncio.Queue[LoadingSource | LoadReport | Exited] = asyncio.Queue()
@@ -131,6 +132,7 @@ class ForkServer:
             self._loading.put_nowait(event)
             if isinstance(event, Exited):
                 self._mark_dead()
+                self.on_exit()
 
     def _mark_dead(self) -> None:
         self.alive = False

@@ -19,8 +19,13 @@ from convsvc.server.settings import Settings
 from convsvc.server.telemetry.metrics import Metrics
 from convsvc.server.workers.forkserver import ForkServer
 from convsvc.server.workers.pool import WorkerPool, claim
-from convsvc.worker.messages import ConverterInfo, LoadPlan, LoadReport
+from convsvc.worker.messages import ConverterInfo, LoadPlan, LoadReport, sendable
 from convsvc.worker.outcome import Incident, Notice, ReviewOutcome
+
+
+def memory_budget(settings: Settings) -> MemoryBudget:
+    """Make the budget of one service, or raise ConvsvcError if the limit is too small."""
+    return MemoryBudget(settings.container_memory, settings.worker_memory, settings.worker_count)
 
 
 class Generation:
@@ -48,7 +53,7 @@ class Generation:
     ) -> Self:
         """Load the converters in new processes, and convert their samples there."""
         folders = await asyncio.to_thread(revision.of_folders, settings.converters)
-        budget = budget or settings.memory_budget()
+        budget = budget or memory_budget(settings)
         with contextlib.ExitStack() as loading:
             loading.callback(budget.claims.discard, size := lambda: budget.for_loading)
             await claim(budget, size)
@@ -161,6 +166,9 @@ async def _start_fork_server(
         try:
             # Look for the sources while the fork server's Python starts.
             sources = await asyncio.to_thread(discover, paths, bundled=settings.bundled)
+            for source in sources:
+                if sendable(source.location) != source.location:
+                    fatal[source.name] = render("its path is not UTF-8", "rename it", source.name)
             untried = [source for source in sources if source.name not in fatal]
             memory = budget.load_limit, budget.allowance, settings.worker_memory
             plan = LoadPlan(untried, frozenset(settings.quarantine), *memory, crds)

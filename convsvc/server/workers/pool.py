@@ -72,6 +72,11 @@ class WorkerPool:
             self.had_workers = time.monotonic()
         self._perform(self.scheduler.measured(memory, time.monotonic()))
 
+    def hand_over(self, successor: "WorkerPool") -> None:
+        """Give the waiting calls to another pool, as this one can fork no worker for them."""
+        for call in self.scheduler.queue.take_all():
+            successor.submit(call, self._unanswered.pop(call))
+
     async def retire(self) -> None:
         """Close once every call is answered, which is by its deadline at the latest."""
         try:

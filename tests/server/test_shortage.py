@@ -1,0 +1,174 @@
+"""With too little memory, descriptors or disk, calls are shed and the service goes on."""
+
+import resource
+import signal
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack, closing
+
+import psutil
+import pytest
+
+from convsvc.errors import ConvsvcError
+from convsvc.plugins.discovery import bundled_folder
+from convsvc.sandbox.service import LocalService
+from convsvc.server import settings
+from convsvc.server.background import BackgroundTasks
+from convsvc.server.settings import Settings
+from convsvc.server.workers.generation import memory_budget
+from tests.support.calls import (
+    MISBEHAVING,
+    V2,
+    assert_converts,
+    at_once,
+    body_for,
+    connect,
+    converted,
+    descendants,
+    post,
+    refused,
+    result_of,
+    thing,
+)
+from tests.support.polling import eventually
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it needs Linux's process limits")
+MIB = 2**20
+DESCRIPTORS = 200
+
+
+@pytest.fixture(scope="module")
+def service():
+    """It has room for one hungry call at a time."""
+    flags = ("--timeout", "60", "--memory-limit", "640Mi", "--worker-memory", "200Mi")
+    with LocalService("--converters", MISBEHAVING, *flags) as running:
+        yield running
+
+
+def test_hungry_calls_take_turns_and_hold_up_no_other(service, tmp_path):
+    def hungry(name):
+        return thing("hold memory", mib=150, note=str(tmp_path / name), until=str(tmp_path / "go"))
+
+    with at_once(lambda name: converted(service, hungry(name)), "abc") as calls:
+        try:
+            eventually(lambda: service.metric("worker_restarts_total", cause="memory") >= 3)
+            eventually(lambda: list(tmp_path.iterdir()))
+            _, answer = post(service, body_for(hungry("d")), path="/convert?timeout=5s")
+            assert "raise the container's memory limit" in result_of(answer)["message"]
+            assert_converts(service, "Widget")
+            assert_converts(service, "Gadget")
+            if sys.platform == "linux":  # Elsewhere a call is stopped only after it has allocated.
+                assert len(list(tmp_path.iterdir())) == 1
+        finally:
+            (tmp_path / "go").touch()
+    assert [call.result()["spec"]["replicas"] for call in calls] == [3, 3, 3]
+    assert service.metric("reviews_total", kind="Widget", result="crash") == 0
+
+
+@pytest.mark.parametrize("do", ["eat shared memory", "start hungry children"])
+def test_memory_that_the_kernels_limit_misses_is_limited_too(service, do):
+    message = refused(service, thing(do, kind="Gizmo"))
+    assert "spec.job: the converter ran out of memory (a worker may take 200 MiB)" in message
+    eventually(lambda: all("-S" not in p.cmdline() for p in descendants(service)))
+
+
+def test_a_converter_that_lacks_memory_in_another_guise_gets_it(service):
+    assert converted(service, thing("start threads", kind="Sprocket"))["spec"]["replicas"] == 3
+
+
+def test_a_converters_own_error_is_still_reported(service):
+    assert "the job is not allowed" in refused(service, thing("refuse", kind="Gadget"))
+
+
+def test_a_large_review_gets_memory_for_its_size(service):
+    obj = thing(kind="Gadget", spec={"padding": "x" * 10_000})
+    assert result_of(post(service, body_for(*[obj] * 3000))[1]) == {"status": "Success"}
+
+
+def test_a_large_body_of_no_objects_is_refused_by_the_front(service):
+    envelope = b'{"apiVersion":"apiextensions.k8s.io/v1","kind":"ConversionReview","request":%b}'
+    request = b'{"desiredAPIVersion":"%b","objects":[%b{}],"uid":"u"}'
+    front = psutil.Process(service.process.pid)
+    before = front.memory_info().rss
+    _, answer = post(service, envelope % (request % (V2.encode(), b"{}," * 3_000_000)))
+    assert result_of(answer)["message"] == "the review's first object has no kind"
+    assert front.memory_info().rss < before + 64 * MIB
+
+
+@pytest.mark.parametrize(
+    ("cgroup", "flag", "mib"),
+    [
+        pytest.param("1073741824\n", None, 1024, id="the cgroup's"),
+        pytest.param("1073741824\n", "2Gi", 2048, id="the flag wins"),
+        pytest.param("max\n", None, 2**30, id="none with cgroup v2"),
+        pytest.param("9223372036854771712\n", None, 2**30, id="none with cgroup v1"),
+    ],
+)
+def test_the_memory_limit_is_found(tmp_path, monkeypatch, cgroup, flag, mib):
+    (tmp_path / "limit").write_text(cgroup)
+    monkeypatch.setattr(settings, "_CGROUP_LIMITS", (tmp_path / "absent", tmp_path / "limit"))
+    assert memory_budget(Settings.read({"memory_limit": flag}, {})).limit == mib * MIB
+
+
+@pytest.mark.parametrize(("workers", "enough"), [("2", "512Mi"), ("8", "1024Mi")])
+def test_a_limit_that_is_too_small_is_refused_with_one_that_works(workers, enough):
+    with pytest.raises(ConvsvcError, match=f"256 MiB is too small .* limit to {enough}"):
+        memory_budget(Settings.read({"memory_limit": "256Mi", "workers": workers}, {}))
+    memory_budget(Settings.read({"memory_limit": enough, "workers": workers}, {}))
+
+
+def keep_connections(service, stack, count):
+    for _ in range(count):
+        connection = stack.enter_context(closing(connect(service)))
+        connection.request("POST", "/convert", body_for(thing()))
+        assert result_of(connection.getresponse().read()) == {"status": "Success"}
+
+
+@linux_only
+def test_connections_leave_descriptors_for_a_reload(tmp_path):
+    limit = f"import resource; resource.setrlimit(resource.RLIMIT_NOFILE, ({DESCRIPTORS},) * 2)"
+    (tmp_path / "sitecustomize.py").write_text(limit)
+    env = {"PYTHONPATH": ":".join([str(tmp_path), *sys.path])}
+    flags = ("--converters", MISBEHAVING, "--timeout", "60")
+    with LocalService(*flags, env=env) as service, ExitStack() as connections:
+        keep_connections(service, connections, DESCRIPTORS + 20)
+        service.process.send_signal(signal.SIGHUP)
+        eventually(lambda: service.metric("reloads_total", result="success") == 1)
+        assert not service.events("cannot accept a connection")
+
+
+@linux_only
+def test_with_no_descriptor_left_calls_go_on_and_a_reload_is_made_later(service):
+    front = psutil.Process(service.process.pid)
+    usual = front.rlimit(psutil.RLIMIT_NOFILE)
+    with closing(connect(service)) as connection:
+        connection.request("POST", "/convert", body_for(thing()))
+        connection.getresponse().read()
+        front.rlimit(psutil.RLIMIT_NOFILE, (3, usual[1]))
+        try:
+            front.send_signal(signal.SIGHUP)
+            eventually(lambda: service.events("reload refused; the old converters serve on"))
+            connection.request("POST", "/convert", body_for(thing("sleep", seconds=1.5)))
+            assert result_of(connection.getresponse().read()) == {"status": "Success"}
+        finally:
+            front.rlimit(psutil.RLIMIT_NOFILE, usual)
+    eventually(lambda: service.metric("reloads_total", result="success") >= 1)
+
+
+def test_with_no_temporary_folder_the_start_says_what_to_do(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
+    with pytest.raises(ConvsvcError, match="set TMPDIR to a writable folder, or give --cert-dir"):
+        BackgroundTasks(Settings(), dict, None, list).start(in_cluster=False)
+
+
+def test_new_leaves_no_file_if_one_cannot_be_written(tmp_path):
+    crd = bundled_folder() / "subnetwork" / "crd.yaml"
+    done = subprocess.run(
+        [sys.executable, "-B", "-m", "convsvc", "new", crd, "--out", tmp_path],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000)),
+        capture_output=True,
+        text=True,
+    )
+    assert f"cannot write {tmp_path / 'crd.yaml'}" in done.stderr
+    assert not [path for path in tmp_path.rglob("*") if path.is_file()]
