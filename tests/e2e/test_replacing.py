@@ -15,6 +15,7 @@ from convsvc.sandbox.service import LocalService
 from tests.support.chart import FILES, example, render
 from tests.support.installation import CONVERTER, PORT, Installation, state
 from tests.support.monitoring import prometheus
+from tests.support.platforms import needs_kubernetes
 from tests.support.polling import eventually
 
 pytestmark = pytest.mark.long
@@ -30,6 +31,7 @@ STALE = {UNWIRED: "true"}
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
+    needs_kubernetes(34, "MutatingAdmissionPolicy v1beta1")
     folder = tmp_path_factory.mktemp("replacing")
     with (
         Sandbox(api_server_args=MUTATING_POLICIES) as box,

@@ -24,6 +24,7 @@ from convsvc.errors import ConvsvcError
 from convsvc.kube.crd import ServiceRef, webhook_conversion
 from convsvc.sandbox.cluster import Sandbox, with_webhook
 from convsvc.sandbox.service import LocalService
+from tests.support.platforms import needs_kubernetes
 from tests.support.polling import eventually
 from tests.support.rbac import account_with, documented_rules
 from tests.support.retiring import CONVERTER, GROUP, KINDS, Gadgets, client, convsvc
@@ -455,6 +456,7 @@ async def test_a_write_between_the_read_and_the_patch_of_a_crd_is_not_undone(gad
 
 
 def test_a_policy_that_words_its_refusal_like_rbac_stops_one_object(gadgets, service, sandbox):
+    needs_kubernetes(30, "ValidatingAdmissionPolicy")
     gadgets.wire(service)
     for name in ("locked", "open"):
         gadgets.apply("v1", name, "ci", spec={"image": "i"}).raise_for_status()

@@ -7,6 +7,7 @@ import pytest
 from convsvc.cluster.migrate.last_applied import LAST_APPLIED
 from convsvc.sandbox.service import LocalService
 from tests.support.chart import helm
+from tests.support.platforms import needs_kubernetes
 from tests.support.polling import eventually
 from tests.support.retiring import CONVERTER, GROUP, KINDS, Gadgets, client
 
@@ -70,6 +71,8 @@ def test_references_on_the_crds_own_objects_move_and_others_stop_the_command(gad
 
 
 def test_only_admission_rules_that_would_fall_silent_are_listed(gadgets, own_sandbox):
+    needs_kubernetes(30, "ValidatingAdmissionPolicy")
+
     def rule(*versions, operations=("CREATE",), resource=gadgets.plural):
         match = {"apiGroups": [GROUP], "apiVersions": versions, "resources": [resource]}
         return match | {"operations": operations}

@@ -7,6 +7,13 @@ import pytest
 
 from convsvc.sandbox.cluster import KubectlError
 from tests.support.chart import MANIFESTS, OTHERS_CRDS, VARIANTS, kustomize, render
+from tests.support.platforms import kubernetes_minor, needs_kubernetes
+
+
+def chart(*flags, **names):
+    """Render the chart, with the values that the manual gives for an older cluster."""
+    older = ["--set=guard.enabled=false,conversionPolicy.enabled=false"]
+    return render(*flags, *(older if kubernetes_minor() < 30 else []), **names)
 
 
 @pytest.fixture(scope="module")
@@ -40,22 +47,23 @@ def admit(sandbox):
 
 @pytest.mark.parametrize("variant", sorted(VARIANTS.keys() - {"host-network"}))
 def test_each_variant_of_the_chart(admit, variant):
-    admit(render(*VARIANTS[variant]))
+    admit(chart(*VARIANTS[variant]))
 
 
 @pytest.mark.parametrize("release", ["7", "true", "a.b", "a" * 53])
 def test_any_release_name(admit, release):
-    admit(render(*VARIANTS["monitoring"], release=release))
+    admit(chart(*VARIANTS["monitoring"], release=release))
 
 
 @pytest.mark.parametrize("folder", ["base", "overlays/cert-manager", "overlays/monitoring"])
 def test_each_kustomization(admit, folder):
+    needs_kubernetes(30, "ValidatingAdmissionPolicy")
     admit(kustomize(MANIFESTS / folder))
 
 
 def test_the_host_network_is_refused_for_that_alone(admit):
     with pytest.raises(KubectlError) as refusal:
-        admit(render(*VARIANTS["host-network"]))
+        admit(chart(*VARIANTS["host-network"]))
     errors = [line for line in refusal.value.stderr.splitlines() if line.startswith("Error")]
     assert len(errors) == 1
     violations = re.sub(r" \(.*?\)", "", errors[0].rpartition('"restricted:latest": ')[2])

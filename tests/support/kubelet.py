@@ -14,6 +14,7 @@ import httpx2
 
 from convsvc.sandbox.flags import CERTIFICATE
 from convsvc.tls.issue import new_ca, new_leaf
+from tests.support.platforms import needs_kubernetes
 from tests.support.pod import Pod
 from tests.support.service_proxy import ServiceProxy
 from tests.support.tunnel import reported
@@ -53,6 +54,7 @@ class Kubelet:
     """
 
     def __init__(self, api, namespace, folder, image_files=None, tunnelled=False):
+        needs_kubernetes(30, "the chart's admission policies")
         self.api = api
         self.pods = {}  # By uid; those that have ended stay, for their logs.
         self.versions_together = set()  # The `version` labels of the pods at each pod's start.
