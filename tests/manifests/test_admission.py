@@ -65,6 +65,5 @@ def test_the_host_network_is_refused_for_that_alone(admit):
     with pytest.raises(KubectlError) as refusal:
         admit(chart(*VARIANTS["host-network"]))
     errors = [line for line in refusal.value.stderr.splitlines() if line.startswith("Error")]
-    assert len(errors) == 1
-    violations = re.sub(r" \(.*?\)", "", errors[0].rpartition('"restricted:latest": ')[2])
-    assert violations == "host namespaces, hostPort"
+    violations = [re.sub(r" \(.*?\)", "", e.rpartition('"restricted:latest": ')[2]) for e in errors]
+    assert violations == ["host namespaces, hostPort", "host namespaces"]  # With the preflight.
