@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from convsvc.cluster.problems import IN_THE_LOG
+from convsvc.cluster.problems import IN_THE_LOG, uncovered
 from convsvc.errors import ConvsvcError, UsageError
 from convsvc.kube.crd import Crd
 from convsvc.kube.review import Head
@@ -86,7 +86,10 @@ class Converters:
 
     async def take_crd(self, name: str, crd: Crd | None) -> None:
         """Take a CRD in `--wire` as the cluster has it now, or None if the cluster has none."""
+        was_here = name in self.wired.here
         self.wired.update(name, crd, time.monotonic())
+        if self._refused and was_here and name not in self.wired.here:
+            self.ask_to_reload()  # The reload may have been refused for this CRD's sake.
         await self.schemas.update(name, crd)
 
     def route(self, head: Head) -> ReviewRoute:
@@ -177,6 +180,19 @@ class Converters:
         served = {info.source for info in whole.kinds.values()}
         return [error for source, error in new.breaks(whole).items() if source in served]
 
+    def _abandoned(self, old: Generation, new: Generation) -> dict[str, str]:
+        """Return an error for each old source that converts more of a wired CRD than `new` does."""
+        errors = {}
+        for crd in self.wired.here.values():
+            before, after = (each.kinds.get(f"{crd.group}/{crd.kind}") for each in (old, new))
+            kept = after.versions if after else None
+            loses = before and {*before.versions}.intersection(crd.schemas).difference(kept or ())
+            if before and loses and not before.error and (problem := uncovered(crd, kept)):
+                errors[before.source] = (
+                    f"the new files are not served, since they would break {problem}"
+                )
+        return errors
+
     async def _reload_if_due(self) -> None:
         assert self.current is not None
         seen = await asyncio.to_thread(self._stamp_files)
@@ -206,7 +222,7 @@ class Converters:
                 self._retry_at = time.monotonic() + _RETRY_AFTER
             return False
         # Without their fork server the old converters cannot serve on, so take what loads.
-        broken = new.breaks(old) if old.pool.fork_server.alive else {}
+        broken = self._abandoned(old, new) | new.breaks(old) if old.pool.fork_server.alive else {}
         if problem := new.unusable() or "; ".join(broken.values()):
             self._read = {**self._read, **new.read}
             self._refused_samples = new.sample_errors

@@ -30,8 +30,14 @@ class WiredKinds:
         self._service = ServiceRef.parse(service) if service else ""
         self._kinds: dict[str, _KindWiring] = {}
         self._absent: set[str] = set()
+        # By name, the CRDs that point here.
+        self.here: dict[str, Crd] = {}
 
     def update(self, name: str, crd: Crd | None, now: float) -> None:
+        if crd and crd.points_at(self._service):
+            self.here[name] = crd
+        else:
+            self.here.pop(name, None)
         if crd is None:
             self._absent.add(name)
             return

@@ -36,7 +36,7 @@ def change_files(site, **files):
 
 
 def reported(site):
-    return [each["reason"] for each in site.pods()[0].get("ops", "/converters").json()["problems"]]
+    return [each["reason"] for each in site.report()["problems"]]
 
 
 def test_an_installation_is_found_and_is_healthy(site):
@@ -60,11 +60,22 @@ def test_a_sample_that_fails_is_named_only_to_those_who_may_read_the_log(site):
     site.status("--wait", code=0)
 
 
-def test_a_wired_crd_whose_converter_is_gone(site):
+def test_a_wired_crd_keeps_its_converter_until_it_points_elsewhere(site):
     change_files(site, wheel_py=None)
     eventually(lambda: "ConverterNotLoaded" in reported(site))
     error = site.status("--wait", "--timeout=1", code=1)
-    assert f"{site.wheels}: it points here, and has no converter" in error
+    assert f"would break {site.wheels}: it points here, and has no converter" in error
+    assert site.read("Wheel").json()["spec"] == {"rpm": 120}
+
+    def point_at(name):
+        conversion = {"webhook": {"clientConfig": {"service": {"name": name}}}}
+        site.api(f"{CRDS}/{site.wheels}", "PATCH", {"spec": {"conversion": conversion}})
+
+    point_at("other")
+    eventually(lambda: len(site.report()["converters"]) == 1)
+    point_at("convsvc")
+    eventually(lambda: site.report()["wiring"][site.wheels]["state"] == "no_converter")
+    assert site.problems()["ConverterNotLoaded"]["subject"] == site.wheels
     change_files(site, wheel_py=pottery.WHEEL.replace("GROUP", site.group))
     site.status("--wait", code=0)
 

@@ -60,7 +60,7 @@ def leftovers(site):
 
 def test_a_new_version_is_served_when_helm_returns_and_cannot_be_rolled_back(new_site):
     site = new_site("versions")
-    site.helm("install", *site.values())
+    assert "the API server reaches port 10250" in site.helm("install", *site.values())
     assert site.read("Kiln").json()["spec"] == {"heat": 1200}
 
     site.node.slow_volumes.add(site.name)
@@ -84,8 +84,12 @@ def test_a_new_version_is_served_when_helm_returns_and_cannot_be_rolled_back(new
     assert json.loads(site.helm("status", "-o=json"))["info"]["status"] == "deployed"
 
     site.helm("rollback", "1", "--no-hooks")
+    assert "has no version v3" in eventually(lambda: site.report()["reloadError"])
+    assert site.api(site.path("Kiln", "v3", "first"))["spec"] == {"heat": 1200}
+    (pod,) = site.pods()
+    site.api(f"/api/v1/namespaces/{site.name}/pods/{pod.name}", "DELETE")
+    eventually(lambda: site.pods() not in ([], [pod]), timeout=120)
     eventually(lambda: site.report()["wiring"][site.kilns]["state"] == "no_converter")
-    assert "has no version v3" in site.problems()["ConverterNotLoaded"]["message"]
 
 
 def test_an_upgrade_that_would_break_calls_is_refused(new_site):

@@ -1,12 +1,13 @@
 """Whether the API server reaches the webhook's port, tried on the pod that runs the preflight."""
 
 import asyncio
-import socket
+from contextlib import AsyncExitStack
 
 from convsvc.cluster.causes import classify_proxied, is_denial
 from convsvc.cluster.client import Cluster
 from convsvc.cluster.errors import ApiError, ClusterError
-from convsvc.errors import render
+from convsvc.errors import ConvsvcError, render
+from convsvc.server.http.listener import bind
 from convsvc.server.preflight.verdict import PreflightVerdict, failed, passed, warning
 
 # A new pod's address and its NetworkPolicy can take a few seconds to be known everywhere.
@@ -16,9 +17,22 @@ _PAUSE = 1.0  # seconds
 _SILENCE = 4.0  # seconds
 
 
-async def try_port(cluster: Cluster, namespace: str, pod: str, port: int) -> PreflightVerdict:
-    """Call this port of our own pod through the API server's proxy, which dials as a webhook's."""
-    path = f"/api/v1/namespaces/{namespace}/pods/{pod}:{port}/proxy/"
+async def try_port(
+    cluster: Cluster, namespace: str, pod: str, host: str | None, port: int
+) -> PreflightVerdict:
+    """Call our own pod through the API server's proxy, which takes a webhook's route."""
+    async with AsyncExitStack() as stack:
+        try:
+            server = await asyncio.start_server(_answer, sock=bind(host, port, "--port"))
+            stack.callback(server.close)
+            scheme = "http"
+        except ConvsvcError:  # On the host network a running replica holds it, and can answer.
+            scheme = "https"
+        path = f"/api/v1/namespaces/{namespace}/pods/{scheme}:{pod}:{port}/proxy/"
+        return await _judge(cluster, path, port)
+
+
+async def _judge(cluster: Cluster, path: str, port: int) -> PreflightVerdict:
     for attempt in range(_TRIES):
         await asyncio.sleep(_PAUSE if attempt else 0)
         reached, cause = await _call(cluster, path)
@@ -39,10 +53,7 @@ async def _call(cluster: Cluster, path: str) -> tuple[bool | None, str | None]:
     return True, None
 
 
-async def answer_on(listening: socket.socket) -> asyncio.Server:
-    async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        await reader.read(65536)
-        writer.write(b"HTTP/1.0 200 OK\r\n\r\n{}")
-        writer.close()
-
-    return await asyncio.start_server(answer, sock=listening)
+async def _answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    await reader.read(65536)
+    writer.write(b"HTTP/1.0 200 OK\r\n\r\n{}")
+    writer.close()

@@ -1,16 +1,13 @@
 """Trying converters as the service would load them, and with `--service` against the cluster."""
 
-from contextlib import AsyncExitStack, suppress
-
 import uvloop
 
-from convsvc.cluster.client import Cluster, connect
+from convsvc.cluster.client import connect
 from convsvc.cluster.crds import list_crds
 from convsvc.errors import ConvsvcError
 from convsvc.kube.crd import Crd, ServiceRef
-from convsvc.server.http.listener import bind
 from convsvc.server.preflight.crds import Release
-from convsvc.server.preflight.port import answer_on, try_port
+from convsvc.server.preflight.port import try_port
 from convsvc.server.preflight.scale import restore_scale
 from convsvc.server.preflight.verdict import PreflightVerdict, failed, passed, warning
 from convsvc.server.schemas import ClusterSchemas
@@ -29,7 +26,12 @@ _AFTER_A_REFUSAL = (
 def preflight(settings: Settings) -> tuple[list[str], bool]:
     """Return the lines of a report, and whether all passed."""
     with logging_to_stderr(settings.log_format, settings.log_level):
-        verdicts = uvloop.run(_judge(settings))
+        try:
+            verdicts = uvloop.run(_judge(settings))
+        except ConvsvcError as error:
+            if not settings.pod:
+                raise
+            verdicts = [failed(str(error))]
     lines, sound = [*map(str, verdicts)], _all_pass(verdicts)
     return lines if sound or not settings.pod else [*lines, _AFTER_A_REFUSAL], sound
 
@@ -46,7 +48,8 @@ async def _judge(settings: Settings) -> list[PreflightVerdict]:
         generation = await _load(settings, release.served())
         verdicts = [*_of_converters(generation), *release.judge(generation.kinds)]
         if settings.pod:
-            verdicts.append(await _of_port(cluster, settings, service.namespace, settings.pod))
+            address = settings.host, settings.port
+            verdicts.append(await try_port(cluster, service.namespace, settings.pod, *address))
         if settings.replicas and _all_pass(verdicts):
             verdicts += await restore_scale(cluster, service, settings.replicas)
     return verdicts
@@ -74,17 +77,6 @@ def _of_converters(generation: Generation) -> list[PreflightVerdict]:
     ]
     verdicts += (warning(f"--quarantine {text}") for text in generation.quarantine_warnings())
     return [*verdicts, *map(failed, generation.failures.values())]
-
-
-async def _of_port(
-    cluster: Cluster, settings: Settings, namespace: str, pod: str
-) -> PreflightVerdict:
-    async with AsyncExitStack() as stack:
-        # On the host network a running replica may hold the port, and then it answers the call.
-        with suppress(ConvsvcError):
-            listening = bind(settings.host, settings.port, "--port")
-            stack.callback((await answer_on(listening)).close)
-        return await try_port(cluster, namespace, pod, settings.port)
 
 
 def _all_pass(verdicts: list[PreflightVerdict]) -> bool:
