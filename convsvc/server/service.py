@@ -22,6 +22,7 @@ from convsvc.server.dispatch import Dispatcher
 from convsvc.server.http.body import BodyReader
 from convsvc.server.http.listener import Listener, bind
 from convsvc.server.http.ops import Gates, OpsHandler
+from convsvc.server.http.room import Room
 from convsvc.server.http.webhook import Webhook
 from convsvc.server.reload import Converters
 from convsvc.server.scheduler.queue import EXTRA_WORKERS
@@ -72,7 +73,8 @@ class Service:
         )
         self._converters.on_switch = self._background.controller.stale.set
         self._reporter = Reporter(tracing.from_environment())
-        self._reader = BodyReader(settings.timeout, self._budget)
+        self._room = Room(self._budget)
+        self._reader = BodyReader(settings.timeout, self._room)
         self._stop = asyncio.Event()
         self._hurry = asyncio.Event()
         self._state = OpsHandler(
@@ -111,17 +113,18 @@ class Service:
     def _listen(self, port: socket.socket, ops: socket.socket) -> None:
         canary = self._background.answer_canary, self._metrics.canaries.inc
         dispatcher = Dispatcher(self._converters, self._reporter, *canary, self._settings.timeout)
-        webhook = Webhook(self._reader, dispatcher, self._state.status)
+        webhook = Webhook(self._reader, dispatcher, self._state.status, lambda: len(self._calls))
         for_calls, for_ops = self._connection_limits()
         self._calls = Listener(
             port,
             webhook.handle,
             limit=for_calls,
+            room=self._room,
             shortcut=webhook.take_plain_call,
             context=lambda: self._background.certificate.context,
             on_drop=lambda cause: self._metrics.connections_dropped.labels(cause).inc(),
         )
-        self._ops = Listener(ops, self._state.handle, limit=for_ops)
+        self._ops = Listener(ops, self._state.handle, limit=for_ops, room=self._room)
         urls = {"url": f"https://{_address(port)}/convert", "ops_url": f"http://{_address(ops)}"}
         limits = {"workers": self._settings.worker_count, "connections": for_calls}
         _log.info("listening", extra={**urls, **limits})
@@ -156,6 +159,7 @@ class Service:
             with surviving_shortage("housekeeping"):
                 self._calls.sweep()
                 self._ops.sweep()
+                self._room.return_freed()
                 if self._converters.current:
                     self._converters.current.pool.measure()
                 if os.getpid() == 1:  # Process 1 inherits every orphan of the container.

@@ -118,11 +118,17 @@ def test_a_limit_that_is_too_small_is_refused_with_one_that_works(workers, enoug
     memory_budget(Settings.read({"memory_limit": enough, "workers": workers}, {}))
 
 
-def keep_connections(service, stack, count):
+def keep_connections(service, stack, count, **spec):
     for _ in range(count):
         connection = stack.enter_context(closing(connect(service)))
-        connection.request("POST", "/convert", body_for(thing()))
+        connection.request("POST", "/convert", body_for(thing(spec=spec)))
         assert result_of(connection.getresponse().read()) == {"status": "Success"}
+
+
+def test_few_connections_stay_open_with_large_buffers(service):
+    with ExitStack() as connections:
+        keep_connections(service, connections, 20, padding="x" * 2**20)
+        eventually(lambda: 0 < service.metric("connections") <= 10)
 
 
 @linux_only

@@ -15,8 +15,8 @@ import pytest
 
 from convsvc.cluster import canary
 from convsvc.sandbox.service import LocalService
-from convsvc.server.http.body import BODY_LIMIT
 from convsvc.server.http.listener import IDLE_LIMIT
+from convsvc.server.http.room import BODY_LIMIT
 from convsvc.server.service import CONNECTION_LIMIT
 from tests.support.calls import (
     GROUP,

@@ -1,10 +1,8 @@
 """Reading a review's body within the limits of size, memory and time."""
 
 import asyncio
-import contextlib
 import functools
 import time
-from collections.abc import Iterator
 from http import HTTPStatus
 from urllib.parse import parse_qs
 
@@ -14,16 +12,11 @@ from aiohttp.http import HttpProcessingError
 from convsvc.errors import ConvsvcError
 from convsvc.kube import admission, review
 from convsvc.kube.review import Head
+from convsvc.server.http.room import BODY_LIMIT, Room
 from convsvc.server.scheduler.call import LARGE, ReviewCall
-from convsvc.server.scheduler.memory import MemoryBudget
 from convsvc.server.settings import seconds
 from convsvc.worker.outcome import ReviewResult
 
-# Kubernetes' scale target is a review of 100 MB.
-BODY_LIMIT = 128 * 2**20  # bytes
-# A review is in memory three times: here, in its worker, and as the answer. With this share of the
-# memory limit for one body, that fits beside the workers.
-_BODY_SHARE = 1 / 12
 # Smaller chunks are joined, or a caller that trickles would make an object for each byte.
 _SMALLEST_CHUNK = 2**14  # bytes
 # However it is nested, a body of this size is parsed in a few milliseconds.
@@ -59,51 +52,23 @@ class BodyReader:
     A body stays in the chunks in which it came. Joining a large one would stall every other call.
     """
 
-    def __init__(self, timeout: float, budget: MemoryBudget) -> None:
+    def __init__(self, timeout: float, room: Room) -> None:
         self.in_flight = 0
-        self._largest = min(BODY_LIMIT, int(budget.limit * _BODY_SHARE))
-        # The bytes of the small bodies and of the large ones.
-        self._small = self._large = 0
+        self.room = room
         self._timeout = timeout
-        self._budget = budget
         self._parsing = asyncio.Lock()
-        budget.claims.add(lambda: self._large + max(self._small - budget.for_small_bodies, 0))
-
-    def has_room(self, size: int) -> bool:
-        """Tell whether one more body fits. Small bodies have a share that nothing else takes."""
-        kept = self._budget.for_small_bodies
-        if size <= LARGE and self._small + size <= kept:
-            return True
-        # Room for two of the largest reviews, or for 100 with the largest object that etcd stores.
-        room = 2 * self._largest - self._large - max(self._small, kept)
-        return size <= min(room, self._budget.free())
 
     def admit(self, head: Head, body: bytes, began: float, limit: float) -> ReviewCall:
         """Make a call with a budget, and a deadline that is also within the caller's `limit`."""
         size = len(body)
         self.in_flight += 1
-        self._count(size, 1)
+        self.room.count(size, 1)
         budget = self._timeout + size * _TIME_FOR_SIZE
         return ReviewCall(head, [body], size, began, budget, began + min(budget, limit))
 
     def release(self, call: ReviewCall) -> None:
         self.in_flight -= 1
-        self._count(call.size, -1)
-
-    @contextlib.contextmanager
-    def holding(self, size: int) -> Iterator[None]:
-        """Count bytes that are held beside a body."""
-        self._count(size, 1)
-        try:
-            yield
-        finally:
-            self._count(size, -1)
-
-    def _count(self, size: int, sign: int) -> None:
-        if size > LARGE:
-            self._large += sign * size
-        else:
-            self._small += sign * size
+        self.room.count(call.size, -1)
 
     async def read(self, request: web.BaseRequest, call: ReviewCall, limit: float) -> Head:
         """Add the request's body to a call and return the review's head, or raise BodyError."""
@@ -118,9 +83,9 @@ class BodyReader:
             if call.size <= QUICK_TO_PARSE:
                 return read_head(b"".join(call.chunks))
             async with self._parsing:  # One at a time, since joining makes a copy.
-                if call.size > self._budget.free() and call.size > LARGE:
+                if call.size > LARGE and not self.room.has_free(call.size):
                     raise _no_room()
-                with self.holding(call.size):
+                with self.room.holding(call.size):
                     head = await asyncio.to_thread(lambda: read_head(b"".join(call.chunks)))
             if call.size > LARGE and not head.kind:  # A worker would index all of its items first.
                 call.head = head
@@ -154,10 +119,10 @@ class BodyReader:
             call.chunks[-1] += chunk
         else:
             call.chunks.append(chunk)
-        self._count(call.size, -1)
+        self.room.count(call.size, -1)
         call.size += len(chunk)
-        fits = self.has_room(call.size)
-        self._count(call.size, 1)
+        fits = self.room.fits(call.size)
+        self.room.count(call.size, 1)
         # Only the bytes that have arrived earn time, so a large Content-Length earns none.
         call.budget = self._timeout + call.size * _TIME_FOR_SIZE
         call.deadline = call.arrived + min(call.budget, limit)
@@ -166,10 +131,10 @@ class BodyReader:
             raise _no_room()
 
     def _check_size(self, size: int) -> None:
-        if size > self._largest:
-            problem = f"the body is larger than the limit of {self._largest >> 20} MiB"
+        if size > self.room.largest_body:
+            problem = f"the body is larger than the limit of {self.room.largest_body >> 20} MiB"
             fix = "send fewer objects in one review"
-            if self._largest < BODY_LIMIT:
+            if self.room.largest_body < BODY_LIMIT:
                 fix += ", or raise the container's memory limit"
             raise BodyError(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, problem, fix)
 

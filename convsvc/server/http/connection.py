@@ -35,6 +35,10 @@ _PLAIN_CALL = re.compile(
 _LARGEST_PLAIN_CALL = 2**17  # bytes
 # A body that takes longer to arrive is left to aiohttp's handler, which enforces the deadline.
 _BODY_WAIT = 0.2  # seconds
+# TLS and HTTP buffers grow to about this many times a connection's largest read, and stay so.
+_BUFFERS_FOR_A_READ = 4
+# The budget's margin covers the buffers for reads of up to this size.
+_ORDINARY_READ = 2**14  # bytes
 _JSON = b"application/json"
 _ANSWER = b"HTTP/1.1 %b\r\nContent-Type: %b\r\n%bContent-Length: %d\r\n\r\n%b"
 
@@ -48,7 +52,11 @@ def refusal(status: int, line: str, **headers: str) -> web.Response:
 
 class Connection(web.RequestHandler):
     def __init__(
-        self, server: web.Server, shortcut: Shortcut | None, on_lost: Callable[["Connection"], None]
+        self,
+        server: web.Server,
+        shortcut: Shortcut | None,
+        on_lost: Callable[["Connection"], None],
+        on_buffers: Callable[["Connection", int], None],
     ) -> None:
         super().__init__(
             server,
@@ -61,6 +69,9 @@ class Connection(web.RequestHandler):
         )
         self._shortcut = shortcut
         self._on_lost = on_lost
+        # Is told by how many bytes the buffers have changed, and may abort the connection.
+        self._on_buffers = on_buffers
+        self._largest_read = _ORDINARY_READ
         # The bytes that have arrived, and that neither the shortcut nor aiohttp has taken yet.
         self._held = b""
         # Whether a timer for `_watch_body` is running.
@@ -76,6 +87,10 @@ class Connection(web.RequestHandler):
     def data_received(self, data: bytes) -> None:
         if not self.began and data:
             self.began = time.monotonic()
+        if len(data) > self._largest_read:
+            self._note_read(len(data))
+            if self.transport is None or self.transport.is_closing():
+                return
         if self._shortcut is None:
             super().data_received(data)
             return
@@ -124,6 +139,7 @@ class Connection(web.RequestHandler):
     def connection_lost(self, exc: BaseException | None) -> None:
         super().connection_lost(exc)
         self._on_lost(self)
+        self._note_read(_ORDINARY_READ)
 
     def handle_error(
         self, request: web.BaseRequest, status: int = 500, *args: Any, **kw: Any
@@ -137,6 +153,10 @@ class Connection(web.RequestHandler):
         """Log an exception, unless it comes from discarding the body of a refused request."""
         if not isinstance(kw.get("exc_info"), web.RequestPayloadError | OSError):
             super().log_exception(*args, **kw)
+
+    def _note_read(self, size: int) -> None:
+        change, self._largest_read = size - self._largest_read, size
+        self._on_buffers(self, _BUFFERS_FOR_A_READ * change)
 
     def _leave_to_aiohttp(self) -> None:
         held, self._held, self._shortcut = self._held, b"", None

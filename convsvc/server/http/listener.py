@@ -16,6 +16,7 @@ from aiohttp import web
 
 from convsvc.errors import ConvsvcError
 from convsvc.server.http.connection import LINGER, Connection, Shortcut, connection_of
+from convsvc.server.http.room import Room
 
 _log = logging.getLogger(__name__)
 
@@ -54,6 +55,7 @@ class Listener:
     listening: socket.socket
     handler: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
     limit: int
+    room: Room
     shortcut: Shortcut | None = None
     context: Callable[[], ssl.SSLContext] | None = None
     on_drop: Callable[[str], None] = lambda cause: None
@@ -137,7 +139,7 @@ class Listener:
                 accepted.close()
                 continue
             accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            connection = Connection(self._server, self.shortcut, self._forget)
+            connection = Connection(self._server, self.shortcut, self._forget, self._count_buffers)
             connection.closing = self._closing
             opening = asyncio.create_task(self._open(connection, accepted, peer[0]))
             self._connections[connection] = opening
@@ -157,6 +159,12 @@ class Listener:
         if least_useful is not None:
             self._drop(least_useful)
         return least_useful is not None
+
+    def _count_buffers(self, connection: Connection, change: int) -> None:
+        if not self.room.count_buffers(change) and change > 0 and connection in self._connections:
+            _log.warning("no memory for a connection's buffers")
+            self.on_drop("limit")
+            self._drop(connection)
 
     async def _open(self, connection: Connection, accepted: socket.socket, peer: str) -> None:
         tls = {"ssl": self.context(), **_TLS_LIMITS} if self.context else {}

@@ -30,6 +30,7 @@ class Webhook:
     reader: BodyReader
     dispatcher: Dispatcher
     status: Callable[[], web.Response]
+    connections: Callable[[], int]
 
     def take_plain_call(self, connection: Connection, target: str, body: bytes) -> bool:
         """Take a small review that has arrived whole, or return False to leave it to `handle`."""
@@ -40,7 +41,7 @@ class Webhook:
         elif (head := review.peek(body)) is None and len(body) <= QUICK_TO_PARSE:
             with contextlib.suppress(review.NotAReviewError):
                 head = review.read_head(body)
-        if head is None or not self.reader.has_room(len(body)):
+        if head is None or not self.reader.room.fits(len(body)):
             return False
         call = self.reader.admit(head, body, connection.began, limit)
         call.guard = guard
@@ -52,8 +53,14 @@ class Webhook:
         if answer.error:
             connection.refuse(answer.status, answer.error)
         else:
-            connection.closing |= answer.close_connection
+            connection.closing |= self._ends_connection(call, answer)
             connection.answer(b"".join(answer.pieces))
+
+    def _ends_connection(self, call: ReviewCall, answer: HttpAnswer) -> bool:
+        if call.size <= QUICK_TO_PARSE:
+            return answer.close_connection
+        keep = self.reader.room.may_keep_connection(call.size, self.connections())
+        return answer.close_connection or not keep
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         path, limit = read_target(request.raw_path)
@@ -80,14 +87,15 @@ class Webhook:
                 failure = Incident(error.problem, error.fix)
                 outcome = ReviewOutcome(error.result, failure, unreadable=call.head is _NO_HEAD)
                 self.dispatcher.refuse(call, answered.set_result, outcome)
+                call.chunks.clear()  # The error's traceback keeps the call until a collection.
             answer = await asyncio.shield(answered)
-            connection.closing |= answer.close_connection
+            connection.closing |= self._ends_connection(call, answer)
             if answer.error:
                 return refusal(error_status or answer.status, answer.error)
             if len(answer.pieces) == 1:
                 return web.Response(body=answer.pieces[0], headers=_JSON)
             call.chunks.clear()
-            with self.reader.holding(max(sum(map(len, answer.pieces)) - call.size, 0)):
+            with self.reader.room.holding(max(sum(map(len, answer.pieces)) - call.size, 0)):
                 return await _relay(request, answer.pieces, call.budget)
         finally:
             self.reader.release(call)

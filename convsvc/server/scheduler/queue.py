@@ -56,6 +56,8 @@ class CallQueue:
         large = call.size > LARGE or call.hungry
         if (lane := self._lanes.get((call.kind, large, call.hungry))) is None:
             lane = self._lanes[call.kind, large, call.hungry] = Lane(large=large)
+            if call.hungry:  # Its crashes count with those of its first run.
+                lane.crashes = self._lanes[call.kind, call.size > LARGE, False].crashes
         (lane.waiting.appendleft if first else lane.waiting.append)(call)
         self.waiting[lane] = None
 
