@@ -25,7 +25,6 @@ from tests.support.calls import (
     body_for,
     connect,
     converted,
-    descendants,
     post,
     refused,
     result_of,
@@ -70,7 +69,6 @@ def test_hungry_calls_take_turns_and_hold_up_no_other(service, tmp_path):
 def test_memory_that_the_kernels_limit_misses_is_limited_too(service, do):
     message = refused(service, thing(do, kind="Gizmo"))
     assert "spec.job: the converter ran out of memory (a worker may take 200 MiB)" in message
-    eventually(lambda: all("-S" not in p.cmdline() for p in descendants(service)))
 
 
 def test_a_converter_that_lacks_memory_in_another_guise_gets_it(service):

@@ -182,6 +182,7 @@ class Simulation:
             self._tell(self.scheduler.answered, pid, outcome, [b"{}"])
         else:
             del self.memory[pid]
+            self.scheduler.gone(pid)
             self._tell(self.scheduler.exited, pid, status, position)
 
     def _forked(self):

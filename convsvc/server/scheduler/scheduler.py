@@ -117,7 +117,7 @@ class Scheduler:
         self._stuck: set[int] = set()
         self._usual_size = budget.workers + 1
         self._budget = budget
-        # By pid: the extra memory that a worker has. A killed one keeps it until it has exited.
+        # By pid: the extra memory that a worker has. An ended one keeps it until it has gone.
         self._extra: dict[int, int] = {}
         # By kind: until when its calls are expected to be hungry.
         self._hungry_until: dict[str, float] = {}
@@ -180,7 +180,6 @@ class Scheduler:
     def exited(self, pid: int, status: int, at: WorkerPosition, now: float) -> Actions:
         """A worker has ended that the scheduler did not kill."""
         self.disconnected(pid)
-        self.gone(pid)
         if pid in self.busy:
             self._judge_end(pid, status, at, now)
         del self._workers[pid]
@@ -188,7 +187,7 @@ class Scheduler:
         return self._take_actions()
 
     def gone(self, pid: int) -> None:
-        """A worker has exited, and the kernel has its memory back."""
+        """An ended worker and its children have gone, and the kernel has their memory back."""
         self._extra.pop(pid, None)
 
     def tick(

@@ -13,12 +13,18 @@ class Families:
         # By pid: the worker that the process is or descends from, or else 0.
         self._worker_of = dict.fromkeys(psutil.pids(), 0)
 
-    def resident(self, workers: Collection[int], asked: Collection[int]) -> dict[int, int]:
-        """Return the resident bytes of each family in `asked`. What cannot be read counts as 0."""
-        sizes = dict.fromkeys(asked, 0)
+    def look(self, workers: Collection[int]) -> None:
+        """Learn which processes there are now. Orphans stay in their family."""
         with contextlib.suppress(OSError):
             known = self._worker_of | {pid: pid for pid in workers}
             self._worker_of = {pid: _worker_of(pid, known) for pid in psutil.pids()}
+
+    def members(self, worker: int) -> list[int]:
+        return [pid for pid, its_worker in self._worker_of.items() if its_worker == worker]
+
+    def resident(self, workers: Collection[int]) -> dict[int, int]:
+        """Return the resident bytes of each family. What cannot be read counts as 0."""
+        sizes = dict.fromkeys(workers, 0)
         for pid, worker in self._worker_of.items():
             if worker in sizes:
                 with contextlib.suppress(psutil.Error, OSError):

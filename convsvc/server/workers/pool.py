@@ -12,6 +12,7 @@ from convsvc.server.telemetry.metrics import Metrics
 from convsvc.server.workers.families import Families
 from convsvc.server.workers.forkserver import ForkServer
 from convsvc.server.workers.worker import Worker
+from convsvc.worker.children import kill
 from convsvc.worker.outcome import OUT_OF_MEMORY, ReviewOutcome, describe_exit
 
 _log = logging.getLogger(__name__)
@@ -42,6 +43,8 @@ class WorkerPool:
         self.scheduler = scheduler.Scheduler(budget, sizes)
         self._budget = budget
         self._families = Families()
+        # Removed workers whose memory counts until their last process has gone.
+        self._ending: set[int] = set()
         self.workers: dict[int, Worker] = {}
         self._unanswered: dict[ReviewCall, OnAnswer] = {}
         self.fork_server = fork_server
@@ -65,7 +68,8 @@ class WorkerPool:
     def measure(self) -> None:
         """Measure the workers, so that the scheduler can replace or add some."""
         self._metrics.worker_cpu.inc(sum(worker.used_cpu() for worker in self.workers.values()))
-        memory = self._families.resident(self.workers, self.workers)
+        self._look_at_families()
+        memory = self._families.resident(self.workers)
         for pid, worker in self.workers.items():
             worker.memory = memory[pid]
         if memory:
@@ -112,10 +116,22 @@ class WorkerPool:
         busy, now = self.scheduler.busy, time.monotonic()
         # The kernel's limit misses children, shared mappings and the stack, and macOS has none.
         slow = [pid for pid, (_, call) in busy.items() if now - call.started >= scheduler.TICK]
-        sizes = self._families.resident(self.workers, slow) if slow else {}
+        if slow or self._ending:
+            self._look_at_families()
+        sizes = self._families.resident(slow) if slow else {}
         memory = {pid: size + self.workers[pid].answer_size() for pid, size in sizes.items()}
         positions = {pid: self.workers[pid].page.read() for pid in busy}
         self._perform(self.scheduler.tick(positions, memory, now))
+
+    def _look_at_families(self) -> None:
+        self._families.look(self.workers.keys() | self._ending)
+        for worker in list(self._ending):
+            # The supervisor would kill orphans too, but only after they had grown for a while.
+            for pid in (members := self._families.members(worker)):
+                kill(pid)
+            if not members:
+                self._ending.remove(worker)
+                self.scheduler.gone(worker)
 
     def _answered(self, pid: int, outcome: ReviewOutcome, body: list[bytes]) -> None:
         self._perform(self.scheduler.answered(pid, outcome, body, time.monotonic()))
@@ -128,7 +144,6 @@ class WorkerPool:
 
     def _exited(self, pid: int, status: int) -> None:
         if pid not in self.workers:
-            self.scheduler.gone(pid)
             return
         if pid not in self.scheduler.busy:
             _log.warning("an idle worker ended", extra={"cause": f"it {describe_exit(status)}"})
@@ -138,6 +153,8 @@ class WorkerPool:
 
     def _remove(self, pid: int, cause: str | None) -> None:
         self.workers.pop(pid).close()
+        self._ending.add(pid)
+        self._look_at_families()
         if cause is not None:
             self._metrics.worker_restarts.labels(cause).inc()
 
