@@ -65,6 +65,7 @@ def test_the_chart_has_the_version_of_the_package():
         ("certificates.secretName=mine", "set both or neither"),
         ("certificates.issuerRef.name=corp", "only for cert-manager"),
         ("certificates.source=certmanager", "/certificates/source"),
+        ("pendingCrds={widgets.example.com}", "list it in both"),
         ("crds={Widget}", "/crds/0"),
         ("crds=widgets.example.com", "/crds"),
         ("migrations.jobs[0].keep=v2", "/migrations/jobs/0"),
@@ -206,6 +207,29 @@ def test_another_port_moves_everything_that_names_it():
         "traffic.sidecar.istio.io/excludeInboundPorts": "9443",
         "config.linkerd.io/skip-inbound-ports": "9443",
     }
+
+
+def test_without_a_count_the_replicas_are_left_to_others():
+    found = render(*FILES, "--set=replicas=null")
+    assert "replicas" not in one(found, "Deployment")["spec"]
+    assert "deployments/scale" not in json.dumps(found)
+
+
+def test_a_pod_is_under_one_network_policy(default):
+    def selects(policy, labels):
+        selector = policy["spec"]["podSelector"]
+        (term,) = selector["matchExpressions"]
+        holds = (labels[term["key"]] in term["values"]) == (term["operator"] == "In")
+        return holds and selector["matchLabels"].items() <= labels.items()
+
+    policies = [each for each in default if each["kind"] == "NetworkPolicy"]
+    for workload in (each for each in default if each["kind"] in ("Deployment", "Job")):
+        name, labels = (
+            workload["metadata"]["name"],
+            workload["spec"]["template"]["metadata"]["labels"],
+        )
+        selecting = [each["metadata"]["name"] for each in policies if selects(each, labels)]
+        assert selecting == [name if name == "convsvc-preflight" else "convsvc"]
 
 
 def test_the_grace_period_follows_the_drain():

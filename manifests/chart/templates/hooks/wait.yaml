@@ -13,30 +13,37 @@ ClusterRole:
 {{- end }}
 {{- end }}
 
-{{- $events := .Values.wait.enabled | ternary "post-install,post-upgrade,post-rollback,test" "test" }}
+{{- /* Two copies: Helm lists a test's hooks after each install, and `--skip-tests` drops them. */}}
+{{- $hooks := dict "test" "test" }}
+{{- if .Values.wait.enabled }}
+{{- $_ := set $hooks "wait" "post-install,post-upgrade,post-rollback" }}
+{{- end }}
+{{- range $name, $events := $hooks }}
+---
 # The pod proxy reaches every pod of the namespace, so this has an account of its own.
-{{ include "convsvc.hookAccount" (list . "wait" (include "convsvc.hookAnnotations" (list -3 $events)) (include "convsvc.waitRules" .)) }}
+{{ include "convsvc.hookAccount" (list $ $name (include "convsvc.hookAnnotations" (list -3 $events)) (include "convsvc.waitRules" $)) }}
 ---
 # Helm's own wait ends before a changed ConfigMap has reached the pods, and before a CRD is wired.
 apiVersion: batch/v1
 kind: Job
 metadata:
-  {{- include "convsvc.metadata" (list . "-wait") | nindent 2 }}
+  {{- include "convsvc.metadata" (list $ (print "-" $name)) | nindent 2 }}
   annotations:
     {{- /* Before the migrations, which need the new converters. */}}
     {{- include "convsvc.hookAnnotations" (list -2 $events) | nindent 4 }}
     helm.sh/hook-output-log-policy: hook-failed
 spec:
   {{- /* The Job outlasts the command, so that its log says what it waited for. */}}
-  {{- include "convsvc.hookJob" (list . "wait" (add .Values.wait.timeoutSeconds 40)) | nindent 2 }}
+  {{- include "convsvc.hookJob" (list $ $name (add $.Values.wait.timeoutSeconds 40)) | nindent 2 }}
       containers:
-        - name: wait
-          {{- include "convsvc.container" . | nindent 10 }}
+        - name: {{ $name }}
+          {{- include "convsvc.container" $ | nindent 10 }}
           args:
             - status
             - --wait
-            - --timeout={{ int .Values.wait.timeoutSeconds }}s
-            - --service={{ include "convsvc.service" . }}
-            {{- range .Values.pendingCrds }}
+            - --timeout={{ int $.Values.wait.timeoutSeconds }}s
+            - --service={{ include "convsvc.service" $ }}
+            {{- range $.Values.pendingCrds }}
             - {{ print "--pending=" . | quote }}
             {{- end }}
+{{- end }}
