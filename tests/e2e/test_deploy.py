@@ -316,7 +316,7 @@ def test_kustomize_from_install_to_uninstall(operator, node):
 
     # A second sync finds nothing to change, though the pods have written to the canary.
     operator.run("kubectl diff --server-side -k .")
-    operator.run(example("sh", "kubectl delete"))
+    operator.run(example("sh", "kubectl delete --ignore-not-found -k"))
     assert operator.conversion() == {"strategy": "None"}
     assert operator.leftovers() == []
 
