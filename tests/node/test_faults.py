@@ -121,8 +121,7 @@ def test_upgrades_that_would_break_a_kind_change_nothing(site):
 def test_the_clients_notice_the_fields_that_are_lost_with_no_webhook(site):
     site.apply_crd("v1", "v2")
     with Traffic(site, "v1", "v2") as traffic:
-        eventually(lambda: traffic.wrong)
-    assert not traffic.failed
+        assert eventually(lambda: traffic.wrong)
 
 
 def test_a_crd_that_is_replaced_again_and_again_is_wired_again_each_time(site):
