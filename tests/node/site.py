@@ -126,13 +126,22 @@ class Site:
         """
         return self.run(f"set +e{script}", succeeds=None)
 
+    def remains(self):
+        """Return the names of what the installation has in its namespace and cluster-wide."""
+        inside = self.kubectl("get all,secrets,configmaps,sa,roles,rolebindings,netpol,pdb -o name")
+        of_any_namespace = {"serviceaccount/default", "configmap/kube-root-ca.crt"}
+        return set(inside.split()) - of_any_namespace | self._cluster_wide()
+
+    def _cluster_wide(self):
+        kinds = "crds,clusterroles,clusterrolebindings,validatingadmissionpolicies"
+        kinds += ",validatingadmissionpolicybindings,validatingwebhookconfigurations"
+        names = self.kubectl(f"get {kinds},mutatingwebhookconfigurations -o name").split()
+        return {name for name in names if self.name in name and not name.endswith(self.group)}
+
     def remove(self):
-        """Leave nothing that is cluster-wide, whatever state the test ended in."""
-        script = """
-            kubectl delete crd -l "$NS" --timeout=30s
-            helm uninstall convsvc -n "$NS" --no-hooks --ignore-not-found
-            kubectl delete clusterroles,clusterrolebindings -l app.kubernetes.io/name=convsvc \
-              -o name --dry-run=client | grep -F "$NS" | cut -d" " -f1 | xargs -r kubectl delete
-            kubectl delete namespace "$NS" --wait=false
-        """
-        self.run(f"set +e{script}", succeeds=None)
+        """Leave nothing behind, whatever state the test ended in."""
+        self.run('kubectl delete crd -l "$NS" --timeout=30s', succeeds=None)
+        self.run('helm uninstall convsvc -n "$NS" --no-hooks', succeeds=None)
+        self.kubectl(
+            f"delete --wait=false --ignore-not-found namespace/{self.name} {' '.join(self._cluster_wide())}"
+        )

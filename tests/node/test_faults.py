@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from tests.node.site import KILN
 from tests.node.traffic import Traffic
+from tests.support.chart import example
 from tests.support.polling import eventually
 from tests.support.pottery import runbook_blocks
 
@@ -107,15 +108,33 @@ def test_upgrades_that_would_break_a_kind_change_nothing(site):
         with traffic.during("a port behind a firewall"), site.firewall(9443):
             refusal = site.upgrade("--set ports.webhook=9443", succeeds=False)
             assert all(words in refusal for words in ("9443", "Fix:"))
-        assert site.pods().keys() == pods
+
+        with traffic.during("another port of the Service"):
+            refusal = site.upgrade("--set service.port=8443", succeeds=False)
+            assert all(words in refusal for words in (site.kilns, "8443", "Fix:"))
 
         with traffic.during("replacing the CRD"):
             refusal = site.run(f"kubectl replace -f {site.write_crd('v1', 'v2')}", succeeds=False)
             assert "would set the conversion strategy to None" in refusal
+    assert site.pods().keys() == pods
 
-        with traffic.during("another port of the Service"):
-            site.upgrade("--set service.port=8443")
-            assert site.conversion()["webhook"]["clientConfig"]["service"]["port"] == 8443
+
+def test_a_first_install_with_a_mistyped_image_is_removed_or_repaired(site):
+    site.apply_crd("v1", "v2")
+    # The node has no registry, and nothing is to be asked for this name elsewhere.
+    mistake = "--set image.repository=localhost:1/convsvc --timeout=5s"
+    site.install(mistake, succeeds=False)
+    eventually(lambda: "Failed to pull image" in site.run(example("sh", "type=Warning")))
+    began = time.monotonic()
+    site.run(example("sh", "--no-hooks &&"))
+    print(f"removed in {time.monotonic() - began:.0f} s")
+    eventually(lambda: not site.remains())
+
+    site.install(mistake, succeeds=False)
+    began = time.monotonic()
+    site.run(example("sh", "helm upgrade --install").replace("registry.example.com/", ""))
+    print(f"repaired in {time.monotonic() - began:.0f} s")
+    assert site.conversion()["strategy"] == "Webhook"
 
 
 def test_the_clients_notice_the_fields_that_are_lost_with_no_webhook(site):

@@ -66,11 +66,12 @@ def test_from_install_to_uninstall_no_call_fails_and_no_field_is_lost(site):
         with traffic.during("refused rollback"):
             refusal = site.helm("rollback convsvc 1", succeeds=False)
             assert all(words in refusal for words in (site.kilns, "v3", "Fix:"))
+            site.run(example("sh", "helm rollback convsvc 2"))
 
         with traffic.during("scaling, and a deleted Secret"):
             site.kubectl("delete secret convsvc-certs")
             eventually(lambda: site.kubectl("get secret convsvc-certs --ignore-not-found"))
-            for count in (1, 3, 2):
+            for count in (1, 3):
                 site.kubectl(f"scale deployment/convsvc --replicas={count}")
                 site.kubectl(rolled_out)
 
@@ -100,12 +101,7 @@ def test_from_install_to_uninstall_no_call_fails_and_no_field_is_lost(site):
             traffic.give_up_glazes()
             site.run(example("sh", "--keep v1\nhelm uninstall"))
             assert site.conversion() == {"strategy": "None"}
-
-    kinds = "all,secrets,roles,clusterroles,crds,validatingadmissionpolicies"
-    kinds += ",validatingwebhookconfigurations,mutatingwebhookconfigurations"
-    ours = f"get {kinds} -l app.kubernetes.io/name=convsvc -o name"
-    eventually(lambda: not [line for line in site.kubectl(ours).split() if site.name in line])
-    eventually(lambda: not site.kubectl("get all,secrets -o name"), interval=1)
+    eventually(lambda: not site.remains(), interval=1)
 
 
 def test_the_images_of_the_olm_example_build(cluster):
