@@ -142,6 +142,5 @@ class Site:
         """Leave nothing behind, whatever state the test ended in."""
         self.run('kubectl delete crd -l "$NS" --timeout=30s', succeeds=None)
         self.run('helm uninstall convsvc -n "$NS" --no-hooks', succeeds=None)
-        self.kubectl(
-            f"delete --wait=false --ignore-not-found namespace/{self.name} {' '.join(self._cluster_wide())}"
-        )
+        names = " ".join([f"namespace/{self.name}", *self._cluster_wide()])
+        self.kubectl(f"delete --wait=false --ignore-not-found {names}")
