@@ -72,8 +72,7 @@ jobs:
         run: |
           sudo apt-get update
           sudo apt-get remove --yes containerd.io
-          sudo apt-get install --yes containerd runc containernetworking-plugins iptables nftables \
-            conntrack iproute2 buildah mmdebstrap debian-archive-keyring
+          sudo xargs --arg-file=tests/node/packages.txt apt-get install --yes
       - name: Run the tests, and fail if they skip for want of a node
         run: |
           sudo make e2e PYTHON="$(command -v python3)" | tee "$RUNNER_TEMP/e2e.log"

@@ -1,7 +1,6 @@
 """Images and an etcd made from Debian's packages, with no container engine and no registry."""
 
 import fcntl
-import os
 import shutil
 import subprocess
 import tempfile
@@ -10,20 +9,21 @@ from pathlib import Path
 
 from tests.support.chart import REPOSITORY
 
+MACHINE = Path(__file__).parent / "machine"
 STORE = REPOSITORY / "build" / "node"
 BASE = "localhost/base:latest"
 _TRUSTED = "/etc/ssl/certs/ca-certificates.crt"
-BUILDAH = ["buildah", f"--root={STORE}/layers", f"--runroot={STORE}/run"]
 
 
-def run(*command, **options):
-    result = subprocess.run([*map(str, command)], capture_output=True, text=True, **options)
+def run(*command):
+    result = subprocess.run([*map(str, command)], capture_output=True, text=True)
     assert result.returncode == 0, f"{command}: {result.stdout}{result.stderr}"
     return result.stdout.strip()
 
 
 def buildah(*arguments):
-    return run(*BUILDAH, *arguments, env=os.environ | {"BUILDAH_ISOLATION": "chroot"})
+    store = f"--root={STORE}/layers", f"--runroot={STORE}/run"
+    return run("unshare", "--mount", "sh", MACHINE / "buildah.sh", *store, *arguments)
 
 
 @contextmanager

@@ -14,13 +14,13 @@ from pathlib import Path
 
 import psutil
 
-from convsvc.sandbox.tools import tool
+from convsvc.sandbox.tools import cache_folder, tool
 from convsvc.tls.issue import new_ca, new_leaf
 from tests.node import debian
+from tests.node.debian import MACHINE
 from tests.support.polling import eventually
 from tests.support.service_proxy import ServiceProxy
 
-MACHINE = Path(__file__).parent / "machine"
 _ADDRESS, _PORT = "10.250.0.1", 6443
 _KUBERNETES = "kube-apiserver kube-controller-manager kube-scheduler kube-proxy kubelet kubectl"
 _NEEDED = "containerd ctr runc /usr/lib/cni/bridge iptables conntrack ip unshare buildah mmdebstrap"
@@ -32,7 +32,9 @@ def obstacle():
     if sys.platform != "linux" or os.geteuid():
         return "it needs root on Linux"
     if missing := [name for name in _NEEDED.split() if not shutil.which(name)]:
-        return f"it lacks {', '.join(missing)}; docs/testing.md names the packages"
+        return f"it lacks {', '.join(missing)}; install what tests/node/packages.txt lists"
+    if any(folder.is_relative_to("/var/lib") for folder in (MACHINE, cache_folder())):
+        return "the clone or XDG_CACHE_HOME is in /var/lib, which the node replaces with its own"
     with tempfile.TemporaryDirectory(prefix="convsvc-node-") as folder:
         command = ["sh", MACHINE / "enter.sh", folder, "sh", MACHINE / "prepare.sh"]
         trial = subprocess.run(command, capture_output=True, text=True)

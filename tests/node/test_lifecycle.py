@@ -5,7 +5,7 @@ import shutil
 from convsvc.tls.issue import read_certificates
 from tests.node.site import IMAGE, KILN_V3, VERSION
 from tests.node.traffic import Traffic
-from tests.support.chart import CHART, REPOSITORY, example, shell
+from tests.support.chart import CHART, REPOSITORY, example
 from tests.support.polling import eventually
 
 # It needs the package that the derived image adds.
@@ -104,11 +104,12 @@ def test_from_install_to_uninstall_no_call_fails_and_no_field_is_lost(site):
     eventually(lambda: not site.remains(), interval=1)
 
 
-def test_the_images_of_the_olm_example_build(cluster):
-    olm = REPOSITORY / "manifests" / "olm"
+def test_the_images_of_the_olm_example_build(site):
+    cluster, olm = site.cluster, REPOSITORY / "manifests" / "olm"
     cluster.build("cronjob-conversion-bundle:e2e", olm / "bundle.Dockerfile", olm)
     cluster.build("cronjob-conversion:e2e", olm / "Dockerfile", REPOSITORY)
     cluster.load("cronjob-conversion:e2e")
-    command = "kubectl run olm-example --image=cronjob-conversion:e2e --restart=Never --rm -i"
-    result = shell(f"{command} -- serve --preflight --converters /converters", cluster, olm)
-    assert "ok      batch.tutorial.kubebuilder.io/CronJob" in result.stdout
+    preflight = "serve --preflight --converters /converters"
+    site.kubectl(f"run olm --image=cronjob-conversion:e2e --restart=Never -- {preflight}")
+    site.kubectl("wait pod/olm --for=jsonpath={.status.phase}=Succeeded --timeout=2m")
+    assert "ok      batch.tutorial.kubebuilder.io/CronJob" in site.kubectl("logs olm")

@@ -1,7 +1,7 @@
 # Makes fresh namespaces look like a machine of their own. It fails on a kernel that cannot host a node.
 set -eu
 hostname node
-for folder in /run /var/lib /var/log; do mount -t tmpfs -o mode=755 tmpfs $folder; done
+for folder in /run /var/lib /var/log; do mount --no-mtab -t tmpfs -o mode=755 tmpfs $folder; done
 
 # Mounted again, the node's cgroups appear as the root.
 version=$(stat -f -c %T /sys/fs/cgroup)
