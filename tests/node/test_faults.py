@@ -4,6 +4,7 @@ import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+from convsvc.cluster.controller.canary import SETTLING_SECONDS
 from tests.node.site import KILN
 from tests.node.traffic import Traffic
 from tests.support.chart import example
@@ -72,6 +73,9 @@ def test_a_firewall_is_found_though_the_warm_cache_hides_it(site):
     site.install()
     listed = f"get kilns.v2.{site.group} --request-timeout=5s -o=jsonpath={{..celsius}}"
     eventually(lambda: site.client.get(site.path("v2") + "?labelSelector=!x").is_success)
+    # New pods call their canary often. Only after that does it take its usual period.
+    time.sleep(3 * SETTLING_SECONDS)
+    site.kubectl("delete events --all")
 
     with site.firewall(10250):
         began = time.monotonic()
