@@ -117,6 +117,25 @@ def test_a_crd_that_the_pods_follow_loses_nothing(site):
     assert found(site, "Followed") == {}
 
 
+def test_a_canary_that_fails_on_made_up_objects_leaves_those_unchecked(site):
+    def limit_trials(properties):
+        versions = site.api.get(site.canary_path)["spec"]["versions"]
+        for version in versions:
+            version["schema"]["openAPIV3Schema"]["properties"] = properties
+        site.api.write("PATCH", site.canary_path, {"spec": {"versions": versions}})
+
+    def unchecked():
+        [diagnosis] = diagnose(site.sandbox.kubeconfig, site.names["Followed"])["crds"]
+        return diagnosis["notChecked"]
+
+    limit_trials({"trial": {"type": "string", "maxLength": 1}})
+    try:
+        assert "made-up objects" in str(eventually(unchecked))
+    finally:
+        limit_trials({})
+    eventually(lambda: not unchecked())
+
+
 def test_an_example_object_is_one_that_the_converter_takes(site):
     versions = site.crd("Held")["spec"]["versions"]
     for version in versions:

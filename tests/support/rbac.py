@@ -46,7 +46,7 @@ def least_rules(
 def documented_rules(command: str, when: str = "", **names: str) -> list[JsonObject]:
     """Return the table's rules for a command, from the rows whose last cell matches `when`."""
     rules = []
-    for row in re.findall(r"(?m)^\| (`.*)\|$", PAGE.read_text()):
+    for row in re.findall(r"(?m)^\| (`(?:.*\|){4}.*)\|$", PAGE.read_text()):
         *cells, condition = row.split("|")
         commands, verbs, resources, limits = (re.findall(r"`(.*?)`", cell) for cell in cells)
         if command in commands and re.search(when, condition):

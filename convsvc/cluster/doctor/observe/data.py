@@ -63,8 +63,9 @@ class DataProbe:
             return state.skip("what the webhook does to data", "it is too slow")
         if time.monotonic() > self._deadline:
             return state.skip("what the webhook does to data", "time ran out; name this CRD")
+        by_canary = bool(replies)
         with checking("what the webhook does to made-up objects", state.skipped):
-            by_canary = bool(replies) and await self._try_by_canary()
+            by_canary = by_canary and await self._try_by_canary()
             for version in () if by_canary else self._others:
                 await self._try_made_up(version)
         with checking("what the webhook does to stored objects", state.skipped):
