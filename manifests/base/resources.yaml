@@ -23,6 +23,7 @@ spec:
   ingress:
   - ports:
     - port: 10250
+    - port: https
   - ports:
     - port: 8080
 ---

@@ -78,9 +78,9 @@ def test_a_new_version_is_served_when_helm_returns_and_cannot_be_rolled_back(new
     site.api(f"{CRDS}/{site.kilns}", "PATCH", {"spec": {"versions": versions}})
     output = refused(site, "rollback", "1")
     assert f"{site.kilns}: its converter has no version v3" in output
-    assert "pending-rollback" in output
+    assert "status=pending-rollback" in output
     assert "another operation" in site.helm("upgrade", REUSE, succeeds=False)
-    documented(site, "helm rollback convsvc 2")
+    documented(site, "owner=helm")
     assert json.loads(site.helm("status", "-o=json"))["info"]["status"] == "deployed"
 
     site.helm("rollback", "1", "--no-hooks")
@@ -103,6 +103,16 @@ def test_an_upgrade_that_would_break_calls_is_refused(new_site):
     assert f"{site.wheels}: it points here, and has no converter" in output
     assert "keep service.port=443" in output
     assert "the API server cannot reach port 9443" in output
+    renamed = refused(site, "upgrade", REUSE, "--set=fullnameOverride=other")
+    assert "would delete the Service convsvc" in renamed
+
+    # This cluster has no controller that counts a quota's use.
+    quotas, full = f"/api/v1/namespaces/{site.name}/resourcequotas", {"pods": "1"}
+    site.api(quotas, "POST", {"metadata": {"name": "full"}, "spec": {"hard": full}})
+    site.api(f"{quotas}/full/status", "PATCH", {"status": {"hard": full, "used": full}})
+    site.api(site.deployment, "PATCH", {"spec": {"replicas": 2}})
+    eventually(lambda: "ReplicaFailure" in str(site.api(site.deployment)["status"]))
+    assert "exceeded quota" in site.problems()["ConvertersOutOfDate"]["message"]
 
 
 def test_a_scaled_release_with_a_restored_secret_takes_a_new_chart_and_goes_back(new_site):

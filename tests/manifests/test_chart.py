@@ -1,5 +1,6 @@
 import json
 import re
+import subprocess
 import tomllib
 
 import pytest
@@ -18,6 +19,7 @@ from tests.support.chart import (
     MANIFESTS,
     REPOSITORY,
     VARIANTS,
+    example,
     helm,
     one,
     pod_of,
@@ -201,12 +203,29 @@ def test_another_port_moves_everything_that_names_it():
     found = render(*VARIANTS["fargate"])
     assert "10250" not in json.dumps(found)
     assert one(found, "NetworkPolicy", "convsvc")["spec"]["ingress"][0] == {
-        "ports": [{"port": 9443}]
+        "ports": [{"port": 9443}, {"port": "https"}]
     }
+    # By that name the new policy admits the old pods' port too, until they are gone.
+    (container,) = pod_of(one(found, "Deployment"))["containers"]
+    assert {"name": "https", "containerPort": 9443} in container["ports"]
     assert one(found, "Deployment")["spec"]["template"]["metadata"]["annotations"] == {
         "traffic.sidecar.istio.io/excludeInboundPorts": "9443",
         "config.linkerd.io/skip-inbound-ports": "9443",
     }
+
+
+def test_the_preflight_has_the_certificate_that_the_pods_would_have():
+    pod = pod_of(one(render(*VARIANTS["secret"]), "Job", "convsvc-preflight"))
+    (container,) = pod["containers"]
+    (folder,) = (each["mountPath"] for each in container["volumeMounts"] if each["name"] == "tls")
+    assert f"--cert-dir={folder}" in container["args"]
+    assert {"name": "tls", "secret": {"secretName": "mine", "optional": True}} in pod["volumes"]
+
+
+def test_the_kustomize_commands_stop_at_a_refusal_in_any_shell():
+    script = "convsvc() { false; }; kubectl() { echo ran >&2; }\n" + example("sh", "--preflight")
+    result = subprocess.run(["sh", "-c", script], capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (1, "")
 
 
 def test_without_a_count_the_replicas_are_left_to_others():

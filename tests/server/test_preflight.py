@@ -3,9 +3,12 @@
 import pytest
 
 from convsvc.cluster.annotations import UNWIRED
-from convsvc.kube.crd import CRD_HEADER, INJECT_FROM, ServiceRef, webhook_conversion
+from convsvc.kube.crd import CRD_HEADER, INJECT_FROM, Crd, ServiceRef, webhook_conversion
+from convsvc.server.preflight.certificate import judge_certificate
+from convsvc.server.preflight.crds import Release
 from convsvc.server.preflight.run import preflight
 from convsvc.server.settings import Settings
+from convsvc.tls.issue import new_ca, new_leaf
 
 SERVICE = ServiceRef("preflight", "convsvc")
 OTHER = ServiceRef("preflight", "vendor")
@@ -84,3 +87,30 @@ def test_each_crd_gets_one_verdict(report, label):
     (line,) = (line for line in report if line[8:].startswith(name_of(label)))
     assert line.split()[0] == result
     assert words in line
+
+
+@pytest.mark.parametrize(
+    ("host", "issuer", "ca_file", "listed", "refusal"),
+    [
+        (SERVICE.host, "old", None, False, None),
+        ("*.preflight.svc", "new", "new", True, None),
+        (None, "old", "old", True, "no certificate"),
+        (OTHER.host, "old", "old", True, f"issue it for {SERVICE.host}"),
+        (SERVICE.host, "new", None, True, "put that CA in ca.crt."),
+        (SERVICE.host, "new", "old", True, "put that CA in ca.crt."),
+        (SERVICE.host, "new", "new", False, "and the CRD in crds"),
+    ],
+)
+def test_a_certificate_that_calls_would_fail_on(tmp_path, host, issuer, ca_file, listed, refusal):
+    cas = {name: new_ca(name, 3600) for name in ("old", "new")}
+    if host:
+        new_leaf(cas[issuer], [host], 3600).write(tmp_path)
+    if ca_file:
+        (tmp_path / "ca.crt").write_bytes(cas[ca_file].cert_pem)
+    name, conversion = name_of("wired"), webhook_conversion(SERVICE, cas["old"].cert_pem)
+    spec = {"group": name.partition(".")[2], "names": {"kind": "Kiln", "plural": "kilns"}}
+    spec |= crd()[1] | {"scope": "Cluster", "conversion": conversion}
+    wired = Crd({**CRD_HEADER, "metadata": {"name": name}, "spec": spec})
+    release = Release(SERVICE, [name] if listed else [], [], False, {name: wired})
+    refusals = [v.text for v in judge_certificate(tmp_path, release) if v.result == "FAILED"]
+    assert [refusal in text for text in refusals] == ([True] if refusal else [])

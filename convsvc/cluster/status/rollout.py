@@ -57,7 +57,12 @@ async def of_deployments(
             fix = (
                 f"follow it with `kubectl -n {service.namespace} rollout status deployment/{name}`"
             )
-            yield Problem(ProblemReason.OUT_OF_DATE, name, "its rollout is unfinished", fix)
+            message = "its rollout is unfinished"
+            # A pod that a quota or a policy refuses is nowhere else to be seen.
+            for condition in status.get("conditions", []):
+                if (condition["type"], condition["status"]) == ("ReplicaFailure", "True"):
+                    message, fix = f"{message}: {condition.get('message')}", "allow that pod"
+            yield Problem(ProblemReason.OUT_OF_DATE, name, message, fix)
 
 
 async def of_config_maps(

@@ -51,7 +51,8 @@ class Release:
         if (problem := uncovered(crd, versions)) and (listed or len(crd.schemas) > 1):
             return failed(str(problem))
         if converter and converter.misfit:
-            return failed(f"{name}: its converter does not fit it: {converter.misfit}")
+            fix = "correct the step, or first apply a CRD that has its fields"
+            return failed(render(f"its converter does not fit it: {converter.misfit}", fix, name))
         if isinstance(ref, ServiceRef) and ref.port != self.service.port:
             gone = f"it calls port {ref.port} of the Service, which would have {self.service.port}"
             return failed(render(gone, f"keep service.port={ref.port}", name))

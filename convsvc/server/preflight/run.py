@@ -6,6 +6,7 @@ from convsvc.cluster.client import connect
 from convsvc.cluster.crds import list_crds
 from convsvc.errors import ConvsvcError
 from convsvc.kube.crd import Crd, ServiceRef
+from convsvc.server.preflight.certificate import judge_certificate
 from convsvc.server.preflight.crds import Release
 from convsvc.server.preflight.port import try_port
 from convsvc.server.preflight.scale import restore_scale
@@ -17,9 +18,11 @@ from convsvc.server.telemetry.metrics import Metrics
 from convsvc.server.workers.generation import Generation
 
 # Helm does not record that a rollback's hook has failed, and then refuses every upgrade.
+# Another rollback is no way out, since it may be refused too.
 _AFTER_A_REFUSAL = (
-    "Nothing was changed. If this was a rollback, Helm now lists the release as pending-rollback: "
-    "to end that, roll back to the revision that `helm history` shows as deployed."
+    "Nothing was changed. If this was a rollback, Helm now lists the release as pending-rollback. "
+    "To end that, run `kubectl delete secret -n NAMESPACE "
+    "-l owner=helm,name=RELEASE,status=pending-rollback`."
 )
 
 
@@ -47,6 +50,9 @@ async def _judge(settings: Settings) -> list[PreflightVerdict]:
         )
         generation = await _load(settings, release.served())
         verdicts = [*_of_converters(generation), *release.judge(generation.kinds)]
+        # cert-manager's folder is absent, since it issues only once the release is applied.
+        if settings.cert_dir and settings.cert_dir.is_dir():
+            verdicts += judge_certificate(settings.cert_dir, release)
         if settings.pod:
             address = settings.host, settings.port
             verdicts.append(await try_port(cluster, service.namespace, settings.pod, *address))

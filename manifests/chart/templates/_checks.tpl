@@ -32,3 +32,18 @@
 {{- end }}
 {{- end }}
 {{- end }}
+
+{{/* A new name would delete the Service and the CA that wired CRDs depend on. */}}
+{{- define "convsvc.checkName" -}}
+{{- $selector := include "convsvc.selector" . | fromYaml }}
+{{- $names := list }}
+{{- range (lookup "v1" "Service" .Release.Namespace "").items }}
+{{- $release := dig "annotations" "meta.helm.sh/release-name" "" .metadata }}
+{{- if and (eq $release $.Release.Name) (deepEqual .spec.selector $selector) }}
+{{- $names = append $names .metadata.name }}
+{{- end }}
+{{- end }}
+{{- if and $names (not (has (include "convsvc.name" .) $names)) }}
+{{- fail (printf "this would delete the Service %s, which wired CRDs call. Fix: set fullnameOverride=%s, or install a second release and move each CRD with `convsvc wire --take-over`" (first $names) (first $names)) }}
+{{- end }}
+{{- end }}

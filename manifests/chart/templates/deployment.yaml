@@ -1,4 +1,5 @@
 {{- include "convsvc.checks" . -}}
+{{- include "convsvc.checkName" . -}}
 {{- include "convsvc.checkPolicies" . -}}
 {{- include "convsvc.checkStashFormat" . -}}
 {{- $configMap := include "convsvc.configMap" . -}}

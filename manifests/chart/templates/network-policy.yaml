@@ -11,6 +11,8 @@ policyTypes: [Ingress{{ if .egress }}, Egress{{ end }}]
 ingress:
   - ports:
       - port: {{ $.Values.ports.webhook }}
+      {{- /* While ports.webhook changes, the old pods still answer on the old number. */}}
+      - port: https
     {{- with .webhookFrom }}
     from:
       {{- toYaml . | nindent 6 }}

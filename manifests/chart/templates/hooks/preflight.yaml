@@ -75,6 +75,9 @@ spec:
             {{- if $configMap }}
             - {name: converters, mountPath: /etc/convsvc/converters, readOnly: true}
             {{- end }}
+            {{- if .Values.certificates.secretName }}
+            - {name: tls, mountPath: /etc/convsvc/tls, readOnly: true}
+            {{- end }}
       volumes:
         - name: tmp
           emptyDir: {medium: Memory, sizeLimit: 16Mi}
@@ -82,5 +85,10 @@ spec:
         - name: converters
           configMap:
             name: {{ $configMap | quote }}
+        {{- end }}
+        {{- with .Values.certificates.secretName }}
+        # Optional, so that a wrong name is in the report and does not keep the pod from starting.
+        - name: tls
+          secret: {secretName: {{ quote . }}, optional: true}
         {{- end }}
 {{- end }}
