@@ -28,7 +28,9 @@ _AFTER_A_REFUSAL = (
 
 def preflight(settings: Settings) -> tuple[list[str], bool]:
     """Return the lines of a report, and whether all passed."""
-    with logging_to_stderr(settings.log_format, settings.log_level):
+    # Helm prints the log with the report, where "serving a new certificate" would be untrue.
+    level = "warning" if settings.log_level == "info" else settings.log_level
+    with logging_to_stderr(settings.log_format, level):
         try:
             verdicts = uvloop.run(_judge(settings))
         except ConvsvcError as error:
