@@ -80,7 +80,8 @@ class BackgroundTasks(AsyncExitStack):
         if settings.client_ca:
             self.certificate.admit_clients_of(read_authorities(settings.client_ca))
         folders = [settings.cert_dir] if settings.cert_dir else DEFAULT_FOLDERS
-        files = CertificateFiles(self.certificate, folders, settings.client_ca)
+        host = self._service.host if self._service else None
+        files = CertificateFiles(self.certificate, folders, settings.client_ca, host)
         if settings.cert_secret:
             self.certificate.problem = f"waiting for the Secret {settings.cert_secret}"
             files.folders = ()

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cryptography import x509
 
-from convsvc.tls.issue import CertificateError, Pair, read_certificates, vouches_for
+from convsvc.tls.issue import CertificateError, Pair, is_for, read_certificates, vouches_for
 from convsvc.tls.serving import ServingCertificate
 
 _log = logging.getLogger(__name__)
@@ -30,6 +30,8 @@ class CertificateFiles:
     serving: ServingCertificate
     folders: Sequence[Path]
     client_ca: Path | None = None
+    # The name that the API server calls, if it is known.
+    host: str | None = None
 
     def find(self) -> list[tuple[Path, Path]]:
         """Return the paths of each certificate that exists, and of its key."""
@@ -81,6 +83,9 @@ class CertificateFiles:
             known = [*authorities, *serving.authorities]
             if unsigned and vouches_for(known, serving.chain) and not serving.unready():
                 raise CertificateError(f"no CA in {ca} signed it")
+            host, served = self.host, serving.leaf
+            if host and served and is_for(served, host) and not is_for(pair.certificate, host):
+                raise CertificateError(f"it is for another name than {host}")
             serving.load(pair, str(certificate))
         except CertificateError as error:
             raise CertificateError(f"{certificate}: {error}") from error

@@ -102,6 +102,16 @@ def vouches_for(cas: Sequence[x509.Certificate], chain: Sequence[x509.Certificat
     return any(each == ca or signed_by(each, ca) for each in chain for ca in cas)
 
 
+def is_for(leaf: x509.Certificate, host: str) -> bool:
+    """Tell whether Go takes a certificate for a DNS name. It ignores the common name."""
+    return any(
+        name.lower() in (host, f"*.{host.partition('.')[2]}")
+        for each in leaf.extensions
+        if isinstance(each.value, x509.SubjectAlternativeName)
+        for name in each.value.get_values_for_type(x509.DNSName)
+    )
+
+
 def new_ca(name: str, lifetime: float, now: datetime | None = None) -> Pair:
     """Make a self-signed CA that lasts `lifetime` seconds."""
     # Two CAs share a bundle in a rotation, so each has a subject of its own.

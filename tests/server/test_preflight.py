@@ -114,3 +114,8 @@ def test_a_certificate_that_calls_would_fail_on(tmp_path, host, issuer, ca_file,
     release = Release(SERVICE, [name] if listed else [], [], False, {name: wired})
     refusals = [v.text for v in judge_certificate(tmp_path, release) if v.result == "FAILED"]
     assert [refusal in text for text in refusals] == ([True] if refusal else [])
+
+
+def test_a_first_install_may_bring_its_own_certificate(tmp_path):
+    (verdict,) = judge_certificate(tmp_path, Release(SERVICE, [name_of("new")], [], False, {}))
+    assert verdict.result == "warning"

@@ -73,11 +73,12 @@ def test_it_is_unready_and_names_the_places_until_files_come(tmp_path):
         pytest.param(lambda _: leaf(days_ago=2), "expired at", id="expired"),
         pytest.param(lambda _: leaf(days_ago=-0.5), "not valid before", id="from the future"),
         pytest.param(encrypted, "encrypted", id="encrypted key"),
+        pytest.param(lambda _: new_leaf(CA, ["a.b"], DAY), "another name", id="another name"),
     ],
 )
 def test_a_bad_pair_keeps_the_last_good_one_and_is_counted_once(tmp_path, spoil, words):
     good, serving = leaf(), ServingCertificate()
-    files = CertificateFiles(serving, [tmp_path])
+    files = CertificateFiles(serving, [tmp_path], host="localhost")
     good.write(tmp_path)
     files.load()
     spoil(leaf()).write(tmp_path)
