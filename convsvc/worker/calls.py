@@ -11,9 +11,7 @@ from convsvc.kube.crd import Crd
 from convsvc.plugins.loading import Registry
 from convsvc.worker.admit import Admitter
 from convsvc.worker.convert import Reviewer
-from convsvc.worker.memory import MemoryLimit
 from convsvc.worker.messages import LENGTHS, CallNote
-from convsvc.worker.outcome import ReviewResult
 from convsvc.worker.progress import ProgressPage
 
 # A call of up to this size takes one read, and its answer one write.
@@ -24,11 +22,7 @@ _NO_NOTE = CallNote()
 
 
 def serve_calls(
-    descriptor: int,
-    loaded: Registry,
-    quarantine: frozenset[str],
-    page: ProgressPage,
-    memory: MemoryLimit,
+    descriptor: int, loaded: Registry, quarantine: frozenset[str], page: ProgressPage
 ) -> None:
     """Answer the front's calls until it hangs up.
 
@@ -53,8 +47,6 @@ def serve_calls(
         while lengths := reader.read(LENGTHS.size):
             note_size, size = LENGTHS.unpack(lengths)
             note = decode(reader.read(note_size)) if note_size else _NO_NOTE
-            if note.extra_memory:
-                memory.allow(note.extra_memory)
             if note.crd:
                 kind, crd = note.crd
                 registry[kind] = loaded[kind]
@@ -65,13 +57,6 @@ def serve_calls(
                 outcome, rest = admitter.answer(_read_body(reader, size), note.guard)
             else:
                 outcome, rest = reviewer.answer(_read_body(reader, size), note.failed, send)
-            if page.stepped:
-                outcome.may_lack_memory = outcome.result is not ReviewResult.SUCCESS
-                page.stepped = False
-            if note.extra_memory:
-                send(rest)
-                rest = b""
-                outcome.kept_memory = memory.give_back(note.extra_memory)
             send(rest, encode(outcome))
             del rest  # An idle worker holds no objects.
 

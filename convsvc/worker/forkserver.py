@@ -25,7 +25,7 @@ from convsvc.plugins.loading import Registry, SampleFolder
 from convsvc.worker import messages
 from convsvc.worker.calls import serve_calls
 from convsvc.worker.children import ChildWaiter, adopt_orphans, kill, reap, set_limit
-from convsvc.worker.memory import MemoryLimit
+from convsvc.worker.memory import footprint, pause_while_over
 from convsvc.worker.outcome import OUT_OF_MEMORY
 from convsvc.worker.progress import ProgressPage
 
@@ -76,11 +76,11 @@ def run_fork_server(control: socket.socket) -> None:
     gc.collect()
     gc.freeze()
     gc.set_threshold(*thresholds)
-    memory = MemoryLimit(plan.allowance, plan.worker_memory)
+    set_limit(resource.RLIMIT_DATA, plan.worker_memory)
     report.read = {file: at for file, at in read.items() if messages.sendable(file) == file}
-    report.footprint = memory.loaded
+    report.footprint = footprint()
     control.sendall(messages.as_line(report))
-    _fork_on_request(control, registry, plan.quarantine, memory)
+    _fork_on_request(control, registry, plan.quarantine, report.footprint.resident + plan.allowance)
 
 
 def _load(plan: messages.LoadPlan, control: socket.socket) -> tuple[Registry, messages.LoadReport]:
@@ -142,7 +142,7 @@ def _describe(
 
 
 def _fork_on_request(
-    control: socket.socket, registry: Registry, quarantine: frozenset[str], memory: MemoryLimit
+    control: socket.socket, registry: Registry, quarantine: frozenset[str], usual_size: int
 ) -> None:
     waiter = ChildWaiter(control.fileno())
     workers: set[int] = set()
@@ -155,7 +155,8 @@ def _fork_on_request(
         os.set_inheritable(calls, False)
         progress = ProgressPage(page)
         os.close(page)
-        serve_calls(calls, registry, quarantine, progress, memory)
+        pause_while_over(usual_size, progress)
+        serve_calls(calls, registry, quarantine, progress)
 
     try:
         while True:

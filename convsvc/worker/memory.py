@@ -1,11 +1,19 @@
-"""A process's own memory: measuring it, and the limit at which the kernel refuses it more."""
+"""A process's own memory: measuring it, and waiting for the front to allow it more."""
 
-import resource
+import contextlib
+import mmap
+import os
+import signal
+import sys
+import time
 
 import psutil
 
-from convsvc.worker.children import set_limit
 from convsvc.worker.outcome import Footprint
+from convsvc.worker.progress import ProgressPage
+
+# A worker can fill about 10 MiB in this time.
+_CHECK_PERIOD = 0.005  # seconds of CPU time
 
 
 def footprint() -> Footprint:
@@ -15,22 +23,22 @@ def footprint() -> Footprint:
     return Footprint(allocated, size.rss, size.rss - getattr(size, "shared", 0))
 
 
-class MemoryLimit:
-    """Holds this process, and each that it forks, to its present size and an allowance."""
+def pause_while_over(usual: int, page: ProgressPage) -> None:
+    """From now on, wait whenever this process is larger than `usual` and the page's extra memory.
 
-    def __init__(self, allowance: int, cap: int) -> None:
-        self.loaded = footprint()
-        self._allowance = allowance
-        self._usual = min(self.loaded.allocated + allowance, cap)
-        self.allow(0)
+    The front then allows more, or kills the worker. A limit of the kernel would refuse the memory
+    instead, and a converter or its child might take that in its stride and return a wrong value.
+    """
+    if sys.platform != "linux":
+        return
+    # It stays open, since psutil would be slower, and would need a free descriptor each time.
+    sizes = os.open("/proc/self/statm", os.O_RDONLY)
 
-    def allow(self, extra: int) -> None:
-        set_limit(resource.RLIMIT_DATA, self._usual + extra)
+    def pause(*_: object) -> None:
+        with contextlib.suppress(OSError):  # A converter has closed the descriptor.
+            while int(os.pread(sizes, 64, 0).split()[1]) * mmap.PAGESIZE > usual + page.extra():
+                time.sleep(0.001)
 
-    def give_back(self, extra: int) -> int:
-        """Return the part of `extra` that stays in use after a call, and give up the rest."""
-        now = footprint()
-        grown = max(now.allocated - self.loaded.allocated, now.resident - self.loaded.resident)
-        kept = min(grown, extra) if grown > self._allowance / 2 else 0
-        self.allow(kept)
-        return kept
+    signal.signal(signal.SIGPROF, pause)
+    signal.siginterrupt(signal.SIGPROF, False)
+    signal.setitimer(signal.ITIMER_PROF, _CHECK_PERIOD, _CHECK_PERIOD)

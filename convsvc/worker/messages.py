@@ -27,8 +27,6 @@ class CallNote(msgspec.Struct, frozen=True, array_like=True):
     guard: GuardPath | None = None
     # A kind, and the CRD to use for it from now on. An empty one means the one that was loaded.
     crd: tuple[str, bytes] | None = None
-    # The bytes that the worker may take for this call beyond its allowance.
-    extra_memory: int = 0
 
 
 class LoadPlan(msgspec.Struct):
@@ -37,7 +35,7 @@ class LoadPlan(msgspec.Struct):
     sources: list[Source]
     # Each entry is "group/version/Kind".
     quarantine: frozenset[str]
-    # The bytes that loading may take; then what a worker may add, up to `worker_memory` in all.
+    # In bytes: what loading may take, what a worker may add unasked, and the most that it may take.
     load_memory: int
     allowance: int
     worker_memory: int

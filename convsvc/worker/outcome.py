@@ -80,10 +80,6 @@ class ReviewOutcome(msgspec.Struct, omit_defaults=True, gc=False):
     # For an AdmissionReview: the guard has changed the stash; or its `failure` refuses the write.
     patched: bool = False
     refusal: RefusalReason | None = None
-    # An author's code ran and something failed, which a lack of memory can cause in many guises.
-    may_lack_memory: bool = False
-    # The bytes of the call's extra memory that the worker still uses.
-    kept_memory: int = 0
 
 
 class WorkerPosition(NamedTuple):

@@ -18,6 +18,9 @@ _STEP = struct.Struct("=qd512s")
 # Kind, namespace, name and both versions. Kubernetes allows no name over 253 bytes.
 _NAMES = struct.Struct("256s" * 5)
 _NAMES_OFFSET = _OBJECT.size + _STEP.size
+# The bytes that the worker may take beyond its allowance. The front writes this one.
+_EXTRA = struct.Struct("=q")
+_EXTRA_OFFSET = _NAMES_OFFSET + _NAMES.size
 _IDLE = _OBJECT.pack(NOWHERE, 0, False)
 
 
@@ -29,16 +32,15 @@ class ProgressPage:
     """
 
     def __init__(self, descriptor: int) -> None:
-        self._page = mmap.mmap(descriptor, _NAMES_OFFSET + _NAMES.size)
-        # For the worker alone: whether a step has been noted since it last cleared this.
-        self.stepped = False
+        self._page = mmap.mmap(descriptor, _EXTRA_OFFSET + _EXTRA.size)
 
     @staticmethod
     def allocate() -> BinaryIO:
         """Return the file of a new page. On Linux this needs no writable file system."""
         in_memory = hasattr(os, "memfd_create")
         file = os.fdopen(os.memfd_create("progress"), "wb") if in_memory else TemporaryFile()  # noqa: SIM115
-        os.write(file.fileno(), _IDLE + _STEP.pack(NO_STEP, 0, b"") + bytes(_NAMES.size))
+        blank = bytes(_NAMES.size + _EXTRA.size)
+        os.write(file.fileno(), _IDLE + _STEP.pack(NO_STEP, 0, b"") + blank)
         return file
 
     def note_object(self, index: int, named: bool = False) -> None:
@@ -49,13 +51,18 @@ class ProgressPage:
 
     def name_object(self, index: int, name: ObjectName, from_version: str, to_version: str) -> None:
         names = map(str.encode, (*name, from_version, to_version))
-        self._page[_NAMES_OFFSET:] = _NAMES.pack(*names)
+        self._page[_NAMES_OFFSET:_EXTRA_OFFSET] = _NAMES.pack(*names)
         self.note_object(index, named=True)
 
     def note_step(self, step: int, path: str = "") -> None:
-        self.stepped |= step != NO_STEP
         note = _STEP.pack(step, time.monotonic(), path.encode(errors="replace"))
         self._page[_OBJECT.size : _NAMES_OFFSET] = note
+
+    def allow(self, extra: int) -> None:
+        self._page[_EXTRA_OFFSET:] = _EXTRA.pack(extra)
+
+    def extra(self) -> int:
+        return int(_EXTRA.unpack_from(self._page, _EXTRA_OFFSET)[0])
 
     def read(self) -> WorkerPosition:
         index, began, named = _OBJECT.unpack_from(self._page)

@@ -333,7 +333,7 @@ def test_12_hungry_calls_are_served_in_turn_or_shed_for_memory(limit, served, at
     run = Simulation(eight(HUNGRY), budget=16, memory_limit=limit and limit * MIB)
     results = Counter(str(outcome.result) for *_, outcome in run.answers)
     assert results == Counter(success=served, shed=8 - served)
-    assert run.most_allocated == 450 * at_once
+    assert run.most_allocated // 450 == at_once
     for failure in filter(None, (outcome.failure for *_, outcome in run.answers)):
         assert "raise the container's memory limit" in str(failure)
 
@@ -349,7 +349,8 @@ def test_12_hungry_calls_are_served_in_turn_or_shed_for_memory(limit, served, at
 )
 def test_13_a_hungry_kind_leaves_room_for_other_calls(other):
     run = Simulation([*eight(HUNGRY), other], budget=16, memory_limit=CHART)
-    assert run.results(other.name) == [(soon_after(1), "success")]
+    pauses = 3 * TICK * bool(other.attempts[0].allocates)
+    assert run.results(other.name) == [(soon_after(1 + pauses), "success")]
 
 
 @pytest.mark.parametrize("limit", [512, 768, 1024, 1536])
@@ -369,15 +370,14 @@ def test_13_two_stuck_kinds_and_two_hungry_ones_hold_up_no_other(limit):
 )
 def test_14_a_call_is_blamed_only_once_it_had_all_that_a_worker_can_get(attempt, limit, words):
     run = Simulation([Review("a", 0, (attempt,))], memory_limit=limit * MIB)
-    assert len(run.sent) == 2
     assert f"ran out of memory (a worker {words})" in run.message("a")
 
 
-@pytest.mark.parametrize(("again", "runs"), [(30, 1), (70, 2)])
-def test_12_a_hungry_kinds_next_call_runs_once(again, runs):
-    reviews = [Review("a1", 0, (HUNGRY,)), Review("a2", again, (HUNGRY,))]
+@pytest.mark.parametrize(("calls", "mib"), [(1, 450), (2, 100), (4, 45)])
+def test_12_calls_grow_as_they_run_while_there_is_room(calls, mib):
+    reviews = eight(HUNGRY._replace(allocates=mib))[:calls]
     run = Simulation(reviews, budget=16, memory_limit=CHART)
-    assert [name for _, name in run.sent].count("a2") == runs
+    assert (len(run.sent), run.most_allocated) == (calls, calls * mib)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -400,6 +400,7 @@ def test_any_mix_of_faults_answers_each_call_once_and_leaves_the_usual_workers(s
     for each in reviews:
         ((time, _),) = run.results(each.name)
         assert time <= each.at + min(2, each.limit) + TICK + 1e-6
+    assert not any(run.scheduler.extra.values())
     assert (len(run.scheduler.idle), len(run.memory), len(run.scheduler.queue)) == (3, 3, 0)
 
 

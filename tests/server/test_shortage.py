@@ -25,6 +25,7 @@ from tests.support.calls import (
     body_for,
     connect,
     converted,
+    descendants,
     post,
     refused,
     result_of,
@@ -51,14 +52,15 @@ def test_hungry_calls_take_turns_and_hold_up_no_other(service, tmp_path):
 
     with at_once(lambda name: converted(service, hungry(name)), "abc") as calls:
         try:
-            eventually(lambda: service.metric("worker_restarts_total", cause="memory") >= 3)
+            eventually(lambda: service.metric("worker_restarts_total", cause="memory") >= 2)
             eventually(lambda: list(tmp_path.iterdir()))
             _, answer = post(service, body_for(hungry("d")), path="/convert?timeout=5s")
             assert "raise the container's memory limit" in result_of(answer)["message"]
             assert_converts(service, "Widget")
             assert_converts(service, "Gadget")
-            if sys.platform == "linux":  # Elsewhere a call is stopped only after it has allocated.
-                assert len(list(tmp_path.iterdir())) == 1
+            eventually(
+                lambda: sum(p.memory_info().rss > 150 * MIB for p in descendants(service)) == 1
+            )
         finally:
             (tmp_path / "go").touch()
     assert [call.result()["spec"]["replicas"] for call in calls] == [3, 3, 3]
@@ -71,12 +73,30 @@ def test_memory_that_the_kernels_limit_misses_is_limited_too(service, do):
     assert "spec.job: the converter ran out of memory (a worker may take 200 MiB)" in message
 
 
-def test_a_converter_that_lacks_memory_in_another_guise_gets_it(service):
-    assert converted(service, thing("start threads", kind="Sprocket"))["spec"]["replicas"] == 3
+@pytest.mark.parametrize(
+    ("do", "got"), [("make do", 2**26), ("ask a child", 2**26), ("start threads", 8)]
+)
+def test_a_result_does_not_depend_on_the_allowance(service, do, got):
+    assert converted(service, thing(do, kind="Sprocket"))["spec"]["job"]["got"] == got
 
 
-def test_a_converters_own_error_is_still_reported(service):
-    assert "the job is not allowed" in refused(service, thing("refuse", kind="Gadget"))
+@linux_only
+def test_a_worker_that_outgrows_its_allowance_waits_for_the_front(service, tmp_path):
+    note, go = tmp_path / "pid", tmp_path / "go"
+    job = thing("grow", kind="Gadget", note=str(note), until=str(go))
+    with at_once(lambda obj: converted(service, obj), [job]) as (call,):
+        eventually(note.exists)
+        worker, front = psutil.Process(int(note.read_text())), psutil.Process(service.process.pid)
+        before = worker.memory_info().rss
+        front.suspend()
+        try:
+            go.touch()
+            eventually(lambda: worker.memory_info().rss > before + 16 * MIB)
+            eventually(lambda: worker.status() == psutil.STATUS_SLEEPING)
+            assert before < worker.memory_info().rss < before + 100 * MIB
+        finally:
+            front.resume()
+    assert call.result()["spec"]["replicas"] == 3
 
 
 def test_a_large_review_gets_memory_for_its_size(service):

@@ -36,6 +36,12 @@ def hold_memory(job):
     del held
 
 
+def grow(job):
+    wait_for_file(job)
+    hoard = [b"x" * 2**20 for _ in range(128)]
+    del hoard
+
+
 def eat_shared_memory(job):
     """The kernel's limit on a process does not count shared mappings."""
     hoard = []
@@ -54,11 +60,25 @@ def start_hungry_children(job):
 
 
 def start_threads(job):
-    """Their stacks count as memory, and a refused thread raises no MemoryError."""
+    """Their stacks are far larger than the memory that they touch."""
     all_started = threading.Barrier(9)
     for _ in range(8):
         threading.Thread(target=all_started.wait, daemon=True).start()
+    job["got"] = all_started.parties - 1
     all_started.wait()
+
+
+def make_do(job):
+    """Where memory is refused, it gives another result and no error."""
+    try:
+        job["got"] = len(b"x" * 2**26)
+    except MemoryError:
+        job["got"] = 0
+
+
+def ask_a_child(job):
+    command = [sys.executable, "-S", "-c", "print(len(b'x' * 2**26))"]
+    job["got"] = int(subprocess.run(command, capture_output=True).stdout or 0)
 
 
 def leave_a_timer(job):
@@ -122,9 +142,12 @@ JOBS = {
     "close descriptors": lambda job: (os.closerange(3, 1024), time.sleep(600)),
     "eat memory": eat_memory,
     "hold memory": hold_memory,
+    "grow": grow,
     "eat shared memory": eat_shared_memory,
     "start hungry children": start_hungry_children,
     "start threads": start_threads,
+    "make do": make_do,
+    "ask a child": ask_a_child,
     "leave a timer": leave_a_timer,
     "leak": leak,
     "raise": lambda job: int(job["secret"]),

@@ -12,6 +12,7 @@ from convsvc.server.scheduler.call import ReviewCall
 from convsvc.server.scheduler.memory import MemoryBudget
 from convsvc.server.scheduler.scheduler import (
     TICK,
+    AllowMemory,
     AnswerCall,
     ForkWorker,
     KillWorker,
@@ -20,7 +21,6 @@ from convsvc.server.scheduler.scheduler import (
     SetTimer,
 )
 from convsvc.worker.outcome import (
-    OUT_OF_MEMORY,
     Footprint,
     ReviewOutcome,
     ReviewResult,
@@ -52,7 +52,7 @@ class Attempt(NamedTuple):
     # The index of the object that it is converting, and how long the objects before it took.
     index: int = 0
     earlier: float = 0.0
-    # The MiB that it allocates at once, and that a child process of the converter does.
+    # The MiB that it allocates as soon as it may, and that a child process does without asking.
     allocates: int = 0
     child: int = 0
 
@@ -89,6 +89,7 @@ class Simulation:
         self.memory = {}  # Resident bytes by pid, for each live worker.
         self.most_allocated = 0  # MiB, by all running calls at once.
         self._attempt_of = {}
+        self._extra, self._paused = {}, {}
         self._budget = budget
         self._events, self._order, self._pids = [], itertools.count(), itertools.count(1)
         self._reviews, self._attempts, self._running = {}, {}, {}
@@ -133,6 +134,9 @@ class Simulation:
                     self._running.pop(pid, None)
                     del self.memory[pid]
                     self._later(FORK_TIME, self.scheduler.gone, pid)
+                case AllowMemory(pid, extra):
+                    self._extra[pid] = extra
+                    self._go_on(pid)
                 case ForkWorker():
                     self.forks.append(self.now)
                     self._later(FORK_TIME, self._forked)
@@ -167,18 +171,28 @@ class Simulation:
         if attempt.step != NO_STEP:
             names = ObjectName(call.kind, "", name), "v1", "v2"
             position = WorkerPosition(*position[:4], "spec.job", *names)
-        if attempt.allocates * MIB > self._memory_budget.allowance + call.extra_memory:
-            attempt = Attempt(status=OUT_OF_MEMORY)
         self._running[pid], self._attempt_of[pid] = position, attempt
-        allocated = sum(self._attempt_of[pid].allocates for pid in self._running)
-        self.most_allocated = max(self.most_allocated, allocated)
         result = ReviewResult.QUARANTINED if call.failed else ReviewResult.SUCCESS
-        self._later(attempt.seconds, self._end, pid, attempt.status, ReviewOutcome(result))
+        self._paused[pid] = ReviewOutcome(result)
+        self._go_on(pid)
+
+    def _go_on(self, pid):
+        if pid not in self._running or pid not in self._paused:
+            return
+        self.most_allocated = max(self.most_allocated, sum(map(self._allocated, self._running)))
+        if self._allocated(pid) == (attempt := self._attempt_of[pid]).allocates:
+            self._later(attempt.seconds, self._end, pid, attempt.status, self._paused.pop(pid))
+
+    def _allocated(self, pid):
+        """A worker pauses just past what it is allowed."""
+        allowed = self.scheduler.sizes.resident - 20 * MIB + self._extra.get(pid, 0)
+        return min(self._attempt_of[pid].allocates, allowed // MIB + 1)
 
     def _end(self, pid, status, outcome):
         if (position := self._running.pop(pid, None)) is None:
             return  # The scheduler has killed the worker.
         if status is None:
+            self._tell(lambda _: self.scheduler.shrunk(pid, 20 * MIB))
             self._tell(self.scheduler.answered, pid, outcome, [b"{}"])
         else:
             del self.memory[pid]
@@ -192,7 +206,8 @@ class Simulation:
         self._tell(self.scheduler.forked, pid)
 
     def _tick(self):
-        memory = {pid: (20 + self._attempt_of[pid].child) * MIB for pid in self._running}
+        sizes = {pid: self._allocated(pid) + self._attempt_of[pid].child for pid in self._running}
+        memory = {pid: (20 + size) * MIB for pid, size in sizes.items()}
         self._tell(self.scheduler.tick, dict(self._running), memory)
 
     def _measure(self):

@@ -39,11 +39,11 @@ class ReviewCall(msgspec.Struct, eq=False, gc=False):
     started: float = 0.0
     waited: float = 0.0
     retries: int = 0
-    # Whether it must run with all the memory that a worker can get, and whether it waited for any.
-    hungry: bool = False
+    # The bytes that it waits for after it was stopped for lack of them, and whether it had to wait.
+    hunger: int = 0
     lacked_memory: bool = False
-    # The bytes beyond its worker's allowance that it was last given.
-    extra_memory: int = 0
+    # Whether its present run has been given extra memory.
+    has_extra: bool = False
     answered: bool = False
     _key: bytes = b""
 

@@ -53,10 +53,11 @@ class CallQueue:
 
     def add(self, call: ReviewCall, *, first: bool = False) -> None:
         """Queue a call. One that has had its turn and must run again goes `first`."""
-        large = call.size > LARGE or call.hungry
-        if (lane := self._lanes.get((call.kind, large, call.hungry))) is None:
-            lane = self._lanes[call.kind, large, call.hungry] = Lane(large=large)
-            if call.hungry:  # Its crashes count with those of its first run.
+        hungry = call.hunger > 0
+        large = call.size > LARGE or hungry
+        if (lane := self._lanes.get((call.kind, large, hungry))) is None:
+            lane = self._lanes[call.kind, large, hungry] = Lane(large=large)
+            if hungry:  # Its crashes count with those of its first run.
                 lane.crashes = self._lanes[call.kind, call.size > LARGE, False].crashes
         (lane.waiting.appendleft if first else lane.waiting.append)(call)
         self.waiting[lane] = None

@@ -23,11 +23,10 @@ Deadlines. Every call is answered by its deadline, and:
 Memory. Extra workers and extra memory are given only while the budget of `memory.py` has room, and:
 
 11. A call runs within its worker's allowance, and a large one gets extra memory for its size.
-12. A call that runs out of that, crashes, or fails in an author's code is hungry: it runs again
-    with all that a worker can get. If that helps, its kind's calls start so for a minute, while
-    there is plenty.
+12. A call that outgrows that, with its children and its answer, gets more as it runs. If there is
+    no room it is hungry: its worker is killed, and it runs again when there is.
 13. A kind that has extra memory gets more only if enough is left for another kind's hungry call.
-14. A worker is killed if it holds more than it was given, with its children and its answer.
+14. An object is blamed only if it outgrows all that a worker can get.
 """
 
 from collections.abc import Mapping
@@ -59,8 +58,6 @@ _SECOND_STEP_SHARE = 0.25
 _KEEP_EXTRA_FOR = 5.0  # seconds
 # A large review's extra memory: for its body, its answer, and the index of its objects.
 _MEMORY_FOR_SIZE = 2.5  # bytes a byte
-# After a hungry call, the kind's next ones are spared a first run for this long.
-_EXPECT_HUNGER_FOR = 60.0  # seconds
 
 
 class SendCall(msgspec.Struct, gc=False):
@@ -83,6 +80,13 @@ class KillWorker(msgspec.Struct, gc=False):
     cause: str | None
 
 
+class AllowMemory(msgspec.Struct, gc=False):
+    """Tell a worker how many bytes it may take beyond its allowance."""
+
+    pid: int
+    extra: int
+
+
 class ForkWorker(msgspec.Struct, gc=False):
     """Fork a worker, and report the result with `forked`."""
 
@@ -91,7 +95,7 @@ class SetTimer(msgspec.Struct, gc=False):
     """Call `tick` after `TICK` seconds."""
 
 
-Actions = list[SendCall | AnswerCall | KillWorker | ForkWorker | SetTimer]
+Actions = list[SendCall | AnswerCall | KillWorker | AllowMemory | ForkWorker | SetTimer]
 
 
 class _WorkerState(msgspec.Struct):
@@ -118,9 +122,7 @@ class Scheduler:
         self._usual_size = budget.workers + 1
         self._budget = budget
         # By pid: the extra memory that a worker has. An ended one keeps it until it has gone.
-        self._extra: dict[int, int] = {}
-        # By kind: until when its calls are expected to be hungry.
-        self._hungry_until: dict[str, float] = {}
+        self.extra: dict[int, int] = {}
         self._faults = faults.FaultMemory(sizes.cap)
         # A backstop for workers that die as they start. Each kind's limit on crashes is far lower.
         self._forks = TokenBucket(rate=50, burst=100)
@@ -131,7 +133,7 @@ class Scheduler:
     def claim(self) -> int:
         """Return the bytes that are promised to the fork server and its workers."""
         workers = max(len(self._workers) + self.starting, self._usual_size)
-        return self.sizes.parents + workers * self.sizes.worker + sum(self._extra.values())
+        return self.sizes.parents + workers * self.sizes.worker + sum(self.extra.values())
 
     def submitted(self, call: ReviewCall, now: float) -> Actions:
         call.queued = now
@@ -152,15 +154,14 @@ class Scheduler:
             if not lane.large:
                 lane.recent_durations.append(now - call.started)
             self.idle.append(pid)
-            if call.extra_memory:
-                self._extra[pid] = outcome.kept_memory
-            if call.hungry and not outcome.may_lack_memory:
-                self._hungry_until[call.kind] = now + _EXPECT_HUNGER_FOR
-            has_time = now - call.started < call.deadline - now
-            if not (outcome.may_lack_memory and has_time and self._retry_hungry(call, now)):
-                self._answer(call, outcome, body)
+            self._answer(call, outcome, body)
             if self.queue.waiting:
                 self._dispatch(now)
+        return self._take_actions()
+
+    def shrunk(self, pid: int, resident: int) -> Actions:
+        """A worker with extra memory has been measured as it answered."""
+        self._take_back(pid, resident)
         return self._take_actions()
 
     def forked(self, pid: int | None, now: float) -> Actions:
@@ -188,7 +189,7 @@ class Scheduler:
 
     def gone(self, pid: int) -> None:
         """An ended worker and its children have gone, and the kernel has their memory back."""
-        self._extra.pop(pid, None)
+        self.extra.pop(pid, None)
 
     def tick(
         self, positions: Mapping[int, WorkerPosition], memory: Mapping[int, int], now: float
@@ -201,12 +202,12 @@ class Scheduler:
             self._set_timer(now)
         # Skip a late tick, so that waiting answers are read first, but never two in a row.
         self._skipped_a_tick = late and not self._skipped_a_tick
+        for pid, size in memory.items():
+            if self._is_too_large(pid, size):
+                self._grow_or_stop(pid, size, positions[pid], now)
         if not self._skipped_a_tick:
             for pid, (_, call) in list(self.busy.items()):
-                if self._is_too_large(pid, memory.get(pid, 0)):
-                    self._judge_end(pid, OUT_OF_MEMORY, positions[pid], now)
-                    self._kill(pid, "memory")
-                elif now - call.started >= TICK or now >= call.deadline:
+                if now - call.started >= TICK or now >= call.deadline:
                     self._check_running(pid, call, positions[pid], now)
             self._serve_the_queue(now)
         return self._take_actions()
@@ -219,9 +220,10 @@ class Scheduler:
             worker.first_memory = worker.first_memory or memory[pid]
             if pid not in self.idle:
                 continue
+            self._take_back(pid, memory[pid])
             # Replace a leaking worker between calls, before it hits its limit in an innocent one.
             leaks = memory[pid] > (self.sizes.cap + worker.first_memory) / 2
-            if leaks or self._is_too_large(pid, memory[pid]) or (short and self._extra.get(pid)):
+            if leaks or self._is_too_large(pid, memory[pid]) or (short and self.extra.get(pid)):
                 self._kill(pid, "recycled")
             elif len(self.idle) > self._usual_size and (
                 short or now - worker.idle_since > _KEEP_EXTRA_FOR
@@ -239,24 +241,27 @@ class Scheduler:
             if call.waited and now + min(lane.recent_durations) > call.deadline:
                 self._answer(call, faults.shed(call), [])
                 continue
-            pid = idle.pop(0 if call.retries or call.hungry else -1)  # The newest for a retry.
-            if lane.large or call.kind in self._hungry_until:
-                self._give_memory(pid, call, now)
+            pid = idle.pop(0 if call.retries or call.hunger else -1)  # The newest for a retry.
+            if lane.large:
+                self._give(pid, call, self.extra.get(pid, 0) + self._needs(call))
             call.started = now
             self.busy[pid] = turn
             lane.running.append(call)
             self._actions.append(SendCall(pid, call))
 
     def _needs(self, call: ReviewCall) -> int:
-        if call.hungry:
-            return self.sizes.most_extra
-        return min(int(call.size * _MEMORY_FOR_SIZE) * (call.size > LARGE), self.sizes.most_extra)
+        return call.hunger or min(int(call.size * _MEMORY_FOR_SIZE), self.sizes.most_extra)
 
     def _has_memory(self, call: ReviewCall) -> bool:
-        has_some = any(c.extra_memory and c.kind == call.kind for _, c in self.busy.values())
+        return self._has_room(call, self._needs(call))
+
+    def _has_room(self, call: ReviewCall, more: int) -> bool:
+        others = [
+            other.kind for _, other in self.busy.values() if other.has_extra and other != call
+        ]
         # The call will count as stuck, and the worker that is forked for that needs room too.
-        kept = has_some * self.sizes.most_extra + any(self._extra.values()) * self.sizes.worker
-        return not (needs := self._needs(call)) or self._unwanted() >= needs + kept
+        kept = (call.kind in others) * self.sizes.most_extra + bool(others) * self.sizes.worker
+        return not more or self._unwanted() >= more + kept
 
     def _unwanted(self) -> int:
         return self._budget.free() - self._budget.wanted
@@ -265,36 +270,43 @@ class Scheduler:
         extra = max(len(self._workers) + self.starting - self._usual_size, 0)
         return max(extra + self._unwanted() // self.sizes.worker, 0)
 
-    def _give_memory(self, pid: int, call: ReviewCall, now: float) -> None:
-        most, needed = self.sizes.most_extra, self._needs(call)
-        if self._hungry_until.get(call.kind, now) < now:
-            del self._hungry_until[call.kind]
-        if call.kind in self._hungry_until and self._unwanted() >= 2 * most:
-            needed = most
-        call.extra_memory = needed and min(self._extra.get(pid, 0) + needed, most)
-        if needed:
-            self._extra[pid] = call.extra_memory
+    def _give(self, pid: int, call: ReviewCall, extra: int) -> None:
+        call.has_extra = True
+        self._allow(pid, min(extra, self.sizes.most_extra))
+
+    def _take_back(self, pid: int, resident: int) -> None:
+        """Leave a worker the extra memory that it still uses, as for a cache or an import."""
+        if extra := self.extra.get(pid):
+            needed = resident + self._budget.allowance // 2 - self.sizes.resident
+            self._allow(pid, max(min(needed, extra), 0))
+
+    def _allow(self, pid: int, extra: int) -> None:
+        self.extra[pid] = extra
+        self._actions.append(AllowMemory(pid, extra))
 
     def _is_too_large(self, pid: int, resident: int) -> bool:
-        return resident > self.sizes.resident + self._extra.get(pid, 0)
+        return resident > self.sizes.resident + self.extra.get(pid, 0)
 
-    def _retry_hungry(self, call: ReviewCall, now: float) -> bool:
-        """Run a call again with all the memory that a worker can get, unless it had that."""
-        if call.extra_memory >= self.sizes.most_extra:
-            return False
-        call.hungry = True
-        self._answer_or_retry(call, None, now)
-        return True
+    def _grow_or_stop(self, pid: int, size: int, at: WorkerPosition, now: float) -> None:
+        (lane, call), most = self.busy[pid], self.sizes.most_extra
+        over = size - self.sizes.resident
+        wanted = min(2 * over + self._budget.allowance, most)
+        if over > most:
+            self._judge_end(pid, OUT_OF_MEMORY, at, now)
+            self._kill(pid, "memory")
+        elif self._has_room(call, wanted - self.extra.get(pid, 0)):
+            self._give(pid, call, wanted)
+        else:
+            lane.crashes.spend(now)
+            self._kill(pid, "memory")
+            call.hunger = most if call.hunger else wanted  # No call is stopped a third time.
+            self._answer_or_retry(call, None, now)
 
     def _judge_end(self, pid: int, status: int, at: WorkerPosition, now: float) -> None:
         lane, call = self._release(pid)
         lane.crashes.spend(now)
         used = self._workers[pid].used
-        # Native code that is refused memory may end in any way.
-        is_its_own = not (used or call.answered or at.object_index == NOWHERE)
-        may_lack_memory = status == OUT_OF_MEMORY or is_its_own
-        if not (may_lack_memory and self._retry_hungry(call, now)):
-            self._answer_or_retry(call, self._faults.crashed(call, at, status, used, now), now)
+        self._answer_or_retry(call, self._faults.crashed(call, at, status, used, now), now)
 
     def _check_running(self, pid: int, call: ReviewCall, at: WorkerPosition, now: float) -> None:
         ran = now - call.started
@@ -356,7 +368,7 @@ class Scheduler:
         if outcome is not None:
             self._answer(call, outcome, [])
         elif not call.answered:
-            call.queued, call.extra_memory = now, 0
+            call.queued, call.has_extra = now, False
             self.queue.add(call, first=True)
 
     def _answer(self, call: ReviewCall, outcome: ReviewOutcome, body: list[bytes]) -> None:

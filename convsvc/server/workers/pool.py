@@ -21,6 +21,9 @@ _log = logging.getLogger(__name__)
 # insists, since it may be what corrects the stuck calls.
 _YIELD_FOR = 30.0  # seconds
 
+# A shorter call is not measured, since that would slow ordinary calls down.
+_MEASURE_AFTER = 0.005  # seconds
+
 # Is given a review's outcome and, unless it failed, the pieces of its answer's body.
 OnAnswer = Callable[[ReviewOutcome, list[bytes]], None]
 
@@ -104,6 +107,8 @@ class WorkerPool:
                 self._unanswered.pop(action.call)(action.outcome, action.body)
             elif type(action) is scheduler.SetTimer:
                 self._timer = asyncio.get_running_loop().call_later(scheduler.TICK, self._tick)
+            elif type(action) is scheduler.AllowMemory:
+                self.workers[action.pid].page.allow(action.extra)
             elif type(action) is scheduler.KillWorker:
                 self._metrics.worker_cpu.inc(self.workers[action.pid].used_cpu())
                 self.workers[action.pid].kill()
@@ -114,8 +119,7 @@ class WorkerPool:
 
     def _tick(self) -> None:
         busy, now = self.scheduler.busy, time.monotonic()
-        # The kernel's limit misses children, shared mappings and the stack, and macOS has none.
-        slow = [pid for pid, (_, call) in busy.items() if now - call.started >= scheduler.TICK]
+        slow = [pid for pid, (_, call) in busy.items() if now - call.started >= _MEASURE_AFTER]
         if slow or self._ending:
             self._look_at_families()
         sizes = self._families.resident(slow) if slow else {}
@@ -134,6 +138,8 @@ class WorkerPool:
                 self.scheduler.gone(worker)
 
     def _answered(self, pid: int, outcome: ReviewOutcome, body: list[bytes]) -> None:
+        if self.scheduler.extra.get(pid):
+            self._perform(self.scheduler.shrunk(pid, self._families.resident([pid])[pid]))
         self._perform(self.scheduler.answered(pid, outcome, body, time.monotonic()))
 
     def _disconnected(self, worker: Worker) -> None:
