@@ -91,6 +91,7 @@ def _load(plan: messages.LoadPlan, control: socket.socket) -> tuple[Registry, me
     pid = os.getpid()
     for source in plan.sources:
         control.sendall(messages.as_line(messages.LoadingSource(source.name)))
+        before = footprint().allocated
         try:
             found = loading.load_source(source, read_samples)
             for step in (step for loaded in found for step in loaded.converter.undecided):
@@ -99,7 +100,9 @@ def _load(plan: messages.LoadPlan, control: socket.socket) -> tuple[Registry, me
         except ConvsvcError as error:
             found = []
             if isinstance(error.__cause__, MemoryError):
-                error.fix = "use less memory, or raise --worker-memory and the memory limit"
+                if footprint().allocated - before > plan.load_memory / 2:
+                    raise MemoryError from None  # Only a new fork server is rid of what it took.
+                error.fix = messages.USE_LESS_MEMORY
             report.failures[source.name] = messages.sendable(error)
         if os.getpid() != pid:  # The source has forked, and the child has come back here.
             os._exit(0)

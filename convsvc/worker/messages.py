@@ -18,6 +18,7 @@ from convsvc.worker.outcome import LONGEST_MESSAGE, FailedSteps, Footprint
 LENGTHS = struct.Struct("=II")
 # A longer traceback would not be readable in the log.
 _MOST_FRAMES = 20
+USE_LESS_MEMORY = "use less memory, or raise --worker-memory and the memory limit"
 
 
 class CallNote(msgspec.Struct, frozen=True, array_like=True):

@@ -127,10 +127,12 @@ def test_an_odd_import_gets_no_other_source_blamed(tmp_path):
         "a.py": 'raise ValueError("\\ud800")',
         "b.py": "hoard = bytearray(2**31)",
         "c.py": "import os; os.fork()",
+        "d.py": "import sys; sys.hoard = []\nwhile True: sys.hoard.append(bytes(2**20))",
         "good.py": converter(),
     }
-    result = serve("--preflight", "--converters", write(tmp_path, files))
-    good, unprintable, greedy = result.stdout.splitlines()
+    result = serve("--preflight", "--memory-limit", "1Gi", "--converters", write(tmp_path, files))
+    good, unprintable, greedy, runaway = result.stdout.splitlines()
+    assert "d.py: it ran out of memory while it was loading. Fix: use less" in runaway
     assert good.startswith(f"ok      {GROUP}/Widget")
     assert "a.py:1: ValueError" in unprintable
     assert "b.py:1: MemoryError" in greedy

@@ -349,7 +349,7 @@ def test_12_hungry_calls_are_served_in_turn_or_shed_for_memory(limit, served, at
 )
 def test_13_a_hungry_kind_leaves_room_for_other_calls(other):
     run = Simulation([*eight(HUNGRY), other], budget=16, memory_limit=CHART)
-    pauses = 3 * TICK * bool(other.attempts[0].allocates)
+    pauses = 6 * TICK * bool(other.attempts[0].allocates)
     assert run.results(other.name) == [(soon_after(1 + pauses), "success")]
 
 

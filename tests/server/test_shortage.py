@@ -149,17 +149,34 @@ def test_few_connections_stay_open_with_large_buffers(service):
         eventually(lambda: 0 < service.metric("connections") <= 10)
 
 
-@linux_only
-def test_connections_leave_descriptors_for_a_reload(tmp_path):
+@pytest.fixture(scope="module")
+def with_few_descriptors(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("site")
     limit = f"import resource; resource.setrlimit(resource.RLIMIT_NOFILE, ({DESCRIPTORS},) * 2)"
-    (tmp_path / "sitecustomize.py").write_text(limit)
-    env = {"PYTHONPATH": ":".join([str(tmp_path), *sys.path])}
-    flags = ("--converters", MISBEHAVING, "--timeout", "60")
-    with LocalService(*flags, env=env) as service, ExitStack() as connections:
+    (folder / "sitecustomize.py").write_text(limit)
+    env = {"PYTHONPATH": ":".join([str(folder), *sys.path])}
+    with LocalService("--converters", MISBEHAVING, "--timeout", "60", env=env) as running:
+        yield running
+
+
+@linux_only
+def test_connections_leave_descriptors_for_a_reload(with_few_descriptors):
+    service = with_few_descriptors
+    with ExitStack() as connections:
         keep_connections(service, connections, DESCRIPTORS + 20)
         service.process.send_signal(signal.SIGHUP)
         eventually(lambda: service.metric("reloads_total", result="success") == 1)
         assert not service.events("cannot accept a connection")
+
+
+@linux_only
+def test_a_worker_that_leaks_descriptors_is_replaced(with_few_descriptors):
+    service = with_few_descriptors
+    for replaced in (1, 2):
+        converted(service, thing("leak descriptors", count=DESCRIPTORS * 3 // 4))
+        eventually(
+            lambda n=replaced: service.metric("worker_restarts_total", cause="recycled") == n
+        )
 
 
 @linux_only

@@ -122,6 +122,11 @@ def leak(job, hoard=[]):  # noqa: B006
     hoard.append(b"x" * 2**24)
 
 
+def leak_descriptors(job):
+    for _ in range(job["count"]):
+        os.open(os.devnull, os.O_RDONLY)
+
+
 def flood_output(job):
     for _ in range(20_000):
         print("noise" * 20)
@@ -150,6 +155,7 @@ JOBS = {
     "ask a child": ask_a_child,
     "leave a timer": leave_a_timer,
     "leak": leak,
+    "leak descriptors": leak_descriptors,
     "raise": lambda job: int(job["secret"]),
     "refuse": refuse,
     "recurse": recurse,

@@ -29,7 +29,7 @@ Memory. Extra workers and extra memory are given only while the budget of `memor
 14. An object is blamed only if it outgrows all that a worker can get.
 """
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 import msgspec
 
@@ -58,6 +58,8 @@ _SECOND_STEP_SHARE = 0.25
 _KEEP_EXTRA_FOR = 5.0  # seconds
 # A large review's extra memory: for its body, its answer, and the index of its objects.
 _MEMORY_FOR_SIZE = 2.5  # bytes a byte
+# A call that outgrows its memory gets this much of what it holds, and a further allowance.
+_ROOM_TO_GROW = 1.25
 
 
 class SendCall(msgspec.Struct, gc=False):
@@ -212,8 +214,10 @@ class Scheduler:
             self._serve_the_queue(now)
         return self._take_actions()
 
-    def measured(self, memory: Mapping[int, int], now: float) -> Actions:
-        """Each worker's resident bytes have been measured, as at the start and each second."""
+    def measured(
+        self, memory: Mapping[int, int], now: float, leaking: Container[int] = ()
+    ) -> Actions:
+        """Each second: each worker's resident bytes, and the workers that leak descriptors."""
         self._faults.forget_old(now)
         short = self._unwanted() < self.sizes.most_extra + self.sizes.worker
         for pid, worker in list(self._workers.items()):
@@ -222,7 +226,7 @@ class Scheduler:
                 continue
             self._take_back(pid, memory[pid])
             # Replace a leaking worker between calls, before it hits its limit in an innocent one.
-            leaks = memory[pid] > (self.sizes.cap + worker.first_memory) / 2
+            leaks = pid in leaking or memory[pid] > (self.sizes.cap + worker.first_memory) / 2
             if leaks or self._is_too_large(pid, memory[pid]) or (short and self.extra.get(pid)):
                 self._kill(pid, "recycled")
             elif len(self.idle) > self._usual_size and (
@@ -290,7 +294,7 @@ class Scheduler:
     def _grow_or_stop(self, pid: int, size: int, at: WorkerPosition, now: float) -> None:
         (lane, call), most = self.busy[pid], self.sizes.most_extra
         over = size - self.sizes.resident
-        wanted = min(2 * over + self._budget.allowance, most)
+        wanted = min(int(over * _ROOM_TO_GROW) + self._budget.allowance, most)
         if over > most:
             self._judge_end(pid, OUT_OF_MEMORY, at, now)
             self._kill(pid, "memory")

@@ -17,7 +17,7 @@ from convsvc.server.token_bucket import TokenBucket
 from convsvc.worker import messages
 from convsvc.worker.children import kill
 from convsvc.worker.messages import Exited, Forked, LoadingSource, LoadPlan, LoadReport, as_line
-from convsvc.worker.outcome import describe_exit
+from convsvc.worker.outcome import OUT_OF_MEMORY, describe_exit
 
 _log = logging.getLogger(__name__)
 _decode_event = msgspec.json.Decoder(messages.ForkServerEvent).decode
@@ -85,6 +85,9 @@ class ForkServer:
         ending = describe_exit(event.status)
         if source is None:
             raise ConvsvcError(f"the fork server {ending} as it started; see the log")
+        if event.status == OUT_OF_MEMORY:
+            problem = f"it {ending} while it was loading"
+            raise DefinitionError(problem, fix=messages.USE_LESS_MEMORY, file=source)
         raise DefinitionError(f"it {ending} while it was loading.", file=source)
 
     async def fork(self, calls: int, page: int) -> int:

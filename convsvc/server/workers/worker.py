@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import resource
 import socket
 from collections.abc import Callable
 
@@ -64,6 +65,13 @@ class Worker(asyncio.Protocol):
         with contextlib.suppress(psutil.Error, OSError):
             self._cpu = max(before, sum(psutil.Process(self.pid).cpu_times()[:4]))
         return self._cpu - before
+
+    def leaks_descriptors(self) -> bool:
+        """Tell whether it has used half of its descriptors. Its limit is the front's own."""
+        limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        with contextlib.suppress(psutil.Error, OSError):
+            return 0 < limit < 2 * psutil.Process(self.pid).num_fds()
+        return False
 
     def answer_size(self) -> int:
         """Return the bytes of the unfinished answer, which the front holds."""
