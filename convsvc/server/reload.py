@@ -221,6 +221,8 @@ class Converters:
             if not isinstance(error, UsageError):
                 self._retry_at = time.monotonic() + _RETRY_AFTER
             return False
+        if new.shed_a_sample:
+            self._retry_at = time.monotonic() + _RETRY_AFTER
         # Without their fork server the old converters cannot serve on, so take what loads.
         broken = self._abandoned(old, new) | new.breaks(old) if old.pool.fork_server.alive else {}
         if problem := new.unusable() or "; ".join(broken.values()):

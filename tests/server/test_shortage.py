@@ -1,5 +1,7 @@
 """With too little memory, descriptors or disk, calls are shed and the service goes on."""
 
+import asyncio
+import os
 import resource
 import signal
 import subprocess
@@ -9,14 +11,20 @@ from contextlib import ExitStack, closing
 
 import psutil
 import pytest
+import uvloop
 
 from convsvc.errors import ConvsvcError
 from convsvc.plugins.discovery import bundled_folder
 from convsvc.sandbox.service import LocalService
-from convsvc.server import settings
+from convsvc.server import reload, settings
 from convsvc.server.background import BackgroundTasks
+from convsvc.server.reload import Converters
+from convsvc.server.scheduler.faults import shed
 from convsvc.server.settings import Settings
+from convsvc.server.telemetry.metrics import Metrics
+from convsvc.server.workers.forkserver import ForkServer
 from convsvc.server.workers.generation import memory_budget
+from convsvc.server.workers.pool import WorkerPool
 from tests.support.calls import (
     MISBEHAVING,
     V2,
@@ -195,6 +203,48 @@ def test_with_no_descriptor_left_calls_go_on_and_a_reload_is_made_later(service)
         finally:
             front.rlimit(psutil.RLIMIT_NOFILE, usual)
     eventually(lambda: service.metric("reloads_total", result="success") >= 1)
+
+
+def test_a_fork_server_that_cannot_start_leaks_no_descriptor():
+    async def start_with_few_descriptors():
+        usual, before = resource.getrlimit(resource.RLIMIT_NOFILE), psutil.Process().num_fds()
+        free = [os.dup(2) for _ in range(5)]
+        for descriptor in free:
+            os.close(descriptor)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (free[4], usual[1]))
+        try:
+            with pytest.raises(ConvsvcError, match=r"Too many open files\. Fix: raise the limit"):
+                ForkServer.start()
+        finally:
+            resource.setrlimit(resource.RLIMIT_NOFILE, usual)
+        assert psutil.Process().num_fds() <= before
+
+    uvloop.run(start_with_few_descriptors())
+
+
+def test_a_reload_whose_sample_was_shed_is_tried_again(monkeypatch):
+    async def reload_with_no_room():
+        chosen = Settings.read({"bundled": True, "load_timeout": "60"}, {})
+        converters = Converters(chosen, Metrics(), memory_budget(chosen))
+        await converters.load()
+        watching = asyncio.create_task(converters.watch())
+        try:
+            first, submit = converters.current, WorkerPool.submit
+
+            def shed_samples(pool, call, answer):
+                return answer(shed(call), []) if call.kind else submit(pool, call, answer)
+
+            with monkeypatch.context() as patch:
+                patch.setattr(WorkerPool, "submit", shed_samples)
+                converters.ask_to_reload()
+                await asyncio.to_thread(eventually, converters.failures)
+            await asyncio.to_thread(eventually, lambda: converters.current is not first)
+        finally:
+            watching.cancel()
+            await converters.close()
+
+    monkeypatch.setattr(reload, "_RETRY_AFTER", 0.5)
+    uvloop.run(reload_with_no_room())
 
 
 def test_with_no_temporary_folder_the_start_says_what_to_do(tmp_path, monkeypatch):

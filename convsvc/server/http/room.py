@@ -73,7 +73,8 @@ class Room:
 
     def return_freed(self) -> None:
         """Give freed memory back to the system, and so to the budget."""
-        if self._claimed - self._used() > _WORTH_RETURNING:
+        # A reload may be waiting for the last few bytes.
+        if self._claimed - self._used() > _WORTH_RETURNING * (self._budget.free() >= 0):
             gc.collect()  # A closed connection is part of a cycle.
             with contextlib.suppress(AttributeError):  # Only glibc needs this, and has it.
                 ctypes.CDLL(None).malloc_trim(0)

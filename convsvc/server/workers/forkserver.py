@@ -3,7 +3,10 @@
 import asyncio
 import contextlib
 import logging
+import os
+import resource
 import socket
+import subprocess
 import sys
 import time
 from collections import deque
@@ -33,8 +36,10 @@ _LONGEST_LINE = 2000  # bytes
 
 
 class ForkServer:
-    def __init__(self, supervisor: asyncio.subprocess.Process, control: socket.socket) -> None:
+    def __init__(self, supervisor: subprocess.Popen[bytes], control: socket.socket) -> None:
         self.alive = True
+        # The limit that its workers inherit.
+        self.descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         self.on_worker_exit: Callable[[int, int], None] = lambda pid, status: None
         self.on_exit: Callable[[], None] = lambda: None
         self._supervisor = supervisor
@@ -45,23 +50,29 @@ class ForkServer:
         self._relaying = asyncio.create_task(self._relay_output())
 
     @classmethod
-    async def start(cls) -> Self:
+    def start(cls) -> Self:
         ours, theirs = socket.socketpair()
         ours.setblocking(False)
         with theirs:
             try:
-                supervisor = await asyncio.create_subprocess_exec(
-                    *(sys.executable, "-P", "-u", "-m", "convsvc.worker", str(theirs.fileno())),
-                    stdin=asyncio.subprocess.PIPE,
-                    stdout=asyncio.subprocess.PIPE,
-                    stderr=asyncio.subprocess.STDOUT,
+                # Not the event loop's own: each time that uvloop fails here, it leaks descriptors.
+                supervisor = subprocess.Popen(
+                    [sys.executable, "-P", "-u", "-m", "convsvc.worker", str(theirs.fileno())],
+                    bufsize=0,
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.STDOUT,
                     pass_fds=[theirs.fileno()],
                     # A signal to the front's process group must not reach a call in flight.
                     start_new_session=True,
                 )
             except OSError as error:
                 ours.close()
-                raise ConvsvcError(f"cannot start the fork server: {error.strerror}") from error
+                problem = f"cannot start the fork server: {error.strerror}"
+                fix = "raise the limit on descriptors, processes or memory"
+                raise ConvsvcError(problem, fix=fix) from error
+        assert supervisor.stdin is not None
+        os.set_blocking(supervisor.stdin.fileno(), False)
         return cls(supervisor, ours)
 
     async def load(self, plan: LoadPlan, limit: float) -> LoadReport:
@@ -110,7 +121,9 @@ class ForkServer:
         self._control.close()
         try:
             async with asyncio.timeout(_STOP_LIMIT):
-                await asyncio.gather(self._supervisor.wait(), self._relaying)
+                await self._relaying
+                while self._supervisor.poll() is None:  # noqa: ASYNC110
+                    await asyncio.sleep(0.005)
         except TimeoutError:
             kill(-self._supervisor.pid)
 
@@ -129,8 +142,9 @@ class ForkServer:
             self._answer_fork(event.pid)
         elif isinstance(event, Exited) and event.pid is not None:
             self.on_worker_exit(event.pid, event.status)
-            if (pipe := self._supervisor.stdin) and not pipe.is_closing():
-                pipe.write(b"x")  # The supervisor then kills the worker's orphans.
+            if (pipe := self._supervisor.stdin) and not pipe.closed:
+                with contextlib.suppress(BrokenPipeError):
+                    pipe.write(b"x")  # The supervisor then kills the worker's orphans.
         else:
             self._loading.put_nowait(event)
             if isinstance(event, Exited):
@@ -148,19 +162,27 @@ class ForkServer:
 
     async def _relay_output(self) -> None:
         """Log what converters print. The pipe is always read, so that printing never blocks."""
-        assert self._supervisor.stdout is not None
-        permitted = TokenBucket(rate=_OUTPUT_RATE, burst=_OUTPUT_BURST)
-        unfinished = b""
-        while data := await self._supervisor.stdout.read(2**16):
-            lines, _, unfinished = (unfinished + data).rpartition(b"\n")
-            unfinished = unfinished[:_LONGEST_LINE]
-            for line in lines.split(b"\n", _OUTPUT_BURST) if lines else ():
-                if not permitted.take(time.monotonic()):
-                    _log.warning("converters print too much; some lines are dropped")
-                    break
-                _log_line(line)
-        if unfinished:
-            _log_line(unfinished)
+        output = asyncio.StreamReader()
+        pipe, _ = await asyncio.get_running_loop().connect_read_pipe(
+            lambda: asyncio.StreamReaderProtocol(output), self._supervisor.stdout
+        )
+        with contextlib.closing(pipe):
+            await _log_lines(output)
+
+
+async def _log_lines(output: asyncio.StreamReader) -> None:
+    permitted = TokenBucket(rate=_OUTPUT_RATE, burst=_OUTPUT_BURST)
+    unfinished = b""
+    while data := await output.read(2**16):
+        lines, _, unfinished = (unfinished + data).rpartition(b"\n")
+        unfinished = unfinished[:_LONGEST_LINE]
+        for line in lines.split(b"\n", _OUTPUT_BURST) if lines else ():
+            if not permitted.take(time.monotonic()):
+                _log.warning("converters print too much; some lines are dropped")
+                break
+            _log_line(line)
+    if unfinished:
+        _log_line(unfinished)
 
 
 def _log_line(line: bytes) -> None:

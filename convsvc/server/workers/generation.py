@@ -20,7 +20,7 @@ from convsvc.server.telemetry.metrics import Metrics
 from convsvc.server.workers.forkserver import ForkServer
 from convsvc.server.workers.pool import WorkerPool, claim
 from convsvc.worker.messages import ConverterInfo, LoadPlan, LoadReport, sendable
-from convsvc.worker.outcome import Incident, Notice, ReviewOutcome
+from convsvc.worker.outcome import Incident, Notice, ReviewOutcome, ReviewResult
 
 
 def memory_budget(settings: Settings) -> MemoryBudget:
@@ -42,6 +42,8 @@ class Generation:
         self.folders: dict[str, str] = {}
         # The parts of `failures` that name a sample object and its fields.
         self.sample_errors: list[str] = []
+        # Whether a sample found no worker or no memory, through no fault of its converter.
+        self.shed_a_sample = False
 
     @classmethod
     async def load(
@@ -139,6 +141,7 @@ class Generation:
             obj = sample
             for target in (desired, own) if desired != own else ():
                 outcome, obj = await self._convert(info.name, [Raw(obj)], target)
+                self.shed_a_sample |= outcome.result is ReviewResult.SHED
                 if incident := outcome.failure or outcome.notices.get(Notice.QUARANTINED):
                     return incident
         return None
@@ -162,7 +165,7 @@ async def _start_fork_server(
     fatal: dict[str, str] = {}
     paths = settings.converters
     while True:
-        fork_server = await ForkServer.start()
+        fork_server = ForkServer.start()
         try:
             # Look for the sources while the fork server's Python starts.
             sources = await asyncio.to_thread(discover, paths, bundled=settings.bundled)

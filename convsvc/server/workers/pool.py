@@ -77,7 +77,8 @@ class WorkerPool:
             worker.memory = memory[pid]
         if memory:
             self.had_workers = time.monotonic()
-        leaking = [pid for pid, worker in self.workers.items() if worker.leaks_descriptors()]
+        limit = self.fork_server.descriptors
+        leaking = [pid for pid, worker in self.workers.items() if worker.leaks_descriptors(limit)]
         self._perform(self.scheduler.measured(memory, time.monotonic(), leaking))
 
     def hand_over(self, successor: "WorkerPool") -> None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import resource
 import socket
 from collections.abc import Callable
 
@@ -66,9 +65,7 @@ class Worker(asyncio.Protocol):
             self._cpu = max(before, sum(psutil.Process(self.pid).cpu_times()[:4]))
         return self._cpu - before
 
-    def leaks_descriptors(self) -> bool:
-        """Tell whether it has used half of its descriptors. Its limit is the front's own."""
-        limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    def leaks_descriptors(self, limit: int) -> bool:
         with contextlib.suppress(psutil.Error, OSError):
             return 0 < limit < 2 * psutil.Process(self.pid).num_fds()
         return False
