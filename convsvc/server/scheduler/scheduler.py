@@ -260,9 +260,7 @@ class Scheduler:
         return self._has_room(call, self._needs(call))
 
     def _has_room(self, call: ReviewCall, more: int) -> bool:
-        others = [
-            other.kind for _, other in self.busy.values() if other.has_extra and other != call
-        ]
+        others = [c.kind for _, c in self.busy.values() if c.has_extra and c is not call]
         # The call will count as stuck, and the worker that is forked for that needs room too.
         kept = (call.kind in others) * self.sizes.most_extra + bool(others) * self.sizes.worker
         return not more or self._unwanted() >= more + kept
