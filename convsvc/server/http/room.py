@@ -74,7 +74,8 @@ class Room:
     def return_freed(self) -> None:
         """Give freed memory back to the system, and so to the budget."""
         # A reload may be waiting for the last few bytes.
-        if self._claimed - self._used() > _WORTH_RETURNING * (self._budget.free() >= 0):
+        least = _WORTH_RETURNING if self._budget.free() >= 0 else 0
+        if self._claimed - self._used() > least:
             gc.collect()  # A closed connection is part of a cycle.
             with contextlib.suppress(AttributeError):  # Only glibc needs this, and has it.
                 ctypes.CDLL(None).malloc_trim(0)
