@@ -102,8 +102,6 @@ class BackgroundTasks(AsyncExitStack):
             leaf = new_leaf(ca, list(dict.fromkeys(filter(None, names))), _TEMPORARY_LIFETIME)
         except ValueError as error:
             raise UsageError(f"--host {host!r} is not a host name or an address") from error
-        self.certificate.load(leaf, "temporary")
-        self.certificate.authorities = [ca.certificate]
         try:
             folder = self.enter_context(tempfile.TemporaryDirectory(prefix="convsvc-"))
             self.temporary_ca = Path(folder, "ca.crt")
@@ -112,6 +110,8 @@ class BackgroundTasks(AsyncExitStack):
             problem = f"cannot write the temporary certificate's CA: {error.strerror}"
             fix = "set TMPDIR to a writable folder, or give --cert-dir"
             raise ConvsvcError(problem, fix=fix) from error
+        self.certificate.load(leaf, "temporary")
+        self.certificate.authorities = [ca.certificate]
 
     def _start_controller(self, service: ServiceRef, in_cluster: bool) -> None:
         # Imported only now, because the cluster client costs memory and start-up time.

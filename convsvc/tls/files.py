@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -55,7 +56,8 @@ class CertificateFiles:
         """Reload until cancelled. A thread does the reading, because a mount can stall."""
         while True:
             await asyncio.sleep(POLL_PERIOD)
-            await asyncio.to_thread(self.reload)
+            with suppress(RuntimeError, MemoryError):  # No thread or memory to be had just now.
+                await asyncio.to_thread(self.reload)
 
     def _load_first_pair(self) -> None:
         errors = []

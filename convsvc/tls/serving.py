@@ -106,6 +106,9 @@ def _context(pair: Pair | None, client_cas: list[x509.Certificate]) -> ssl.SSLCo
             load_pair(context, pair)
         except ssl.SSLError as error:
             raise CertificateError(f"OpenSSL refuses the pair: {error.reason}") from error
+        except OSError as error:
+            problem = f"cannot hand the key to OpenSSL in a temporary file: {error.strerror}"
+            raise CertificateError(problem) from error
     return context
 
 

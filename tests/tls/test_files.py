@@ -1,4 +1,5 @@
 import ssl
+import tempfile
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -88,6 +89,19 @@ def test_a_bad_pair_keeps_the_last_good_one_and_is_counted_once(tmp_path, spoil,
     assert serving.reloads == {"success": 1, "failure": 1}
     assert serving.unready() is None
     assert handshake(serving) == good.certificate.serial_number
+
+
+def test_a_pair_that_no_temporary_file_can_hold_is_tried_again(tmp_path, monkeypatch):
+    pair, serving = leaf(), ServingCertificate()
+    files = CertificateFiles(serving, [tmp_path])
+    pair.write(tmp_path)
+    monkeypatch.delattr("os.memfd_create", raising=False)  # As on macOS.
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "later"))
+    files.reload()
+    assert "temporary file" in serving.unready()
+    (tmp_path / "later").mkdir()
+    files.reload()
+    assert handshake(serving) == pair.certificate.serial_number
 
 
 def test_a_client_ca_admits_only_its_own_and_is_reloaded(tmp_path):
