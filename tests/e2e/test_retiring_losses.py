@@ -16,6 +16,7 @@ from convsvc.sandbox.cluster import with_webhook
 from convsvc.sandbox.tools import tool
 from convsvc.tls.issue import new_ca, new_leaf
 from tests.support.network import answering, listening
+from tests.support.platforms import needs_kubernetes
 from tests.support.polling import eventually
 from tests.support.retiring import GROUP, NUMBER, TEXT, Gadgets, client, convsvc, fields, keyed
 from tests.support.schemas import crd_of, list_of, map_of
@@ -306,6 +307,7 @@ def test_an_object_that_is_not_valid_in_the_old_version_is_checked_all_the_same(
         old["required"] = ["fuel"]
         old["properties"]["heat"] = NUMBER | {"maximum": 1000}
 
+    needs_kubernetes(30, "writes that leave an invalid field as it is")
     kind = kilns("invalid")
     kind.store_as("v2")
     kind.edit_crd(tighten)

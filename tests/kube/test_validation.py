@@ -1,5 +1,6 @@
 """Our verdicts and our made-up values, against those of a real API server."""
 
+import json
 from random import Random
 
 import pytest
@@ -11,6 +12,7 @@ from convsvc.kube.generator import ObjectGenerator
 from convsvc.kube.schema import Schema
 from convsvc.kube.validation import is_valid
 from tests.support.dry_runs import admin_client, create
+from tests.support.platforms import kubernetes_minor
 from tests.support.schemas import INTEGER, TEXT, crd_of, enum, fields, list_of, map_of
 
 RULES = fields(
@@ -75,7 +77,9 @@ def accepts(sandbox):
             assert is_valid({"spec": spec}, CRD.schemas[version]) == response.is_success, spec
         return response.is_success
 
-    sandbox.apply(DOCUMENT)
+    # The Go of older releases knows only the longer spelling of a named group.
+    group = "(?<n>" if kubernetes_minor() >= 30 else "(?P<n>"
+    sandbox.apply(json.loads(json.dumps(DOCUMENT).replace("(?<n>", group)))
     with admin_client(sandbox) as client:
         yield accepts
     sandbox.kubectl("delete", "crd", CRD.name)
