@@ -416,4 +416,6 @@ def test_an_uninstall_that_keeps_the_wiring_leaves_no_webhook_or_policy(release)
     release.helm("uninstall", "convsvc")
     kinds = "mutatingwebhookconfigurations,validatingwebhookconfigurations"
     kinds += ",validatingadmissionpolicies,validatingadmissionpolicybindings"
-    assert release.box.kubectl("get", kinds, "-oname").stdout == ""
+    names = release.box.kubectl("get", kinds, "-oname").stdout.split()
+    # Kubernetes 1.30 shows an empty list of policies as one item with no name.
+    assert [name for name in names if not name.endswith("/<unknown>")] == []
