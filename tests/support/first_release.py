@@ -1,6 +1,7 @@
 """Release 0.1.0, taken from Git, converting for generated converters in a process of its own."""
 
 import json
+import shutil
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -24,6 +25,8 @@ for line in sys.stdin:
 
 
 def is_in_history():
+    if not shutil.which("git"):
+        return False
     command = ["git", "cat-file", "-e", COMMIT]
     return subprocess.run(command, cwd=ROOT, capture_output=True).returncode == 0
 
