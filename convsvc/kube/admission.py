@@ -79,13 +79,11 @@ def read_request(body: bytes | memoryview) -> AdmissionRequest:
         raise ConversionError("the review is not JSON as an API server writes it") from None
 
 
-def allowed(head: Head, metadata: JsonObject | None = None) -> bytes:
-    """Write the answer that admits a write, with other values for some fields of its metadata."""
-    if not metadata:
+def allowed(head: Head, changes: JsonObject | None = None, at: str = "/metadata") -> bytes:
+    """Write the answer that admits a write, with other values for some fields of one part."""
+    if not changes:
         return _answer(head, allowed=True)
-    patch = json.encode(
-        [{"op": "add", "path": f"/metadata/{k}", "value": metadata[k]} for k in metadata]
-    )
+    patch = json.encode([{"op": "add", "path": f"{at}/{k}", "value": changes[k]} for k in changes])
     return _answer(head, allowed=True, patchType="JSONPatch", patch=b64encode(patch).decode())
 
 

@@ -23,6 +23,8 @@ class GuardPath(StrEnum):
     VALIDATE = "/validate"
     # A create with a stash, by someone who may write the status.
     RESTORE = "/validate/restore"
+    # An update of a wired CRD that drops its caBundle. Only the manifests have this webhook.
+    BUNDLE = "/mutate/crd"
 
 
 def _any_stash_key(of: str, condition: str = "") -> str:

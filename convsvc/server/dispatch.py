@@ -43,11 +43,14 @@ class Dispatcher:
     reporter: Reporter
     answer_canary: Callable[[ReviewCall], bytes | None]
     on_canary: Callable[[], None]
+    keep_bundle: Callable[[ReviewCall], bytes]
     timeout: float
     _waiting_for_load: set[asyncio.Task[None]] = field(default_factory=set)
 
     def submit(self, call: ReviewCall, send: Send) -> None:
         """Take a review. `send` is called once, by the deadline, and maybe before this returns."""
+        if call.guard is GuardPath.BUNDLE:
+            return send(HttpAnswer([self.keep_bundle(call)]))
         route = self.converters.route(call.head)
         info, generation = route.converter, self.converters.current
         if info is None and not call.guard and (canary := self.answer_canary(call)):

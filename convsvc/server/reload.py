@@ -18,12 +18,12 @@ from convsvc.plugins.files import Stamp, stamp
 from convsvc.server.scheduler.memory import MemoryBudget
 from convsvc.server.schemas import ClusterSchemas
 from convsvc.server.settings import Settings
-from convsvc.server.shortage import surviving_shortage
 from convsvc.server.telemetry.metrics import UNKNOWN, GuardMetrics, Metrics, ReviewMetrics
 from convsvc.server.telemetry.recent import RecentResults
 from convsvc.server.wired import WiredKinds
 from convsvc.server.workers.generation import Generation
 from convsvc.server.workers.pool import WorkerPool
+from convsvc.shortage import surviving_shortage
 from convsvc.worker.messages import ConverterInfo
 
 _log = logging.getLogger(__name__)

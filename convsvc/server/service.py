@@ -24,15 +24,16 @@ from convsvc.server.http.listener import Listener, bind
 from convsvc.server.http.ops import Gates, OpsHandler
 from convsvc.server.http.room import Room
 from convsvc.server.http.webhook import Webhook
+from convsvc.server.kept_bundle import keep_bundle
 from convsvc.server.reload import Converters
 from convsvc.server.scheduler.queue import EXTRA_WORKERS
 from convsvc.server.settings import Settings
-from convsvc.server.shortage import surviving_shortage
 from convsvc.server.telemetry import tracing
 from convsvc.server.telemetry.logs import logging_to_stderr
 from convsvc.server.telemetry.metrics import Metrics
 from convsvc.server.telemetry.reporting import Reporter
 from convsvc.server.workers.generation import memory_budget
+from convsvc.shortage import surviving_shortage
 from convsvc.worker.children import set_limit
 
 _log = logging.getLogger(__name__)
@@ -111,8 +112,14 @@ class Service:
         _log.info("stopped")
 
     def _listen(self, port: socket.socket, ops: socket.socket) -> None:
-        canary = self._background.answer_canary, self._metrics.canaries.inc
-        dispatcher = Dispatcher(self._converters, self._reporter, *canary, self._settings.timeout)
+        dispatcher = Dispatcher(
+            self._converters,
+            self._reporter,
+            self._background.answer_canary,
+            self._metrics.canaries.inc,
+            lambda call: keep_bundle(call, self._background.certificate.chain),
+            self._settings.timeout,
+        )
         webhook = Webhook(self._reader, dispatcher, self._state.status, lambda: len(self._calls))
         for_calls, for_ops = self._connection_limits()
         self._calls = Listener(

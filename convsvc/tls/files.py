@@ -3,12 +3,12 @@
 import asyncio
 import logging
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from cryptography import x509
 
+from convsvc.shortage import surviving_shortage
 from convsvc.tls.issue import CertificateError, Pair, is_for, read_certificates, vouches_for
 from convsvc.tls.serving import ServingCertificate
 
@@ -56,7 +56,7 @@ class CertificateFiles:
         """Reload until cancelled. A thread does the reading, because a mount can stall."""
         while True:
             await asyncio.sleep(POLL_PERIOD)
-            with suppress(RuntimeError, MemoryError):  # No thread or memory to be had just now.
+            with surviving_shortage("certificate files"):
                 await asyncio.to_thread(self.reload)
 
     def _load_first_pair(self) -> None:

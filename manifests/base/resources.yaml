@@ -416,6 +416,34 @@ webhooks:
   rules: []
   sideEffects: None
   timeoutSeconds: 2
+- name: bundle.guard.convsvc.internal
+  admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: convsvc
+      namespace: convsvc-system
+      path: /mutate/crd
+      port: 443
+  failurePolicy: Ignore
+  matchConditions:
+  - name: stays-here
+    expression: '[oldObject, object].all(crd, crd.spec.?conversion.?webhook.?clientConfig.?service.optMap(s,
+      s[''namespace''] == ''convsvc-system'' && s.name == ''convsvc'').orValue(false))'
+  - name: loses-its-bundle
+    expression: '[oldObject, object].map(crd, crd.spec.?conversion.?webhook.?clientConfig.?caBundle.hasValue())
+      == [true, false]'
+  rules:
+  - apiGroups:
+    - apiextensions.k8s.io
+    apiVersions:
+    - v1
+    operations:
+    - UPDATE
+    resources:
+    - customresourcedefinitions
+  sideEffects: None
+  timeoutSeconds: 2
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration

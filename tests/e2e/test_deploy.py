@@ -22,6 +22,7 @@ from tests.support.chart import (
     OTHERS_CRDS,
     REPOSITORY,
     example,
+    for_objects,
     helm,
     kustomize,
     one,
@@ -304,7 +305,7 @@ def test_kustomize_from_install_to_uninstall(operator, node):
 
     built = kustomize(operator.folder)
     for expected in configurations("", [CRD], ServiceRef(NAMESPACE, "convsvc"), b""):
-        assert one(built, expected["kind"])["webhooks"] == expected["webhooks"]
+        assert for_objects(one(built, expected["kind"])) == expected["webhooks"]
 
     operator.run(example("sh", "kubectl apply --server-side"))
     asked = operator.api(f"/apis/cert-manager.io/v1/namespaces/{NAMESPACE}/certificates/convsvc")

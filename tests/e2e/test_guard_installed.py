@@ -15,6 +15,7 @@ import pytest
 from convsvc.cluster.wiring.guard import COLLECTIONS, guard_name
 from convsvc.kube.crd import CRD_HEADER, Crd, ServiceRef, ca_bundle_of, crd_path, webhook_conversion
 from convsvc.sandbox.cluster import Sandbox
+from convsvc.tls.issue import new_ca
 from tests.support import installation, kubelet
 from tests.support.chart import CHART, helm, render
 from tests.support.pod import can_run_pods
@@ -37,6 +38,8 @@ from convsvc import Converter, Version, added, duration, move
 steps = move("spec.heat", to="spec.celsius"), duration("spec.hold", "go", "seconds")
 converter = Converter("{}", Version("v1"), Version("v2", *steps, added("spec.vents")))
 """
+STANZA = webhook_conversion(SERVICE, b"")
+OTHER_CA = new_ca("other", 3600).cert_pem
 FORGED = {"metadata": {"annotations": {"convsvc/stash": "forged"}}}
 
 
@@ -316,14 +319,13 @@ def test_a_ca_rotation_waits_for_the_guard_and_fails_no_write(release):
 
 
 def replace_under_writes(release, conversions):
-    """Return each replacement's status, and the versions through which a write went."""
-    passed, before = set(), release.api.get(kiln("v1", "a"))
+    """Return each replacement's status, and each version with the statuses of its writes."""
+    writes, before = set(), release.api.get(kiln("v1", "a"))
 
     def label(count):
         for version in ("v1", "v2"):
             change = {"metadata": {"labels": {"write": f"{version}-{count}"}}}
-            if release.api.call("PATCH", kiln(version, "a"), change)[0] == 200:
-                passed.add(version)
+            writes.add((version, release.api.call("PATCH", kiln(version, "a"), change)[0]))
 
     statuses = []
     with repeating(label) as one_more:
@@ -333,13 +335,37 @@ def replace_under_writes(release, conversions):
     after = release.api.get(kiln("v1", "a"))
     assert after["spec"] == before["spec"] == {"heat": 900}
     assert after["metadata"]["annotations"] == before["metadata"]["annotations"]
-    return statuses, passed
+    return statuses, writes
 
 
 def test_replacements_are_refused_without_the_stanza_and_lose_nothing_with_it(release):
-    conversions = [None] * 20 + [webhook_conversion(SERVICE, b"")] * 2
-    assert replace_under_writes(release, conversions) == ([422] * 20 + [200] * 2, {"v1", "v2"})
-    assert eventually(lambda: release.api.get(kiln("v2", "a")))["spec"]["vents"] == 2
+    eventually(lambda: release.crd().ca_bundle == release.secret()["ca.crt"])
+    before = release.crd().conversion
+    statuses, writes = replace_under_writes(release, [None] * 20 + [STANZA] * 20)
+    assert (statuses, writes) == ([422] * 20 + [200] * 20, {("v1", 200), ("v2", 200)})
+    assert release.crd().conversion == before
+    after = release.api.get(kiln("v2", "a"))
+    assert after["spec"]["vents"] == 2
+    assert "f:vents" in json.dumps(after["metadata"]["managedFields"])
+
+
+@pytest.mark.parametrize(
+    ("conversion", "bundle"),
+    [
+        pytest.param(STANZA, "ours", id="the same Service"),
+        pytest.param(webhook_conversion(SERVICE, OTHER_CA), OTHER_CA, id="a bundle of its own"),
+        pytest.param(webhook_conversion(ServiceRef("else", "convsvc"), b""), b"", id="a Service"),
+        pytest.param(webhook_conversion("https://127.0.0.1:1/convert", b""), b"", id="a URL"),
+    ],
+)
+def test_a_replaced_crd_keeps_its_bundle_only_for_this_service(release, conversion, bundle):
+    before = release.crd()
+    document = manifest("Kiln")
+    document["metadata"]["resourceVersion"] = before.resource_version
+    document["spec"]["conversion"] = conversion
+    status, answer = release.api.call("PUT", f"{crd_path(KILNS)}?dryRun=All", document)
+    assert status == 200, answer
+    assert Crd(answer).ca_bundle == (before.ca_bundle if bundle == "ours" else bundle)
 
 
 def test_what_wire_and_unwire_do_to_the_guard_outlasts_an_upgrade(release):
@@ -383,7 +409,8 @@ def test_a_new_port_strands_the_webhooks_that_wire_added_and_that_is_reported(re
 
     eventually(lambda: release.api.get(kiln("v2", "a")))
     report = json.loads(release.convsvc("doctor", KILNS, "--output=json", status=1))
-    [finding] = report["crds"][0]["findings"]
+    finding, *others = report["crds"][0]["findings"]
+    assert others == []
     assert f"calls {SERVICE}/validate, and not" in finding["evidence"]
     release.convsvc(*finding["commands"][0].split()[1:])
     release.until("guard", "installed")

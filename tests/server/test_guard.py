@@ -1,11 +1,14 @@
 """The guard's paths in a real service: what a hang, a crash or a failure of its own leads to."""
 
+import base64
 import json
 import uuid
 
 import pytest
 
+from convsvc.kube.crd import CRD_HEADER, ServiceRef, webhook_conversion
 from convsvc.sandbox.service import LocalService
+from convsvc.tls.issue import new_ca
 from tests.support.calls import GROUP, MISBEHAVING, V2, assert_converts, post, thing
 from tests.support.installation import silent_port
 from tests.support.polling import eventually
@@ -83,9 +86,30 @@ def test_what_the_guard_cannot_judge_is_an_http_error_and_no_verdict(service):
         status, message = send(service, obj)
         assert status == 500
         assert "there is no converter" in message
-    for path in ("/mutate", "/validate", "/validate/restore"):
+    for path in ("/mutate", "/mutate/crd", "/validate", "/validate/restore"):
         assert post(service, b'{"kind": "ConversionReview"}', path=path)[0] == 400
     assert service.metric("reviews_total", result="unknown_kind") == 0
+
+
+def test_a_crd_keeps_a_bundle_that_vouches_for_the_service_and_no_other(service):
+    def patch(old, new=b"", **more):
+        crds = [
+            {"spec": {"conversion": webhook_conversion(ServiceRef("a", "b"), bundle), **more}}
+            for bundle in (old, new)
+        ]
+        kind = {"group": "apiextensions.k8s.io", "version": "v1", "kind": CRD_HEADER["kind"]}
+        request = {"uid": "1", "kind": kind, "oldObject": crds[0], "object": crds[1]}
+        review = {"apiVersion": "admission.k8s.io/v1", "request": request}
+        response = json.loads(post(service, json.dumps(review), path="/mutate/crd")[1])["response"]
+        assert response["allowed"]
+        return json.loads(base64.b64decode(response.get("patch", "")) or "[]")
+
+    ours, other = service.ca_pem, new_ca("other", 3600).cert_pem
+    path = "/spec/conversion/webhook/clientConfig/caBundle"
+    kept = [{"op": "add", "path": path, "value": base64.b64encode(other + ours).decode()}]
+    assert patch(other + ours) == patch(other + ours, versions=["x" * 3 * 2**20]) == kept
+    assert patch(other) == patch(b"\n") == patch(ours, other) == []
+    assert patch(ours, conversion={"strategy": "None"}) == []
 
 
 def test_a_replica_whose_api_server_is_down_starts_after_a_wait_and_says_so(tmp_path):

@@ -1,12 +1,14 @@
 """With too little memory, descriptors or disk, calls are shed and the service goes on."""
 
 import asyncio
+import json
 import os
 import resource
 import signal
 import subprocess
 import sys
 import tempfile
+import threading
 from contextlib import ExitStack, closing
 
 import psutil
@@ -16,15 +18,14 @@ import uvloop
 from convsvc.errors import ConvsvcError
 from convsvc.plugins.discovery import bundled_folder
 from convsvc.sandbox.service import LocalService
-from convsvc.server import reload, settings
+from convsvc.server import settings
 from convsvc.server.background import BackgroundTasks
-from convsvc.server.reload import Converters
-from convsvc.server.scheduler.faults import shed
 from convsvc.server.settings import Settings
-from convsvc.server.telemetry.metrics import Metrics
 from convsvc.server.workers.forkserver import ForkServer
 from convsvc.server.workers.generation import memory_budget
-from convsvc.server.workers.pool import WorkerPool
+from convsvc.tls.files import CertificateFiles
+from convsvc.tls.issue import new_ca, new_leaf
+from convsvc.tls.serving import ServingCertificate
 from tests.support.calls import (
     MISBEHAVING,
     V2,
@@ -39,11 +40,12 @@ from tests.support.calls import (
     result_of,
     thing,
 )
-from tests.support.polling import eventually
+from tests.support.polling import eventually, eventually_async
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it needs Linux's process limits")
 MIB = 2**20
 DESCRIPTORS = 200
+RELOAD_REFUSED = "reload refused; the old converters serve on"
 
 
 @pytest.fixture(scope="module")
@@ -197,7 +199,7 @@ def test_with_no_descriptor_left_calls_go_on_and_a_reload_is_made_later(service)
         front.rlimit(psutil.RLIMIT_NOFILE, (3, usual[1]))
         try:
             front.send_signal(signal.SIGHUP)
-            eventually(lambda: service.events("reload refused; the old converters serve on"))
+            eventually(lambda: service.events(RELOAD_REFUSED))
             connection.request("POST", "/convert", body_for(thing("sleep", seconds=1.5)))
             assert result_of(connection.getresponse().read()) == {"status": "Success"}
         finally:
@@ -222,29 +224,50 @@ def test_a_fork_server_that_cannot_start_leaks_no_descriptor():
     uvloop.run(start_with_few_descriptors())
 
 
-def test_a_reload_whose_sample_was_shed_is_tried_again(monkeypatch):
-    async def reload_with_no_room():
-        chosen = Settings.read({"bundled": True, "load_timeout": "60"}, {})
-        converters = Converters(chosen, Metrics(), memory_budget(chosen))
-        await converters.load()
-        watching = asyncio.create_task(converters.watch())
-        try:
-            first, submit = converters.current, WorkerPool.submit
+def test_a_reload_whose_sample_was_shed_is_tried_again(tmp_path):
+    """The first sample holds the reload up, until a call has taken what the second one needs."""
+    folder, began, gate, end = (tmp_path / name for name in ("converters", "began", "gate", "end"))
 
-            def shed_samples(pool, call, answer):
-                return answer(shed(call), []) if call.kind else submit(pool, call, answer)
+    def holding(mib, until):
+        return thing("hold memory", mib=mib, note=str(began), until=str(until))
 
-            with monkeypatch.context() as patch:
-                patch.setattr(WorkerPool, "submit", shed_samples)
-                converters.ask_to_reload()
-                await asyncio.to_thread(eventually, converters.failures)
-            await asyncio.to_thread(eventually, lambda: converters.current is not first)
-        finally:
-            watching.cancel()
-            await converters.close()
+    (folder / "samples").mkdir(parents=True)
+    definition = MISBEHAVING.read_text().rpartition("converters = ")[0]
+    (folder / "widget.py").write_text(f"{definition}converter = converter_for('Widget')")
+    for mib in (1, 150):
+        (folder / "samples" / f"{mib}.json").write_text(json.dumps(holding(mib, gate)))
+    gate.touch()
+    flags = "--timeout=120", "--load-timeout=15", "--memory-limit=640Mi", "--worker-memory=200Mi"
+    with LocalService("--converters", folder, *flags) as service:
+        gate.unlink()
+        began.unlink()
+        service.process.send_signal(signal.SIGHUP)
+        eventually(began.exists)
+        began.unlink()
+        with at_once(lambda body: post(service, body), [body_for(holding(150, end))]):
+            try:
+                eventually(began.exists)
+                gate.touch()
+                [refusal] = eventually(lambda: service.events(RELOAD_REFUSED))
+            finally:
+                end.touch()
+        assert "its sample 150.json" in refusal["cause"]
+        assert "raise the container's memory limit" in refusal["cause"]
+        eventually(lambda: service.metric("reloads_total", result="success") == 1)
 
-    monkeypatch.setattr(reload, "_RETRY_AFTER", 0.5)
-    uvloop.run(reload_with_no_room())
+
+async def test_the_certificate_watch_outlasts_a_lack_of_threads(tmp_path, caplog):
+    serving = ServingCertificate()
+    new_leaf(new_ca("ca", 3600), ["localhost"], 3600).write(tmp_path)
+    usual = threading.stack_size(2**60)
+    watching = asyncio.create_task(CertificateFiles(serving, [tmp_path]).watch())
+    try:
+        await eventually_async(lambda: "work put off" in caplog.messages)
+        threading.stack_size(usual)
+        await eventually_async(lambda: serving.leaf)
+    finally:
+        threading.stack_size(usual)
+        watching.cancel()
 
 
 def test_with_no_temporary_folder_the_start_says_what_to_do(tmp_path, monkeypatch):
