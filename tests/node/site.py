@@ -49,8 +49,8 @@ class Site:
     def path(self, version, name="", kind="Kiln"):
         return f"/apis/{self.group}/{version}/namespaces/{self.name}/{kind.lower()}s/{name}"
 
-    def write_crd(self, *versions, kind="Kiln"):
-        """Write a CRD that stores v1 and says nothing of conversion, and return its file's name."""
+    def write_crd(self, *versions, kind="Kiln", **more):
+        """Write a CRD that stores v1 and has `more` in its spec, and return its file's name."""
 
         def version(name):
             number, text = FIELDS[name]
@@ -60,7 +60,7 @@ class Site:
             return {"name": name, "served": True, "storage": name == "v1", "schema": schema}
 
         names = {"kind": kind, "plural": f"{kind.lower()}s"}
-        spec = {"group": self.group, "scope": "Namespaced", "names": names}
+        spec = {"group": self.group, "scope": "Namespaced", "names": names, **more}
         crd = {
             "apiVersion": "apiextensions.k8s.io/v1",
             "kind": "CustomResourceDefinition",

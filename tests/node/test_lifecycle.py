@@ -1,6 +1,9 @@
 """An installation's whole life, under steady reads and writes, with the guard on."""
 
+import json
 import shutil
+
+import yaml
 
 from convsvc.tls.issue import read_certificates
 from tests.node.site import IMAGE, KILN_V3, VERSION
@@ -84,6 +87,14 @@ def test_from_install_to_uninstall_no_call_fails_and_no_field_is_lost(site):
         with traffic.during("rollback"):
             site.helm("rollback convsvc 2")
             assert images(site) == [IMAGE] * 2
+
+        with traffic.during("replacing the CRD"):
+            stanza = yaml.safe_load(example("yaml", "strategy: Webhook", "docs/wiring.md"))["spec"]
+            stanza["conversion"]["webhook"]["clientConfig"]["service"]["namespace"] = site.name
+            wired, file = site.conversion(), site.write_crd("v1", "v2", "v3", **stanza)
+            for _ in range(10):
+                replaced = site.run(f"kubectl replace -f {file} -o json")
+                assert json.loads(replaced)["spec"]["conversion"] == wired
 
         with traffic.during("eviction"):
             first, second = site.pods()
