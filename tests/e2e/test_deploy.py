@@ -22,7 +22,6 @@ from tests.support.chart import (
     OTHERS_CRDS,
     REPOSITORY,
     example,
-    for_objects,
     helm,
     kustomize,
     one,
@@ -305,7 +304,7 @@ def test_kustomize_from_install_to_uninstall(operator, node):
 
     built = kustomize(operator.folder)
     for expected in configurations("", [CRD], ServiceRef(NAMESPACE, "convsvc"), b""):
-        assert for_objects(one(built, expected["kind"])) == expected["webhooks"]
+        assert one(built, expected["kind"])["webhooks"] == expected["webhooks"]
 
     operator.run(example("sh", "kubectl apply --server-side"))
     asked = operator.api(f"/apis/cert-manager.io/v1/namespaces/{NAMESPACE}/certificates/convsvc")

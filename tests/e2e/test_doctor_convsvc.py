@@ -177,7 +177,10 @@ def test_objects_in_quarantine_are_found_and_so_is_a_kind_that_reads_as_empty(si
 def test_a_value_that_a_new_converter_strands_is_found(site):
     wired(site, "Changed")
     created = kiln(site, "Changed", "v2", {"celsius": 900})
-    eventually(lambda: site.api.call("POST", path(site, "Changed", "v2"), created)[0] == 201)
+    # Until the API server has taken up the webhook, a create succeeds and drops the field.
+    dry_run = f"{path(site, 'Changed', 'v2')}?dryRun=All"
+    eventually(lambda: site.api.write("POST", dry_run, created)["spec"])
+    site.api.write("POST", path(site, "Changed", "v2"), created)
     assert "stash-stranded" not in found(site, "Changed")
     write_converter(site, "Changed", RENAME)
     site.replica.process.send_signal(signal.SIGHUP)

@@ -76,18 +76,18 @@ def test_a_field_that_an_upgrade_adds_survives(site, group, storage):
     reloads = site.metric("convsvc_reloads_total")
     v1, v2 = handles(site, crd, "second")
 
-    def create():
+    def at_once(write, body):
         """Write as soon as the API server has the field. A replica that is behind refuses."""
         try:
-            return v2.create({"celsius": 900, "probe": 3}, fieldValidation="Strict")
+            return write(body, fieldValidation="Strict")
         except Refused as refusal:
             early = re.search('unknown field "spec.probe"|has not read the schema', str(refusal))
         assert early
         return None
 
-    eventually(create, interval=0.01)
-    v1.patch({"spec": {"heat": 901, "flue": 2}})
-    v2.patch({"spec": {"celsius": 902}})
+    eventually(lambda: at_once(v2.create, {"celsius": 900, "probe": 3}), interval=0.01)
+    eventually(lambda: at_once(v1.patch, {"spec": {"heat": 901, "flue": 2}}), interval=0.01)
+    eventually(lambda: at_once(v2.patch, {"spec": {"celsius": 902}}), interval=0.01)
     assert (v1.get()["spec"], v2.get()["spec"]) == (
         {"heat": 902, "flue": 2},
         {"celsius": 902, "probe": 3},

@@ -23,7 +23,7 @@ def site(sandbox, tmp_path_factory):
         site.list_endpoints(2)
         serve = site.documented("wiring.md", "convsvc serve")
         assert site.documented("certificates.md", "convsvc serve") == serve[:-2]  # all but --wire
-        quick = ["--canary-period", "0.5", "--ca-overlap", "6"]
+        quick = ["--canary-period", "0.5", "--ca-overlap", "6", "--timeout", "20"]
         site.replicas = site.start(*serve[1:], *quick, kinds=("Widget", "Gadget"), replicas=2)
         for replica in site.replicas:
             eventually(lambda replica=replica: state(replica, site.names["Widget"]) == "wired")

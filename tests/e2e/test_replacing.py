@@ -166,11 +166,15 @@ def test_unwire_hands_a_crd_back_under_the_policy_which_then_lets_it_go(site, tm
 
 def test_an_exempt_crd_is_repaired_more_slowly_but_always(site):
     name = site.names["Exempt"]
+
+    def contested():
+        wiring = json.loads(site.replica.get("/converters")[1])["wiring"][name]
+        return wiring["state"] == "contested" and wiring["detail"]
+
     for count in range(1, 7):
         assert replace(site, "Exempt") is None
         if count == 6:
-            until(site, "Exempt", "contested")
-            detail = json.loads(site.replica.get("/converters")[1])["wiring"][name]["detail"]
+            detail = eventually(contested)
             assert "(the last to write was gitops) set the strategy to None" in detail
             assert "put spec.conversion in the CRD's manifest" in detail
         eventually(lambda count=count: site.events().count(("ConversionReset", name)) == count)

@@ -110,6 +110,8 @@ def test_an_upgrade_that_would_break_calls_is_refused(new_site):
     quotas, full = f"/api/v1/namespaces/{site.name}/resourcequotas", {"pods": "1"}
     site.api(quotas, "POST", {"metadata": {"name": "full"}, "spec": {"hard": full}})
     site.api(f"{quotas}/full/status", "PATCH", {"status": {"hard": full, "used": full}})
+    pod = "run", "trial", "--image=none", "--dry-run=server", f"--namespace={site.name}"
+    eventually(lambda: "exceeded quota" in site.box.kubectl(*pod, check=False).stderr)
     site.api(site.deployment, "PATCH", {"spec": {"replicas": 2}})
     eventually(lambda: "ReplicaFailure" in str(site.api(site.deployment)["status"]))
     assert "exceeded quota" in site.problems()["ConvertersOutOfDate"]["message"]

@@ -20,7 +20,6 @@ from tests.support.chart import (
     REPOSITORY,
     VARIANTS,
     example,
-    for_objects,
     helm,
     one,
     pod_of,
@@ -170,7 +169,7 @@ def test_the_guard_is_the_one_that_wire_would_install(variant, timeout):
     seconds = Settings.read({"timeout": timeout}, {}).guard_timeout
     for expected in configurations(guard_name(SERVICE), crds, SERVICE, b"", seconds):
         rendered = one(found, expected["kind"], guard_name(SERVICE))
-        assert for_objects(rendered) == expected["webhooks"]
+        assert rendered["webhooks"] == expected["webhooks"]
 
 
 def test_without_the_guard_the_pods_have_no_right_to_webhooks():

@@ -8,6 +8,7 @@ import yaml
 
 from convsvc.kube.crd import CRDS
 from tests.support.chart import CHART, MANIFESTS, shell
+from tests.support.polling import eventually
 
 VERSION = yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"]
 IMAGE = f"convsvc:{VERSION}"
@@ -72,7 +73,9 @@ class Site:
 
     def apply_crd(self, *versions, kind="Kiln"):
         file = self.write_crd(*versions, kind=kind)
-        self.run(f"kubectl apply -f {file}; kubectl wait --for=condition=established -f {file}")
+        self.run(f"kubectl apply -f {file}")
+        # `kubectl wait` fails at once while the CRD has no conditions.
+        eventually(lambda: self.run(f"kubectl wait --for=condition=established -f {file}"))
 
     def store(self, name, kind="Kiln", **spec):
         head = {"apiVersion": f"{self.group}/v1", "kind": kind, "metadata": {"name": name}}

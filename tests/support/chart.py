@@ -131,8 +131,3 @@ def example(language, containing, page="docs/deploy.md"):
     blocks = re.findall(rf"```{language}\n(.*?)```", (REPOSITORY / page).read_text(), re.DOTALL)
     (block,) = (block for block in blocks if containing in block)
     return block
-
-
-def for_objects(configuration):
-    """Return the guard's webhooks but the one for CRDs, which `wire` does not install."""
-    return [hook for hook in configuration["webhooks"] if not hook["name"].startswith("bundle.")]

@@ -25,7 +25,8 @@ _EVENTS = {
     ],
 }
 _LOG_LINES = 500
-_ONE_WRITE = 2.0  # seconds from its conversion to its refusal
+# Seconds from a write's conversion to its refusal: by default the guard's two calls take no more.
+_ONE_WRITE = 5.0
 
 
 class PodLogs:

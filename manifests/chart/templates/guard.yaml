@@ -26,30 +26,6 @@ metadata:
     convsvc/guard: "true"
 webhooks:
   {{- toYaml $webhooks | nindent 2 }}
-  {{- if eq $kind "MutatingWebhookConfiguration" }}
-  # A manifest cannot know the caBundle, so a CRD that is replaced by one keeps the bundle that it had.
-  - name: bundle.guard.convsvc.internal
-    admissionReviewVersions: [v1]
-    clientConfig:
-      service: {{ merge (dict "path" "/mutate/crd") $service | toJson }}
-    failurePolicy: Ignore
-    matchConditions:
-      - name: stays-here
-        expression: >-
-          [oldObject, object].all(crd, crd.spec.?conversion.?webhook.?clientConfig.?service.optMap(s,
-          s['namespace'] == {{ squote $service.namespace }} && s.name == {{ squote $service.name }}).orValue(false))
-      - name: loses-its-bundle
-        expression: >-
-          [oldObject, object].map(crd,
-          crd.spec.?conversion.?webhook.?clientConfig.?caBundle.hasValue()) == [true, false]
-    rules:
-      - apiGroups: [apiextensions.k8s.io]
-        apiVersions: [v1]
-        operations: [UPDATE]
-        resources: [customresourcedefinitions]
-    sideEffects: None
-    timeoutSeconds: 2
-  {{- end }}
 {{- end }}
 ---
 # RBAC cannot limit a patch to one field, and whoever may edit a webhook can read or change any write.
