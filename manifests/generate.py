@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from convsvc.kube.crd import ServiceRef
-from convsvc.kube.guard import configurations
+from convsvc.kube.guard import BUNDLE_WEBHOOK, configurations
 from convsvc.sandbox.tools import tool
 
 Document = dict[str, Any]
@@ -172,6 +172,11 @@ def _bundle() -> dict[str, list[Document]]:
     }
 
 
+def _for_objects(configuration: Document) -> list[Document]:
+    """Leave out the webhook for CRDs, which under OLM would be called for every CRD."""
+    return [hook for hook in configuration["webhooks"] if hook["name"] != BUNDLE_WEBHOOK]
+
+
 def _olm_guard(crd: str, conversion: Document) -> Iterator[Document]:
     """Yield the guard's webhooks that fail open.
 
@@ -179,7 +184,7 @@ def _olm_guard(crd: str, conversion: Document) -> Iterator[Document]:
     """
     route = {key: conversion[key] for key in ("deploymentName", "containerPort", "targetPort")}
     for configuration in configurations("", [crd], ServiceRef("", ""), b""):
-        for hook in configuration["webhooks"]:
+        for hook in _for_objects(configuration):
             if hook["failurePolicy"] == "Ignore":
                 del hook["matchConditions"]
                 yield {
@@ -198,7 +203,7 @@ def _olm_patches() -> dict[str, list[Any]]:
     files = {}
     for configuration in configurations("", [], ServiceRef("", ""), b""):
         patch = []
-        for index, hook in enumerate(configuration["webhooks"]):
+        for index, hook in enumerate(_for_objects(configuration)):
             at = f"/webhooks/{index}"
             values = {"matchConditions": hook["matchConditions"]}
             if index:  # The copy has OLM's rules, Service and caBundle.

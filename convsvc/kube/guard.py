@@ -9,13 +9,15 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from enum import StrEnum
 
-from convsvc.kube.crd import WebhookTarget
+from convsvc.kube.crd import ServiceRef, WebhookTarget
 from convsvc.kube.values import JsonObject
 
 # The field manager of `migrate` and `unwire`, which must be able to delete a stash.
 MIGRATE_MANAGER = "convsvc-migrate"
 # Seconds. The mutating webhook only prepares a write, so a silent port need not cost it longer.
 _MUTATING_TIMEOUT = 2
+# The one webhook that takes CRDs, and not their objects.
+BUNDLE_WEBHOOK = "bundle.guard.convsvc.internal"
 
 
 class GuardPath(StrEnum):
@@ -23,7 +25,7 @@ class GuardPath(StrEnum):
     VALIDATE = "/validate"
     # A create with a stash, by someone who may write the status.
     RESTORE = "/validate/restore"
-    # An update of a wired CRD that drops its caBundle. Only the manifests have this webhook.
+    # An update of a wired CRD that drops its caBundle.
     BUNDLE = "/mutate/crd"
 
 
@@ -82,24 +84,16 @@ def configurations(
             }
             for plural, _, group in (crd.partition(".") for crd in crds)
         ]
-        conditions = {**_NOT_MIGRATE, **when}.items()
-        return {
-            "name": f"{label}.guard.convsvc.internal",
-            "admissionReviewVersions": ["v1"],
-            "clientConfig": _client_config(target, path, bundle),
-            "failurePolicy": policy,
-            "matchConditions": [{"name": key, "expression": text} for key, text in conditions],
-            # The guard needs the object as the client wrote it, and not converted first.
-            "matchPolicy": "Exact",
-            "rules": rules,
-            "sideEffects": "None",
-            "timeoutSeconds": timeout,
-        }
+        config, name = _client_config(target, path, bundle), f"{label}.guard.convsvc.internal"
+        return _webhook(name, config, policy, {**_NOT_MIGRATE, **when}, rules, timeout)
 
     both = ["CREATE", "UPDATE"]
     mutating = webhook("keep", GuardPath.MUTATE, "Ignore", both, {"stash": _NEEDS_STASH})
     mutating |= {"reinvocationPolicy": "IfNeeded", "timeoutSeconds": _MUTATING_TIMEOUT}
     changes = {"changes-stash": _CHANGES_STASH, "no-restore": f"!({_RESTORES})"}
+    mutators = [mutating]
+    if isinstance(target, ServiceRef):
+        mutators.append(_bundle_webhook(target, bundle))
     validating = [
         webhook("writes", GuardPath.VALIDATE, "Ignore", both, {"same": f"!({_CHANGES_STASH})"}),
         webhook("stash", GuardPath.VALIDATE, "Fail", both, changes),
@@ -112,8 +106,50 @@ def configurations(
             "metadata": {"name": name},
             "webhooks": webhooks,
         }
-        for kind, webhooks in (("Mutating", [mutating]), ("Validating", validating))
+        for kind, webhooks in (("Mutating", mutators), ("Validating", validating))
     ]
+
+
+def _bundle_webhook(service: ServiceRef, bundle: bytes) -> JsonObject:
+    """Return the webhook for an update that leaves a CRD at `service` and drops its caBundle."""
+    config = "crd.spec.?conversion.?webhook.?clientConfig"
+    here = f"s['namespace'] == '{service.namespace}' && s.name == '{service.name}'"
+    when = {
+        "stays-here": f"[oldObject, object].all(crd, {config}.?service.optMap(s, {here})"
+        ".orValue(false))",
+        "loses-its-bundle": f"[oldObject, object].map(crd, {config}.?caBundle.hasValue())"
+        " == [true, false]",
+    }
+    rule = {
+        "apiGroups": ["apiextensions.k8s.io"],
+        "apiVersions": ["v1"],
+        "operations": ["UPDATE"],
+        "resources": ["customresourcedefinitions"],
+    }
+    client = _client_config(service, GuardPath.BUNDLE, bundle)
+    return _webhook(BUNDLE_WEBHOOK, client, "Ignore", when, [rule], _MUTATING_TIMEOUT)
+
+
+def _webhook(
+    name: str,
+    client_config: JsonObject,
+    policy: str,
+    when: dict[str, str],
+    rules: Sequence[JsonObject],
+    timeout: int,
+) -> JsonObject:
+    return {
+        "name": name,
+        "admissionReviewVersions": ["v1"],
+        "clientConfig": client_config,
+        "failurePolicy": policy,
+        "matchConditions": [{"name": key, "expression": text} for key, text in when.items()],
+        # The guard needs the object as the client wrote it, and not converted first.
+        "matchPolicy": "Exact",
+        "rules": rules,
+        "sideEffects": "None",
+        "timeoutSeconds": timeout,
+    }
 
 
 def _client_config(target: WebhookTarget, path: GuardPath, bundle: bytes) -> JsonObject:

@@ -416,8 +416,7 @@ webhooks:
   rules: []
   sideEffects: None
   timeoutSeconds: 2
-- name: bundle.guard.convsvc.internal
-  admissionReviewVersions:
+- admissionReviewVersions:
   - v1
   clientConfig:
     service:
@@ -427,12 +426,14 @@ webhooks:
       port: 443
   failurePolicy: Ignore
   matchConditions:
-  - name: stays-here
-    expression: '[oldObject, object].all(crd, crd.spec.?conversion.?webhook.?clientConfig.?service.optMap(s,
+  - expression: '[oldObject, object].all(crd, crd.spec.?conversion.?webhook.?clientConfig.?service.optMap(s,
       s[''namespace''] == ''convsvc-system'' && s.name == ''convsvc'').orValue(false))'
-  - name: loses-its-bundle
-    expression: '[oldObject, object].map(crd, crd.spec.?conversion.?webhook.?clientConfig.?caBundle.hasValue())
+    name: stays-here
+  - expression: '[oldObject, object].map(crd, crd.spec.?conversion.?webhook.?clientConfig.?caBundle.hasValue())
       == [true, false]'
+    name: loses-its-bundle
+  matchPolicy: Exact
+  name: bundle.guard.convsvc.internal
   rules:
   - apiGroups:
     - apiextensions.k8s.io

@@ -43,6 +43,7 @@ certificates:
 # The next two need Kubernetes 1.30.
 guard:
   # Admission webhooks on the kinds in `crds`, which refuse a write that cannot be converted.
+  # One more keeps the caBundle of a wired CRD that is replaced.
   enabled: true
 conversionPolicy:
   # Refuse an update that drops a wired CRD to strategy None, as a replace without the stanza does.

@@ -142,12 +142,15 @@ def release(tmp_path_factory):
         release = Release(box, node)
         release.stop_node = running.close
         values = f"--set=crds={{{KILNS}}},service.port={SERVICE.port},drainDelaySeconds=0"
-        quick = "--set=converters.preflight=false,wait.enabled=false,"
+        quick = "--set=converters.preflight=false,wait.enabled=false,timeout=6s,"
         quick += "extraArgs={--ca-overlap=3,--canary-period=0.5}"
         release.helm("install", "convsvc", CHART, "--create-namespace", *files, values, quick)
         eventually(lambda: release.crd().webhook, timeout=120)
         release.bundles_when_wired = release.bundles()
-        eventually(lambda: release.create("v2", "a", {"celsius": 900, "vents": 2})[0] == 201)
+        # Until the API server has taken up the webhook, a create succeeds and drops the fields.
+        spec = {"celsius": 900, "vents": 2}
+        eventually(lambda: f"'spec': {spec}" in str(release.create("v2", "a", spec, dry_run=True)))
+        assert release.create("v2", "a", spec)[0] == 201
         yield release
 
 
@@ -318,6 +321,15 @@ def test_a_ca_rotation_waits_for_the_guard_and_fails_no_write(release):
     eventually(lambda: release.reports("permissionsDenied") == [[], []])
 
 
+def bundle_after_replacing(release, conversion):
+    document = manifest("Kiln")
+    document["metadata"]["resourceVersion"] = release.crd().resource_version
+    document["spec"]["conversion"] = conversion
+    status, answer = release.api.call("PUT", f"{crd_path(KILNS)}?dryRun=All", document)
+    assert status == 200, answer
+    return Crd(answer).ca_bundle
+
+
 def replace_under_writes(release, conversions):
     """Return each replacement's status, and each version with the statuses of its writes."""
     writes, before = set(), release.api.get(kiln("v1", "a"))
@@ -359,13 +371,8 @@ def test_replacements_are_refused_without_the_stanza_and_lose_nothing_with_it(re
     ],
 )
 def test_a_replaced_crd_keeps_its_bundle_only_for_this_service(release, conversion, bundle):
-    before = release.crd()
-    document = manifest("Kiln")
-    document["metadata"]["resourceVersion"] = before.resource_version
-    document["spec"]["conversion"] = conversion
-    status, answer = release.api.call("PUT", f"{crd_path(KILNS)}?dryRun=All", document)
-    assert status == 200, answer
-    assert Crd(answer).ca_bundle == (before.ca_bundle if bundle == "ours" else bundle)
+    expected = release.crd().ca_bundle if bundle == "ours" else bundle
+    assert bundle_after_replacing(release, conversion) == expected
 
 
 def test_what_wire_and_unwire_do_to_the_guard_outlasts_an_upgrade(release):
@@ -401,17 +408,29 @@ def test_a_deleted_guard_is_reported_and_wire_brings_back_one_that_helm_owns(rel
     release.until("guard", "installed")
 
 
+def test_wire_brings_back_the_webhook_that_keeps_a_bundle(release):
+    hooks = release.api.get(f"{COLLECTIONS[0]}/{GUARD}")["webhooks"]
+    others = [hook for hook in hooks if not hook["name"].startswith("bundle.")]
+    release.api.write("PATCH", f"{COLLECTIONS[0]}/{GUARD}", {"webhooks": others})
+    release.until("guard", "missing")
+    eventually(lambda: not bundle_after_replacing(release, STANZA))
+    assert "bundle.guard.convsvc.internal is absent" in release.convsvc("doctor", KILNS, status=1)
+    release.convsvc("wire", KILNS, f"--service={SERVICE}")
+    release.until("guard", "installed")
+    eventually(lambda: bundle_after_replacing(release, STANZA) == release.crd().ca_bundle)
+
+
 def test_a_new_port_strands_the_webhooks_that_wire_added_and_that_is_reported(release):
     release.upgrade("--set=service.port=8444")
     release.until("wiring", "wired")
     release.until("guard", "missing")
-    assert b"failed calling webhook" in release.api.call("PATCH", kiln("v1", "a"), FORGED)[1]
+    eventually(lambda: b"failed calling" in release.api.call("PATCH", kiln("v1", "a"), FORGED)[1])
 
     eventually(lambda: release.api.get(kiln("v2", "a")))
     report = json.loads(release.convsvc("doctor", KILNS, "--output=json", status=1))
     finding, *others = report["crds"][0]["findings"]
     assert others == []
-    assert f"calls {SERVICE}/validate, and not" in finding["evidence"]
+    assert f"calls {SERVICE}/mutate/crd, and not" in finding["evidence"]
     release.convsvc(*finding["commands"][0].split()[1:])
     release.until("guard", "installed")
     eventually(lambda: b"denied the" in release.api.call("PATCH", kiln("v1", "a"), FORGED)[1])

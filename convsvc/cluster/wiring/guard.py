@@ -16,7 +16,7 @@ from convsvc.cluster.canary import GROUP_SUFFIX, canary_group
 from convsvc.cluster.client import Cluster, is_conflict, retry
 from convsvc.errors import ConvsvcError
 from convsvc.kube.crd import ServiceRef, WebhookTarget, target_of
-from convsvc.kube.guard import configurations
+from convsvc.kube.guard import BUNDLE_WEBHOOK, configurations
 from convsvc.kube.values import JsonObject
 
 _API = "/apis/admissionregistration.k8s.io/v1"
@@ -47,15 +47,15 @@ def guard_name(target: WebhookTarget) -> str:
 
 def webhooks_of(crd: str, pair: _Pair) -> _Webhooks:
     """Return the webhooks of both configurations that select this CRD."""
-    hooks = (hook for found in pair for hook in (found or {}).get("webhooks") or [])
-    return [hook for hook in hooks if crd in _selected(hook)]
+    return [hook for hook in _all_of(pair) if crd in _selected(hook)]
 
 
 def why_unguarded(crd: str, pair: _Pair, target: WebhookTarget) -> str | None:
     """Say why this CRD's writes do not reach the whole guard at `target`, or return None."""
     wanted = configurations("", [], target, b"")
-    addresses = {hook["name"]: _address(hook) for each in wanted for hook in each["webhooks"]}
-    found = {hook["name"]: _address(hook) for hook in webhooks_of(crd, pair)}
+    addresses = {hook["name"]: _address(hook) for hook in _all_of(wanted)}
+    hooks = [*webhooks_of(crd, pair), *filter(_takes_crds, _all_of(pair))]
+    found = {hook["name"]: _address(hook) for hook in hooks}
     for name, address in addresses.items():
         if not (present := [each for each in (name, _ADDED + name) if each in found]):
             return f"the webhook {name} is absent or does not select it"
@@ -80,14 +80,17 @@ async def install_guard(
     metadata = {**metadata, "name": name, "labels": {**metadata.get("labels", {}), LABEL: "true"}}
 
     def change(index: int, present: _Webhooks) -> _Webhooks:
-        def generate(names: Iterable[str]) -> _Webhooks:
+        def generate(names: Iterable[str], *, for_crds: bool = False) -> _Webhooks:
             pair = configurations(name, sorted(names), target, bundle, timeout)
-            return list(pair[index]["webhooks"])
+            return [hook for hook in pair[index]["webhooks"] if _takes_crds(hook) == for_crds]
 
         own = [_leaving_out(h, _left_out(h) - {*crds}) for h in present if not _is_added(h)]
         added = {*crds}.union(*map(_selected, filter(_is_added, present)))
         added -= _selected_by_all(own, generate([]))
-        return own + _as_added(generate(added)) if added else own
+        lacking = generate(added) if added else []
+        if not any(map(_takes_crds, own)):
+            lacking += generate([], for_crds=True)
+        return own + _as_added(lacking)
 
     # The validating one first: if the API server is too old for it, nothing has been changed.
     changed = [
@@ -118,10 +121,12 @@ async def remove_guard(
             removed.update(leaving)
             if not _is_added(hook):
                 kept.append(_leaving_out(hook, _left_out(hook) | leaving))
-            elif _selected(hook) != leaving and not (emptied and name == guard_name(emptied)):
+            elif emptied and name == guard_name(emptied):
+                continue
+            elif _selected(hook) != leaving or _takes_crds(hook):
                 rules = [rule for rule in hook["rules"] if not _named_by(rule) & leaving]
                 kept.append(hook | {"rules": rules})
-        return kept
+        return [] if all(_is_added(hook) and _takes_crds(hook) for hook in kept) else kept
 
     for collection in reversed(COLLECTIONS):
         for found in await cluster.items(collection, {"labelSelector": LABEL}):
@@ -171,6 +176,14 @@ def _address(hook: JsonObject) -> str:
     return f"{target}{target.path}" if isinstance(target, ServiceRef) else str(target)
 
 
+def _all_of(pair: Iterable[JsonObject | None]) -> _Webhooks:
+    return [hook for found in pair for hook in (found or {}).get("webhooks") or []]
+
+
+def _takes_crds(hook: JsonObject) -> bool:
+    return str(hook.get("name")).removeprefix(_ADDED) == BUNDLE_WEBHOOK
+
+
 def _is_added(hook: JsonObject) -> bool:
     return bool(hook["name"].startswith(_ADDED))
 
@@ -185,6 +198,8 @@ def _named_by(rule: JsonObject) -> set[str]:
 
 
 def _selected(hook: JsonObject) -> set[str]:
+    if _takes_crds(hook):
+        return set()
     return {crd for rule in hook.get("rules") or [] for crd in _named_by(rule)} - _left_out(hook)
 
 

@@ -126,7 +126,8 @@ async def _guard(
     # A guard that the API server cannot call refuses every change of a stash.
     if isinstance(target, str) and urlsplit(target).path != "/convert":
         cause = "a proxy rewrites this URL's path, so the guard's own URLs are unknown"
-        fix = f"use a host or port that passes on /convert, {', '.join(GuardPath)} as they are"
+        paths = ", ".join(path for path in GuardPath if path is not GuardPath.BUNDLE)
+        fix = f"use a host or port that passes on /convert, {paths} as they are"
         result.warnings.append(render(f"Its writes are not guarded: {cause}", fix))
         return
     # Whoever injects the CRD's caBundle must do the same for the guard.

@@ -41,6 +41,35 @@ MutatingWebhookConfiguration:
   sideEffects: None
   timeoutSeconds: 2
   reinvocationPolicy: IfNeeded
+- name: bundle.guard.convsvc.internal
+  admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      namespace: NAMESPACE
+      name: NAME
+      port: 443
+      path: /mutate/crd
+  failurePolicy: Ignore
+  matchConditions:
+  - name: stays-here
+    expression: '[oldObject, object].all(crd, crd.spec.?conversion.?webhook.?clientConfig.?service.optMap(s,
+      s[''namespace''] == ''NAMESPACE'' && s.name == ''NAME'').orValue(false))'
+  - name: loses-its-bundle
+    expression: '[oldObject, object].map(crd, crd.spec.?conversion.?webhook.?clientConfig.?caBundle.hasValue())
+      == [true, false]'
+  matchPolicy: Exact
+  rules:
+  - apiGroups:
+    - apiextensions.k8s.io
+    apiVersions:
+    - v1
+    operations:
+    - UPDATE
+    resources:
+    - customresourcedefinitions
+  sideEffects: None
+  timeoutSeconds: 2
 ValidatingWebhookConfiguration:
 - name: writes.guard.convsvc.internal
   admissionReviewVersions:

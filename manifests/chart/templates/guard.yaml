@@ -2,8 +2,10 @@
 {{- $name := include "convsvc.guardName" . }}
 {{- $service := dict "namespace" .Release.Namespace "name" (include "convsvc.name" .) "port" (int .Values.service.port) }}
 {{- /* The file has the webhooks for one CRD, whose plural is PLURAL. The pods set each caBundle. */}}
-{{- range $kind, $webhooks := .Files.Get "files/guard.yaml" | fromYaml }}
+{{- $file := .Files.Get "files/guard.yaml" | replace "NAMESPACE" $service.namespace | replace "NAME" $service.name }}
+{{- range $kind, $webhooks := fromYaml $file }}
 {{- range $webhook := $webhooks }}
+{{- if has "PLURAL" (first $webhook.rules).resources }}
 {{- $rules := list }}
 {{- range $.Values.crds }}
 {{- $parts := splitn "." 2 . }}
@@ -11,6 +13,7 @@
 {{- $rules = append $rules (set $rule "apiGroups" (list $parts._1)) }}
 {{- end }}
 {{- $_ := set $webhook "rules" $rules }}
+{{- end }}
 {{- $_ := mergeOverwrite $webhook.clientConfig.service $service }}
 {{- if eq $kind "ValidatingWebhookConfiguration" }}
 {{- $_ := set $webhook "timeoutSeconds" (include "convsvc.guardTimeout" $ | int) }}
