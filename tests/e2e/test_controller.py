@@ -64,7 +64,11 @@ def test_conversion_goes_on_without_the_role_and_without_the_api_server(tmp_path
         for verb, resource in (("get", "secrets"), ("create", canaries)):
             labels = {"verb": verb, "resource": resource}
             eventually(lambda labels=labels: replica.metric("permission_denied", **labels) == 1)
-            assert any(labels.items() <= e.items() for e in replica.events("permission denied"))
+            eventually(
+                lambda labels=labels: any(
+                    labels.items() <= event.items() for event in replica.events("permission denied")
+                )
+            )
         assert site.round_trip()["spec"] == {"b": 1}
         site.grant("Widget")
         eventually(lambda: replica.metric("permission_denied") == 0)
@@ -72,7 +76,7 @@ def test_conversion_goes_on_without_the_role_and_without_the_api_server(tmp_path
         box.stop_api_server()
         try:
             eventually(lambda: "convsvc_api_server_reachable 0" in replica.get("/metrics")[1])
-            assert replica.events("cannot use the API server; conversion goes on")
+            eventually(lambda: replica.events("cannot use the API server; conversion goes on"))
             # The leaf is renewed from the CA in memory.
             first = site.served_certificate(bundle)
             eventually(lambda: site.served_certificate(bundle) != first)

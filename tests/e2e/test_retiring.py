@@ -201,7 +201,7 @@ def test_many_objects_beside_a_writer_and_killed_once(alone, service):
                 finally:
                     first.kill()
             assert gadgets.crd()["status"]["storedVersions"] == ["v1", "v2"]
-            report = gadgets.run("migrate", "--retire=v1", "--page-size=40")
+            report = gadgets.run("migrate", "--retire=v1", "--page-size=40", "--settle=2")
         finally:
             stop.set()
         writer.result()

@@ -1,5 +1,6 @@
 """Whatever a converter does, its review is answered by name, and the next one converts."""
 
+import contextlib
 import os
 import signal
 import time
@@ -187,7 +188,8 @@ def test_workers_killed_from_outside_fail_no_call(service):
     assert_converts(service)
     workers = [process for process in descendants(service) if not process.children()]
     for worker in workers:
-        os.kill(worker.pid, signal.SIGKILL)
+        with contextlib.suppress(ProcessLookupError):  # A spare one may just have retired.
+            os.kill(worker.pid, signal.SIGKILL)
     assert_converts(service)
 
 
