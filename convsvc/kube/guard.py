@@ -112,12 +112,14 @@ def configurations(
 
 def _bundle_webhook(service: ServiceRef, bundle: bytes) -> JsonObject:
     """Return the webhook for an update that leaves a CRD at `service` and drops its caBundle."""
-    config = "crd.spec.?conversion.?webhook.?clientConfig"
+    # With has(), since Kubernetes 1.28 accepts no optional values in CEL.
+    webhook, config = "crd.spec.conversion.webhook", "crd.spec.conversion.webhook.clientConfig"
+    has_config = f"has(crd.spec.conversion) && has({webhook}) && has({config})"
     here = f"s['namespace'] == '{service.namespace}' && s.name == '{service.name}'"
     when = {
-        "stays-here": f"[oldObject, object].all(crd, {config}.?service.optMap(s, {here})"
-        ".orValue(false))",
-        "loses-its-bundle": f"[oldObject, object].map(crd, {config}.?caBundle.hasValue())"
+        "stays-here": f"[oldObject, object].all(crd, {has_config} && has({config}.service)"
+        f" && [{config}.service].all(s, {here}))",
+        "loses-its-bundle": f"[oldObject, object].map(crd, {has_config} && has({config}.caBundle))"
         " == [true, false]",
     }
     rule = {

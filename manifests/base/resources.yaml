@@ -426,10 +426,13 @@ webhooks:
       port: 443
   failurePolicy: Ignore
   matchConditions:
-  - expression: '[oldObject, object].all(crd, crd.spec.?conversion.?webhook.?clientConfig.?service.optMap(s,
-      s[''namespace''] == ''convsvc-system'' && s.name == ''convsvc'').orValue(false))'
+  - expression: '[oldObject, object].all(crd, has(crd.spec.conversion) && has(crd.spec.conversion.webhook)
+      && has(crd.spec.conversion.webhook.clientConfig) && has(crd.spec.conversion.webhook.clientConfig.service)
+      && [crd.spec.conversion.webhook.clientConfig.service].all(s, s[''namespace''] == ''convsvc-system''
+      && s.name == ''convsvc''))'
     name: stays-here
-  - expression: '[oldObject, object].map(crd, crd.spec.?conversion.?webhook.?clientConfig.?caBundle.hasValue())
+  - expression: '[oldObject, object].map(crd, has(crd.spec.conversion) && has(crd.spec.conversion.webhook)
+      && has(crd.spec.conversion.webhook.clientConfig) && has(crd.spec.conversion.webhook.clientConfig.caBundle))
       == [true, false]'
     name: loses-its-bundle
   matchPolicy: Exact

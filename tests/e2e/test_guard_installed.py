@@ -414,7 +414,7 @@ def test_wire_brings_back_the_webhook_that_keeps_a_bundle(release):
     release.api.write("PATCH", f"{COLLECTIONS[0]}/{GUARD}", {"webhooks": others})
     release.until("guard", "missing")
     eventually(lambda: not bundle_after_replacing(release, STANZA))
-    assert "bundle.guard.convsvc.internal is absent" in release.convsvc("doctor", KILNS, status=1)
+    assert "Its caBundle is not guarded" in release.convsvc("doctor", KILNS, status=1)
     release.convsvc("wire", KILNS, f"--service={SERVICE}")
     release.until("guard", "installed")
     eventually(lambda: bundle_after_replacing(release, STANZA) == release.crd().ca_bundle)
@@ -430,7 +430,7 @@ def test_a_new_port_strands_the_webhooks_that_wire_added_and_that_is_reported(re
     report = json.loads(release.convsvc("doctor", KILNS, "--output=json", status=1))
     finding, *others = report["crds"][0]["findings"]
     assert others == []
-    assert f"calls {SERVICE}/mutate/crd, and not" in finding["evidence"]
+    assert f"calls {SERVICE}/validate, and not" in finding["evidence"]
     release.convsvc(*finding["commands"][0].split()[1:])
     release.until("guard", "installed")
     eventually(lambda: b"denied the" in release.api.call("PATCH", kiln("v1", "a"), FORGED)[1])

@@ -46,16 +46,16 @@ def guard_name(target: WebhookTarget) -> str:
 
 
 def webhooks_of(crd: str, pair: _Pair) -> _Webhooks:
-    """Return the webhooks of both configurations that select this CRD."""
-    return [hook for hook in _all_of(pair) if crd in _selected(hook)]
+    """Return the webhooks that select this CRD's objects and, if any do, the one for CRDs."""
+    hooks = [hook for hook in _all_of(pair) if crd in _selected(hook)]
+    return hooks and [*hooks, *filter(_takes_crds, _all_of(pair))]
 
 
 def why_unguarded(crd: str, pair: _Pair, target: WebhookTarget) -> str | None:
     """Say why this CRD's writes do not reach the whole guard at `target`, or return None."""
-    wanted = configurations("", [], target, b"")
-    addresses = {hook["name"]: _address(hook) for hook in _all_of(wanted)}
-    hooks = [*webhooks_of(crd, pair), *filter(_takes_crds, _all_of(pair))]
-    found = {hook["name"]: _address(hook) for hook in hooks}
+    wanted = sorted(_all_of(configurations("", [], target, b"")), key=_takes_crds)
+    addresses = {hook["name"]: _address(hook) for hook in wanted}
+    found = {hook["name"]: _address(hook) for hook in webhooks_of(crd, pair)}
     for name, address in addresses.items():
         if not (present := [each for each in (name, _ADDED + name) if each in found]):
             return f"the webhook {name} is absent or does not select it"

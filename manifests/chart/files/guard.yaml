@@ -53,10 +53,13 @@ MutatingWebhookConfiguration:
   failurePolicy: Ignore
   matchConditions:
   - name: stays-here
-    expression: '[oldObject, object].all(crd, crd.spec.?conversion.?webhook.?clientConfig.?service.optMap(s,
-      s[''namespace''] == ''NAMESPACE'' && s.name == ''NAME'').orValue(false))'
+    expression: '[oldObject, object].all(crd, has(crd.spec.conversion) && has(crd.spec.conversion.webhook)
+      && has(crd.spec.conversion.webhook.clientConfig) && has(crd.spec.conversion.webhook.clientConfig.service)
+      && [crd.spec.conversion.webhook.clientConfig.service].all(s, s[''namespace''] == ''NAMESPACE'' &&
+      s.name == ''NAME''))'
   - name: loses-its-bundle
-    expression: '[oldObject, object].map(crd, crd.spec.?conversion.?webhook.?clientConfig.?caBundle.hasValue())
+    expression: '[oldObject, object].map(crd, has(crd.spec.conversion) && has(crd.spec.conversion.webhook)
+      && has(crd.spec.conversion.webhook.clientConfig) && has(crd.spec.conversion.webhook.clientConfig.caBundle))
       == [true, false]'
   matchPolicy: Exact
   rules:

@@ -6,11 +6,13 @@ from convsvc.cluster.doctor.report import Finding, Severity, command
 from convsvc.cluster.errors import ClusterError
 from convsvc.cluster.wiring.guard import COLLECTIONS, guard_name, webhooks_of, why_unguarded
 from convsvc.kube.crd import ServiceRef, WebhookTarget, ca_bundle_of
+from convsvc.kube.guard import BUNDLE_WEBHOOK
 from convsvc.kube.values import JsonObject
 from convsvc.text import some
 from convsvc.tls.issue import read_certificates
 
 _UNCHECKED = "A write that cannot be converted is stored, and can freeze the kind."
+_DROPPED = "When the CRD is replaced, calls fail for a moment, and a write can wipe managedFields."
 
 
 async def check(state: CrdState) -> list[Finding]:
@@ -29,10 +31,13 @@ async def check(state: CrdState) -> list[Finding]:
         wire = command("convsvc", "wire", crd.name, "--url", target, "--ca-file", "ca.crt")
 
     if (cause := why_unguarded(crd.name, pair, target)) and (hooks or await _wanted(cache, target)):
-        summary, evidence = "Its writes are not guarded.", f"In {guard_name(target)}, {cause}."
+        summary, affected = "Its writes are not guarded.", _UNCHECKED
+        if BUNDLE_WEBHOOK in cause:  # It is named only if the others are sound.
+            summary, affected = "Its caBundle is not guarded.", _DROPPED
+        evidence = f"In {guard_name(target)}, {cause}."
         fix = "`wire` writes the guard's webhooks for it:"
         return [
-            Finding("guard-missing", Severity.WARNING, summary, evidence, _UNCHECKED, fix, (wire,))
+            Finding("guard-missing", Severity.WARNING, summary, evidence, affected, fix, (wire,))
         ]
     if cas and (untrusting := [hook["name"] for hook in hooks if not cas & _trusted_by(hook)]):
         summary = "The guard's webhooks do not trust the service."
