@@ -12,7 +12,7 @@ import yaml
 
 from convsvc.cluster.wiring.guard import COLLECTIONS
 from convsvc.kube.crd import ServiceRef
-from convsvc.kube.guard import configurations
+from convsvc.kube.guard import BUNDLE_WEBHOOK, configurations
 from convsvc.sandbox.cluster import Sandbox
 from convsvc.tls.issue import new_ca, new_leaf
 from tests.support.chart import (
@@ -392,7 +392,8 @@ def completes_the_guard(operator):
     operator.run(script)
     assert "Duplicate value" in operator.run(script, succeeds=False)
     found = [operator.api(collection)["items"][0] for collection in COLLECTIONS]
-    assert essentials(found) == essentials(configurations("", [CRD], ServiceRef("", ""), b""))
+    whole = essentials(configurations("", [CRD], ServiceRef("", ""), b""))
+    assert essentials(found) == [hook for hook in whole if BUNDLE_WEBHOOK not in hook]
     assert operator.refuses_a_bad_schedule()
 
 
