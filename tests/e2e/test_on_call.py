@@ -182,8 +182,11 @@ def nothing_is_wrong(site, person):
     site.status("--wait", code=0)
     time.sleep(120)  # As long as any total outage takes to page.
     window = f"{time.monotonic() - settled:.0f}s"
-    alerts = f'ALERTS{{namespace="{site.name}", alertname!="ConvsvcSlow"}}'
-    assert person.watcher.query(f"count_over_time({alerts}[{window}])") == []
+    ours = f'namespace="{site.name}", alertname!="ConvsvcSlow"'
+    assert person.watcher.query(f"ALERTS{{{ours}}}") == []
+    # A scrape of a pod that is still starting makes a warning pend, which nobody is shown.
+    for shown in ('alertstate="firing"', 'severity="critical"'):
+        assert person.watcher.query(f"count_over_time(ALERTS{{{ours}, {shown}}}[{window}])") == []
 
 
 @scene
