@@ -183,7 +183,8 @@ def nothing_is_wrong(site, person):
     time.sleep(120)  # As long as any total outage takes to page.
     window = f"{time.monotonic() - settled:.0f}s"
     ours = f'namespace="{site.name}", alertname!="ConvsvcSlow"'
-    assert person.watcher.query(f"ALERTS{{{ours}}}") == []
+    # The API server counts calls that fail open by name alone, so those of other scenes count too.
+    assert person.watcher.query(f'ALERTS{{{ours}, alertname!="ConvsvcGuardFailing"}}') == []
     # A scrape of a pod that is still starting makes a warning pend, which nobody is shown.
     for shown in ('alertstate="firing"', 'severity="critical"'):
         assert person.watcher.query(f"count_over_time(ALERTS{{{ours}, {shown}}}[{window}])") == []
