@@ -148,9 +148,11 @@ def release(tmp_path_factory):
         eventually(lambda: release.crd().webhook, timeout=120)
         release.bundles_when_wired = release.bundles()
         # Until the API server has taken up the webhook, a create succeeds and drops the fields.
-        spec = {"celsius": 900, "vents": 2}
-        eventually(lambda: f"'spec': {spec}" in str(release.create("v2", "a", spec, dry_run=True)))
-        assert release.create("v2", "a", spec)[0] == 201
+        spec, path = {"celsius": 900, "vents": 2}, f"/apis/{GROUP}/v2/kilns"
+        body = {"apiVersion": f"{GROUP}/v2", "kind": "Kiln", "metadata": {"name": "a"}}
+        body["spec"] = spec
+        eventually(lambda: release.api.write("POST", f"{path}?dryRun=All", body)["spec"] == spec)
+        release.api.write("POST", path, body)
         yield release
 
 
@@ -424,7 +426,8 @@ def test_a_new_port_strands_the_webhooks_that_wire_added_and_that_is_reported(re
     release.upgrade("--set=service.port=8444")
     release.until("wiring", "wired")
     release.until("guard", "missing")
-    eventually(lambda: b"failed calling" in release.api.call("PATCH", kiln("v1", "a"), FORGED)[1])
+    forge = "PATCH", kiln("v1", "a"), FORGED
+    eventually(lambda: b"failed calling webhook" in release.api.call(*forge)[1])
 
     eventually(lambda: release.api.get(kiln("v2", "a")))
     report = json.loads(release.convsvc("doctor", KILNS, "--output=json", status=1))
