@@ -31,6 +31,9 @@ class Reply(msgspec.Struct, frozen=True):
     issuer: str = ""
     # Seconds that the API server should wait for its guard, or 0 if none is to be installed.
     guard_timeout: int = 0
+    # For each of `kinds` that another webhook answers: that webhook, as a WebhookTarget's text.
+    # Such a kind has no versions in `kinds` if the replica does not follow its CRD.
+    upstreams: dict[str, str] = {}
 
 
 def canary_group(service: ServiceRef) -> str:

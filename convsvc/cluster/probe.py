@@ -120,6 +120,8 @@ def missing_converter(
         if kind not in reply.kinds:
             fix = "give it one, or see its /converters for why it did not load"
             return ConvsvcError(f"the replica {replica} has no ready converter for {kind}", fix=fix)
+        if kind in reply.upstreams:
+            continue
         # Versions that are not served count too: objects may still be stored in them.
         if lacking := ", ".join(name for name in wanted if name not in reply.kinds[kind]):
             problem = f"the converter for {kind} in the replica {replica} does not know {lacking}"

@@ -1,0 +1,214 @@
+"""Someone else's conversion webhook for Kilns. It is a program, and imports nothing of convsvc.
+
+v1 has `spec.heat`. v2 has `spec.celsius` and `spec.vent`, which v1 keeps in the annotation
+`GROUP/vent`. As in knative's webhooks, the certificate has its CA's subject and no authority key
+identifier, and the server demands TLS 1.3 and a bare `application/json`.
+
+Usage: vendor_program.py FOLDER HOST PORT NAME...
+
+It writes `ca-cert.pem` and `port` to the folder, and a line for each call to `calls`. SIGHUP makes
+a new CA. The file `settings` is read for each call; see `vendor.py`.
+"""
+
+import json
+import signal
+import socket
+import ssl
+import sys
+import threading
+import time
+from datetime import UTC, datetime, timedelta
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from ipaddress import ip_address
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+FOLDER, HOST, PORT, *NAMES = Path(sys.argv[1]), *sys.argv[2:]
+PEM = serialization.Encoding.PEM
+
+
+def certificate(key, signer, *, is_ca, days):
+    subject = x509.Name.from_rfc4514_string(f"CN={NAMES[0][:64]},O=vendor.example.com")
+    names = [x509.IPAddress(ip_address(n)) if n[0].isdigit() else x509.DNSName(n) for n in NAMES]
+    usage = x509.KeyUsage(True, False, False, False, False, is_ca, False, False, False)
+    now = datetime.now(UTC)
+    builder = (
+        x509.CertificateBuilder(subject, subject, key.public_key(), x509.random_serial_number())
+        .not_valid_before(now - timedelta(days=7))
+        .not_valid_after(now + timedelta(days=days))
+        .add_extension(usage, critical=True)
+        .add_extension(x509.ExtendedKeyUsage([x509.OID_SERVER_AUTH]), critical=False)
+        .add_extension(x509.BasicConstraints(is_ca, None), critical=True)
+        .add_extension(x509.SubjectAlternativeName(names), critical=False)
+    )
+    if is_ca:
+        identifier = x509.SubjectKeyIdentifier.from_public_key(key.public_key())
+        builder = builder.add_extension(identifier, critical=False)
+    return builder.sign(signer, hashes.SHA256()).public_bytes(PEM)
+
+
+def publish(name, data):
+    (FOLDER / "draft").write_bytes(data)
+    (FOLDER / "draft").replace(FOLDER / name)
+
+
+def settings():
+    return json.loads((FOLDER / "settings").read_text())
+
+
+def convert(obj, desired, chosen):
+    group, _, version = desired.partition("/")
+    if obj["apiVersion"] == desired:
+        raise ValueError("the object is in that version already")
+    if version not in chosen["versions"]:
+        raise ValueError(f"no conversion to {version}")
+    spec, notes = obj.setdefault("spec", {}), obj["metadata"].setdefault("annotations", {})
+    if version == "v2":
+        if "heat" in spec:
+            spec["celsius"] = spec.pop("heat")
+        if f"{group}/vent" in notes:
+            spec["vent"] = int(notes.pop(f"{group}/vent"))
+    else:
+        if "celsius" in spec:
+            spec["heat"] = spec.pop("celsius")
+        if "vent" in spec:
+            notes[f"{group}/vent"] = str(spec.pop("vent"))
+    if not notes:
+        del obj["metadata"]["annotations"]
+    return obj | {"apiVersion": desired}
+
+
+def answer_to(review, fault, chosen):
+    request = review["request"]
+    response = {"uid": request["uid"], "result": {"status": "Success"}}
+    try:
+        if fault == "failure":
+            raise ValueError("the kiln is too hot at 9999")
+        desired = request["desiredAPIVersion"]
+        objects = [convert(obj, desired, chosen) for obj in request["objects"]]
+    except ValueError as error:
+        response["result"] = {"status": "Failure", "message": str(error)}
+    else:
+        response["convertedObjects"] = objects
+    answer = {"kind": "ConversionReview", "apiVersion": review["apiVersion"], "response": response}
+    match fault:
+        case "wrong-uid":
+            response["uid"] = "another"
+        case "no-envelope":
+            del answer["kind"], answer["apiVersion"], response["uid"]
+        case "no-objects":
+            objects.clear()
+        case "wrong-version":
+            objects[-1]["apiVersion"] += "beta9"
+        case "wrong-kind":
+            objects[-1]["kind"] = "Oven"
+        case "renamed":
+            objects[-1]["metadata"]["name"] = "another"
+        case "bad-label":
+            objects[-1]["metadata"]["labels"] = {"heat": "too hot at 9999"}
+        case "large-annotation":
+            objects[-1]["metadata"]["annotations"] = {"note": "9" * 2**18}
+    return json.dumps(answer).encode() + b"\n"
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def setup(self):
+        self.request.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.request = self.server.context.wrap_socket(self.request, server_side=True)
+        self.answered = 0
+        super().setup()
+
+    def finish(self):
+        super().finish()
+        self.request.close()
+
+    def log_message(self, *_):
+        pass
+
+    def do_POST(self):
+        review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        chosen, objects = settings(), review["request"]["objects"]
+        names = [obj["metadata"].get("name") for obj in objects]
+        noted = {"path": self.path, "review": review["apiVersion"], "names": names}
+        noted |= {"host": self.headers["Host"], "port": self.client_address[1]}
+        with (FOLDER / "calls").open("a") as calls:
+            calls.write(json.dumps(noted) + "\n")
+        asked = (obj["metadata"].get("labels", {}).get("fault") for obj in objects)
+        fault = chosen["fault"] or next(filter(None, asked), None)
+        if self.headers["Content-Type"] != "application/json":
+            return self.reply(415, b"invalid Content-Type")
+        if review["apiVersion"].partition("/")[2] not in chosen["reviews"]:
+            return self.reply(400, b"unknown review version")
+        self.misbehave(fault, answer_to(review, fault, chosen))
+        self.answered += 1
+
+    def misbehave(self, fault, body):
+        self.close_connection = fault in ("hang", "close", "cut-short", "not-http", "until-close")
+        match fault:
+            case "hang":
+                self.request.recv(1)
+            case "close":
+                pass
+            case "close-used" if self.answered:
+                self.close_connection = True
+            case "not-http":
+                self.wfile.write(b"too hot at 9999\r\n\r\n")
+            case "http-500":
+                self.reply(500, b"too hot at 9999")
+            case "not-json":
+                self.reply(200, b"<html>too hot at 9999</html>")
+            case "cut-short":
+                self.reply(200, body[:20], f"Content-Length: {len(body)}")
+            case "until-close":
+                self.reply(200, body, "Connection: close")
+            case "chunked":
+                chunks = (b"%x\r\n%b\r\n" % (len(c), c) for c in (body[:9], body[9:], b""))
+                self.reply(200, b"".join(chunks), "Transfer-Encoding: chunked")
+            case "trickle" | "endless":
+                self.reply(200, b"", "Connection: close")
+                while True:
+                    self.wfile.write(b" " * (1 if fault == "trickle" else 2**20))
+                    time.sleep(0.05 if fault == "trickle" else 0)
+            case _:
+                self.reply(200, body)
+
+    def reply(self, status, body, framing=None):
+        framing = framing or f"Content-Length: {len(body)}"
+        head = f"HTTP/1.1 {status} -\r\nContent-Type: application/json\r\n{framing}\r\n\r\n"
+        self.wfile.write(head.encode() + body)
+
+
+class Server(ThreadingHTTPServer):
+    request_queue_size = 1024
+
+    def rotate(self, *_):
+        ca_key, key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
+        days = settings()["days"]
+        secret = key.private_bytes(
+            PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+        )
+        publish("server.pem", certificate(key, ca_key, is_ca=False, days=days["leaf"]) + secret)
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.minimum_version = ssl.TLSVersion.TLSv1_3
+        context.load_cert_chain(FOLDER / "server.pem")
+        self.context = context
+        publish("ca-cert.pem", certificate(ca_key, ca_key, is_ca=True, days=days["ca"]))
+
+    def handle_error(self, request, address):
+        if not isinstance(sys.exception(), OSError):
+            super().handle_error(request, address)
+
+
+if __name__ == "__main__":
+    server = Server((HOST, int(PORT)), Handler)
+    server.rotate()
+    signal.signal(signal.SIGHUP, server.rotate)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    publish("port", str(server.server_port).encode())
+    while True:
+        signal.pause()
