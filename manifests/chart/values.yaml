@@ -12,7 +12,26 @@ crds: []
 # Those of `crds` that are installed later, or still use another webhook. Any other such one fails.
 pendingCrds: []
 
-# At least one of the first four is needed.
+# Kinds that keep the webhook they have, with the pods in front of it. Each counts as listed in
+# `crds` and `pendingCrds`. Only `crd` and `kind` are needed; docs/deploy.md describes the rest.
+#   - crd: tasks.tekton.dev
+#     kind: Task
+#     url: ""  # By default, address and CA are those that the CRD has or had.
+#     caBundle: ""  # PEM. With `url`, this or `caSecret` is needed.
+#     caSecret: {namespace: tekton-pipelines, name: webhook-certs, key: ca-cert.pem}
+#     pods: {namespace: tekton-pipelines, labels: {app: webhook}, port: 8443, admit: false}
+#     egress: []  # In place of `pods`, for a webhook outside the cluster.
+upstreams: []
+# For the upgrade that moves a kind from `upstreams` to a converter.
+takeOver:
+  # The preflight may read and write the objects of these CRDs, to compare the two webhooks.
+  crds: []
+  # Paths at which the two may differ.
+  accept: []
+  # false switches with no comparison.
+  compare: true
+
+# Without `upstreams`, at least one of the first four is needed.
 converters:
   # File name -> text: --set-file converters.files.widget.py=./widget.py
   files: {}

@@ -34,10 +34,12 @@ def admit(sandbox):
             if d["kind"] in ("Deployment", "Job")
         ]
         assert pods
+        for pod in pods:
+            pod["metadata"]["namespace"] = namespace["metadata"]["name"]
         items = [d for d in found if d["kind"] != "Namespace"] + pods
         sandbox.kubectl(
             *("create", "--dry-run=server", "--validate=strict", "--warnings-as-errors"),
-            *("--namespace", namespace["metadata"]["name"], "--filename=-"),
+            "--filename=-",
             input=json.dumps({"apiVersion": "v1", "kind": "List", "items": items}),
         )
 

@@ -48,6 +48,8 @@ VARIANTS = {
         f"--set=migrations.jobs[1].crd={CRD},migrations.jobs[1].handBack=true",
         "--set=migrations.jobs[1].args={--accept-loss=a: #b},migrations.deadlineSeconds=7200000",
     ],
+    "upstreams": [f"--values={REPOSITORY / 'tests/manifests/upstreams.yaml'}"],
+    "take-over": [*FILES, f"--set=takeOver.crds={{{CRD}}},takeOver.accept={{spec.a: #b}}"],
     "every-other-value": [*FILES, f"--values={REPOSITORY / 'tests/manifests/values.yaml'}"],
 }
 

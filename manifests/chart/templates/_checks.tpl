@@ -10,8 +10,8 @@
 {{- if eq (int .service.port) (int .ports.ops) }}
 {{- fail "service.port and ports.ops are the same, and the Service has both. Fix: change one" }}
 {{- end }}
-{{- if not (or (include "convsvc.files" (list "" .converters.files)) .converters.existingConfigMap .converters.image .converters.bundled) }}
-{{- fail "no converter is set. Fix: add --set-file converters.files.widget.py=./widget.py, or set converters.existingConfigMap, converters.image or converters.bundled" }}
+{{- if not (or (include "convsvc.files" (list "" .converters.files)) .converters.existingConfigMap .converters.image .converters.bundled .upstreams) }}
+{{- fail "no converter is set. Fix: add --set-file converters.files.widget.py=./widget.py, or set converters.existingConfigMap, converters.image or converters.bundled; or set upstreams, to keep a webhook that you have" }}
 {{- end }}
 {{- if and .converters.files .converters.existingConfigMap }}
 {{- fail "converters.files and converters.existingConfigMap are both set. Fix: keep one" }}
@@ -20,7 +20,7 @@
 {{- fail "certificates.source=secret and certificates.secretName go together. Fix: set both or neither" }}
 {{- end }}
 {{- range .pendingCrds }}
-{{- if not (has . $.Values.crds) }}
+{{- if not (has . (include "convsvc.crds" $ | fromJsonArray)) }}
 {{- fail (printf "pendingCrds has %s, and crds does not. Fix: list it in both" .) }}
 {{- end }}
 {{- end }}

@@ -52,11 +52,12 @@ Helm reads `--set-file converters.files.a.py=...` as {a: {py: ...}}, so nested k
 {{- if .Values.converters.bundled }}
 - --bundled
 {{- end }}
+{{- include "convsvc.upstreamArgs" . }}
 {{- range .Values.quarantine }}
 - {{ print "--quarantine=" . | quote }}
 {{- end }}
 {{- /* Old pods share a ConfigMap, so there one bad file would leave no pod that can restart. */}}
-{{- if not (include "convsvc.configMap" .) }}
+{{- if and (or .Values.converters.image .Values.converters.bundled) (not (include "convsvc.configMap" .)) }}
 - --require-all
 {{- end }}
 - --service={{ include "convsvc.service" . }}:{{ .Values.service.port }}
@@ -68,7 +69,7 @@ Helm reads `--set-file converters.files.a.py=...` as {a: {py: ...}}, so nested k
 {{- if not .Values.guard.enabled }}
 - --no-guard
 {{- end }}
-{{- range .Values.crds }}
+{{- range include "convsvc.crds" . | fromJsonArray }}
 - {{ print "--wire=" . | quote }}
 {{- end }}
 {{- range .Values.extraArgs }}

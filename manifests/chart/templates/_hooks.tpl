@@ -5,6 +5,11 @@ helm.sh/hook-weight: {{ index . 0 | quote }}
 helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 {{- end }}
 
+{{/* Takes a hook's annotations, and returns those of a right, which must not outlast a failure. */}}
+{{- define "convsvc.whileHookRuns" -}}
+{{- set (fromYaml .) "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded,hook-failed" | toYaml }}
+{{- end }}
+
 {{/*
 An account for one hook's Jobs, which Helm deletes when they end. It is named as they are.
 Takes (list $ COMPONENT ANNOTATIONS RULES), where RULES is YAML with the keys Role and ClusterRole.
@@ -13,9 +18,7 @@ Takes (list $ COMPONENT ANNOTATIONS RULES), where RULES is YAML with the keys Ro
 {{- $ := first . }}
 {{- $component := index . 1 }}
 {{- $metadata := include "convsvc.metadata" (list $ (print "-" $component)) | fromYaml }}
-{{- $annotations := index . 2 | fromYaml }}
-{{- $_ := set $annotations "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded,hook-failed" }}
-{{- $_ := set $metadata "annotations" $annotations }}
+{{- $_ := set $metadata "annotations" (include "convsvc.whileHookRuns" (index . 2) | fromYaml) }}
 {{- $account := dict "kind" "ServiceAccount" "name" $metadata.name "namespace" $metadata.namespace }}
 {{- dict "apiVersion" "v1" "kind" "ServiceAccount" "metadata" $metadata | toYaml }}
 {{- range $kind, $rules := last . | fromYaml }}

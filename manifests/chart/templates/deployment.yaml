@@ -1,4 +1,5 @@
 {{- include "convsvc.checks" . -}}
+{{- include "convsvc.checkUpstreams" . -}}
 {{- include "convsvc.checkName" . -}}
 {{- include "convsvc.checkPolicies" . -}}
 {{- include "convsvc.checkStashFormat" . -}}
@@ -85,10 +86,18 @@ spec:
             {{- if not $managed }}
             - {name: tls, mountPath: /etc/convsvc/tls, readOnly: true}
             {{- end }}
+            {{- if include "convsvc.upstreamCas" . }}
+            - {name: upstreams, mountPath: /etc/convsvc/upstreams, readOnly: true}
+            {{- end }}
       volumes:
         # Scratch space for converters. In memory, or the cluster autoscaler would not move the pod.
         - name: tmp
           emptyDir: {medium: Memory, sizeLimit: 16Mi}
+        {{- if include "convsvc.upstreamCas" . }}
+        - name: upstreams
+          configMap:
+            name: {{ include "convsvc.name" . }}-upstreams
+        {{- end }}
         {{- if $configMap }}
         - name: converters
           configMap:

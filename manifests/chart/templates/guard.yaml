@@ -7,7 +7,7 @@
 {{- range $webhook := $webhooks }}
 {{- if has "PLURAL" (first $webhook.rules).resources }}
 {{- $rules := list }}
-{{- range $.Values.crds }}
+{{- range include "convsvc.crds" $ | fromJsonArray }}
 {{- $parts := splitn "." 2 . }}
 {{- $rule := first $webhook.rules | toJson | replace "PLURAL" $parts._0 | fromJson }}
 {{- $rules = append $rules (set $rule "apiGroups" (list $parts._1)) }}

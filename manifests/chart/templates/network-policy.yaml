@@ -26,6 +26,15 @@ ingress:
 {{- with .egress }}
 egress:
   {{- toYaml . | nindent 2 }}
+  {{- range include "convsvc.openPlaces" $ | fromJson }}
+  {{- with .pods }}
+  - to: [{{ include "convsvc.peer" (list .namespace .labels) }}]
+    ports: [{port: {{ toJson .port }}}]
+  {{- end }}
+  {{- range .egress }}
+  - {{ toJson . }}
+  {{- end }}
+  {{- end }}
 {{- end }}
 {{- end }}
 {{- end }}
@@ -36,6 +45,10 @@ apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
   {{- include "convsvc.metadata" (list . "") | nindent 2 }}
+  {{- with include "convsvc.upstreamPlaces" . | fromJson }}
+  annotations:
+    convsvc/upstreams: {{ toJson . | quote }}
+  {{- end }}
 spec:
   {{- include "convsvc.networkPolicy" (list . "NotIn") | nindent 2 }}
 {{- end }}

@@ -16,7 +16,7 @@ rules:
     resources: [customresourcedefinitions]
     resourceNames:
       - conversioncanaries.{{ include "convsvc.canaryGroup" . }}
-      {{- range .Values.crds }}
+      {{- range include "convsvc.crds" . | fromJsonArray }}
       - {{ quote . }}
       {{- end }}
     verbs: [get, list, watch, patch]
@@ -31,6 +31,7 @@ rules:
     resourceNames: [{{ include "convsvc.guardName" . }}]
     verbs: [get, list, watch, patch]
   {{- end }}
+  {{- include "convsvc.upstreamServiceRule" . | indent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -44,8 +44,7 @@ ClusterRole:
 {{ include "convsvc.hookAccount" (list $ "migrate" (include "convsvc.hookAnnotations" (list 0 "post-upgrade")) (include "convsvc.migrateRules" $)) }}
 {{- if $.Values.guard.enabled }}
 {{- $policy := print "migrate." (include "convsvc.canaryGroup" $) }}
-{{- $annotations := include "convsvc.hookAnnotations" (list -1 "post-upgrade") | fromYaml }}
-{{- $_ := set $annotations "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded,hook-failed" }}
+{{- $annotations := include "convsvc.hookAnnotations" (list -1 "post-upgrade") | include "convsvc.whileHookRuns" | fromYaml }}
 ---
 # Whoever may edit a webhook can read or change any write, so the Jobs may only narrow the guard.
 apiVersion: admissionregistration.k8s.io/v1

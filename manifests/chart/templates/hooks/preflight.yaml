@@ -2,6 +2,17 @@
 ClusterRole:
   # One that was wired by hand, or taken out of `crds`, points here too.
   - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [list]}
+  # The canary tells which kinds the running pods pass to an upstream.
+  - {apiGroups: [{{ include "convsvc.canaryGroup" . }}], resources: [conversioncanaries], verbs: [create]}
+  {{- include "convsvc.upstreamServiceRule" . | indent 2 }}
+  {{- $takeOver := .Values.takeOver | default dict }}
+  {{- range dig "compare" true $takeOver | ternary $takeOver.crds list }}
+  {{- $crd := splitn "." 2 . }}
+  # The comparison writes only in dry runs, which RBAC cannot tell from other writes.
+  - apiGroups: [{{ quote $crd._1 }}]
+    resources: [{{ quote $crd._0 }}, {{ print $crd._0 "/status" | quote }}]
+    verbs: [get, list, create, update, patch]
+  {{- end }}
 Role:
   - {apiGroups: [""], resources: [pods/proxy], verbs: [get]}
   {{- if .Values.replicas }}
@@ -15,6 +26,7 @@ Role:
 {{- $events := "pre-install,pre-upgrade,pre-rollback" }}
 {{- $annotations := include "convsvc.hookAnnotations" (list 0 $events) }}
 {{ include "convsvc.hookAccount" (list . "preflight" $annotations (include "convsvc.preflightRules" .)) }}
+{{- include "convsvc.upstreamAccess" (list . "preflight" "-preflight" (include "convsvc.whileHookRuns" $annotations | fromYaml)) }}
 ---
 {{- if .Values.networkPolicy.enabled }}
 # The new policy, so that the port is tried as the new pods would have it.
@@ -67,8 +79,14 @@ spec:
             {{- with .Values.replicas }}
             - --replicas={{ . }}
             {{- end }}
-            {{- range .Values.pendingCrds }}
-            - {{ print "--pending=" . | quote }}
+            {{- include "convsvc.pendingArgs" . | indent 12 }}
+            {{- with .Values.takeOver }}
+            {{- range .accept }}
+            - {{ print "--accept-difference=" . | quote }}
+            {{- end }}
+            {{- if not (dig "compare" true .) }}
+            - --no-comparison
+            {{- end }}
             {{- end }}
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
@@ -78,9 +96,17 @@ spec:
             {{- if .Values.certificates.secretName }}
             - {name: tls, mountPath: /etc/convsvc/tls, readOnly: true}
             {{- end }}
+            {{- if include "convsvc.upstreamCas" . }}
+            - {name: upstreams, mountPath: /etc/convsvc/upstreams, readOnly: true}
+            {{- end }}
       volumes:
         - name: tmp
           emptyDir: {medium: Memory, sizeLimit: 16Mi}
+        {{- if include "convsvc.upstreamCas" . }}
+        - name: upstreams
+          configMap:
+            name: {{ include "convsvc.name" . }}-preflight-upstreams
+        {{- end }}
         {{- if $configMap }}
         - name: converters
           configMap:

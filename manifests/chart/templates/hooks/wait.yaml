@@ -7,7 +7,7 @@ Role:
   {{- with include "convsvc.configMap" . }}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ quote . }}], verbs: [get]}
   {{- end }}
-{{- with .Values.crds }}
+{{- with include "convsvc.crds" . | fromJsonArray }}
 ClusterRole:
   - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], resourceNames: {{ toJson . }}, verbs: [get]}
 {{- end }}
@@ -43,7 +43,5 @@ spec:
             - --wait
             - --timeout={{ int $.Values.wait.timeoutSeconds }}s
             - --service={{ include "convsvc.service" $ }}
-            {{- range $.Values.pendingCrds }}
-            - {{ print "--pending=" . | quote }}
-            {{- end }}
+            {{- include "convsvc.pendingArgs" $ | indent 12 }}
 {{- end }}

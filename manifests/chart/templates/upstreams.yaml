@@ -1,0 +1,1 @@
+{{- include "convsvc.upstreamAccess" (list . "webhook" "" dict) }}
