@@ -15,6 +15,7 @@ import msgspec
 
 from convsvc.engine.stash.alignment import align
 from convsvc.engine.steps.annotations import model_type
+from convsvc.engine.steps.flat import flat_fields, flat_json
 from convsvc.errors import ConversionError
 from convsvc.kube.paths import format_path
 from convsvc.kube.values import ABSENT, Json, same
@@ -33,9 +34,11 @@ def typed(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(raw: Json, **more: object) -> Json:
         result = function(raw, **more)
         # Any function may return a model. Skip the search while none can exist.
-        if "pydantic" in sys.modules and any(_models(result)):
-            return _ResultWriter(result, {}).json(result)
-        return result
+        if type(result) in _SCALARS or "pydantic" not in sys.modules:
+            return result
+        if (flat := flat_json(result, {}, {})) is not None:
+            return flat
+        return _ResultWriter(result, {}).json(result) if any(_models(result)) else result
 
     return call
 
@@ -44,11 +47,11 @@ def _taking_model(function: Callable[..., Any], annotation: Any) -> Callable[...
     import pydantic  # Imported late, so that a worker without models stays small.
 
     adapter = pydantic.TypeAdapter[Any](annotation)
+    is_flat = isinstance(annotation, type) and flat_fields(annotation) is not None
 
-    @functools.wraps(function)
-    def call(raw: Json, **more: object) -> Json:
+    def validated(raw: Json) -> Any:
         try:
-            value = adapter.validate_json(msgspec.json.encode(raw))
+            return adapter.validate_json(msgspec.json.encode(raw))
         except pydantic.ValidationError as error:
             first = error.errors(include_url=False, include_input=False)[0]
             problem = first["type"] if first["type"] in _QUOTING_ERRORS else first["msg"]
@@ -59,13 +62,33 @@ def _taking_model(function: Callable[..., Any], annotation: Any) -> Callable[...
             )
             refusal.keys = first["loc"]
             raise refusal from None
-        given: dict[int, _Given] = {}
+
+    def noted(value: Any, raw: Json, given: dict[int, _Given]) -> _Given:
         dumped = adapter.dump_python(value, mode="json", by_alias=True, warnings=False)
-        root = _Given(value, dumped, raw, "", given)
+        return _Given(value, dumped, raw, "", given)
+
+    @functools.wraps(function)
+    def call(raw: Json, **more: object) -> Json:
+        given: dict[int, _Given] = {}
+        root = noted(value := validated(raw), raw, given)
         result = function(value, **more)
         return _ResultWriter(result, given).json(result, before=root)
 
-    return call
+    @functools.wraps(function)
+    def call_with_flat(raw: Json, **more: object) -> Json:
+        value = validated(raw)
+        before = value.__dict__.copy()
+        result = function(value, **more)
+        if type(result) in _SCALARS:
+            return result
+        if (flat := flat_json(result, before, raw)) is not None:
+            return flat
+        # A flat model has no code, so a second one shows what the first was before the call.
+        root = noted(validated(raw), raw, {})
+        root.value = value
+        return _ResultWriter(result, {id(value): root}).json(result, before=root)
+
+    return call_with_flat if is_flat else call
 
 
 class _ModelField(NamedTuple):
@@ -193,8 +216,9 @@ class _ResultWriter:
             parts = None
         if parts is None:
             leaf = _leaf(value, value if dumped is ABSENT else dumped)
-            unchanged = before is not None and before.raw is not ABSENT and same(leaf, before.leaf)
-            return before.raw if before is not None and unchanged else leaf
+            if before is None or before.raw is ABSENT or leaf is ABSENT:
+                return leaf
+            return before.raw if same(leaf, before.leaf) else leaf
         if type(dumped) is list or isinstance(value, (list, tuple)):
             return self._items([(parts[at], members.get(at, ABSENT)) for at in parts], before)
         return self._object(value, parts, members, before)
