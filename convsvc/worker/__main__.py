@@ -17,7 +17,7 @@ from collections.abc import Iterable
 import psutil
 
 from convsvc.worker.children import ChildWaiter, adopt_orphans, reap
-from convsvc.worker.messages import Exited, as_line
+from convsvc.worker.exits import Exited, as_line
 
 
 def main() -> None:

@@ -25,6 +25,7 @@ from convsvc.plugins.loading import Registry, SampleFolder
 from convsvc.worker import messages
 from convsvc.worker.calls import serve_calls
 from convsvc.worker.children import ChildWaiter, adopt_orphans, kill, reap, set_limit
+from convsvc.worker.exits import Exited, as_line
 from convsvc.worker.memory import footprint, pause_while_over
 from convsvc.worker.outcome import OUT_OF_MEMORY
 from convsvc.worker.progress import ProgressPage
@@ -79,7 +80,7 @@ def run_fork_server(control: socket.socket) -> None:
     set_limit(resource.RLIMIT_DATA, plan.worker_memory)
     report.read = {file: at for file, at in read.items() if messages.sendable(file) == file}
     report.footprint = footprint()
-    control.sendall(messages.as_line(report))
+    control.sendall(as_line(report))
     _fork_on_request(control, registry, plan.quarantine, report.footprint.resident + plan.allowance)
 
 
@@ -90,7 +91,7 @@ def _load(plan: messages.LoadPlan, control: socket.socket) -> tuple[Registry, me
     read_samples = cache(SampleFolder)
     pid = os.getpid()
     for source in plan.sources:
-        control.sendall(messages.as_line(messages.LoadingSource(source.name)))
+        control.sendall(as_line(messages.LoadingSource(source.name)))
         before = footprint().allocated
         try:
             found = loading.load_source(source, read_samples)
@@ -167,7 +168,7 @@ def _fork_on_request(
                 if pid in workers:
                     workers.remove(pid)
                     kill(-pid)
-                    control.sendall(messages.as_line(messages.Exited(pid, status)))
+                    control.sendall(as_line(Exited(pid, status)))
             if not waiter.wait():
                 continue
             asked, descriptors, _, _ = socket.recv_fds(control, 1, 2)
@@ -185,7 +186,7 @@ def _fork_on_request(
                 # The parent sets the group, so that it exists before the front learns the pid.
                 with contextlib.suppress(OSError):
                     os.setpgid(child, child)
-            control.sendall(messages.as_line(messages.Forked(child)))
+            control.sendall(as_line(messages.Forked(child)))
     finally:
         for pid in workers:
             kill(-pid)

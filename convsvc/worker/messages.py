@@ -11,6 +11,7 @@ import msgspec
 from convsvc.kube.guard import GuardPath
 from convsvc.plugins.discovery import Source
 from convsvc.plugins.files import Stamp
+from convsvc.worker.exits import Exited
 from convsvc.worker.outcome import LONGEST_MESSAGE, FailedSteps, Footprint
 
 # Before each call to a worker and each part of its answer: the lengths of a note and of a body.
@@ -95,19 +96,7 @@ class Forked(msgspec.Struct, tag=True):
     pid: int | None
 
 
-class Exited(msgspec.Struct, tag=True):
-    """A worker has ended, or the fork server if there is no `pid`. A signal's status is below 0."""
-
-    pid: int | None
-    status: int
-
-
 ForkServerEvent = LoadingSource | LoadReport | Forked | Exited
-
-
-def as_line(message: LoadPlan | ForkServerEvent) -> bytes:
-    """Encode a message for the fork server's socket, which carries one line of JSON for each."""
-    return msgspec.json.encode(message) + b"\n"
 
 
 def describe_exception(error: BaseException) -> str:

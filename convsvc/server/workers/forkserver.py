@@ -19,7 +19,8 @@ from convsvc.errors import ConvsvcError, DefinitionError
 from convsvc.server.token_bucket import TokenBucket
 from convsvc.worker import messages
 from convsvc.worker.children import kill
-from convsvc.worker.messages import Exited, Forked, LoadingSource, LoadPlan, LoadReport, as_line
+from convsvc.worker.exits import Exited, as_line
+from convsvc.worker.messages import Forked, LoadingSource, LoadPlan, LoadReport
 from convsvc.worker.outcome import OUT_OF_MEMORY, describe_exit
 
 _log = logging.getLogger(__name__)
