@@ -12,7 +12,14 @@ from convsvc.plugins.converter import Converter
 from convsvc.plugins.loading import Registry
 from convsvc.text import printable
 from convsvc.worker.messages import describe_exception, sendable
-from convsvc.worker.outcome import FailedSteps, Incident, Notice, ReviewOutcome, ReviewResult
+from convsvc.worker.outcome import (
+    LARGEST_TO_NAME,
+    FailedSteps,
+    Incident,
+    Notice,
+    ReviewOutcome,
+    ReviewResult,
+)
 from convsvc.worker.progress import ProgressPage
 
 # A part of an answer fits whole in the socket's buffer, and the allocator reuses its memory.
@@ -64,10 +71,11 @@ class Reviewer:
         opening, closing = review.success(head)
         part = bytearray(opening)
         quarantine = may_leave_out = False
+        front_names_it = len(objects) == 1 and len(body) <= LARGEST_TO_NAME
         try:
             for index, raw in enumerate(objects):
                 obj = None
-                self._index, self._named = index, False
+                self._index, self._named = index, front_names_it
                 self._page.note_object(index)
                 self._object = obj = read_object(raw)
                 if index == 0:

@@ -14,6 +14,9 @@ from convsvc.errors import ObjectName, format_subject, render
 OUT_OF_MEMORY = 113
 # A message is cut here, because it is shown on terminals and copied into events and conditions.
 LONGEST_MESSAGE = 4000  # characters
+# After a fault, the front names the only object of a review of up to this size. That takes it well
+# under a millisecond, and spares the worker naming it in each call.
+LARGEST_TO_NAME = 2**16  # bytes
 # The object index of a worker that is not converting any object.
 NOWHERE = -1
 
@@ -90,7 +93,7 @@ class WorkerPosition(NamedTuple):
     step: int = NO_STEP
     step_began: float = 0.0
     path: str = ""
-    # A worker notes the names only for a large object, or before such a step.
+    # A worker notes the names only for a large object, or before such a step if the front cannot.
     object: ObjectName | None = None
     from_version: str | None = None
     to_version: str | None = None

@@ -9,6 +9,7 @@ from convsvc.server.scheduler.call import ReviewCall
 from convsvc.text import printable
 from convsvc.worker.outcome import (
     IDLE,
+    LARGEST_TO_NAME,
     NOWHERE,
     OUT_OF_MEMORY,
     FailedSteps,
@@ -27,8 +28,6 @@ _SKIP_STEP_FOR = 60.0  # seconds
 _MOST_REMEMBERED = 4096  # reviews
 # Retries for a call whose worker may be at fault. Several workers can end for one cause.
 _MOST_RETRIES = 10
-# The front parses a body of up to this size to name its object, in well under a millisecond.
-_LARGEST_TO_NAME = 2**16  # bytes
 _SHED = "no worker was free in time to answer within {:.3g} s, through no fault of this object"
 _NO_MEMORY = "other calls held the memory that it needs to be answered within {:.3g} s"
 _TIMED_OUT = "the conversion timed out after {:.3g} s"
@@ -165,10 +164,12 @@ def failure_of(
     if call.guard:
         problem = f"A write of {printable(call.head.kind)} in {to}: {problem}"
         return ReviewOutcome(result, Incident(problem, fix))
-    if call.size <= _LARGEST_TO_NAME:
+    if call.size <= LARGEST_TO_NAME:
         with contextlib.suppress(ConvsvcError, ValueError):
             (only,) = map(review.read_object, review.read_review(b"".join(call.chunks))[1])
-            failure = Incident(problem, fix, None, only.name, printable(only.version), to)
+            failure = Incident(
+                problem, fix, at.path or None, only.name, printable(only.version), to
+            )
             return ReviewOutcome(result, failure)
     problem = f"A review of {printable(call.head.kind or 'objects')} for {to}: {problem}"
     return ReviewOutcome(result, Incident(problem, fix))
