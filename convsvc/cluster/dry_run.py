@@ -4,7 +4,7 @@ import asyncio
 import time
 
 from convsvc.cluster.causes import Cause, classify, is_busy
-from convsvc.cluster.client import BUSY_PAUSES, Cluster, Params, retry
+from convsvc.cluster.client import BUSY_PAUSES, PATCH_TYPES, Cluster, Params, retry
 from convsvc.cluster.errors import ApiError, ClusterError
 from convsvc.kube.crd import Crd, version_of
 from convsvc.kube.values import Json, JsonObject
@@ -44,15 +44,20 @@ class Requests:
         self._control: asyncio.Task[RequestOutcome] | None = None
 
     async def send(
-        self, path: str, create: Json = None, page: Params | None = None, extra_seconds: float = 0
+        self,
+        path: str,
+        create: Json = None,
+        page: Params | None = None,
+        extra_seconds: float = 0,
+        patch: list[JsonObject] | None = None,
     ) -> RequestOutcome:
-        """Read the object at `path`, or a `page` of that list, or `create` an object in a dry run.
+        """Read the object at `path`, or a `page` of that list, or `create` or `patch` in a dry run.
 
         A dry run converts to the storage version and back. A list converts the whole of each
         object, though we ask for its metadata alone.
         """
         async with self._slots:
-            return await _try(self.cluster, path, self.timeout + extra_seconds, create, page)
+            return await _try(self.cluster, path, self.timeout + extra_seconds, create, page, patch)
 
     async def control(self, path: str) -> RequestOutcome:
         """Time the API server alone, by reading an absent object. Callers share one request."""
@@ -82,14 +87,23 @@ async def round_trip(cluster: Cluster, crd: Crd, obj: JsonObject, manager: str) 
 
 
 async def _try(
-    cluster: Cluster, path: str, timeout: float, create: Json = None, page: Params | None = None
+    cluster: Cluster,
+    path: str,
+    timeout: float,
+    create: Json = None,
+    page: Params | None = None,
+    patch: list[JsonObject] | None = None,
 ) -> RequestOutcome:
     method, params, accept = "POST", {"dryRun": "All"}, "application/json"
-    if create is None:
+    if patch is not None:
+        method, create = "PATCH", patch
+    elif create is None:
         method, params = "GET", {}
         accept += ";as=PartialObjectMetadataList;g=meta.k8s.io;v=v1" if page else ""
     query = {**params, **(page or {}), "timeout": f"{timeout:.3f}s"}
     headers, began = {"Accept": accept}, 0.0
+    if patch is not None:
+        headers["Content-Type"] = PATCH_TYPES["json"]
 
     async def send() -> JsonObject:
         nonlocal began

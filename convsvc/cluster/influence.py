@@ -114,7 +114,6 @@ class Influence:
         self, obj: JsonObject, path: FieldPath, value: Json, owner: JsonObject
     ) -> set[Member] | None:
         """Return what the witness owns after a change, or None if that is refused."""
-        pointer = "".join(f"/{str(key).replace('~', '~0').replace('/', '~1')}" for key in path)
         verb = "add" if value_at(obj, path) is ABSENT else "replace"
         edit = {"op": "remove"} if value is ABSENT else {"op": verb, "value": value}
         metadata = {
@@ -122,7 +121,7 @@ class Influence:
             "resourceVersion": obj["metadata"]["resourceVersion"],
         }
         patch = [{"op": "add", "path": f"/metadata/{k}", "value": v} for k, v in metadata.items()]
-        patch.append(edit | {"path": pointer})
+        patch.append(edit | {"path": pointer_to(path)})
         url = self._crd.path_of(obj, version_of(obj))
         try:
             answer = await self._cluster.patch(
@@ -133,6 +132,11 @@ class Influence:
                 raise
             return None
         return owned_by_witness(answer)
+
+
+def pointer_to(path: FieldPath) -> str:
+    """Return a path as a JSON patch writes it."""
+    return "".join(f"/{str(key).replace('~', '~0').replace('/', '~1')}" for key in path)
 
 
 def witness(api_version: str, owned: set[Member]) -> JsonObject:

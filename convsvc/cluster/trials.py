@@ -23,6 +23,7 @@ from convsvc.kube.values import ABSENT, Json, JsonObject, descendants, same
 MOST_TRIALS = 200
 # The time for them, since a webhook may hang on a made-up value.
 _MOST_SECONDS = 30
+TRIAL_NAME = "convsvc-trial"
 _METADATA: list[FieldPath] = [("metadata", "labels", EACH), ("metadata", "annotations", EACH)]
 
 _T = TypeVar("_T")
@@ -63,7 +64,7 @@ class MadeUpObjects(Generic[_T]):
     ) -> None:
         self.crd, self.version, self.schema = crd, version, crd.schemas[version]
         self._send, self._samples, self._budget = send, samples, budget
-        self.head = with_envelope({}, crd, version) | {"metadata": {"name": "convsvc-trial"}}
+        self.head = with_envelope({}, crd, version) | {"metadata": {"name": TRIAL_NAME}}
         self.values = cache(self._values)
         self.leaves = {
             p: leaf for p, leaf in leaf_fields(self.schema).items() if telling_values(leaf)

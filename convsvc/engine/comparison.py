@@ -5,6 +5,7 @@ server's own metadata are set aside. A path in `accepted` covers all that lies b
 """
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 import msgspec
 
@@ -13,7 +14,15 @@ from convsvc.engine.stash.format import QUARANTINE_LABEL, QUARANTINE_REASON
 from convsvc.kube.paths import FieldPath, overlap
 from convsvc.kube.pruning import prune_and_default
 from convsvc.kube.schema import UNKNOWN, Schema
-from convsvc.kube.values import ABSENT, Json, JsonObject, descendants, differing_paths, value_at
+from convsvc.kube.values import (
+    ABSENT,
+    Json,
+    JsonObject,
+    descendants,
+    differing_paths,
+    same,
+    value_at,
+)
 
 _MARKS = {"labels": QUARANTINE_LABEL, "annotations": QUARANTINE_REASON}
 
@@ -24,6 +33,38 @@ def differences_between(
     """Return the paths at which two objects differ, with EACH for an index or a map's key."""
     one, other = comparable(one, schema), comparable(other, schema)
     return _reported(_differing(one, other), schema, accepted)
+
+
+def differing_fields(one: JsonObject, other: JsonObject, schema: Schema) -> list[FieldPath]:
+    """Return the exact paths at which the results of two programs differ.
+
+    An object that only one has is named by its fields. JSON in an annotation is compared as parsed.
+    """
+    one, other = comparable(one, schema), comparable(other, schema)
+
+    def fields(path: FieldPath) -> list[FieldPath]:
+        values = value_at(one, path), value_at(other, path)
+        if path[:2] == ("metadata", "annotations"):
+            return [] if same(*map(_parsed, values)) else [path]
+        only = values[values[0] is ABSENT]
+        if ABSENT in values and isinstance(only, dict) and not is_empty(only):
+            return [found for key in only for found in fields((*path, key))]
+        return [path]
+
+    return [found for path in _differing(one, other) for found in fields(path)]
+
+
+def is_empty(value: Json) -> bool:
+    """Tell whether a value is an empty list, or an object that holds only empty values."""
+    return value == [] or (isinstance(value, dict) and all(map(is_empty, value.values())))
+
+
+def _parsed(text: Json) -> Json:
+    # A bare number stays text: 1.10 and 1.1 may be two releases.
+    if isinstance(text, str) and text.lstrip().startswith(("{", "[", '"')):
+        with suppress(msgspec.DecodeError, RecursionError):
+            return [msgspec.json.decode(text)]
+    return text
 
 
 def lost_between(

@@ -38,6 +38,15 @@ def _leaves(schema: Schema, path: FieldPath) -> Iterator[tuple[FieldPath, Schema
         yield path, schema
 
 
+def place_of(schema: Schema, path: FieldPath) -> FieldPath:
+    """Return the part of a path that a field manager can own without knowing any key or item."""
+    for end in range(1, len(path)):
+        schema = schema.known_at(path[end - 1 : end])
+        if schema.kind != "object" or schema.atomic or path[end] not in schema.fields:
+            return path[:end]
+    return path
+
+
 def is_free_text(schema: Schema) -> bool:
     """Tell whether a field may hold something that a webhook parses, or packs other fields into."""
     return schema.enum is None and schema.kind not in ("integer", "number", "boolean")

@@ -1,11 +1,13 @@
 """Running `vendor_program.py`, a conversion webhook that someone else wrote, and its CRD."""
 
+import base64
 import json
 import signal
 import sys
 from pathlib import Path
 
-from convsvc.kube.crd import webhook_conversion
+from convsvc import yaml
+from convsvc.kube.crd import crd_path, webhook_conversion
 from convsvc.sandbox.processes import ProcessGroup
 from tests.support.polling import eventually
 
@@ -18,12 +20,16 @@ class Vendor:
 
     `set` changes its settings: `fault` is how it answers every call (an object asks for one with
     the label `fault`), `reviews` and `versions` are those that it knows, and `days` is how long its
-    next certificates last.
+    next certificates last. `keeps` is its annotation for `vent`: "field", "cluster-api", "upjet",
+    or None to lose it. It adds `defaults` on the way to v2, and an empty object for each of
+    `structs`. As an admission webhook it sets the fields in `admits`, or with None refuses.
     """
 
     def __init__(self, host="127.0.0.1", port=0, names=None, **settings):
         self.host, self.port, self.names = host, port, names or [host]
         self.settings = {"fault": None, "reviews": ["v1", "v1beta1"], "versions": ["v1", "v2"]}
+        self.settings |= {"keeps": "field", "defaults": {}, "structs": [], "rewrites": None}
+        self.settings |= {"organization": "vendor.example.com", "admits": {}}
         self.settings |= {"days": {"ca": 7, "leaf": 7}} | settings
 
     def __enter__(self):
@@ -57,6 +63,14 @@ class Vendor:
         before = self.ca_pem
         self.process.send_signal(signal.SIGHUP)
         eventually(lambda: self.ca_pem != before)
+
+    def rewrite(self, crd_name, kubeconfig):
+        """Keep its own `caBundle` and `path` in this CRD, as the user of `kubeconfig`."""
+        config = yaml.load(kubeconfig.read_text())
+        cluster, user = config["clusters"][0]["cluster"], config["users"][0]["user"]
+        ca = base64.b64decode(cluster["certificate-authority-data"]).decode()
+        url = cluster["server"] + crd_path(crd_name)
+        self.set(rewrites={"url": url, "ca": ca, "token": user["token"]})
 
     def stop(self):
         self.process.kill()

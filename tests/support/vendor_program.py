@@ -10,6 +10,8 @@ It writes `ca-cert.pem` and `port` to the folder, and a line for each call to `c
 a new CA. The file `settings` is read for each call; see `vendor.py`.
 """
 
+import base64
+import contextlib
 import json
 import signal
 import socket
@@ -21,6 +23,7 @@ from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from ipaddress import ip_address
 from pathlib import Path
+from urllib.request import HTTPSHandler, ProxyHandler, Request, build_opener
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -28,10 +31,13 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 FOLDER, HOST, PORT, *NAMES = Path(sys.argv[1]), *sys.argv[2:]
 PEM = serialization.Encoding.PEM
+PATH = "/resource-conversion"
+CLUSTER_API = "cluster.x-k8s.io/conversion-data"
+UPJET = "internal.upjet.crossplane.io/field-conversions"
 
 
 def certificate(key, signer, *, is_ca, days):
-    subject = x509.Name.from_rfc4514_string(f"CN={NAMES[0][:64]},O=vendor.example.com")
+    subject = x509.Name.from_rfc4514_string(f"CN={NAMES[0][:64]},O={settings()['organization']}")
     names = [x509.IPAddress(ip_address(n)) if n[0].isdigit() else x509.DNSName(n) for n in NAMES]
     usage = x509.KeyUsage(True, False, False, False, False, is_ca, False, False, False)
     now = datetime.now(UTC)
@@ -59,6 +65,48 @@ def settings():
     return json.loads((FOLDER / "settings").read_text())
 
 
+def keep_vent(notes, group, scheme, vent, hub):
+    if scheme == "cluster-api":
+        notes[CLUSTER_API] = json.dumps(hub)
+    elif scheme == "upjet" and (vent is not None or UPJET in notes):
+        notes[UPJET] = json.dumps({} if vent is None else {"spec.vent": vent})
+    elif scheme == "field" and vent is not None:
+        notes[f"{group}/vent"] = str(vent)
+
+
+def take_vent(notes, group, scheme):
+    if scheme == "cluster-api":
+        return json.loads(notes.pop(CLUSTER_API, "{}")).get("spec", {}).get("vent")
+    if scheme == "upjet":  # It never removes its annotation.
+        return json.loads(notes.get(UPJET, "{}")).get("spec.vent")
+    if scheme == "field" and f"{group}/vent" in notes:
+        return int(notes.pop(f"{group}/vent"))
+    return None
+
+
+def reconcile():
+    """As knative's webhooks do, put our CA and path in a CRD that names any Service."""
+    while True:
+        time.sleep(0.2)
+        if not (owned := settings()["rewrites"]):
+            continue
+        context = ssl.create_default_context(cadata=owned["ca"])
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        client = build_opener(ProxyHandler({}), HTTPSHandler(context=context))
+        headers = {"Authorization": f"Bearer {owned['token']}", "User-Agent": "webhook"}
+        headers["Content-Type"] = "application/json"
+        ca = base64.b64encode((FOLDER / "ca-cert.pem").read_bytes()).decode()
+        with contextlib.suppress(OSError):
+            crd = json.load(client.open(Request(owned["url"], headers=headers)))
+            config = crd["spec"]["conversion"].get("webhook", {}).get("clientConfig", {})
+            if "service" in config and (config["caBundle"], config["service"]["path"]) != (
+                ca,
+                PATH,
+            ):
+                config["caBundle"], config["service"]["path"] = ca, PATH
+                client.open(Request(owned["url"], json.dumps(crd).encode(), headers, method="PUT"))
+
+
 def convert(obj, desired, chosen):
     group, _, version = desired.partition("/")
     if obj["apiVersion"] == desired:
@@ -69,13 +117,15 @@ def convert(obj, desired, chosen):
     if version == "v2":
         if "heat" in spec:
             spec["celsius"] = spec.pop("heat")
-        if f"{group}/vent" in notes:
-            spec["vent"] = int(notes.pop(f"{group}/vent"))
+        if (vent := take_vent(notes, group, chosen["keeps"])) is not None:
+            spec["vent"] = vent
+        spec |= chosen["defaults"] | spec
     else:
+        hub = {"apiVersion": obj["apiVersion"], "kind": obj["kind"], "spec": dict(spec)}
         if "celsius" in spec:
             spec["heat"] = spec.pop("celsius")
-        if "vent" in spec:
-            notes[f"{group}/vent"] = str(spec.pop("vent"))
+        keep_vent(notes, group, chosen["keeps"], spec.pop("vent", None), hub)
+    spec |= {name: {} for name in chosen["structs"]} | spec
     if not notes:
         del obj["metadata"]["annotations"]
     return obj | {"apiVersion": desired}
@@ -114,6 +164,16 @@ def answer_to(review, fault, chosen):
     return json.dumps(answer).encode() + b"\n"
 
 
+def admit(review, fields):
+    """Set these fields of `spec`, or with None refuse the write."""
+    response = {"uid": review.pop("request")["uid"], "allowed": fields is not None}
+    if fields:
+        patch = [{"op": "add", "path": f"/spec/{k}", "value": v} for k, v in fields.items()]
+        response["patch"] = base64.b64encode(json.dumps(patch).encode()).decode()
+        response["patchType"] = "JSONPatch"
+    return json.dumps(review | {"response": response}).encode()
+
+
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
@@ -132,6 +192,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if review["kind"] == "AdmissionReview":
+            return self.reply(200, admit(review, settings()["admits"]))
         chosen, objects = settings(), review["request"]["objects"]
         names = [obj["metadata"].get("name") for obj in objects]
         noted = {"path": self.path, "review": review["apiVersion"], "names": names}
@@ -209,6 +271,7 @@ if __name__ == "__main__":
     server.rotate()
     signal.signal(signal.SIGHUP, server.rotate)
     threading.Thread(target=server.serve_forever, daemon=True).start()
+    threading.Thread(target=reconcile, daemon=True).start()
     publish("port", str(server.server_port).encode())
     while True:
         signal.pause()

@@ -8,11 +8,12 @@ other version shows which fields arrive there, though not their values.
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 from convsvc.cluster.influence import ALWAYS_KEPT, owned_by_witness, witness
 from convsvc.cluster.trials import MadeUpObjects
 from convsvc.kube.crd import Crd
-from convsvc.kube.filling import is_free_text, leaf_fields, values_at
+from convsvc.kube.filling import is_free_text, leaf_fields, place_of, values_at
 from convsvc.kube.paths import FieldPath, field_names
 from convsvc.kube.pruning import with_defaults
 from convsvc.kube.values import JsonObject
@@ -50,6 +51,7 @@ class PresenceProbe:
         # The webhook failed on these, or gave them a field or a type that `target` lacks.
         self.unconverted: list[JsonObject] = []
         self._leaves = leaf_fields(self._target)
+        self.place_of = partial(place_of, self._target)
         self._by_names = {field_names(path): path for path in self._leaves}
         places = {*map(self.place_of, self._leaves)}
         parents = {place[:end] for place in places for end in range(1, len(place))}
@@ -61,15 +63,6 @@ class PresenceProbe:
             for names, path in self._by_names.items()
             if names not in ours or ours[names].kind != self._leaves[path].kind
         ]
-
-    def place_of(self, path: FieldPath) -> FieldPath:
-        """Return the part of a path in `target` that the witness can own without knowing keys."""
-        schema = self._target
-        for end in range(1, len(path)):
-            schema = schema.known_at(path[end - 1 : end])
-            if schema.kind != "object" or schema.atomic or path[end] not in schema.fields:
-                return path[:end]
-        return path
 
     def namesake(self, path: FieldPath) -> FieldPath | None:
         """Return the same field in `target`, even if one version has a list for an object."""

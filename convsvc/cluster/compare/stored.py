@@ -1,0 +1,189 @@
+"""Comparing both sides on one stored object: its reads, and the writes of clients' copies."""
+
+import asyncio
+from collections.abc import AsyncIterator
+
+from convsvc.cluster.annotations import annotations_of
+from convsvc.cluster.compare.report import Change
+from convsvc.cluster.compare.sides import ANNOTATIONS, Sides
+from convsvc.kube.crd import name_of, version_of
+from convsvc.kube.paths import FieldPath, format_path, overlap, starts_with
+from convsvc.kube.pruning import with_defaults
+from convsvc.kube.values import ABSENT, JsonObject, value_at, with_value
+
+# Tries to see an object between two of its writes. Each takes about as long as one request.
+_TRIES = 20
+_AGAIN = "run this again, or pause the object's writers first"
+
+
+class StoredPair:
+    """One revision of an object, as the cluster's webhook shows it in each version."""
+
+    def __init__(self, sides: Sides, named: JsonObject) -> None:
+        self._sides, self._named, self._name = sides, named, name_of(named)
+        self._storage, self._report = sides.crd.storage, sides.report
+        self.views: dict[str, JsonObject] = {}
+        # What a view reads as after it is written back, or None if that is refused.
+        self._written: dict[str, JsonObject | None] = {}
+
+    async def load(self, versions: list[str], *, writes: bool) -> bool:
+        """Tell whether the object still exists and holds still."""
+        theirs, obj = self._sides.theirs, self._named
+        others = [version for version in versions if writes and version != self._storage]
+        for _ in range(_TRIES):
+            reads = (theirs.read(obj, version) for version in versions)
+            answers = await asyncio.gather(*reads, *(theirs.write_back(obj, v) for v in others))
+            self.views = {v: view for v, view in zip(versions, answers, strict=False) if view}
+            self._written = dict(zip(others, answers[len(versions) :], strict=True))
+            if not self.views:
+                return False
+            if (
+                len(self.views) == len(versions)
+                and len({*map(_revision, filter(None, answers))}) == 1
+            ):
+                return True
+        self._report.gap("objects kept changing, and were not compared", _AGAIN, self._name)
+        return False
+
+    async def compare_reads(self) -> None:
+        async for obj, theirs, ours in self._reads():
+            paths = await self._sides.data_differences(theirs, ours, theirs)
+            self._sides.record(obj, version_of(theirs), paths, Change.READ, (theirs, ours))
+
+    async def compare_hand_back(self) -> None:
+        """Find the values that ours shows and the webhook does not, also in a copy written back."""
+        sides, stored = self._sides, self.views.get(self._storage)
+        async for obj, theirs, ours in self._reads(into_storage=True):
+            paths = [
+                path
+                for path in await sides.data_differences(theirs, ours, theirs)
+                # What the webhook keeps in annotations, and Go's zeros, are its own affair.
+                if not starts_with(path, ANNOTATIONS)
+                and (value_at(ours, path) is not ABSENT or value_at(theirs, path))
+            ]
+            sides.record(obj, version_of(theirs), paths, Change.READ)
+            if obj is stored and annotations_of(ours) != annotations_of(theirs):
+                changed = await sides.theirs.changed_with(theirs, annotations_of(ours), obj)
+                sides.record(ours, self._storage, sorted(changed or (), key=str), Change.STRANDED)
+                if changed is None:
+                    self._not_written()
+
+    async def _reads(
+        self, *, into_storage: bool = False
+    ) -> AsyncIterator[tuple[JsonObject, JsonObject, JsonObject]]:
+        """Yield each form that may be the stored one, with both results in another version."""
+        for obj in (view for v, view in self.views.items() if v in self._sides.crd.stored):
+            for to, theirs in self.views.items():
+                # The way into the storage version is compared as a write.
+                is_wanted = theirs is not obj and (into_storage or to != self._storage)
+                if is_wanted and (ours := await self._convert(obj, to)):
+                    yield obj, theirs, ours
+
+    async def compare_writes(self) -> None:
+        for version, answer in self._written.items():
+            copy = self.views[version]
+            answer = answer or await self._through_status(copy)
+            if self._sides.theirs.denied:
+                return
+            if not (ours := await self._convert(copy, self._storage)):
+                continue
+            if stored := self.views.get(self._storage):
+                await self._compare_stored(copy, stored, ours, answer or copy)
+            if answer:
+                await self._compare_round_trip(copy, answer, ours)
+            else:
+                self._not_written()
+
+    async def _compare_stored(
+        self, copy: JsonObject, stored: JsonObject, ours: JsonObject, answer: JsonObject
+    ) -> None:
+        """Compare what each would store for a client's copy, of which no request shows theirs.
+
+        Theirs is the stored object again, unless the webhook loses, respells or adds something.
+        """
+        sides, storage = self._sides, self._storage
+        watched = sides.watched(storage, copy, stored, ours)
+        created = await sides.theirs.create(copy, storage, watched)
+        arrived = created[1] if created else None
+        doubts, kept_aside = sides.differing(stored, ours), None
+        if doubts and annotations_of(copy):
+            kept_aside = await sides.theirs.changed_with(copy, {}, stored)
+        if sides.theirs.denied:
+            return
+        if arrived is None:
+            text = (
+                "No copy could be created in a dry run, so fields that a write adds may be unseen"
+            )
+            self._report.limit(text, self._name)
+        found = [] if arrived is None else [*sides.unlike_presence(watched, arrived, ours, stored)]
+        for path in doubts:
+            is_note = starts_with(path, ANNOTATIONS)
+            if not is_note and any(overlap(path, each) for each in kept_aside or ()):
+                sides.record(copy, storage, [path], Change.STRANDED, (stored, ours))
+            elif any(overlap(path, each) for each in found):
+                continue
+            elif arrived is not None and path in watched - arrived:
+                continue  # Both lose it.
+            elif (
+                (annotations_of(copy) and kept_aside is None and not is_note)
+                or (arrived is None and is_note)
+                or await self._shows(stored, path, ours, answer)
+            ):
+                sides.record(copy, storage, [path], Change.WRITTEN, (stored, ours))
+            elif value_at(ours, path) is not ABSENT and not is_note:
+                field = format_path(sides.crd.schemas[storage].generalised(path))
+                text = f"A write changes {storage} {field}, and no dry run shows its exact value"
+                self._report.limit(text, self._name)
+        sides.record(copy, storage, found, Change.WRITTEN)
+
+    async def _shows(
+        self, stored: JsonObject, path: FieldPath, ours: JsonObject, answer: JsonObject
+    ) -> bool:
+        """Tell whether our value at `path` makes the object read less like the webhook's `answer`.
+
+        Our own round trip cannot tell, since the stash gives back what was written.
+        """
+        sides, found = self._sides, []
+        value = value_at(with_defaults(ours, sides.crd.schemas[self._storage]), path)
+        for obj in stored, with_value(stored, path, value):
+            if not (view := await sides.convert(obj, version_of(answer))):
+                return True
+            found.append({*await sides.data_differences(answer, view, answer)})
+        return not found[1] <= found[0]
+
+    async def _compare_round_trip(
+        self, copy: JsonObject, answer: JsonObject, ours: JsonObject
+    ) -> None:
+        sides, version = self._sides, version_of(copy)
+        if not (result := await sides.way_back(copy, ours, answer)):
+            return self._report.fail(ours, version)
+        back, paths = result
+        if paths and sides.differing(copy, answer):
+            if unadmitted := await self._through_status(copy):
+                still = await sides.data_differences(unadmitted, back, copy)
+                paths = [path for path in paths if any(overlap(path, each) for each in still)]
+            elif stored := self.views.get(self._storage):
+                control = await sides.theirs.write_back(stored, self._storage)
+                # The object may have changed since, which would pass for the work of admission.
+                if control and _revision(control) == _revision(stored):
+                    paths = await sides.not_by_admission(paths, stored, control, version)
+        sides.record(copy, version, paths, Change.WRITTEN, (answer, back))
+
+    async def _through_status(self, copy: JsonObject) -> JsonObject | None:
+        answer = None if self._sides.theirs.denied else await self._sides.theirs.write_status(copy)
+        return answer if answer and _revision(answer) == _revision(copy) else None
+
+    async def _convert(self, obj: JsonObject, to: str) -> JsonObject | None:
+        if (result := await self._sides.convert(obj, to)) is None:
+            self._report.fail(obj, to)
+        return result
+
+    def _not_written(self) -> None:
+        if not self._sides.theirs.denied:
+            problem = "validation or admission refuses a dry run, so writes were not compared"
+            fix = "see why with `kubectl replace --dry-run=server`, in each version"
+            self._report.gap(problem, fix, self._name)
+
+
+def _revision(obj: JsonObject) -> str:
+    return str(obj["metadata"]["resourceVersion"])
