@@ -2,7 +2,7 @@
 
 from convsvc.cluster.causes import Cause
 from convsvc.cluster.compare.present import NoConversion
-from convsvc.cluster.compare.report import Change
+from convsvc.cluster.compare.report import Effect
 from convsvc.cluster.compare.sides import ANNOTATIONS, Sides
 from convsvc.cluster.trials import MadeUpObjects
 from convsvc.engine.comparison import comparable
@@ -73,7 +73,7 @@ class MadeUpPair:
             has_own = value_at(comparable(ours, crd.schemas[to]), ANNOTATIONS) is not ABSENT
             notes = [path for path in arrived if starts_with(path, ANNOTATIONS)]
             paths += [ANNOTATIONS] * (notes == [ANNOTATIONS] and not has_own)
-            sides.record(obj, to, paths, Change.WRITTEN if to == crd.storage else Change.READ)
+            sides.record(obj, to, paths, Effect.WRITTEN if to == crd.storage else Effect.READ)
         return True
 
     async def _round_trip(self, obj: JsonObject, answer: JsonObject) -> bool:
@@ -89,7 +89,7 @@ class MadeUpPair:
             paths = await sides.not_by_admission(
                 paths, stored, control[0] if control else None, source
             )
-        sides.record(obj, source, paths, Change.WRITTEN, (answer, back))
+        sides.record(obj, source, paths, Effect.WRITTEN, (answer, back))
         return True
 
     async def _create(

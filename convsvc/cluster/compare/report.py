@@ -19,7 +19,7 @@ _MOST_SHOWN = 20
 MADE_UP = "a made-up object"
 
 
-class Change(Enum):
+class Effect(Enum):
     """How a field would change for clients."""
 
     READ = "is read differently"
@@ -53,7 +53,7 @@ class FieldDifference:
     source: str
     to: str
     path: FieldPath
-    change: Change
+    effect: Effect
     accepted: bool
     # The first object that showed it, with the webhook's result and ours if both can be seen.
     example: JsonObject = field(repr=False)
@@ -61,7 +61,7 @@ class FieldDifference:
     seen: SeenIn = field(default_factory=SeenIn)
 
     def __str__(self) -> str:
-        return self.seen.after(f"{self.to} {format_path(self.path)} {self.change.value}")
+        return self.seen.after(f"{self.to} {format_path(self.path)} {self.effect.value}")
 
 
 @dataclass
@@ -86,11 +86,11 @@ class ComparisonReport:
         to: str,
         schema: Schema,
         path: FieldPath,
-        change: Change,
+        effect: Effect,
         results: tuple[JsonObject, JsonObject] | None = None,
     ) -> None:
         accepted, path = is_accepted(path, self.accept), schema.generalised(path)
-        new = FieldDifference(version_of(obj), to, path, change, accepted, obj, results)
+        new = FieldDifference(version_of(obj), to, path, effect, accepted, obj, results)
         self.found.setdefault((to, path, accepted), new).seen.add(label_of(obj))
 
     def fail(self, obj: JsonObject, to: str) -> None:

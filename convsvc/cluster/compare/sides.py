@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from functools import lru_cache
 
 from convsvc.cluster.compare.present import PresentWebhook
-from convsvc.cluster.compare.report import Change, ComparisonReport, label_of
+from convsvc.cluster.compare.report import ComparisonReport, Effect, label_of
 from convsvc.engine.comparison import comparable, differing_fields, is_empty
 from convsvc.engine.stash.sent import stash_of, with_stash
 from convsvc.kube.crd import Crd, version_of
@@ -58,11 +58,11 @@ class Sides:
         obj: JsonObject,
         to: str,
         paths: list[FieldPath],
-        change: Change,
+        effect: Effect,
         results: tuple[JsonObject, JsonObject] | None = None,
     ) -> None:
         for path in paths:
-            self.report.differ(obj, to, self.crd.schemas[to], path, change, results)
+            self.report.differ(obj, to, self.crd.schemas[to], path, effect, results)
 
     async def data_differences(
         self, theirs: JsonObject, ours: JsonObject, written: JsonObject

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 
 from convsvc.cluster.annotations import annotations_of
-from convsvc.cluster.compare.report import Change
+from convsvc.cluster.compare.report import Effect
 from convsvc.cluster.compare.sides import ANNOTATIONS, Sides
 from convsvc.kube.crd import name_of, version_of
 from convsvc.kube.paths import FieldPath, format_path, overlap, starts_with
@@ -48,7 +48,7 @@ class StoredPair:
     async def compare_reads(self) -> None:
         async for obj, theirs, ours in self._reads():
             paths = await self._sides.data_differences(theirs, ours, theirs)
-            self._sides.record(obj, version_of(theirs), paths, Change.READ, (theirs, ours))
+            self._sides.record(obj, version_of(theirs), paths, Effect.READ, (theirs, ours))
 
     async def compare_hand_back(self) -> None:
         """Find the values that ours shows and the webhook does not, also in a copy written back."""
@@ -61,10 +61,10 @@ class StoredPair:
                 if not starts_with(path, ANNOTATIONS)
                 and (value_at(ours, path) is not ABSENT or value_at(theirs, path))
             ]
-            sides.record(obj, version_of(theirs), paths, Change.READ)
+            sides.record(obj, version_of(theirs), paths, Effect.READ)
             if obj is stored and annotations_of(ours) != annotations_of(theirs):
                 changed = await sides.theirs.changed_with(theirs, annotations_of(ours), obj)
-                sides.record(ours, self._storage, sorted(changed or (), key=str), Change.STRANDED)
+                sides.record(ours, self._storage, sorted(changed or (), key=str), Effect.STRANDED)
                 if changed is None:
                     self._not_written()
 
@@ -119,7 +119,7 @@ class StoredPair:
         for path in doubts:
             is_note = starts_with(path, ANNOTATIONS)
             if not is_note and any(overlap(path, each) for each in kept_aside or ()):
-                sides.record(copy, storage, [path], Change.STRANDED, (stored, ours))
+                sides.record(copy, storage, [path], Effect.STRANDED, (stored, ours))
             elif any(overlap(path, each) for each in found):
                 continue
             elif arrived is not None and path in watched - arrived:
@@ -129,12 +129,12 @@ class StoredPair:
                 or (arrived is None and is_note)
                 or await self._shows(stored, path, ours, answer)
             ):
-                sides.record(copy, storage, [path], Change.WRITTEN, (stored, ours))
+                sides.record(copy, storage, [path], Effect.WRITTEN, (stored, ours))
             elif value_at(ours, path) is not ABSENT and not is_note:
                 field = format_path(sides.crd.schemas[storage].generalised(path))
                 text = f"A write changes {storage} {field}, and no dry run shows its exact value"
                 self._report.limit(text, self._name)
-        sides.record(copy, storage, found, Change.WRITTEN)
+        sides.record(copy, storage, found, Effect.WRITTEN)
 
     async def _shows(
         self, stored: JsonObject, path: FieldPath, ours: JsonObject, answer: JsonObject
@@ -167,7 +167,7 @@ class StoredPair:
                 # The object may have changed since, which would pass for the work of admission.
                 if control and _revision(control) == _revision(stored):
                     paths = await sides.not_by_admission(paths, stored, control, version)
-        sides.record(copy, version, paths, Change.WRITTEN, (answer, back))
+        sides.record(copy, version, paths, Effect.WRITTEN, (answer, back))
 
     async def _through_status(self, copy: JsonObject) -> JsonObject | None:
         answer = None if self._sides.theirs.denied else await self._sides.theirs.write_status(copy)
