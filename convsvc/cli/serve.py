@@ -15,6 +15,7 @@ EXAMPLES = [
     "convsvc serve --bundled",
     "convsvc serve --converters ./converters --cert-dir /etc/convsvc/tls --timeout 500ms",
     "convsvc serve --converters ./converters --preflight",
+    "convsvc serve --upstream example.com/Pen=https://old.example.com/ --upstream-ca-file ca.crt",
 ]
 
 # For each panel of --help, its settings: the placeholder of the value, and the help.
@@ -29,6 +30,18 @@ _HELP: dict[str, dict[str, tuple[str | None, str]]] = {
             "failed, and label it. Not for the storage version.",
         ),
         "stash_format": ("N", "Refuse to start unless this release writes that stash format."),
+    },
+    "Another webhook": {
+        "upstream": (
+            "GROUP/KIND[=URL]",
+            "Have this webhook answer for a kind. Without a URL, the one that its CRD in --wire "
+            "has, or had before `wire --take-over`.",
+        ),
+        "upstream_ca_file": ("[GROUP/KIND=]FILE", "The upstream's CA; read again on change."),
+        "upstream_ca_secret": (
+            "[GROUP/KIND=]NS/NAME[:KEY]",
+            "The upstream's CA, in a Secret. The key is ca.crt by default.",
+        ),
     },
     "Limits": {
         "timeout": ("TIME", "The deadline of a review."),
@@ -67,6 +80,8 @@ _HELP: dict[str, dict[str, tuple[str | None, str]]] = {
         "pending": ("CRD", "Let this CRD of --wire be absent, or use another webhook, for now."),
         "pod": ("NAME", "The pod that this runs in. Test that the API server reaches its --port."),
         "replicas": ("N", "If all passes, undo a `kubectl scale` that Helm would fail on."),
+        "accept_difference": ("PATH", "Let a converter differ here from the upstream before it."),
+        "no_comparison": (None, "Let a converter replace an upstream without comparing them."),
     },
 }
 

@@ -25,6 +25,7 @@ class ProblemReason(StrEnum):
     UNTRUSTED = "CertificateUntrusted"
     CANARY = "CanaryFailed"
     NOT_READY = "ReplicaNotReady"
+    UPSTREAM = "UpstreamDown"
     FAILING = "ConversionFailing"
     QUARANTINED = "ObjectsQuarantined"
     NOT_LOADED = "ConverterNotLoaded"

@@ -2,10 +2,11 @@
 
 import re
 from base64 import b64encode
-from typing import Literal
+from collections.abc import Callable
+from typing import Literal, TypeVar
 
 import msgspec
-from msgspec import json
+from msgspec import Raw, json
 
 from convsvc.errors import ConversionError
 from convsvc.kube.review import Head, NotAReviewError
@@ -52,7 +53,18 @@ class _AdmissionReview(_RoutingReview):
     request: AdmissionRequest
 
 
+class _RawObjects(msgspec.Struct, rename="camel"):
+    object: Raw = Raw(b"null")
+    old_object: Raw = Raw(b"null")
+
+
+class _RawReview(msgspec.Struct):
+    request: _RawObjects
+
+
 _decode = json.Decoder(_AdmissionReview).decode
+_decode_raw = json.Decoder(_RawReview).decode
+_T = TypeVar("_T")
 
 
 def peek(start: bytes) -> Head | None:
@@ -71,8 +83,18 @@ def read_head(body: bytes) -> Head:
 
 
 def read_request(body: bytes | memoryview) -> AdmissionRequest:
+    return _read(_decode, body).request
+
+
+def raw_objects(body: bytes) -> list[Raw | None]:
+    """Return a review's new object and its old one, unparsed."""
+    request = _read(_decode_raw, body).request
+    return [None if raw == Raw(b"null") else raw for raw in (request.object, request.old_object)]
+
+
+def _read(decode: Callable[[bytes | memoryview], _T], body: bytes | memoryview) -> _T:
     try:
-        return _decode(body).request
+        return decode(body)
     except RecursionError:
         raise too_deep() from None
     except (msgspec.DecodeError, UnicodeDecodeError):

@@ -21,6 +21,7 @@ from convsvc.errors import ConvsvcError, UsageError
 from convsvc.kube.crd import ServiceRef
 from convsvc.server.scheduler.call import ReviewCall
 from convsvc.server.settings import Settings
+from convsvc.server.upstream.upstreams import Upstreams
 from convsvc.tls.files import DEFAULT_FOLDERS, CertificateFiles, read_authorities
 from convsvc.tls.issue import new_ca, new_leaf
 from convsvc.tls.managed import Policy
@@ -39,12 +40,13 @@ class BackgroundTasks(AsyncExitStack):
         self,
         settings: Settings,
         ready_kinds: Callable[[], dict[str, list[str]]],
+        upstreams: Upstreams,
         on_crd: OnCrd,
         problems: Callable[[], list[Problem]],
     ) -> None:
         super().__init__()
         self._settings = settings
-        self._ready_kinds = ready_kinds
+        self._ready_kinds, self._upstreams = ready_kinds, upstreams
         self._on_crd, self._problems = on_crd, problems
         self._service = ServiceRef.parse(settings.service) if settings.service else None
         # Pods on the host network can share a host name.
@@ -58,6 +60,9 @@ class BackgroundTasks(AsyncExitStack):
         self._start_certificates(in_cluster)
         if self._service:
             self._start_controller(self._service, in_cluster)
+        if self._upstreams.kinds:
+            self.callback(self._upstreams.close)
+            self._run(self._upstreams.watch())
 
     def status(self) -> dict[str, object]:
         return {"certificate": self.certificate.status(), **self.controller.status()}
@@ -73,7 +78,8 @@ class BackgroundTasks(AsyncExitStack):
         issuer = leaf.issuer.rfc4514_string() if (leaf := self.certificate.leaf) else ""
         # A guard that we cannot read would miss a CA rotation, and then refuse writes.
         timeout = 0 if self.controller.guard_denied else self._settings.guard_timeout
-        return canary.Reply(self._replica, self._ready_kinds(), issuer, timeout)
+        upstreams = self._upstreams.addresses()
+        return canary.Reply(self._replica, self._ready_kinds(), issuer, timeout, upstreams)
 
     def _start_certificates(self, in_cluster: bool) -> None:
         settings = self._settings
@@ -131,7 +137,7 @@ class BackgroundTasks(AsyncExitStack):
             service, crds, secret, policy, period, *kubeconfig, settings.guard_timeout, in_cluster
         )
         known = self.certificate, self.controller, self._reply, self._problems
-        self._run(run_controller(installation, *known, self._on_crd))
+        self._run(run_controller(installation, *known, self._on_crd, self._upstreams.use))
 
     def _run(self, work: Coroutine[None, None, None]) -> None:
         task = asyncio.create_task(work)

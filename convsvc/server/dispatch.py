@@ -65,6 +65,9 @@ class Dispatcher:
             task.add_done_callback(self._waiting_for_load.discard)
         elif call.guard and info and (outcome := self._by_wiring(call, info.name)):
             self._finish(call, route, send, outcome, [admission.allowed(call.head)])
+        elif info and route.proxied:
+            call.kind = info.name
+            self.converters.upstreams.submit(call, partial(self._finish_proxied, call, send))
         elif info and info.error:
             problem = f"its converter failed to load: {self.converters.public(info.error)}"
             self.refuse(call, send, failure_of(call, ReviewResult.ERROR, problem))
@@ -91,6 +94,8 @@ class Dispatcher:
             return send(HttpAnswer([with_trial_result(canary, b"")]))
         times = carrier.arrived, carrier.budget, carrier.deadline
         call = ReviewCall(head, [trial], len(trial), *times, info.name)
+        if info.name in self.converters.upstreams.kinds:
+            return self.converters.upstreams.submit(call, finish)
         call.crd = self.converters.schemas.unloaded(info.name)
         generation.pool.submit(call, finish)
 
@@ -116,6 +121,12 @@ class Dispatcher:
         else:
             self.submit(call, send)
 
+    def _finish_proxied(
+        self, call: ReviewCall, send: Send, outcome: ReviewOutcome, body: Pieces
+    ) -> None:
+        # Route again, since this answer may be the first to show that the kind has that version.
+        self._finish(call, self.converters.route(call.head), send, outcome, body)
+
     def _finish(
         self, call: ReviewCall, route: ReviewRoute, send: Send, outcome: ReviewOutcome, body: Pieces
     ) -> None:
@@ -123,7 +134,8 @@ class Dispatcher:
             return self._finish_admission(call, route, send, outcome, body)
         if outcome.failure or outcome.notices or route.quarantine:
             route.recent.note(outcome, route.version, route.quarantine, time.time())
-        if outcome.failure is None:
+        # An upstream's own Failure is passed on.
+        if outcome.failure is None or (route.proxied and body):
             send(HttpAnswer(body))
         else:
             message = str(outcome.failure)
@@ -141,7 +153,7 @@ class Dispatcher:
     ) -> None:
         if _hangs_or_crashes(call, outcome, self.timeout):
             outcome = msgspec.structs.replace(outcome, refusal=RefusalReason.UNCONVERTIBLE)
-        if outcome.failure is None:
+        if outcome.failure is None or (route.proxied and body):
             send(HttpAnswer(body))
         elif outcome.refusal:
             send(HttpAnswer([admission.denied(call.head, str(outcome.failure))]))

@@ -28,11 +28,10 @@ def of_front(readiness: Mapping[str, str | None], calls: int, connections: int) 
 
 def of_converters(converters: Converters) -> Iterator[Metric]:
     current, failures = converters.current, converters.failures()
-    kinds, sources = (current.kinds.values(), current.sources) if current else ((), ())
-    ready = {(info.group, info.kind): not info.error for info in kinds}
+    results, now, sources = converters.results(), time.time(), current.sources if current else ()
+    ready = {(info.group, info.kind): not info.error for info, _ in results}
     text = "Whether a converter has converted its samples and serves."
     yield _gauge("converter_ready", text, ready, "group", "kind")
-    results, now = converters.results(), time.time()
     about = {(c.group, c.kind, converters.crd_of(c) or "", c.revision): 1 for c, _ in results}
     text = "Always 1; the labels tell a converter's CRD and revision."
     yield _gauge("converter_info", text, about, "group", "kind", "crd", "revision")
@@ -42,6 +41,11 @@ def of_converters(converters: Converters) -> Iterator[Metric]:
     failed = {(source,): source in failures for source in (*sources, *failures)}
     text = "Whether a source failed when it was last loaded."
     yield _gauge("converter_load_failed", text, failed, "source")
+    upstreams = converters.upstreams
+    tried = {(k.info.group, k.info.kind): upstreams.is_up(k) for k in upstreams.kinds.values()}
+    up = {kind: holds for kind, holds in tried.items() if holds is not None}
+    text = "Whether the last handshake with a kind's upstream succeeded."
+    yield _gauge("upstream_up", text, up, "group", "kind")
     states = {(crd, of["state"]): 1 for crd, of in converters.schemas.states().items()}
     text = "1 for whether the workers have each --wire CRD's schemas."
     yield _gauge("schema_state", text, states, "crd", "state")

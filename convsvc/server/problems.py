@@ -47,11 +47,15 @@ def of_converters(converters: Converters) -> Iterator[Problem]:
         message = "a CRD points here, and its kind has no converter"
         fix = "add one for the kind that the log's `conversion failed` names"
         yield Problem(ProblemReason.FAILING, "", message, fix)
+    yield from converters.upstreams.problems()
     for info, recent in results:
         subject = converters.crd_of(info) or info.name
         if recent.is_failing(now):
             message = f"a conversion failed in the last minute ({recent.failure})"
             fix = f"correct the object that the log's `conversion failed` names, or {GO_BACK}"
+            if info.name in converters.upstreams.kinds:
+                message = f"{message}, at the upstream {info.source}"
+                fix = "see the cause in the log's `conversion failed`, and that webhook's own log"
             yield Problem(ProblemReason.FAILING, subject, message, fix)
         for reason, message, fix in map(_NOTICES.__getitem__, recent.notices(now)):
             if reason is ProblemReason.QUARANTINED and recent.is_mostly_quarantined(now):

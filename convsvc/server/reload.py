@@ -20,6 +20,7 @@ from convsvc.server.schemas import ClusterSchemas
 from convsvc.server.settings import Settings
 from convsvc.server.telemetry.metrics import UNKNOWN, GuardMetrics, Metrics, ReviewMetrics
 from convsvc.server.telemetry.recent import RecentResults
+from convsvc.server.upstream.upstreams import Upstreams
 from convsvc.server.wired import WiredKinds
 from convsvc.server.workers.generation import Generation
 from convsvc.server.workers.pool import WorkerPool
@@ -44,13 +45,19 @@ class ReviewRoute:
     version: str = UNKNOWN
     converter: ConverterInfo | None = None
     quarantine: bool = False
+    # Whether an upstream answers, and not a worker.
+    proxied: bool = False
 
 
 class Converters:
     """Holds the generation that serves, and replaces it only with one that breaks nothing."""
 
-    def __init__(self, settings: Settings, metrics: Metrics, budget: MemoryBudget) -> None:
+    def __init__(
+        self, settings: Settings, metrics: Metrics, budget: MemoryBudget, upstreams: Upstreams
+    ) -> None:
         self._budget = budget
+        self.upstreams = upstreams
+        upstreams.on_change = self._route_anew
         self.current: Generation | None = None
         self.loaded = asyncio.Event()
         self.on_switch: Callable[[], None] = lambda: None
@@ -88,6 +95,7 @@ class Converters:
         """Take a CRD in `--wire` as the cluster has it now, or None if the cluster has none."""
         was_here = name in self.wired.here
         self.wired.update(name, crd, time.monotonic())
+        self.upstreams.take_crd(name, crd)
         if self._refused and was_here and name not in self.wired.here:
             self.ask_to_reload()  # The reload may have been refused for this CRD's sake.
         await self.schemas.update(name, crd)
@@ -98,8 +106,11 @@ class Converters:
 
     def ready_kinds(self) -> dict[str, list[str]]:
         """Return the versions of each "group/Kind" that serves."""
-        kinds = self.current.kinds if self.current else {}
-        return {name: list(info.versions) for name, info in kinds.items() if info.error is None}
+        return {
+            info.name: list(info.versions)
+            for info in self._kinds()
+            if info.source and not info.error
+        }
 
     def failures(self) -> dict[str, str]:
         """Return the error of each source that failed when it was last loaded."""
@@ -110,8 +121,7 @@ class Converters:
         return [self.public(error) for error in errors]
 
     def results(self) -> list[tuple[ConverterInfo, RecentResults]]:
-        kinds = self.current.kinds.values() if self.current else ()
-        return [(info, self._recent[info.name, info.revision]) for info in kinds]
+        return [(info, self._recent[info.name, info.revision]) for info in self._kinds()]
 
     def crd_of(self, info: ConverterInfo) -> str | None:
         """Return the name of a converter's CRD, which only `--wire` or its `crd=` can tell."""
@@ -135,9 +145,13 @@ class Converters:
             return "the converters are loading"
         if lost := self._lost(self.current):
             return self.public("; ".join(lost))
-        if self._settings.require_all or not self.ready_kinds():
-            return self.public("; ".join(self.current.failures.values())) or None
-        return None
+        if any(not info.error for info in self.current.kinds.values()):
+            causes = [*self.current.failures.values()] if self._settings.require_all else []
+        elif self.upstreams.kinds and not self._settings.require_all:
+            return self.upstreams.unready()
+        else:
+            causes = [*self.current.failures.values(), *filter(None, [self.upstreams.unready()])]
+        return self.public("; ".join(causes)) or None
 
     async def load(self) -> None:
         """Load for the first time. Raises ConvsvcError if the service cannot start."""
@@ -169,6 +183,10 @@ class Converters:
         for part in (*self._refused_samples, *(self.current.sample_errors if self.current else ())):
             error = error.replace(part, IN_THE_LOG)
         return error
+
+    def _kinds(self) -> list[ConverterInfo]:
+        proxied = (kind.info for kind in self.upstreams.kinds.values())
+        return [*self.current.kinds.values(), *proxied] if self.current else []
 
     def _stamp_files(self) -> tuple[str, dict[str, Stamp]]:
         return fingerprint(self._settings.converters), {file: stamp(file) for file in self._read}
@@ -252,19 +270,15 @@ class Converters:
         self._refused, self._reload_error = {}, None
         self._read = new.read
         new.pool.fork_server.on_exit = self._wake.set
-        self._routes = {}
         for name in sorted(old.kinds.keys() - new.kinds.keys()) if old else ():
             _log.warning("converter removed", extra={"kind": name})
-        revisions = [(info.name, info.revision) for info in new.kinds.values()]
-        self._recent = {each: self._recent.get(each) or RecentResults() for each in revisions}
         for name, info in new.kinds.items():
-            self._add_routes(info)
             previous = old.kinds[name].revision if old and name in old.kinds else None
             if info.revision != previous:
                 fields = {"kind": name, "revision": info.revision, "previous": previous}
                 _log.info("converter changed" if previous else "converter added", extra=fields)
+        self._route_anew()
         self.loaded.set()
-        self.on_switch()
         self.schemas.loaded(crds, new.kinds)
         for source, error in new.failures.items():
             _log.error("converter failed to load", extra={"source": source, "cause": error})
@@ -273,16 +287,29 @@ class Converters:
         counts = {"ready": len(self.ready_kinds()), "failed": len(new.failures)}
         _log.info("converters loaded", extra=counts)
 
+    def _route_anew(self) -> None:
+        revisions = [(info.name, info.revision) for info in self._kinds()]
+        self._recent = {each: self._recent.get(each) or RecentResults() for each in revisions}
+        self._routes = {}
+        for info in self._kinds():
+            self._add_routes(info)
+        self.on_switch()
+
     def _add_routes(self, info: ConverterInfo) -> None:
         guard = GuardMetrics(self._metrics, info.group, info.kind)
         recent = self._recent[info.name, info.revision]
+        proxied = info.name in self.upstreams.kinds
         for version in info.versions:
             metrics = ReviewMetrics(self._metrics, info.group, info.kind, version, info.versions)
-            route = ReviewRoute(metrics, guard, recent, version, info, version in info.quarantine)
+            route = ReviewRoute(
+                metrics, guard, recent, version, info, version in info.quarantine, proxied
+            )
             self._routes[f"{info.group}/{version}", info.kind] = route
         # The group alone stands for every version that the converter lacks.
         metrics = ReviewMetrics(self._metrics, info.group, info.kind, UNKNOWN, ())
-        self._routes[info.group, info.kind] = ReviewRoute(metrics, guard, recent, UNKNOWN, info)
+        self._routes[info.group, info.kind] = ReviewRoute(
+            metrics, guard, recent, UNKNOWN, info, proxied=proxied
+        )
 
     def _describe(self, info: ConverterInfo, recent: RecentResults) -> dict[str, object]:
         when = recent.failed_at and datetime.fromtimestamp(recent.failed_at, UTC)

@@ -32,6 +32,7 @@ from convsvc.server.telemetry import tracing
 from convsvc.server.telemetry.logs import logging_to_stderr
 from convsvc.server.telemetry.metrics import Metrics
 from convsvc.server.telemetry.reporting import Reporter
+from convsvc.server.upstream.upstreams import Upstreams
 from convsvc.server.workers.generation import memory_budget
 from convsvc.shortage import surviving_shortage
 from convsvc.worker.children import set_limit
@@ -68,9 +69,10 @@ class Service:
         self._settings = settings
         self._metrics = Metrics()
         self._budget = memory_budget(settings)
-        self._converters = Converters(settings, self._metrics, self._budget)
+        upstreams = Upstreams(settings, self._metrics, self._budget, self._connection_limits()[0])
+        self._converters = converters = Converters(settings, self._metrics, self._budget, upstreams)
         self._background = BackgroundTasks(
-            settings, self._converters.ready_kinds, self._converters.take_crd, self._problems
+            settings, converters.ready_kinds, upstreams, converters.take_crd, self._problems
         )
         self._converters.on_switch = self._background.controller.stale.set
         self._reporter = Reporter(tracing.from_environment())
@@ -146,7 +148,9 @@ class Service:
         spare = max(descriptors - kept, descriptors // 4)
         for_ops = min(_OPS_CONNECTION_LIMIT, spare // 8 + 1)
         by_memory = self._budget.limit // _LIMIT_FOR_A_CONNECTION
-        return min(CONNECTION_LIMIT, spare - for_ops, by_memory), for_ops
+        # A forwarded call has a second connection, to its upstream.
+        by_descriptors = (spare - for_ops) // (2 if self._settings.upstream else 1)
+        return min(CONNECTION_LIMIT, by_descriptors, by_memory), for_ops
 
     async def _load_and_watch(self, port: socket.socket) -> None:
         await self._converters.load()

@@ -22,6 +22,10 @@ _SEPARATORS = {
     "quarantine": r"[,\s]",
     "wire": r"[,\s]",
     "pending": r"[,\s]",
+    "upstream": r"[,\s]",
+    "upstream_ca_file": os.pathsep,
+    "upstream_ca_secret": r"[,\s]",
+    "accept_difference": r"\s",
 }
 # With two workers, one stuck object does not stop its kind.
 _FEWEST_WORKERS = 2
@@ -95,6 +99,10 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     # The chart passes this, so that an image which writes another format cannot start in its pods.
     stash_format: Literal["2"] | None = None
 
+    upstream: tuple[str, ...] = ()
+    upstream_ca_file: tuple[str, ...] = ()
+    upstream_ca_secret: tuple[str, ...] = ()
+
     # A thousand times what a conversion takes, and still a wait that a person accepts.
     timeout: _Seconds = Field("2s", gt=0, validate_default=True)
     # Enough to import a large library on a fraction of a core.
@@ -131,6 +139,8 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     pending: tuple[Annotated[str, _CRD_NAME], ...] = ()
     pod: Annotated[str, _POD_NAME] | None = None
     replicas: int | None = Field(None, ge=1)
+    accept_difference: tuple[str, ...] = ()
+    no_comparison: bool = False
 
     kubeconfig: Path | None = None
     context: str | None = None
@@ -177,6 +187,8 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     def _check_together(self) -> None:
         if (self.pending or self.pod or self.replicas) and not (self.preflight and self.service):
             raise UsageError("--pending, --pod and --replicas need --preflight and --service")
+        if (self.accept_difference or self.no_comparison) and not (self.preflight and self.service):
+            raise UsageError("--accept-difference and --no-comparison need --preflight --service")
         if self.service:
             ServiceRef.parse(self.service)
         elif (self.cert_secret or self.wire) and not self.preflight:

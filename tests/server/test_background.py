@@ -14,10 +14,10 @@ from convsvc.errors import ConvsvcError
 from convsvc.kube import review
 from convsvc.kube.crd import Crd, ServiceRef
 from convsvc.server import background
-from convsvc.server.background import BackgroundTasks
 from convsvc.server.scheduler.call import ReviewCall
 from convsvc.server.settings import Settings
 from convsvc.tls.issue import new_ca, new_leaf
+from tests.support.front import background_tasks
 from tests.support.polling import eventually_async
 from tests.support.rbac import documented_rules, least_rules
 
@@ -32,7 +32,7 @@ def default_folder(tmp_path, monkeypatch):
 
 @contextlib.asynccontextmanager
 async def running(*, in_cluster=False, **flags):
-    async with BackgroundTasks(Settings.read(flags, {}), dict, None, list) as tasks:
+    async with background_tasks(Settings.read(flags, {})) as tasks:
         tasks.start(in_cluster=in_cluster)
         yield tasks
 
@@ -59,7 +59,7 @@ async def test_in_a_cluster_it_waits_for_files_and_needs_no_credentials(tmp_path
 
 
 def answer_canary(objects):
-    tasks = BackgroundTasks(Settings(), lambda: {"example.com/Widget": ["v1", "v2"]}, None, list)
+    tasks = background_tasks(Settings(), lambda: {"example.com/Widget": ["v1", "v2"]})
     body = review.request("7", objects, CANARY_V1)
     return tasks.answer_canary(ReviewCall(review.read_head(body), [body], len(body), 0, 2, 2))
 

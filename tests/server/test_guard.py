@@ -2,14 +2,13 @@
 
 import base64
 import json
-import uuid
 
 import pytest
 
 from convsvc.kube.crd import CRD_HEADER, ServiceRef, webhook_conversion
 from convsvc.sandbox.service import LocalService
 from convsvc.tls.issue import new_ca
-from tests.support.calls import GROUP, MISBEHAVING, V2, assert_converts, post, thing
+from tests.support.calls import GROUP, MISBEHAVING, V2, admitted, assert_converts, post, thing
 from tests.support.installation import silent_port
 from tests.support.polling import eventually
 
@@ -19,18 +18,6 @@ def service():
     flags = ("--timeout", "2", "--worker-memory", "200Mi", "--quarantine", f"{V2}/Gadget")
     with LocalService("--converters", MISBEHAVING, *flags) as running:
         yield running
-
-
-def send(service, new, old=None, path="/validate?timeout=30s"):
-    kind = {"group": GROUP, "version": new["apiVersion"].split("/")[1], "kind": new["kind"]}
-    request = {"uid": str(uuid.uuid4()), "kind": kind, "object": new, "oldObject": old}
-    review = {"kind": "AdmissionReview", "apiVersion": "admission.k8s.io/v1", "request": request}
-    status, body = post(service, json.dumps(review), path=path)
-    if status != 200:
-        return status, body.decode()
-    response = json.loads(body)["response"]
-    assert response["uid"] == request["uid"]
-    return response["allowed"], response.get("status", {}).get("message")
 
 
 @pytest.mark.parametrize("kind", ["Widget", "Gadget"], ids=["plain", "with quarantine"])
@@ -46,7 +33,7 @@ def send(service, new, old=None, path="/validate?timeout=30s"):
 def test_a_write_that_each_read_would_fail_on_is_refused(service, kind, do, cause):
     new = thing(do, kind=kind)
     before = service.metric("guard_refusals_total", kind=kind, reason="unconvertible")
-    allowed, message = send(service, new, thing(kind=kind))
+    allowed, message = admitted(service, new, thing(kind=kind))
     assert allowed is False
     assert message.startswith(f"{kind} prod/{new['metadata']['name']}, v1 -> v2: spec.job: ")
     assert cause in message
@@ -61,29 +48,29 @@ def test_a_write_that_each_read_would_fail_on_is_refused(service, kind, do, caus
 @pytest.mark.parametrize("do", ["sleep", "segfault"])
 def test_a_stored_object_that_stops_a_worker_leaves_the_write_to_the_failure_policy(service, do):
     old, before = thing(do), service.metric("guard_reviews_total", result="failed")
-    status, message = send(service, {**old, "spec": {**old["spec"], "size": 4}}, old)
+    status, message = admitted(service, {**old, "spec": {**old["spec"], "size": 4}}, old)
     assert (status, message.partition(":")[0]) == (500, "A write of Widget in v1")
     assert service.metric("guard_reviews_total", result="failed") == before + 1
     finalized = {**old, "metadata": {**old["metadata"], "finalizers": []}}
-    assert send(service, finalized, old) == (True, None)
+    assert admitted(service, finalized, old) == (True, None)
 
 
 def test_a_slow_converter_does_not_let_a_hanging_object_through(service):
     old = thing("sleep", seconds=0.35)
-    allowed, message = send(
+    allowed, message = admitted(
         service, {**old, "spec": {**old["spec"], "second": {"do": "sleep"}}}, old
     )
     assert (allowed, "timed out" in message) == (False, True)
 
 
 def test_a_write_is_not_blamed_if_the_api_server_allows_less_than_the_deadline(service):
-    assert send(service, thing("sleep"), path="/validate?timeout=1s")[0] == 500
+    assert admitted(service, thing("sleep"), path="/validate?timeout=1s")[0] == 500
 
 
 def test_what_the_guard_cannot_judge_is_an_http_error_and_no_verdict(service):
-    assert send(service, thing()) == (True, None)
+    assert admitted(service, thing()) == (True, None)
     for obj in (thing(kind="Unknown"), {**thing(), "apiVersion": f"{GROUP}/v9"}):
-        status, message = send(service, obj)
+        status, message = admitted(service, obj)
         assert status == 500
         assert "there is no converter" in message
     for path in ("/mutate", "/mutate/crd", "/validate", "/validate/restore"):

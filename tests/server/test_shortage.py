@@ -19,7 +19,6 @@ from convsvc.errors import ConvsvcError
 from convsvc.plugins.discovery import bundled_folder
 from convsvc.sandbox.service import LocalService
 from convsvc.server import settings
-from convsvc.server.background import BackgroundTasks
 from convsvc.server.settings import Settings
 from convsvc.server.workers.forkserver import ForkServer
 from convsvc.server.workers.generation import memory_budget
@@ -40,6 +39,7 @@ from tests.support.calls import (
     result_of,
     thing,
 )
+from tests.support.front import background_tasks
 from tests.support.polling import eventually, eventually_async
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it needs Linux's process limits")
@@ -273,7 +273,7 @@ async def test_the_certificate_watch_outlasts_a_lack_of_threads(tmp_path, caplog
 def test_with_no_temporary_folder_the_start_says_what_to_do(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
     with pytest.raises(ConvsvcError, match="set TMPDIR to a writable folder, or give --cert-dir"):
-        BackgroundTasks(Settings(), dict, None, list).start(in_cluster=False)
+        background_tasks(Settings()).start(in_cluster=False)
 
 
 def test_new_leaves_no_file_if_one_cannot_be_written(tmp_path):

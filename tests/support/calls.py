@@ -53,6 +53,20 @@ def refused(service, obj, to=V2):
     return response["result"]["message"]
 
 
+def admitted(service, new, old=None, path="/validate?timeout=30s"):
+    """Return whether the guard allows a write and its message, or an HTTP error and its text."""
+    group, version = new["apiVersion"].split("/")
+    kind = {"group": group, "version": version, "kind": new["kind"]}
+    request = {"uid": str(uuid.uuid4()), "kind": kind, "object": new, "oldObject": old}
+    review = {"kind": "AdmissionReview", "apiVersion": "admission.k8s.io/v1", "request": request}
+    status, body = post(service, json.dumps(review), path=path)
+    if status != 200:
+        return status, body.decode()
+    response = json.loads(body)["response"]
+    assert response["uid"] == request["uid"]
+    return response["allowed"], response.get("status", {}).get("message")
+
+
 def assert_converts(service, kind="Widget"):
     assert converted(service, thing(kind=kind))["spec"] == {"replicas": 3}
 

@@ -39,11 +39,13 @@ async def run_controller(
     own_reply: Callable[[], Reply],
     problems: Callable[[], list[Problem]],
     on_crd: OnCrd,
+    on_connect: Callable[[Cluster], None],
 ) -> None:
     """Keep the Secret, the canary, the guard and the wiring right, until cancelled."""
     service, period, policy = installation.service, installation.period, installation.policy
 
     async def run(cluster: Cluster) -> None:
+        on_connect(cluster)
         wake_secret, wake_canary, wake_wiring = asyncio.Event(), asyncio.Event(), status.stale
         canary = Watched(cluster, CRDS, canary_name(service), Crd, [wake_canary, wake_wiring])
         crds = [Watched(cluster, CRDS, name, Crd, [wake_wiring]) for name in installation.crds]

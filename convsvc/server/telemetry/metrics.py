@@ -49,6 +49,8 @@ class Metrics(Collector):
         self.guard_refusals = counter("guard_refusals", text, (*_KIND, "reason"))
         text = "From an admission review's first byte to its answer."
         self.guard_duration = histogram("guard_duration_seconds", text, _KIND, buckets=_SECONDS)
+        text = "Calls to an upstream that failed."
+        self.upstream_failures = counter("upstream_failures", text, (*_KIND, "cause"))
         text = "Webhook connections that failed or were cut off."
         self.connections_dropped = counter("connections_dropped", text, ["cause"])
         self.canaries = counter("canaries_received", "Canary calls that reached this replica.")

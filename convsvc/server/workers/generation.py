@@ -79,7 +79,11 @@ class Generation:
         """Say why a service cannot start with these converters, if so."""
         if self._duplicates:
             return " ".join(self.failures[source] for source in sorted(self._duplicates))
-        if self.kinds:
+        proxied = {text.partition("=")[0] for text in self._settings.upstream}
+        for name in sorted(proxied & self.kinds.keys()):
+            problem = f"{name} has both an --upstream and the converter {self.kinds[name].source}"
+            return render(problem, "remove one of them")
+        if self.kinds or proxied:
             return None
         if self.failures:
             return f"no converter loaded: {'; '.join(self.failures.values())}"

@@ -1,0 +1,1 @@
+"""The proxy: kinds that another webhook answers, in place of the workers."""
