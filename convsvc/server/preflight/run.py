@@ -1,5 +1,7 @@
 """Trying converters as the service would load them, and with `--service` against the cluster."""
 
+from contextlib import AsyncExitStack
+
 import uvloop
 
 from convsvc.cluster.client import connect
@@ -10,12 +12,18 @@ from convsvc.server.preflight.certificate import judge_certificate
 from convsvc.server.preflight.crds import Release
 from convsvc.server.preflight.port import try_port
 from convsvc.server.preflight.scale import restore_scale
+from convsvc.server.preflight.switching import judge_switches
+from convsvc.server.preflight.upstreams import judge_upstreams
 from convsvc.server.preflight.verdict import PreflightVerdict, failed, passed, warning
 from convsvc.server.schemas import ClusterSchemas
 from convsvc.server.settings import Settings
 from convsvc.server.telemetry.logs import logging_to_stderr
 from convsvc.server.telemetry.metrics import Metrics
-from convsvc.server.workers.generation import Generation
+from convsvc.server.upstream.upstreams import Upstreams
+from convsvc.server.workers.generation import Generation, memory_budget
+
+# The calls that an upstream's share must allow for. A comparison makes eight at once.
+_CONNECTIONS = 128
 
 # Helm does not record that a rollback's hook has failed, and then refuses every upgrade.
 # Another rollback is no way out, since it may be refused too.
@@ -42,33 +50,43 @@ def preflight(settings: Settings) -> tuple[list[str], bool]:
 
 
 async def _judge(settings: Settings) -> list[PreflightVerdict]:
-    if not settings.service:
-        return _of_converters(await _load(settings, []))
-    service = ServiceRef.parse(settings.service)
-    async with connect(settings.kubeconfig, settings.context) as cluster:
+    async with AsyncExitStack() as stack:
+        upstreams = Upstreams(settings, Metrics(), memory_budget(settings), _CONNECTIONS)
+        stack.callback(upstreams.close)
+        if not settings.service:
+            generation = await _load(settings, [], stack)
+            return [*_of_converters(generation), *await judge_upstreams(upstreams, [])]
+        service = ServiceRef.parse(settings.service)
+        cluster = await stack.enter_async_context(connect(settings.kubeconfig, settings.context))
         crds = {crd.name: crd for crd in await list_crds(cluster)}
         release = Release(
             service, settings.wire, settings.pending, bool(settings.cert_secret), crds
         )
-        generation = await _load(settings, release.served())
-        verdicts = [*_of_converters(generation), *release.judge(generation.kinds)]
+        generation = await _load(settings, release.served(), stack)
+        upstreams.use(cluster)
+        followed = [crds[name] for name in settings.wire if name in crds]
+        verdicts = [*_of_converters(generation), *await judge_upstreams(upstreams, followed)]
+        proxied = {name: kind.info for name, kind in upstreams.kinds.items()}
+        verdicts += release.judge(generation.kinds | proxied)
         # cert-manager's folder is absent, since it issues only once the release is applied.
         if settings.cert_dir and settings.cert_dir.is_dir():
             verdicts += judge_certificate(settings.cert_dir, release)
         if settings.pod:
             address = settings.host, settings.port
             verdicts.append(await try_port(cluster, service.namespace, settings.pod, *address))
+        if _all_pass(verdicts):
+            verdicts += await judge_switches(cluster, release, generation, upstreams, settings)
         if settings.replicas and _all_pass(verdicts):
             verdicts += await restore_scale(cluster, service, settings.replicas)
     return verdicts
 
 
-async def _load(settings: Settings, crds: list[Crd]) -> Generation:
+async def _load(settings: Settings, crds: list[Crd], stack: AsyncExitStack) -> Generation:
     schemas = ClusterSchemas([crd.name for crd in crds], lambda: None)
     for crd in crds:
         await schemas.update(crd.name, crd)
     generation = await Generation.load(settings, Metrics(), schemas.newest())
-    await generation.pool.close()
+    stack.push_async_callback(generation.pool.close)
     if not generation.failures and (problem := generation.unusable()):
         raise ConvsvcError(problem)
     return generation

@@ -6,12 +6,15 @@ from convsvc.kube.values import value_at
 from convsvc.server.preflight.verdict import PreflightVerdict, warning
 
 
+def deployment_path(service: ServiceRef) -> str:
+    return f"/apis/apps/v1/namespaces/{service.namespace}/deployments/{service.name}"
+
+
 async def restore_scale(
     cluster: Cluster, service: ServiceRef, replicas: int
 ) -> list[PreflightVerdict]:
     """Scale the Service's Deployment as Helm is about to. Equal values are no conflict."""
-    path = f"/apis/apps/v1/namespaces/{service.namespace}/deployments/{service.name}"
-    found = await cluster.find(path)
+    found = await cluster.find(path := deployment_path(service))
     if found is None or (present := found["spec"]["replicas"]) == replicas:
         return []
     entries = found["metadata"].get("managedFields", [])

@@ -1,0 +1,104 @@
+"""Comparing the two, where the new pods would exchange a kind's upstream and its converter."""
+
+import asyncio
+import re
+import time
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from functools import partial
+
+import msgspec
+
+from convsvc.cluster.canary import canary_group
+from convsvc.cluster.client import Cluster
+from convsvc.cluster.compare.report import ComparisonReport
+from convsvc.cluster.compare.run import compare
+from convsvc.cluster.errors import ClusterError
+from convsvc.cluster.probe import Unproven, probe
+from convsvc.engine.versions import read_field_path
+from convsvc.errors import DefinitionError, UsageError, render
+from convsvc.kube import review
+from convsvc.kube.crd import Crd, ServiceRef
+from convsvc.kube.values import JsonObject
+from convsvc.server.preflight.crds import Release
+from convsvc.server.preflight.scale import deployment_path
+from convsvc.server.preflight.verdict import PreflightVerdict, failed, passed, warning
+from convsvc.server.scheduler.call import ReviewCall
+from convsvc.server.settings import Settings
+from convsvc.server.upstream.upstreams import Upstreams
+from convsvc.server.workers.generation import Generation
+from convsvc.worker.outcome import ReviewOutcome
+
+# Has a review answered, as a pool of workers and the upstreams both do.
+Submit = Callable[[ReviewCall, Callable[[ReviewOutcome, list[bytes]], None]], None]
+
+
+async def judge_switches(
+    cluster: Cluster,
+    release: Release,
+    generation: Generation,
+    upstreams: Upstreams,
+    settings: Settings,
+) -> list[PreflightVerdict]:
+    try:
+        accept = [read_field_path(t, "--accept-difference") for t in settings.accept_difference]
+    except DefinitionError as error:
+        raise UsageError(error.problem) from None
+    wired = {f"{c.group}/{c.kind}": c for c in release.served() if c.points_at(release.service)}
+    before = await _proxied_now(cluster, release.service, wired) if wired else {}
+    verdicts = []
+    for kind, crd in wired.items():
+        if before.get(kind, to_upstream := kind in upstreams.kinds) != to_upstream:
+            submit = upstreams.submit if to_upstream else generation.pool.submit
+            ours = partial(_convert, submit, crd, settings.load_timeout)
+            new, old = ("an upstream", "converter") if to_upstream else ("a converter", "upstream")
+            subject = f"{crd.name}: {new} replaces its {old}"
+            if settings.no_comparison:
+                verdicts.append(warning(f"{subject}, and the two were not compared"))
+            else:
+                verdicts += _of_report(await compare(cluster, crd, ours, accept), subject)
+    return verdicts
+
+
+async def _proxied_now(
+    cluster: Cluster, service: ServiceRef, kinds: Collection[str]
+) -> dict[str, bool]:
+    """Tell for each "group/Kind" of the running pods whether an upstream answers it."""
+    with suppress(Unproven, ClusterError):
+        replies = await probe(cluster, canary_group(service))
+        converted = {kind: False for reply in replies for kind in reply.kinds}
+        return converted | {kind: True for reply in replies for kind in reply.upstreams}
+    # No pod answers. Their flags still tell whether this upgrade is more than a repair.
+    with suppress(ClusterError):
+        pod = (await cluster.get(deployment_path(service)))["spec"]["template"]["spec"]
+        words = [word for each in pod["containers"] for word in each.get("args", [])]
+        proxied = re.findall(r"--upstream[= ]([^= ]+)", " ".join(words))
+        return {kind: kind in proxied for kind in kinds}
+    return {}
+
+
+def _of_report(report: ComparisonReport, subject: str) -> list[PreflightVerdict]:
+    if not (objections := report.objections("the chart's takeOver.accept (--accept-difference)")):
+        return [passed(f"{subject}. {' '.join(report.summary())}")]
+    verdicts = [failed(render(each.problem, each.fix, subject)) for each in objections]
+    if report.gaps:
+        fix = (
+            "list the CRD in the chart's takeOver.crds, which grants the rights; "
+            "takeOver.compare=false (--no-comparison) goes on without a comparison"
+        )
+        verdicts.append(failed(render("they must be compared first", fix, subject)))
+    return verdicts
+
+
+async def _convert(
+    submit: Submit, crd: Crd, seconds: float, obj: JsonObject, to: str
+) -> JsonObject | None:
+    body, now = review.request("preflight", [obj], f"{crd.group}/{to}"), time.monotonic()
+    times = now, seconds, now + seconds
+    call = ReviewCall(review.read_head(body), [body], len(body), *times, f"{crd.group}/{crd.kind}")
+    answered: asyncio.Future[tuple[ReviewOutcome, list[bytes]]] = asyncio.Future()
+    submit(call, lambda *answer: answered.set_result(answer))
+    outcome, pieces = await asyncio.shield(answered)
+    if outcome.failure:
+        return None
+    return dict(msgspec.json.decode(b"".join(pieces))["response"]["convertedObjects"][0])
