@@ -52,7 +52,7 @@ def test_a_stash_is_found_however_its_key_is_escaped():
 
 
 def test_importing_convsvc_loads_no_heavy_library():
-    code = "import sys, convsvc; print(*sys.modules)"
+    code = "import sys; from convsvc import *; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
     assert "convsvc.engine" in loaded.split()
     assert not {"aiohttp", "asyncio", "httpx2", "pydantic", "rich", "typer"} & {*loaded.split()}
