@@ -58,21 +58,24 @@ class Arrival:
         parts = [part for part in finder.parts if _may_reach(part)]
         state.stats.stash_dropped += len(finder.mistyped) + len(finder.parts) - len(parts)
 
-        steps_at = home.revisions.steps_at
-        held = [p for p in parts if owners[p].quarantine and steps_at(p.path)]
-        restorer.may_fail = frozenset().union(*(steps_at(p.path) for p in held))
-        # A value in quarantine is restored without a trial conversion, since its step may hang.
-        hanging = (p for p in held if any(s.may_hang for s in all_steps(steps_at(p.path))))
-        untried = set(hanging) if state.options.source_in_quarantine else set()
-        forced = [part for part in untried if not part.edited]
-        rejected = restorer.restore([part for part in parts if part not in untried])
+        forced = []
+        if held := [part for part in parts if owners[part].quarantine]:
+            steps_at = home.revisions.steps_at
+            restorer.may_fail = frozenset().union(*(steps_at(p.path) for p in held))
+            # A value in quarantine is restored without a trial, since its step may hang.
+            hanging = (p for p in held if any(s.may_hang for s in all_steps(steps_at(p.path))))
+            untried = set(hanging) if state.options.source_in_quarantine else set()
+            forced = [part for part in untried if not part.edited]
+            parts = [part for part in parts if part not in untried]
+        rejected = restorer.restore(parts)
         rejected = rejected and self._second_chance(rejected)
         if rejected or finder.doubtful or finder.homeless:
             recovered, stranded = self._of_other_revisions(entries, rejected, finder)
             forced += recovered
             carried += stranded
         state.note_stranded(home.version, carried)
-        state.open_stash().add(carried, home.source)
+        if carried:
+            state.open_stash().add(carried, home.source)
         state.stats.stash_restored += len(restorer.accepted) + len(forced)
         result: JsonObject = restorer.result
         return with_parts(self._plain, [*restorer.accepted, *forced]) if forced else result
@@ -108,12 +111,12 @@ class Arrival:
 
     def _due(self, entries: list[Entry]) -> tuple[list[Entry], list[Entry]]:
         """Separate the entries to restore now from those that must wait."""
-        due, waiting = [], []
+        due, waiting, withheld = [], [], self._state.withheld
         # A create has no status, which is no deletion: restoring a backup writes the status next.
         waits = "status" not in self._plain and self._state.may_be_new()
         for entry in entries:
             status = entry.change.fields.get("status")
-            if {(entry.version, entry.revision), (entry.version, None)} & {*self._state.withheld}:
+            if (entry.version, entry.revision) in withheld or (entry.version, None) in withheld:
                 waiting.append(entry)
                 continue
             if waits and status and status.value is UNSET and not status.absent:

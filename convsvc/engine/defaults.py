@@ -28,8 +28,10 @@ def undo_defaults(
     obj: JsonObject, first: VersionMapping, stash: Stash, converter: str
 ) -> JsonObject:
     """Remove the stash's `defaults` entries, and from `obj` the defaults that they name."""
+    if not (entries := stash.remove(lambda e: e.defaults and e.converter == converter)):
+        return obj
     finder = PartFinder()
-    for entry in stash.remove(lambda entry: entry.defaults and entry.converter == converter):
+    for entry in entries:
         if entry.version == first.version and not entry.path:
             finder.add(entry.change, obj, first.source, NO_HINTS)
     parts = []

@@ -72,7 +72,10 @@ def with_sections(obj: JsonObject) -> JsonObject:
 def without_empty_sections(obj: JsonObject, keep: Collection[str] = ("metadata",)) -> JsonObject:
     """Return an object without empty labels, annotations or metadata, but for those in `keep`."""
     metadata = read_metadata(obj)
-    kept = {k: v for k, v in metadata.items() if k not in EDITABLE or v or k in keep}
+    kept = metadata.copy()
+    for section in EDITABLE:
+        if not (kept.get(section) or section in keep):
+            kept.pop(section, None)
     if kept or "metadata" in keep:
         return {**obj, "metadata": kept}
     return {key: value for key, value in obj.items() if key != "metadata"}
@@ -134,7 +137,7 @@ def check_sections(obj: JsonObject, before: JsonObject) -> None:
 
 
 def annotation_bytes(annotations: JsonObject) -> int:
-    return sum(len(key.encode()) + len(str(value).encode()) for key, value in annotations.items())
+    return len("".join([*annotations, *map(str, annotations.values())]).encode())
 
 
 def describe(obj: JsonObject) -> ObjectName:

@@ -24,6 +24,7 @@ FieldPath: TypeAlias = tuple[str | int | Wildcard, ...]
 Keys: TypeAlias = tuple[str, ...]
 
 _BARE = r"""[^.\[\]"'\s*\x00-\x1f\x7f]+"""
+_is_bare = re.compile(_BARE).fullmatch
 _SEGMENT = re.compile(
     rf"""(?:^|(?<=.)\.)(?P<bare>{_BARE})|\[(?P<double>"(?:[^"\\]|\\.)*")\]|\['(?P<single>[^']*)'\]"""
 )
@@ -69,7 +70,7 @@ def format_path(segments: Iterable[str | int | Wildcard]) -> str:
             text += "[]"
         elif isinstance(segment, int):
             text += f"[{segment}]"
-        elif re.fullmatch(_BARE, segment):
+        elif _is_bare(segment):
             text += f".{segment}" if text else segment
         else:
             text += f"[{json.dumps(segment)}]"

@@ -147,10 +147,9 @@ def type_name(value: Json) -> str:
 
 def plain(value: object, trail: list[str | int] | None = None) -> Json:
     """Copy what an author's code made into plain JSON, and refuse what an encoder would rewrite."""
-    trail = [] if trail is None else trail
-    kind = type(value)
-    if value is None or kind is bool:
+    if value is None or type(value) is bool or (type(value) is str and value.isascii()):
         return value
+    trail = [] if trail is None else trail
     if isinstance(value, enum.Enum) and value is not ABSENT:
         return plain(value.value, trail)
     if isinstance(value, str):
@@ -158,9 +157,11 @@ def plain(value: object, trail: list[str | int] | None = None) -> Json:
     if isinstance(value, dict):
         fields = {}
         for key, child in value.items():
-            if not isinstance(key, str):
+            if type(key) is type(child) is str and key.isascii() and child.isascii():
+                fields[key] = child
+            elif not isinstance(key, str):
                 raise _not_json(f"has a key that is {type_name(key)}", trail)
-            if child is not ABSENT:
+            elif child is not ABSENT:
                 name = _text(key, trail)
                 trail.append(name)
                 fields[name] = plain(child, trail)

@@ -50,6 +50,10 @@ class _StoredEntry(Entry):
     zlib: bytes = b""
 
 
+# The usual header, which has nothing to read.
+_BARE_HEADER = encode(_Header(FORMAT)).decode()
+
+
 def is_stash_key(key: str) -> bool:
     return key == STASH or key.startswith(f"{STASH}.")
 
@@ -64,9 +68,11 @@ def format_of(text: object) -> int | None:
 def take(annotations: JsonObject, stats: ConvertStats) -> Stash:
     """Remove the stash from `annotations`, and return it. Damage is dropped and counted."""
     stash, reader = Stash(), Reader()
-    newer = (format_of(annotations.get(STASH)) or 0) > FORMAT
-    keys = [key for key in annotations if not newer and _FIELD_KEY.fullmatch(key)]
-    texts = {key: annotations.pop(key) for key in sorted(keys)}
+    if annotations.get(STASH) == _BARE_HEADER:
+        del annotations[STASH]
+    newer = STASH in annotations and (format_of(annotations[STASH]) or 0) > FORMAT
+    keys = [] if newer else sorted(filter(_FIELD_KEY.fullmatch, annotations))
+    texts = {key: annotations.pop(key) for key in keys}
     unkeyed: list[Raw] = []
     for key in (STASH, _FORMAT_1_BESIDE_NEWER, _BESIDE_NEWER)[newer:]:
         if key not in annotations:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from hashlib import blake2b
+from itertools import chain
 
 from msgspec import UNSET
 from msgspec.structs import replace
@@ -32,11 +33,10 @@ class Stash:
     format1: list[str] = field(default_factory=list)
 
     def __iter__(self) -> Iterator[Entry]:
-        yield from self.keyed.values()
-        yield from self.unkeyed
+        return chain(self.keyed.values(), self.unkeyed)
 
     def remove(self, unwanted: Callable[[Entry], bool]) -> list[Entry]:
-        removed = [entry for entry in self if unwanted(entry)]
+        removed = [*filter(unwanted, self)]
         if removed:
             self.keyed = {key: entry for key, entry in self.keyed.items() if not unwanted(entry)}
             self.unkeyed = [entry for entry in self.unkeyed if not unwanted(entry)]
@@ -44,7 +44,8 @@ class Stash:
 
     def take(self, converter: str, version: str) -> list[Entry]:
         """Remove the entries of one version, and return them whole."""
-        return joined(self.remove(lambda e: e.version == version and e.converter == converter))
+        found = self.remove(lambda e: e.version == version and e.converter == converter)
+        return found and joined(found)
 
     def add(self, entries: Iterable[Entry], schema: Schema) -> None:
         """Add the entries of one version. If two need one annotation key, the first gets it."""

@@ -1,7 +1,7 @@
 """Cutting a stashed change into parts, which can be restored one by one, and putting them back."""
 
 import itertools
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -52,7 +52,7 @@ class PartFinder:
         # Values whose item cannot be told from another, and values whose list or parent is gone.
         self.doubtful: list[Change] = []
         self.homeless: list[Change] = []
-        self._visits: Counter[FieldPath] = Counter()
+        self._visits: dict[FieldPath, int] = defaultdict(int)
 
     def add(
         self,
@@ -138,6 +138,8 @@ class PartFinder:
 
 def with_parts(value: Json, parts: Sequence[Part]) -> Json:
     """Return `value` with the parts in place. It shares all that they leave alone with `value`."""
+    if not parts:
+        return value
     box = [value]
     # The lists and objects that have been copied, by id. They are held, so no id is used twice.
     copies: dict[int, Json] = {}
@@ -176,8 +178,9 @@ def with_parts(value: Json, parts: Sequence[Part]) -> Json:
             put(part.path, moved)
     # Inner lists first, while the indexes that lead to them still hold.
     for path in sorted(lists, key=len, reverse=True):
-        if type(now := get(path)) is list:
-            put(path, _rearranged(now, lists[path]))
+        parent, key = parent_of(path, make=False), (0, *path)[-1]
+        if type(now := _child(parent, key)) is list:
+            parent[key] = _rearranged(now, lists[path])
     return box[0]
 
 

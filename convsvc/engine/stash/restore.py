@@ -89,7 +89,6 @@ class Restorer:
         self._plain, self._view, self._steps_at = plain, view, view.steps_at
         # Steps that are known to fail on the values of some parts.
         self.may_fail: frozenset[Hashable] = frozenset()
-        self._sent = with_defaults(view.sent, view.schema)
         self._trials = _MOST_TRIALS
         # Parts that were given up when the trials ran out.
         self.untried: list[Part] = []
@@ -117,6 +116,10 @@ class Restorer:
         rejected = self._settle(parts)
         retried = [part for part in texts if part in rejected and _rewrite_text(part)]
         return [part for part in rejected if part not in retried] + self._settle(retried)
+
+    @cached_property
+    def _sent(self) -> Json:
+        return with_defaults(self._view.sent, self._view.schema)
 
     @cached_property
     def _unrestored(self) -> tuple[Json, Sequence[Hashable]]:
@@ -160,6 +163,9 @@ class Restorer:
         failed = [step for step in failed if step not in self.may_fail]
         if failed and len(failed) > len(self._unrestored[1]):
             return []
+        if is_identical(plain_shown, view.sent):  # The usual case: nothing has been edited.
+            self.accepted, self.result, self.shown = parts, candidate, view.sent
+            return None
         shown = with_defaults(plain_shown, view.schema)
         exact = view.agrees(shown, self._sent, self._sent, view.schema, NO_HINTS)
         if not (exact or view.agrees(shown, self._sent, self._baseline, view.schema, view.hints)):

@@ -156,8 +156,11 @@ def reassemble(change: Change) -> Change:
                 join(first.change, item.change)
         change.within.items = sorted(merged.values(), key=lambda item: (item.extra, item.at))
     records = change.within.items if change.within else []
-    for inner in (*change.fields.values(), *(item.change for item in records if item.change)):
+    for inner in change.fields.values():
         reassemble(inner)
+    for item in records:
+        if item.change:
+            reassemble(item.change)
     if change.value is not UNSET:
         change.value = _with_parts(change.value, change.fields, records)
         change.fields, change.within = {}, None
