@@ -89,6 +89,8 @@ class CompiledSteps:
                     node[key] = child = child.copy()  # type: ignore[index]
                     self._walk(below, child, context)
             elif key is None or key in node:
+                if context.in_time:
+                    context.keep_to_shortcut()
                 try:
                     row[1].run(node, context)
                 except ConversionError as error:

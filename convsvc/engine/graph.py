@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from math import inf
 
 import msgspec
@@ -11,8 +12,8 @@ from convsvc.engine.compile import CompiledSteps
 from convsvc.engine.defaults import notes_of_defaults, undo_defaults
 from convsvc.engine.hop import hop
 from convsvc.engine.mapping import VersionMapping, Way
-from convsvc.engine.options import ConvertOptions, ConvertStats
-from convsvc.engine.raw import decode_fields
+from convsvc.engine.options import ConvertOptions, ConvertStats, OffShortcut
+from convsvc.engine.raw import decode_fields, open_fields
 from convsvc.engine.revisions import DescribeFunction, Revisions
 from convsvc.engine.stash import annotation
 from convsvc.engine.stash.entries import Stash, joined, read_path
@@ -40,17 +41,21 @@ from convsvc.kube.values import JsonObject, same
 # The most revisions to leave out in turn after a failure. Each costs one more conversion.
 _MOST_SUSPECTS = 16
 
+_encode = msgspec.json.Encoder().encode
+
 
 class VersionRoute:
     def __init__(self, source: str, mappings: Way) -> None:
         self.source = source
         # For each hop, the mappings that lead from the source up to and including it.
         self.ways = [mappings[: index + 1] for index in range(len(mappings))]
-        read = [side.roots for mapping in mappings for side in (mapping, mapping.opposite)]
+        sides = [side for mapping in mappings for side in (mapping, mapping.opposite)]
+        read = [side.roots for side in sides]
         roots = {"apiVersion", *(root for roots in read for root in roots or ())} - {"metadata"}
         # The top-level fields that the hops read besides metadata, or None for all of the object.
         self.roots = None if None in read else sorted(roots)
         self.edits_metadata = any(mapping.edits_metadata for mapping in mappings)
+        self.hides_defaults = any(side.hidden_defaults for side in sides)
 
 
 class VersionGraph:
@@ -63,7 +68,8 @@ class VersionGraph:
         schemas: Mapping[str, Schema],
         describe_function: DescribeFunction,
     ) -> None:
-        self._name = name
+        self.name = name
+        self.schemas = schemas
         # A step that does not fit the schemas cannot know whether its result is exact.
         self.trusts_exact = True
         self._versions = {version.name: version for version in versions}
@@ -103,6 +109,20 @@ class VersionGraph:
                     advice = "write a list's items as spec.ports[].name"
                     raise mistake(f"{problem}; {advice}", version.origin)
 
+    def follow_raw(
+        self,
+        route: VersionRoute,
+        fields: dict[str, msgspec.Raw],
+        options: ConvertOptions,
+        stats: ConvertStats,
+    ) -> bytes:
+        """Return a converted object as JSON. What the route does not read stays undecoded."""
+        load = partial(open_fields, fields, route.roots, route.edits_metadata)
+        result = self.follow(route, load, options, stats)
+        if options.needs_metadata:
+            result.setdefault("metadata", {})
+        return _encode(result)
+
     def follow(
         self,
         route: VersionRoute,
@@ -114,13 +134,15 @@ class VersionGraph:
         obj = load()
         if not route.ways:
             return obj
+        if options.in_time and route.hides_defaults:
+            raise OffShortcut  # Defaults can make a small object large.
         if not self.trusts_exact:
             options = msgspec.structs.replace(options, trust_exact=False)
         if options.source_in_quarantine:
             quarantine.check_complete(obj)
         last = route.ways[-1][-1]
         target = last.target
-        state = ConvertState(self._name, options, stats, obj, route.ways[-1])
+        state = ConvertState(self.name, options, stats, obj, route.ways[-1])
         try:
             result = self._convert(obj, route, state)
             # A restored field that an intermediate version lacks has had no check of its type.
@@ -134,13 +156,15 @@ class VersionGraph:
             result, state = retried
         notes = options.note_defaults and target.has_defaults and not state.exact
         if notes and state.is_complete():
-            state.open_stash().unkeyed += notes_of_defaults(result, last, self._name)
+            state.open_stash().unkeyed += notes_of_defaults(result, last, self.name)
             # Without the defaults, each write of what a client has read would count as a change.
             # With them, an apply would take a field that it removes from a draft as still wanted.
             if (defaulted := with_defaults(result, target)) is not result:
                 both = {route.ways[0][0].version: load(), last.opposite.version: result}
                 result = defaulted if is_stored(both) else result
         if state.filled and not state.is_live():
+            if options.in_time:
+                raise OffShortcut
             # A manifest gets no default that the API server will give it anyway.
             again = self._again(obj := load(), route, state)
             again.fills = False
@@ -160,7 +184,7 @@ class VersionGraph:
 
     def _again(self, obj: JsonObject, route: VersionRoute, state: ConvertState) -> ConvertState:
         options = msgspec.structs.replace(state.options, explain=None)
-        return ConvertState(self._name, options, ConvertStats(), obj, route.ways[-1])
+        return ConvertState(self.name, options, ConvertStats(), obj, route.ways[-1])
 
     def _without_culprit(
         self,
@@ -191,7 +215,7 @@ class VersionGraph:
         undecoded = type(obj.get("metadata")) is msgspec.Raw
         found = None if undecoded else self._take_stash(obj, route, state)
         if state.stash:
-            obj = undo_defaults(obj, route.ways[0][0], state.stash, self._name)
+            obj = undo_defaults(obj, route.ways[0][0], state.stash, self.name)
         filled = route.ways[0][0].opposite.with_hidden_defaults(obj)
         if filled is not obj and not state.is_complete():
             obj = filled  # The stash assumes the defaults that this manifest has yet to get.
@@ -216,13 +240,15 @@ class VersionGraph:
         annotations = metadata.get("annotations")
         if not annotations or not any(key.startswith("convsvc/") for key in annotations):
             return None
+        if state.options.in_time:
+            raise OffShortcut
         empty = [part for part in _empty_parts(obj) if part == "labels"]
         quarantine.unmark(metadata)
         stash = state.stash = annotation.take(annotations, state.stats)
         if stash.format1:
             decode_fields(obj, None)
             upgrade(obj, route.source, self._mappings, state)
-        ours = [entry for entry in stash if entry.converter == self._name]
+        ours = [entry for entry in stash if entry.converter == self.name]
         paths = {read_path(entry.path)[:1] for entry in ours}
         decode_fields(obj, None if () in paths else [path[0] for path in paths])
         state.placeholders = any(entry.quarantine for entry in ours)
@@ -233,11 +259,11 @@ class VersionGraph:
         stash.empty = _empty_parts(obj)
         metadata = dict(read_metadata(obj))
         metadata["annotations"] = dict(metadata.get("annotations") or {})
-        reason = quarantine.mark(metadata, stash, self._name)
+        reason = quarantine.mark(metadata, stash, self.name)
         stats = state.stats
         stats.quarantined = reason if state.options.quarantine else None
-        stats.stash_bytes = annotation.put(metadata["annotations"], stash, self._name)
-        gone = [e for e in stash if e.converter == self._name and e.version not in self._versions]
+        stats.stash_bytes = annotation.put(metadata["annotations"], stash, self.name)
+        gone = [e for e in stash if e.converter == self.name and e.version not in self._versions]
         for version in {entry.version for entry in gone}:
             state.note_stranded(version, joined(e for e in gone if e.version == version))
         stranded = [f"{v} {path}" for v, paths in (state.stranded or {}).items() for path in paths]

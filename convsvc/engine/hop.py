@@ -39,6 +39,7 @@ def hop(obj: JsonObject, way: Way, state: ConvertState) -> JsonObject:
         _note_troubles(state.stats.troubles, mapping, context)
     if context.exact and state.exact and not stash:
         return result
+    context.keep_to_shortcut(short=False)
     state.exact = False
     failures = context.failures or []
     state.placeholders |= quarantine and bool(failures)
@@ -75,6 +76,8 @@ def what_is_lost(
 ) -> Change | None:
     """Return what must be kept, so that `returned` can be made `obj` again."""
     obj = as_if_discarded(obj, mapping, state) if mapping.discards else obj
+    if returned is obj:
+        return None
     probes = iter(range(_MOST_PROBES))
 
     def alone(items: list[Json], index: int) -> Json:

@@ -11,6 +11,10 @@ from convsvc.kube.values import JsonObject
 NO_STEP = -1
 
 
+class OffShortcut(Exception):
+    """The conversion needs more than `ConvertOptions.in_time` allows. It may well succeed."""
+
+
 class ConvertOptions(msgspec.Struct, kw_only=True):
     # A field whose step fails travels in the stash, and the object converts all the same.
     quarantine: bool = False
@@ -32,6 +36,9 @@ class ConvertOptions(msgspec.Struct, kw_only=True):
     trust_exact: bool = True
     # Server-side apply sends fragments with no `metadata`, and yet refuses an answer without it.
     needs_metadata: bool = False
+    # With this, only the exact shortcut is taken, and only while this returns True. It is asked
+    # between pieces of work that are all short. Anything else raises OffShortcut.
+    in_time: Callable[[], bool] | None = None
 
 
 class Rounding(NamedTuple):

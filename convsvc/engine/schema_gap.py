@@ -7,7 +7,7 @@ that an object is searched only there.
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 
 from convsvc.engine.steps.base import ANY_NAME, StepContext
 from convsvc.kube.paths import EACH, FieldPath
@@ -56,6 +56,11 @@ class SchemaGap:
             if shape.items.nullable and not target.items.nullable:
                 self.prunes_all = True
 
+    @cached_property
+    def _changes_fields(self) -> bool:
+        """Whether there is a difference here, and not only in some of the fields below."""
+        return bool(self.items or self.lacked or self.not_nullable or self.defaulted)
+
     def roots(self) -> list[str] | None:
         """Return the fields of an object that `close` reads, or None if it reads them all."""
         if self.prunes_all or self.items:
@@ -68,6 +73,8 @@ class SchemaGap:
         Server-side apply does not prune a webhook's result, and fails on a field not in the schema.
         `source` is the object that the steps were given, with its schema.
         """
+        if context.in_time:
+            context.keep_to_shortcut(short=not self.prunes_all)
         if self.prunes_all:
             result = prune(value, self.target)
             if result is not value and self.unknown:
@@ -76,6 +83,8 @@ class SchemaGap:
                 context.pruned |= {ANY_NAME}
             stored = with_defaults(result, self.target)
             context.exact &= stored is value
+            if stored is result:
+                return result
             for path in list(differing_paths(result, stored)):  # Drop a null that gets a default.
                 if value_at(result, path) is None and type(path[-1]) is str:
                     result = with_value(result, path, ABSENT)
@@ -84,10 +93,15 @@ class SchemaGap:
             return sharing(value, [items.close(item, context, source) for item in value])
         if type(value) is not dict:
             return value
-        result = value.copy()
+        result = value
         for name, gap in self.fields.items():
-            if name in value:
-                result[name] = gap.close(value[name], context, source)
+            child = value.get(name, ABSENT)
+            if child is not ABSENT and (closed := gap.close(child, context, source)) is not child:
+                result = value.copy() if result is value else result
+                result[name] = closed
+        if not self._changes_fields:
+            return result
+        result = result.copy()
         for name in value.keys() - self.listed if self.items else ():
             result[name] = self.items.close(value[name], context, source)  # type: ignore[union-attr]
         for name in self.lacked:

@@ -68,6 +68,14 @@ class _SoundReview(_Review, gc=False):
     request: _SoundRequest  # type: ignore[assignment]
 
 
+class _SingleRequest(_SoundRequest, gc=False):
+    objects: tuple[dict[str, Raw]]  # type: ignore[assignment]
+
+
+class _SingleReview(_Review, gc=False):
+    request: _SingleRequest  # type: ignore[assignment]
+
+
 class _Kind(msgspec.Struct, gc=False):
     kind: str
 
@@ -79,6 +87,7 @@ class _FirstObject(msgspec.Struct, array_like=True, gc=False):
 
 
 _decode_sound = json.Decoder(_SoundReview).decode
+_decode_single = json.Decoder(_SingleReview).decode
 _decode_fields = json.Decoder(dict[str, Raw]).decode
 _decode_text = json.Decoder(str).decode
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError)
@@ -154,6 +163,13 @@ def read_review(body: bytes | memoryview) -> tuple[Head, list[Raw]]:
         raise ConversionError(f"the review is malformed: {error}") from None
     request = review.request
     return Head(review.api_version, request.uid, request.desired, ""), request.objects or []
+
+
+def read_single(body: bytes) -> tuple[Head, RawObject]:
+    """Read a sound review of one object in one pass. Only `read_review` explains a mistake."""
+    review = _decode_single(body)
+    request = review.request
+    return Head(review.api_version, request.uid, request.desired, ""), RawObject(request.objects[0])
 
 
 def success(head: Head) -> tuple[bytes, bytes]:

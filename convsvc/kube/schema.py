@@ -158,6 +158,10 @@ class Schema:
     def is_envelope(self, name: object) -> bool:
         return self.root and name in ENVELOPE
 
+    def as_data(self) -> JsonObject:
+        """Return what makes this schema again, as in another process."""
+        return self.raw
+
     def same_as(self, other: "Schema") -> bool:
         return self.raw == other.raw
 

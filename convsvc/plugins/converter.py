@@ -9,12 +9,10 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
-import msgspec
-
+from convsvc.engine import blueprint
 from convsvc.engine.graph import VersionGraph, VersionRoute
 from convsvc.engine.guard.trip import GuardedKind
 from convsvc.engine.options import ConvertOptions, ConvertStats
-from convsvc.engine.raw import open_fields
 from convsvc.engine.steps.base import all_steps, caller, mistake, suggest
 from convsvc.engine.steps.undecided import Undecided
 from convsvc.engine.versions import Version
@@ -28,8 +26,6 @@ from convsvc.plugins.accept import accepted_findings
 from convsvc.plugins.files import objects_in, read_documents
 from convsvc.plugins.syntax import describe_function
 from convsvc.text import printable
-
-_encode = msgspec.json.Encoder().encode
 
 
 class Converter:
@@ -132,6 +128,10 @@ class Converter:
             converter.misfit = render(f"the converter has no version {version}", "add it there")
         return converter
 
+    def blueprint(self) -> bytes:
+        """Return the steps and schemas as data, or nothing if a subclass may convert otherwise."""
+        return blueprint.write(self._graph) if type(self) is Converter else b""
+
     def describe_step(self, step_id: int) -> str:
         """Return the path of the step that `ConvertOptions.on_step` named."""
         paths = self._graph.step_paths
@@ -180,11 +180,7 @@ class Converter:
         """Convert an object of a review, leaving undecoded what the conversion does not read."""
         try:
             route = self._route(source.version, to)
-            load = partial(open_fields, source.fields, route.roots, route.edits_metadata)
-            result = self._graph.follow(route, load, options, stats)
-            if options.needs_metadata:
-                result.setdefault("metadata", {})
-            return _encode(result)
+            return self._graph.follow_raw(route, source.fields, options, stats)
         except RecursionError:
             raise about(too_deep(), source.identity(), source.version, to) from None
         except ConversionError as error:

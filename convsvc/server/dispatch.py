@@ -75,7 +75,9 @@ class Dispatcher:
             if info:
                 call.kind, call.quarantine = info.name, route.quarantine and not call.guard
                 call.crd = self.converters.schemas.unloaded(info.name)
-            generation.pool.submit(call, partial(self._finish, call, route, send))
+            plain = info and not (call.guard or info.quarantine)
+            submit = generation.front.submit if plain else generation.pool.submit
+            submit(call, partial(self._finish, call, route, send))
 
     def refuse(self, call: ReviewCall, send: Send, outcome: ReviewOutcome) -> None:
         """Answer and report a review that does not go to a worker."""

@@ -57,6 +57,8 @@ def serve_calls(
                 outcome, rest = admitter.answer(_read_body(reader, size), note.guard)
             else:
                 outcome, rest = reviewer.answer(_read_body(reader, size), note.failed, send)
+                if note.blueprint_of and not outcome.failure:
+                    outcome.blueprint = registry[note.blueprint_of].blueprint()
             send(rest, encode(outcome))
             del rest  # An idle worker holds no objects.
 

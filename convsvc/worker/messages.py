@@ -29,6 +29,8 @@ class CallNote(msgspec.Struct, frozen=True, array_like=True):
     guard: GuardPath | None = None
     # A kind, and the CRD to use for it from now on. An empty one means the one that was loaded.
     crd: tuple[str, bytes] | None = None
+    # A kind whose blueprint the outcome is to have.
+    blueprint_of: str = ""
 
 
 class LoadPlan(msgspec.Struct):

@@ -83,6 +83,8 @@ class ReviewOutcome(msgspec.Struct, omit_defaults=True, gc=False):
     # For an AdmissionReview: the guard has changed the stash; or its `failure` refuses the write.
     patched: bool = False
     refusal: RefusalReason | None = None
+    # The converter's blueprint, if the call asked for it. An empty one means that there is none.
+    blueprint: bytes | None = None
 
 
 class WorkerPosition(NamedTuple):

@@ -10,7 +10,7 @@ from types import FrameType
 from typing import NamedTuple, TypeAlias
 
 from convsvc.engine.hints import HintWriter
-from convsvc.engine.options import ConvertOptions
+from convsvc.engine.options import ConvertOptions, OffShortcut
 from convsvc.errors import ConversionError, DefinitionError
 from convsvc.kube.metadata import check_editable
 from convsvc.kube.paths import EACH, FieldPath, Keys, format_path, parse_path
@@ -61,6 +61,12 @@ class StepContext:
         self.options = options
         # With a list here, a step that fails loses its field and does not fail the object.
         self.failures: list[StepFailure] | None = [] if tolerant else None
+        self.in_time = options.in_time
+
+    def keep_to_shortcut(self, short: bool = True) -> None:
+        """With `in_time`, call this before each piece of work, and say whether that is short."""
+        if self.in_time and not (short and self.exact and self.in_time()):
+            raise OffShortcut
 
 
 Convert: TypeAlias = Callable[[Json, StepContext], Json]

@@ -115,6 +115,8 @@ class Each(Step):
                 running.snapshot = None
             converted = {}
             for place in range(len(values)) if is_list else sorted(values):
+                if running.in_time:
+                    running.keep_to_shortcut()
                 try:
                     if (item := convert_item(values[place], running)) is not ABSENT:
                         converted[place] = item

@@ -30,6 +30,9 @@ LIST = frozenset({list})
 DICT = frozenset({dict})
 SCALARS = STRING | NUMBERS | {bool}
 ANY_TYPE = SCALARS | LIST | DICT
+_SIZED = STRING | LIST | DICT
+# Characters or items. The slowest step takes about a third of a millisecond for this many.
+_LONGEST_ON_SHORTCUT = 128
 
 
 @dataclass(frozen=True)
@@ -150,6 +153,8 @@ class ValueStep(Step):
         def convert(value: Json, running: StepContext) -> Json:
             if exact is not None and exact(value):
                 return function(value)
+            if running.in_time and type(value) in _SIZED:
+                running.keep_to_shortcut(short=len(value) <= _LONGEST_ON_SHORTCUT)
             result = forward(value)
             if running.rounded is not None and forward.rounded and type(value) in forward.takes:
                 # No client has chosen a default, so refusing one would refuse every plain create.

@@ -31,6 +31,7 @@ class ReviewCall(msgspec.Struct, eq=False, gc=False):
     guard: GuardPath | None = None
     # The cluster's CRD, as JSON, while it is not the one that the converter was loaded with.
     crd: bytes = b""
+    wants_blueprint: bool = False
     # The request's headers, which may name the caller's trace.
     headers: Mapping[str, str] = {}
     failed: FailedSteps = {}

@@ -18,6 +18,7 @@ from convsvc.server.scheduler.memory import MemoryBudget
 from convsvc.server.settings import Settings
 from convsvc.server.telemetry.metrics import Metrics
 from convsvc.server.workers.forkserver import ForkServer
+from convsvc.server.workers.front import FrontConverters
 from convsvc.server.workers.pool import WorkerPool, claim
 from convsvc.worker.messages import ConverterInfo, LoadPlan, LoadReport, sendable
 from convsvc.worker.outcome import Incident, Notice, ReviewOutcome, ReviewResult
@@ -32,6 +33,7 @@ class Generation:
     def __init__(self, settings: Settings, pool: WorkerPool, report: LoadReport) -> None:
         self._settings = settings
         self.pool = pool
+        self.front = FrontConverters(pool.submit)
         self.sources = report.sources
         self.kinds = report.converters
         # The error of each source that failed to load, or to convert a sample.

@@ -50,8 +50,9 @@ class Worker(asyncio.Protocol):
         note, crd = b"", None
         if call.crd is not self._crds.get(call.kind, b""):
             self._crds[call.kind], crd = call.crd, (call.kind, call.crd)
-        if call.failed or call.guard or crd:
-            note = msgspec.msgpack.encode(CallNote(call.failed, call.guard, crd))
+        if call.failed or call.guard or crd or call.wants_blueprint:
+            blueprint_of = call.kind if call.wants_blueprint else ""
+            note = msgspec.msgpack.encode(CallNote(call.failed, call.guard, crd, blueprint_of))
         start = LENGTHS.pack(len(note), call.size) + note
         if len(call.chunks) == 1:
             self._transport.write(start + call.chunks[0])
