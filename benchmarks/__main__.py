@@ -12,9 +12,12 @@ from . import cases
 from .cold_list import cold_list
 from .contenders import build_go
 from .corpus import Corpus
+from .first_release import first_release, is_in_history
 from .guard import guarded_writes
 from .harness import Harness
+from .hold_up import hold_up
 from .page import describe_machine, write_page
+from .proxy import proxy
 from .results import Row, markdown, resources_table, results_table
 
 PAGE = Path(__file__).parents[1] / "docs/performance.md"
@@ -22,9 +25,12 @@ CASES = {
     "one-caller": cases.one_caller,
     "many-callers": cases.many_callers,
     "large-reviews": cases.large_reviews,
+    "first-release": first_release,
     "cold-list": cold_list,
+    "proxy": proxy,
     "guard": guarded_writes,
     "small-beside-large": cases.small_beside_large,
+    "hold-up": hold_up,
     "growth": cases.growth,
     "memory": cases.memory,
     "start": cases.start,
@@ -59,8 +65,10 @@ def _arguments() -> argparse.Namespace:
 
 def _run(arguments: argparse.Namespace) -> None:
     names = list(dict.fromkeys(arguments.case or CASES))
-    skipped = [name for name in names if name in NEED_CORPUS and not arguments.corpus]
-    note = f"Skipped, for want of `--corpus`: {', '.join(skipped)}." if skipped else ""
+    wants = {} if arguments.corpus else dict.fromkeys(NEED_CORPUS, "`--corpus`")
+    wants |= {} if is_in_history() else {"first-release": "Git's history"}
+    skipped = {name: f"{name}, for want of {wants[name]}" for name in names if name in wants}
+    note = f"Skipped: {'; '.join(skipped.values())}." if skipped else ""
     corpus = Corpus(arguments.corpus) if arguments.corpus else None
     generated = [corpus.cluster.go_source, corpus.collector.go_source] if corpus else []
     rows: list[Row] = []

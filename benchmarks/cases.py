@@ -4,10 +4,9 @@ import json
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from statistics import mean
 
 from convsvc.engine.stash.format import STASH
 from convsvc.errors import ConvsvcError
@@ -16,46 +15,51 @@ from convsvc.sandbox.service import LocalService
 
 from .contenders import Contender, run_baseline, run_convsvc
 from .harness import Harness, Load, in_turns
-from .objects import Workload, cronjobs, pipelines, review, subnetworks
+from .objects import Workload, cronjobs, pipelines, small_subnetworks, subnetworks
 from .results import Row, Target, compared
 
 # Short rounds, and many, keep each pair close in time on a machine whose speed drifts.
 _SHORT_ROUND, _SHORT_ROUNDS = "500ms", 3
-_DIFFERENT = 2_000  # Objects that the small calls go through: more than one round can send.
-_AS_FAST = Target("at most", 1, of_go=True)
+_DIFFERENT = 2_000  # Objects that the small calls go through in turn.
 _KUBERNETES_P99 = Target("at most", 50)
 _LINEAR = Target("at most", 12)
 
 
+def in_short_rounds(harness: Harness, *loads: Callable[..., Load]) -> list[tuple[Load, ...]]:
+    """Run some loads in turns, after one round that warms them up."""
+    sides = (partial(load, duration=_SHORT_ROUND) for load in loads)
+    return in_turns(1 + harness.rounds * _SHORT_ROUNDS, *sides)[1:]
+
+
 def _small_calls(
     harness: Harness, workload: Workload, *arguments: str, callers: int = 1
-) -> list[tuple[Load, Load]]:
+) -> list[tuple[Load, ...]]:
     ours_file = harness.reviews(workload.objects, workload.to)
     go_file = harness.reviews(workload.for_go, workload.to) if workload.for_go else ours_file
-    load = partial(harness.load, callers=callers, duration=_SHORT_ROUND)
+    load = partial(harness.load, callers=callers)
     with harness.both(workload, *arguments) as (ours, go):
-        rounds = 1 + harness.rounds * _SHORT_ROUNDS
-        return in_turns(rounds, lambda: load(ours, ours_file), lambda: load(go, go_file))[1:]
+        return in_short_rounds(harness, partial(load, ours, ours_file), partial(load, go, go_file))
 
 
 def _one_caller(
     harness: Harness, kind: str, workload: Workload, *arguments: str, target: Target | None = None
 ) -> Row:
-    size = mean(len(review([each], workload.to)) for each in workload.objects[:100])
     loads = _small_calls(harness, workload, *arguments)
-    title = f"one {kind} ({size / 1000:.1f} kB), one caller"
+    title = f"one {kind} ({workload.size}), one caller"
     return compared(title, "ms", loads, lambda load: load.median * 1000, target)
 
 
 def one_caller(harness: Harness) -> Iterator[Row]:
     """One Subnetwork a call, one call after another, as the API server sends them."""
-    yield _one_caller(harness, "Subnetwork", subnetworks(_DIFFERENT), target=_AS_FAST)
+    for objects, limit in ((small_subnetworks, 1), (subnetworks, 0.65)):
+        target = Target("at most", limit, of_go=True)
+        yield _one_caller(harness, "Subnetwork", objects(_DIFFERENT), target=target)
 
 
 def many_callers(harness: Harness) -> Iterator[Row]:
     """One Subnetwork a call, on 16 connections."""
     loads = _small_calls(harness, subnetworks(_DIFFERENT), callers=16)
-    title, target = "one Subnetwork, 16 callers", Target("at least", 1, of_go=True)
+    title, target = "one Subnetwork, 16 callers", Target("at least", 1.25, of_go=True)
     yield compared(title, "calls/s", loads, lambda load: load.calls / load.seconds, target)
     yield compared(
         f"{title}: p99", "ms", loads, lambda load: load.p99 * 1000, _KUBERNETES_P99, main=False
@@ -144,7 +148,7 @@ def memory(harness: Harness) -> Iterator[Row]:
 
     rounds = in_turns(harness.rounds, ours, go)
     peak = f"memory, peak for a {reviews.stat().st_size / 1e6:.0f} MB review"
-    for index, (title, limit) in enumerate((("memory, idle", 120), (peak, 350))):
+    for index, (title, limit) in enumerate((("memory, idle", 100), (peak, 350))):
         ours_pss, go_pss = ([pair[side][index] for pair in rounds] for side in (0, 1))
         yield Row(title, "MiB", ours_pss, go_pss, Target("at most", limit))
 
@@ -175,7 +179,8 @@ def start(harness: Harness) -> Iterator[Row]:
 
 def typed_transform(harness: Harness) -> Iterator[Row]:
     """One CronJob a call, converted by Python functions with a pydantic model."""
-    yield _one_caller(harness, "CronJob, typed transform", cronjobs(_DIFFERENT))
+    target = Target("at most", 1.6, of_go=True)
+    yield _one_caller(harness, "CronJob, typed transform", cronjobs(_DIFFERENT), target=target)
 
 
 def container_cluster(harness: Harness) -> Iterator[Row]:

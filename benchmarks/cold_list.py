@@ -46,7 +46,8 @@ def cold_list(harness: Harness) -> Iterator[Row]:
 
         loads = in_turns(harness.rounds, lambda: get(ours), lambda: get(go))
     title = f"cold kubectl get of {_COUNT:,} Subnetworks"
-    yield compared(title, "s", loads, lambda load: load.seconds, Target("at most", 1, of_go=True))
+    target = Target("at most", 0.95, of_go=True)
+    yield compared(title, "s", loads, lambda load: load.seconds, target)
 
 
 def subnetwork_crd() -> Object:

@@ -91,9 +91,9 @@ def build_go(folder: Path, generated: Sequence[str]) -> Path:
 
 
 @contextlib.contextmanager
-def run_convsvc(*arguments: str) -> Iterator[Contender]:
-    """Run `convsvc serve` with its default settings."""
-    with LocalService(*arguments) as service:
+def run_convsvc(*arguments: str, source: Path | None = None) -> Iterator[Contender]:
+    """Run `convsvc serve` with its default settings, from this source or that in `source`."""
+    with LocalService(*arguments, env={"PYTHONPATH": str(source)} if source else None) as service:
         yield Contender(
             service.url.removesuffix("/convert"),
             service.ca_file,

@@ -79,15 +79,12 @@ class Harness:
         return load
 
 
-def in_turns(rounds: int, first: Callable[[], T], second: Callable[[], T]) -> list[tuple[T, T]]:
-    """Measure both in each round, and swap who starts, so that drift falls on both alike."""
+def in_turns(rounds: int, *sides: Callable[[], T]) -> list[tuple[T, ...]]:
+    """Measure each side in each round, and turn the order round, so drift falls on all alike."""
     results = []
     for number in range(rounds):
-        if number % 2:
-            later = second()
-            results.append((first(), later))
-        else:
-            results.append((first(), second()))
+        order = -1 if number % 2 else 1
+        results.append(tuple([side() for side in sides[::order]][::order]))
     return results
 
 

@@ -4,6 +4,7 @@ import random
 import uuid
 from collections.abc import Iterable
 from dataclasses import dataclass
+from statistics import mean
 from typing import Any
 
 import msgspec
@@ -24,6 +25,11 @@ class Workload:
     to: str
     for_go: list[Object] | None = None  # Where the baseline needs another spelling of them.
     schema: Schema | None = None  # Where the answers are equal only once its defaults are applied.
+
+    @property
+    def size(self) -> str:
+        """Return the usual size of a review of one object, such as "4.3 kB"."""
+        return f"{mean(len(review([each], self.to)) for each in self.objects[:100]) / 1000:.1f} kB"
 
 
 def review(objects: Iterable[Object], to: str) -> bytes:
@@ -69,6 +75,28 @@ def subnetworks(count: int) -> Workload:
     """Return Crossplane Subnetworks of about 4 kB, with `logConfig` in all three places."""
     objects = [stored(_subnetwork(number), number) for number in range(count)]
     return Workload(objects, "compute.gcp.upbound.io/v1beta2")
+
+
+def small_subnetworks(count: int) -> Workload:
+    """Return Subnetworks of about 0.8 kB, with few fields and no status."""
+    workload = subnetworks(count)
+    for number, obj in enumerate(workload.objects):
+        settings = obj["spec"]["forProvider"]
+        log_config = {"flowSampling": settings["logConfig"][0]["flowSampling"]}
+        few = {"logConfig": [log_config], "region": settings["region"]}
+        manifest = {key: obj[key] for key in ("apiVersion", "kind")}
+        manifest |= {"metadata": {"name": "subnet"}, "spec": {"forProvider": few}}
+        workload.objects[number] = stored(manifest, number)
+    return workload
+
+
+def stashing_subnetworks(count: int) -> Workload:
+    """Return Subnetworks with a second `logConfig`, which v1beta2 has no place for."""
+    workload = subnetworks(count)
+    for obj in workload.objects:
+        settings = obj["spec"]["forProvider"]
+        settings["logConfig"] = [*settings["logConfig"], {"metadata": "EXCLUDE_ALL_METADATA"}]
+    return workload
 
 
 def _subnetwork(number: int) -> Object:

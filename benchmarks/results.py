@@ -30,7 +30,7 @@ class Row:
     go: Sequence[float] = ()
     target: Target | None = None
     # The rounds behind the figure, where it stands for a case's time, CPU and memory.
-    loads: Sequence[tuple[Load, Load]] = ()
+    loads: Sequence[tuple[Load, ...]] = ()
 
     @property
     def ratios(self) -> list[float]:
@@ -50,7 +50,7 @@ class Row:
 def compared(
     title: str,
     unit: str,
-    loads: Sequence[tuple[Load, Load]],
+    loads: Sequence[tuple[Load, ...]],
     read: Callable[[Load], float],
     target: Target | None = None,
     *,

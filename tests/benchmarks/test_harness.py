@@ -23,6 +23,12 @@ def test_subnetworks_are_all_different_and_about_4_kb():
     assert 3_800 < len(objects.review(workload.objects, workload.to)) / 50 < 4_200
 
 
+def test_a_review_of_a_small_subnetwork_has_0_8_kb_and_a_field_to_convert():
+    workload = objects.small_subnetworks(50)
+    assert workload.size == "0.8 kB"
+    assert all(len(each["spec"]["forProvider"]["logConfig"]) == 1 for each in workload.objects)
+
+
 def test_who_goes_first_alternates_and_results_keep_their_sides():
     clock = iter(range(6))
     rounds = in_turns(3, lambda: f"a{next(clock)}", lambda: f"b{next(clock)}")
