@@ -22,7 +22,7 @@ pendingCrds: []
 #     pods: {namespace: tekton-pipelines, labels: {app: webhook}, port: 8443, admit: false}
 #     egress: []  # In place of `pods`, for a webhook outside the cluster.
 upstreams: []
-# For the upgrade that moves a kind from `upstreams` to a converter.
+# For the upgrade that moves a kind from `upstreams` to a converter, or back.
 takeOver:
   # The preflight may read and write the objects of these CRDs, to compare the two webhooks.
   crds: []

@@ -93,8 +93,7 @@ def test_an_upstreams_crd_counts_as_listed_and_pending():
         ({"upstreams": [PLAIN | {"caBundle": f"{PEM}-----BEGIN EC PRIVATE KEY"}]}, "a private key"),
         (VALUES | {"upstreams": [PLAIN]}, "nothing says where its webhook is"),
         ({"upstreams": [TASKS], "networkPolicy": {"enabled": False}}, "has pods.admit"),
-        ({"upstreams": [PLAIN], "takeOver": {"crds": [PLAIN["crd"]]}}, "take it out of one"),
-        ({"takeOver": {"crds": [CRD]}}, "list it in both"),
+        ({"takeOver": {"crds": [CRD]}}, "list it in crds too"),
         (
             {"crds": [CRD], "takeOver": {"crds": [CRD]}, "converters": {"preflight": False}},
             "needs the preflight",
@@ -174,6 +173,10 @@ def test_the_choices_of_a_take_over_go_to_the_preflight_alone():
     compared = render(*VARIANTS["take-over"])
     assert arguments(compared, "convsvc-preflight", *flags) == ["--accept-difference=spec.a: #b"]
     assert arguments(compared, "convsvc", *flags) == []
+    back = render(*values(upstreams=[PLAIN], takeOver={"crds": [PLAIN["crd"]]}))
+    assert "tasks/status" in json.dumps(
+        one(back, "ClusterRole", "convsvc:convsvc-system:preflight")
+    )
     blind = render(*FILES, *values(takeOver={"crds": [CRD], "compare": False}))
     assert arguments(blind, "convsvc-preflight", *flags) == ["--no-comparison"]
     role = one(blind, "ClusterRole", "convsvc:convsvc-system:preflight")

@@ -169,10 +169,8 @@ spec:
 {{- $_ := set $proxied .crd true }}
 {{- end }}
 {{- range (.Values.takeOver | default dict).crds }}
-{{- if hasKey $proxied . }}
-{{- fail (printf "takeOver.crds and upstreams both have %s, and a kind has a converter or an upstream. Fix: take it out of one" .) }}
-{{- else if not (has . $.Values.crds) }}
-{{- fail (printf "takeOver.crds has %s, and crds does not. Fix: list it in both" .) }}
+{{- if not (has . (include "convsvc.crds" $ | fromJsonArray)) }}
+{{- fail (printf "takeOver.crds has %s, and neither crds nor upstreams does. Fix: list it in crds too" .) }}
 {{- else if not $.Values.converters.preflight }}
 {{- fail "takeOver.crds needs the preflight, which compares the two webhooks. Fix: set converters.preflight=true, or empty takeOver.crds to switch with no comparison" }}
 {{- end }}

@@ -15,8 +15,8 @@ ClusterRole:
   {{- end }}
 Role:
   - {apiGroups: [""], resources: [pods/proxy], verbs: [get]}
-  {{- if .Values.replicas }}
   - {apiGroups: [apps], resources: [deployments], resourceNames: [{{ include "convsvc.name" . | quote }}], verbs: [get]}
+  {{- if .Values.replicas }}
   - {apiGroups: [apps], resources: [deployments/scale], resourceNames: [{{ include "convsvc.name" . | quote }}], verbs: [patch]}
   {{- end }}
 {{- end }}
