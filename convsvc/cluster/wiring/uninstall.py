@@ -44,10 +44,12 @@ def still_wired(wired: list[Crd], target: WebhookTarget, where: ClusterChoice) -
     keep = "".join(
         f" --keep {crd.name}={crd.storage if crd.storage in crd.served else crd.served[0]}"
         for crd in wired
-        if len(crd.served) > 1
+        if len(crd.served) > 1 and not Replaced.read(crd)
     )
     command = where.added_to(f"convsvc unwire --all {flag} {address}{keep}")
     fix = f"while the service is up, run `{command}`"
+    if taken := ", ".join(crd.name for crd in wired if Replaced.read(crd)):
+        fix += f", which gives {taken} back to the webhook that it had"
     if keep:
         fix += "; only the version after --keep stays served, so check that it is the one in use"
     return ConvsvcError(f"{address} still converts {names}, which would break without it", fix=fix)
