@@ -14,6 +14,6 @@ def command(
 
     It needs no Docker, no root and no cluster, and leaves your kubeconfig alone.
     """
-    from convsvc.sandbox import demo
+    from convsvc.sandbox.demo import story
 
-    demo.run(keep=keep)
+    story.run(keep=keep)

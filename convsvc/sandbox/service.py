@@ -16,7 +16,7 @@ from convsvc.tls.issue import new_ca, new_leaf
 
 # The limit for a start or one call. Only a fault reaches it, so it allows for a very busy machine.
 _WAIT_SECONDS = 120.0
-_CERTIFICATE_SECONDS = 30 * 24 * 3600
+CERTIFICATE_SECONDS = 30 * 24 * 3600
 
 
 class LocalService:
@@ -69,8 +69,8 @@ class LocalService:
 
     def _start(self) -> None:
         folder = self._group.folder
-        ca = new_ca("convsvc sandbox", _CERTIFICATE_SECONDS)
-        new_leaf(ca, ["127.0.0.1", "localhost"], _CERTIFICATE_SECONDS).write(folder)
+        ca = new_ca("convsvc sandbox", CERTIFICATE_SECONDS)
+        new_leaf(ca, ["127.0.0.1", "localhost"], CERTIFICATE_SECONDS).write(folder)
         self.ca_pem, self.ca_file = ca.cert_pem, folder / "ca.crt"
         self.ca_file.write_bytes(self.ca_pem)
         # These settings go in as variables, so that the caller's flags override them.

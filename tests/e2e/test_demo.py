@@ -34,6 +34,13 @@ def test_the_demo_tells_its_story_stays_up_and_leaves_nothing(tmp_path):
             assert "denied the request: Subnetwork lost-city, v1beta1 -> v1beta2" in refusal
             assert re.match(r" NAME .*backend .*frontend ", after.partition("Fix it")[0])
 
+            alone, proxied, mended = words.partition("Keep the webhook")[2].split("That took ")
+            assert "deadline exceeded" in alone or "Timeout" in alone
+            assert float(proxied.split()[0]) >= 29
+            assert re.search(r"Backup nightly, v1 -> v2: .*https://127.0.0.1:\d+/convert", proxied)
+            assert 2 <= float(mended.split()[0]) < 20  # About 2, unless the machine is busy.
+            assert '{"schedule":"0 3 * * *"}' in mended
+
             export, get, doctor = re.findall(r"\$ (.*)", printed.partition("Your turn")[2])
             own_turn = subprocess.run(
                 f"{export} && {get} && {doctor}",
@@ -44,6 +51,7 @@ def test_the_demo_tells_its_story_stays_up_and_leaves_nothing(tmp_path):
             )
             assert "name: lost-city" in own_turn.stdout
             assert "subnetworks.compute.gcp.upbound.io: HEALTHY" in own_turn.stdout
+            assert "backups.vendor.example.com: HEALTHY" in own_turn.stdout
 
             started = psutil.Process(demo.pid).children()
             demo.send_signal(signal.SIGINT)

@@ -1,28 +1,20 @@
-"""The demo: a CRD in two versions on a real API server, a converter that hangs, and the guard."""
+"""The demo of a converter: a CRD in two versions, a step that hangs, and the guard."""
 
-import contextlib
-import shutil
-import signal
-import sys
-import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from convsvc import yaml
 from convsvc.engine.stash.annotation import is_stash_key
-from convsvc.errors import ConvsvcError
 from convsvc.plugins.discovery import bundled_folder
 from convsvc.sandbox.cluster import Sandbox, with_webhook
+from convsvc.sandbox.demo.checks import WAIT_SECONDS, expect, timed_failure
+from convsvc.sandbox.demo.screen import Screen
 from convsvc.sandbox.processes import wait_until
-from convsvc.sandbox.screen import Screen
 from convsvc.sandbox.service import LocalService
-from convsvc.sandbox.tools import tool
 
 _GROUP = "compute.gcp.upbound.io"
-_OLD, _NEW = (f"subnetworks.{version}.{_GROUP}" for version in ("v1beta1", "v1beta2"))
-# The limit for a reload, which takes a second or two unless something is wrong.
-_RELOAD_SECONDS = 120.0
+OLD, NEW = (f"subnetworks.{version}.{_GROUP}" for version in ("v1beta1", "v1beta2"))
 
 _BUG = """
 def look_up(region):
@@ -33,32 +25,8 @@ def look_up(region):
 _BUGGY_STEP = 'transform("spec.forProvider.region", up=look_up),'
 
 
-def run(*, keep: bool) -> None:
-    screen = Screen()
-    screen.step("Start a Kubernetes API server, and convsvc")
-    with contextlib.ExitStack() as stack:
-        box = stack.enter_context(Sandbox())
-        screen.say(f"A real kube-apiserver and etcd are running at {box.url}.")
-        folder = box.folder / "converters"
-        shutil.copytree(bundled_folder() / "subnetwork", folder, copy_function=shutil.copyfile)
-        service = stack.enter_context(LocalService("--converters", folder))
-        screen.output(f"convsvc is serving conversions at {service.url}.", style="")
-
-        demo = _Demo(screen, box, service, folder / "converter.py")
-        demo.install()
-        demo.read_both_versions()
-        demo.edit_without_loss()
-        demo.stall()
-        demo.refuse()
-        demo.repair()
-        if keep:
-            demo.stay()
-        else:
-            screen.say("That is all. To try kubectl yourself, run `convsvc demo --keep`.", "bold")
-
-
 @dataclass
-class _Demo:
+class ConverterDemo:
     screen: Screen
     box: Sandbox
     service: LocalService
@@ -79,7 +47,7 @@ class _Demo:
         self.screen.step("Write in v1beta1, read in both")
         self._create("frontend", "europe-north1", [{"flowSampling": 0.5}])
         old, new = self._show_both("frontend")
-        _expect(_log_config(old) == [_log_config(new)], "v1beta2 should show the list's one entry")
+        expect(_log_config(old) == [_log_config(new)], "v1beta2 should show the list's one entry")
         self.screen.say("The same object: logConfig is a list on the left, an object on the right.")
 
     def edit_without_loss(self) -> None:
@@ -89,10 +57,10 @@ class _Demo:
         )
         self._create("backend", "asia-east1", [{"flowSampling": 0.5}, {"flowSampling": 0.25}])
         patch = '{"spec":{"forProvider":{"logConfig":{"flowSampling":0.9}}}}'
-        self._kubectl("patch", _NEW, "backend", "--type=merge", "-p", patch)
+        self._kubectl("patch", NEW, "backend", "--type=merge", "-p", patch)
         old, new = self._show_both("backend")
         rates = [entry["flowSampling"] for entry in _log_config(old)]
-        _expect(rates == [0.9, 0.25], "v1beta1 should show the edit and the second entry")
+        expect(rates == [0.9, 0.25], "v1beta1 should show the edit and the second entry")
         self.screen.say(
             "The edit won, and the second entry survived: it travels in an annotation of the "
             "v1beta2 form."
@@ -109,24 +77,22 @@ class _Demo:
         self._reload(f"{imports}{_BUG}\n{source}")
         self._create("lost-city", "atlantis1", [{"flowSampling": 1}])
 
-        self.screen.command("kubectl", "get", _NEW, "lost-city")
-        began = time.monotonic()
-        result = self.box.kubectl("get", _NEW, "lost-city", check=False)
-        took = time.monotonic() - began
-        self.screen.output(result.stderr, "red")
-        _expect("lost-city" in result.stderr, "kubectl's error should name the object")
+        self.screen.command("kubectl", "get", NEW, "lost-city")
+        error, took = timed_failure(self.box, "get", NEW, "lost-city")
+        self.screen.output(error, "red")
+        expect("lost-city" in error, "kubectl's error should name the object")
         self.screen.say(
-            f"That took {took:.1f} s. Left alone, the API server waits 30 s for a webhook, and "
-            "then names no object. The worker was killed and replaced, so the others still convert:"
+            f"That took {took:.1f} s. The worker was killed and replaced, so the others still "
+            "convert:"
         )
-        self._kubectl("get", _NEW, "frontend", "backend")
+        self._kubectl("get", NEW, "frontend", "backend")
 
         self.screen.say("Whoever is on call sees it counted, with the API server's own retries:")
         self.screen.command("curl", f"{self.service.ops_url}/metrics")
         page = self.service.get("/metrics")[1].splitlines()
         reviews = [line for line in page if line.startswith("convsvc_reviews_total{")]
         counted = [one for one in reviews if 'result="timeout"' in one and not one.endswith(" 0.0")]
-        _expect(bool(counted), "the timeout should be counted")
+        expect(bool(counted), "the timeout should be counted")
         self.screen.lines(["...", *counted, "..."], "yellow")
 
     def refuse(self) -> None:
@@ -135,11 +101,11 @@ class _Demo:
             "One such object fails every list of its kind, so it should never be stored. The guard "
             "sees to that. The chart installs it, and from here on the demo has it too."
         )
-        self._kubectl("delete", _OLD, "lost-city")
+        self._kubectl("delete", OLD, "lost-city")
         self.box.guard([self._crd()], self.service.url, self.service.ca_pem)
         error = self._create("lost-city", "atlantis1", [{"flowSampling": 1}], check=False)
         self.screen.output(error, "red")
-        _expect("denied the request" in error, "the guard should refuse the write")
+        expect("denied the request" in error, "the guard should refuse the write")
         self.screen.say("The converter still has its bug, and a plain list works:")
         self._kubectl("get", "subnetworks")
 
@@ -148,19 +114,7 @@ class _Demo:
         self.screen.say("The first converter is put back, with no restart.")
         self._reload((bundled_folder() / "subnetwork" / self.converter.name).read_text())
         self._create("lost-city", "atlantis1", [{"flowSampling": 1}])
-        self._kubectl("get", _NEW, "frontend", "backend", "lost-city")
-
-    def stay(self) -> None:
-        self.screen.step("Your turn")
-        self.screen.say("In another terminal:")
-        self.screen.command("export", f"KUBECONFIG={self.box.kubeconfig}")
-        self.screen.command(str(tool("kubectl")), "get", _NEW, "-o", "yaml")
-        self.screen.command(sys.executable, "-m", "convsvc", "doctor")
-        self.screen.say(f"Edit {self.converter}, and convsvc reloads it.")
-        self.screen.say("Press Ctrl-C here to stop and remove it all.", "bold")
-        with contextlib.suppress(KeyboardInterrupt):
-            while True:
-                signal.pause()
+        self._kubectl("get", NEW, "frontend", "backend", "lost-city")
 
     def _crd(self) -> Any:
         return yaml.load(self.converter.with_name("crd.yaml").read_text())
@@ -183,7 +137,7 @@ class _Demo:
 
     def _show_both(self, name: str) -> list[Any]:
         objects: list[Any] = []
-        for resource in (_OLD, _NEW):
+        for resource in (OLD, NEW):
             arguments = "get", resource, name, "-o", "yaml"
             self.screen.command("kubectl", *arguments, spaced=not objects)
             objects.append(yaml.load(self.box.kubectl(*arguments).stdout))
@@ -199,14 +153,8 @@ class _Demo:
         draft = self.converter.with_name(".draft")  # Hidden, so never loaded half written.
         draft.write_text(source)
         draft.replace(self.converter)
-        _expect(wait_until(lambda: reloads() > before, _RELOAD_SECONDS), "convsvc should reload")
+        expect(wait_until(lambda: reloads() > before, WAIT_SECONDS), "convsvc should reload")
 
 
 def _log_config(subnetwork: Any) -> Any:
     return subnetwork["spec"]["forProvider"]["logConfig"]
-
-
-def _expect(holds: bool, claim: str) -> None:
-    """Stop the demo if what it is about to say is not what it has just seen."""
-    if not holds:
-        raise ConvsvcError(f"the demo went wrong: {claim}")

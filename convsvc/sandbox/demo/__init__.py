@@ -1,0 +1,1 @@
+"""`convsvc demo`."""
