@@ -94,10 +94,11 @@ _TRANSPORT_ERRORS = {
     Cause.SILENT: r"deadline exceeded|Client\.Timeout|i/o timeout|handshake timeout|timed out"
     r"|no route to host|network is unreachable|Address is not allowed",
 }
-# An HTTP error, a malformed review, or a convsvc of any release that does not know the kind.
+# An HTTP error, a malformed review, or a convsvc of any release that does not know the kind or
+# gets no usable answer from its upstream.
 _BAD_ANSWER = re.compile(
     r"failed: (an error on the server|the server |expected (webhook )?response)"
-    r"|Kind=\w+ returned |there is no converter for "
+    r"|Kind=\w+ returned |there is no converter for |: the upstream \S+ "
 )
 # The pod proxy's own errors. Any other answer is the pod's.
 _PROXY_FAILED = re.compile(r'error trying to reach service|address not allowed|pods "[^"]*" not f')
@@ -174,6 +175,17 @@ def webhooks_named(message: str) -> list[str]:
 def own_words(message: str) -> str:
     """Return the webhook's own part of a conversion's failure, which may quote the object."""
     return re.split(r"Kind=\w+ (?:failed:|returned) ", message, maxsplit=1)[-1]
+
+
+def proxys_words(message: str, upstream: str) -> str | None:
+    """Return what a convsvc says of this upstream in a failure. That quotes no object."""
+    _, start, rest = message.partition(f"the upstream {upstream} ")
+    return start + rest if start else None
+
+
+def upstream_fix(message: str) -> str | None:
+    found = re.search(r"the upstream \S+ .* Fix: (.*?)\.?$", message)
+    return found[1] if found else None
 
 
 def is_bad_answer(message: str) -> bool:

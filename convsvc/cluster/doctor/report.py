@@ -30,6 +30,14 @@ class LikelyCause(msgspec.Struct, frozen=True):
     commands: tuple[str, ...] = ()
 
 
+class Workaround(msgspec.Struct, frozen=True):
+    """A way to live with a fault that cannot be mended."""
+
+    id: str
+    fix: str
+    commands: tuple[str, ...]
+
+
 class Finding(msgspec.Struct, frozen=True, rename="camel"):
     """One thing that is wrong. Scripts match on `id`, so it never changes."""
 
@@ -50,6 +58,7 @@ class Finding(msgspec.Struct, frozen=True, rename="camel"):
     crds: tuple[str, ...] = ()
     # Kubernetes' own resources, such as pods or namespaces, cannot be written or deleted.
     blocks_cluster: bool = False
+    workaround: Workaround | None = None
 
 
 class SkippedCheck(msgspec.Struct, frozen=True):

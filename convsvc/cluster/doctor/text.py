@@ -111,19 +111,26 @@ class _Page:
             causes = finding.likely_causes
             if not causes:
                 self._fix(finding.fix, finding.commands)
+                self._workaround(finding)
             elif causes in self._explained:
                 self.field("likely cause", f"As for {self._explained[causes]}, above.")
+                self._workaround(finding)
             else:
                 self._explained[causes] = owner
                 for cause in causes:
                     self.field("likely cause", cause.evidence, "bold")
                     self._fix(cause.fix, cause.commands)
+                self._workaround(finding)
                 self._fix(finding.fix, finding.commands, "otherwise")
         for each in skipped:
             self.field("not checked", f"{each.what}: {each.why}", "magenta")
         for each in untested:
             self.field("untested", f"{each.what}: {each.why}")
         self._console.print()
+
+    def _workaround(self, finding: Finding) -> None:
+        if finding.workaround:
+            self._fix(finding.workaround.fix, finding.workaround.commands, "workaround")
 
     def _fix(self, words: str, commands: tuple[str, ...], label: str = "fix") -> None:
         self.field(label, words)

@@ -17,6 +17,9 @@ from convsvc.kube.crd import Crd, ServiceRef
 from convsvc.kube.losses import lossy_versions
 from convsvc.tls.issue import read_certificates, vouches_for
 
+# The revision of a kind that another webhook answers.
+_PROXIED = "upstream"
+
 
 @dataclass
 class KindSurvey:
@@ -91,7 +94,10 @@ class KindSurvey:
             ready = (
                 c for c in report.converters if (c.group, c.kind) == kind and c.state == "ready"
             )
-            if problem := uncovered(crd, next((each.versions for each in ready), None)):
+            converter = next(ready, None)
+            if converter and converter.revision == _PROXIED:  # Its upstream gets every version.
+                continue
+            if problem := uncovered(crd, converter.versions if converter else None):
                 row.wiring = [WiringState.NO_CONVERTER]
                 self.problems.append(problem)
                 return

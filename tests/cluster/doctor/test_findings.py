@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -20,11 +21,13 @@ from tests.support import broken_cluster
 from tests.support.broken_webhooks import (
     GROUP,
     YEAR,
+    diagnose,
     resource,
     run_doctor,
     run_printed,
     thing,
 )
+from tests.support.chart import one, pod_of, render
 from tests.support.polling import eventually
 from tests.support.rbac import account_with, documented_rules
 
@@ -129,10 +132,50 @@ def test_text_keeps_a_webhooks_words_as_text_and_explains_a_single_version(exami
 def test_a_silent_service_is_one_finding_with_its_pods_port_and_addresses(examined):
     result = run_doctor(examined.box.kubeconfig, "firewalled", "silent-empty", "--timeout=2")
     assert result.stdout.count("The webhook is silent") == 1
+    assert re.search(r"rules create .*\n  workaround .* docs/switching.md", result.stdout)
     assert f"1 more CRD: silent-empty.{GROUP}" in result.stdout
     assert result.stdout.endswith("2 CRDs: 2 broken. 1 finding.\n")
     [finding] = examined.crds["open-port"]["findings"]
     assert "port 10250 of the pods at 192.0.2.1" in finding["evidence"]
+
+
+def test_the_proxy_is_offered_for_a_webhook_that_is_silent_or_hangs(examined):
+    offered = {
+        name: finding["workaround"]
+        for name, diagnosis in examined.crds.items()
+        for finding in diagnosis["findings"]
+        if finding["workaround"]
+    }
+    assert set(offered) == {*broken_cluster.SILENT, "silent-empty", "poisoned"}
+    assert "cannot open the port" in offered["firewalled"]["fix"]
+    assert "hangs" in offered["open-port"]["fix"]
+    install, *wires = offered["firewalled"]["commands"]
+    assert [wire.split()[2] for wire in wires] == [f"firewalled.{GROUP}", f"silent-empty.{GROUP}"]
+    pod = pod_of(one(render(*shlex.split(install)[-2:]), "Deployment"))
+    assert f"--upstream={GROUP}/SilentEmptyItem" in pod["containers"][0]["args"]
+
+
+def _pod(labels, image):
+    spec = {"containers": [{"name": "hook", "image": image}]}
+    return resource("v1", "Pod", "firewalled", "a", {"labels": {"app": "hook"} | labels}, spec=spec)
+
+
+@pytest.mark.parametrize(
+    "sign",
+    [
+        _pod({"app.kubernetes.io/name": "convsvc"}, "example.com/mine"),
+        _pod({}, "example.com/convsvc:0.2.0"),
+        canary_crd("hook.firewalled.convsvc.internal"),
+    ],
+    ids=["label", "image", "canary"],
+)
+def test_the_proxy_is_not_offered_for_a_silent_convsvc(examined, sign):
+    examined.box.apply(sign)
+    try:
+        (diagnosis,) = diagnose(examined.box.kubeconfig, "firewalled", timeout=2)["crds"]
+    finally:
+        examined.box.kubectl("delete", "-f", "-", input=json.dumps(sign))
+    assert [(f["id"], f["workaround"]) for f in diagnosis["findings"]] == [("silent", None)]
 
 
 def test_what_may_not_be_read_is_not_checked(examined):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from convsvc.cluster.causes import Cause
-from convsvc.cluster.doctor.checks import suspects
+from convsvc.cluster.doctor.checks import proxy, suspects
 from convsvc.cluster.doctor.checks.repair import repair
 from convsvc.cluster.doctor.observe.route import NetworkRoute, find_route
 from convsvc.cluster.doctor.observe.state import CrdState, FailedCall, WebhookState
@@ -59,6 +59,8 @@ def without_effects(findings: list[Finding]) -> list[Finding]:
 async def failed_call(state: WebhookState, failure: FailedCall) -> Finding:
     """Return the finding for a failure that no object's content explains."""
     cause, ref, evidence = failure.cause, state.target, str(failure)
+    if isinstance(state, CrdState) and state.upstream and cause in (Cause.FAILED, Cause.SILENT):
+        return proxy.upstream_failing(state, failure)
     id, summary = str(cause).replace("_", "-"), _sentence(cause.problem)
     remedy = await repair(state) if cause is Cause.UNTRUSTED else (_sentence(cause.fix),)
     if cause is Cause.SILENT:
@@ -75,7 +77,13 @@ async def failed_call(state: WebhookState, failure: FailedCall) -> Finding:
         evidence += f" The call has to reach port {route.port} of the pods{addresses}."
     found = (suspect(route) for suspect, causes in _SUSPECTS.items() if route and cause in causes)
     finding = state.outage(id, summary, evidence, *remedy)
-    return replace(finding, likely_causes=tuple(filter(None, found)))
+    finding = replace(finding, likely_causes=tuple(filter(None, found)))
+    if route and cause is Cause.SILENT and isinstance(state, CrdState):
+        firewalled = suspects.firewall(route) is not None
+        finding = replace(
+            finding, workaround=await proxy.offer(state, route, firewalled=firewalled)
+        )
+    return finding
 
 
 async def _bad_answers(state: CrdState, failures: list[FailedCall]) -> Finding:
@@ -90,7 +98,8 @@ async def _bad_answers(state: CrdState, failures: list[FailedCall]) -> Finding:
     where = ["-n", first.namespace] if first.namespace else []
     resource = f"{state.crd.plural}.{version}.{state.crd.group}"
     commands = [command("kubectl", "edit", resource, first.name, *where)]
-    fix = "Fix the converter, or correct or delete each object through its stored version"
+    culprit = f"the upstream {state.upstream}" if state.upstream else "the converter"
+    fix = f"Fix {culprit}, or correct or delete each object through its stored version"
     if version != state.crd.storage:
         fix += f". Its writes need no conversion only while {version} is the storage version again"
         commands = [
@@ -98,6 +107,10 @@ async def _bad_answers(state: CrdState, failures: list[FailedCall]) -> Finding:
             *commands,
             _store_in(state.crd, state.crd.storage),
         ]
+    workaround, ref = None, state.target
+    hangs = any(failure.cause is Cause.SILENT for failure in failures)
+    if hangs and isinstance(ref, ServiceRef) and (route := await find_route(state, ref)):
+        workaround = await proxy.offer(state, route, firewalled=False)
     return Finding(
         id="failing-objects",
         severity=Severity.ERROR,
@@ -108,6 +121,7 @@ async def _bad_answers(state: CrdState, failures: list[FailedCall]) -> Finding:
         fix=f"{fix}. For the first:",
         commands=tuple(commands),
         objects=tuple(names),
+        workaround=workaround,
     )
 
 

@@ -13,6 +13,7 @@ _STOPPED = "Certificates are not renewed, and CRDs are not kept wired."
 _HIDDEN = {
     ProblemReason.CONTESTED: "Every client of the kind, whenever that owner writes.",
     ProblemReason.NOT_LOADED: "The kind fails once the replicas that have its converter are gone.",
+    ProblemReason.UPSTREAM: "Every conversion of the kind that needs a new connection to it.",
     ProblemReason.SCHEMA: "A write through another version can lose a field.",
     ProblemReason.REFUSED_CERTIFICATE: "Every conversion, once the pods restart.",
     ProblemReason.EXPIRING: "Every conversion, from then on.",
@@ -34,7 +35,7 @@ async def check(state: CrdState) -> list[Finding]:
     # Some clusters let the API server reach a Service and no pod, so silence alone proves nothing.
     proxy_works = any(each.reached for each in replicas) or not state.conversions
     state.replicas = [_verdict(each, proxy_works) for each in replicas]
-    findings = _known(ref, state.crd.name, replicas)
+    findings = _known(ref, state, replicas)
     cut_off = [each for each in replicas if each.ready and each.reached is False]
     if any(each.ready and each.reached for each in replicas):  # Otherwise every call shows it.
         findings += [_cut_off(ref, each) for each in cut_off]
@@ -65,7 +66,7 @@ def _cut_off(ref: ServiceRef, replica: Replica) -> Finding:
     )
 
 
-def _known(ref: ServiceRef, crd: str, replicas: list[Replica]) -> list[Finding]:
+def _known(ref: ServiceRef, state: CrdState, replicas: list[Replica]) -> list[Finding]:
     reports = (replica.report for replica in replicas if replica.report)
     problems = dict.fromkeys(problem for report in reports for problem in report.problems)
     return [
@@ -79,5 +80,6 @@ def _known(ref: ServiceRef, crd: str, replicas: list[Replica]) -> list[Finding]:
             (command("convsvc", "status", "--service", str(ref)),),
         )
         for problem in problems
-        if problem.reason in _HIDDEN and problem.subject in ("", crd)
+        if problem.reason in _HIDDEN and problem.subject in ("", state.name)
+        if not (problem.reason is ProblemReason.UPSTREAM and state.failures)  # A call showed it.
     ]

@@ -9,8 +9,8 @@ import functools
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from convsvc.cluster.canary import canary_group, is_canary
-from convsvc.cluster.causes import Cause, is_bad_answer, own_words
+from convsvc.cluster.canary import Reply, canary_group, is_canary
+from convsvc.cluster.causes import Cause, is_bad_answer, own_words, proxys_words
 from convsvc.cluster.client import Params
 from convsvc.cluster.doctor.observe.contents import Forms, without_values
 from convsvc.cluster.doctor.observe.state import CrdState, FailedCall, StoredObject
@@ -153,10 +153,8 @@ class WebhookProbe:
         head = {"apiVersion": f"{crd.group}/{version}", "kind": crd.kind, "metadata": metadata}
         bodies = smallest_bodies(crd.schemas[version])
         # A convsvc would report an example that its converter refuses as a failure of the kind.
-        with suppress(ClusterError, Unproven, TimeoutError):
-            # The canary of a silent webhook is silent too, and is not worth the wait.
-            replies = asyncio.shield(self._state.cache.replies_of(crd.webhook))
-            if await asyncio.wait_for(replies, self._requests.timeout / 2) and not is_canary(crd):
+        with suppress(ClusterError, Unproven):
+            if await _prompt_replies(self._state, self._requests) and not is_canary(crd):
                 assert isinstance(crd.webhook, ServiceRef)
                 cluster, group = self._requests.cluster, canary_group(crd.webhook)
                 bodies = await convertible_bodies(cluster, group, crd, version, other) or bodies
@@ -173,6 +171,7 @@ class WebhookProbe:
     ) -> SkippedCheck | None:
         """Record a failed request, unless the API server is too slow to blame the webhook."""
         assert outcome.cause
+        await _find_upstream(self._state, self._requests)
         message = _told(outcome, self._state, forms or {}) if stored else outcome.message
         if outcome.timed_out:
             control = await self._requests.control(self._absent)
@@ -209,12 +208,28 @@ class WebhookProbe:
         return state.crd.objects_path(state.served[0], self._requests.cluster.namespace, _NAME)
 
 
+async def _prompt_replies(state: CrdState, requests: Requests) -> list[Reply]:
+    """The canary of a silent convsvc is silent too, and is not worth the wait."""
+    replies = asyncio.shield(state.cache.replies_of(state.target))
+    with suppress(TimeoutError):
+        return await asyncio.wait_for(replies, requests.timeout / 2)
+    return []
+
+
+async def _find_upstream(state: CrdState, requests: Requests) -> None:
+    kind = f"{state.crd.group}/{state.crd.kind}"
+    for reply in await _prompt_replies(state, requests):
+        state.upstream = reply.upstreams.get(kind, state.upstream)
+
+
 def _told(outcome: RequestOutcome, state: CrdState, forms: Forms) -> str:
     """Return the error of a request for stored objects, without any of their values."""
     if outcome.cause is not Cause.FAILED:
         return outcome.message if outcome.cause else str(outcome.error)
     words = own_words(outcome.message)
     start = outcome.message.removesuffix(words)
+    if state.upstream and (ours := proxys_words(words, state.upstream)):
+        return f"{start} {ours}"
     for form in forms.values():
         words = without_values(words, state.crd, form)
     return start + (words if forms else "its message may quote an object; kubectl get prints it")
@@ -241,6 +256,8 @@ async def _take_inventory(state: CrdState, requests: Requests) -> None:
         elif outcome.cause and sizes[1:]:
             del sizes[0]
         else:
+            if outcome.cause:
+                await _find_upstream(state, requests)
             why = _told(outcome, state, {})
             if outcome.cause and needs_webhook:
                 state.failures.append(FailedCall(outcome.cause, "A list", why))

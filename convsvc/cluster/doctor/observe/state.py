@@ -166,6 +166,8 @@ class CrdState(WebhookState):
         self.untested: list[SkippedCheck] = []
         # Seconds that the webhook adds to a call.
         self.latency = 0.0
+        # The webhook to which a convsvc passes this CRD's calls. It is looked up once one fails.
+        self.upstream: str | None = None
 
     @property
     def is_slow(self) -> bool:
