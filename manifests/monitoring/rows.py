@@ -7,19 +7,31 @@ from queries import API_SERVER, HERE, KIND, counted, failing, of_our_crds, quant
 
 def failures() -> Panels:
     """Return the panels of failures by cause."""
+    upstream = rate("convsvc_upstream_failures_total", KIND, "group, kind, cause")
     return [
         graph(
             "Reviews by result",
             "Every review that was answered.",
             "reqps",
             {"{{result}}": rate("convsvc_reviews_total", KIND, "result")},
-        ),
+        ).span(12),
         graph(
             "Failures by CRD and cause",
             "The log has the object and the path.",
             "reqps",
             failing("$__rate_interval"),
-        ).no_value("none"),
+        )
+        .no_value("none")
+        .span(12),
+        graph(
+            "Upstream failures by cause",
+            "Calls to another webhook that failed, the guard's among them. The runbook's "
+            '"Mend an upstream" has a fix for each cause.',
+            "reqps",
+            {"{{kind}}.{{group}}: {{cause}}": f"{upstream} > 0"},
+        )
+        .no_value("none")
+        .span(12),
         graph(
             "Workers replaced, connections dropped, reloads",
             "A failed handshake is often a caller that does not trust the certificate.",
@@ -29,7 +41,7 @@ def failures() -> Panels:
                 "connection: {{cause}}": rate("convsvc_connections_dropped_total", HERE, "cause"),
                 "reload: {{result}}": rate("convsvc_reloads_total", HERE, "result"),
             },
-        ),
+        ).span(12),
     ]
 
 

@@ -37,6 +37,7 @@ ELSEWHERE = {
     "Failing CRDs: {{crd}}: its caBundle is wrong",
     "Wiring: {{crd}}: its caBundle is wrong",
     "Certificates and permissions: {{namespace}}: certificate refused",
+    "Upstream failures by cause: {{kind}}.{{group}}: {{cause}}",
     "marks: Converter changed",
 }
 SCHEMA = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}

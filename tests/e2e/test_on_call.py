@@ -223,6 +223,9 @@ def a_firewall(site, person):
     problems = site.problems()
     assert f"{reported(site.pods()[0].address)}:10250" in problems["ReplicaUnreachable"]["fix"]
     assert "firewall" in problems["CanaryFailed"]["message"]
+    doctor = site.convsvc("doctor", site.kilns, code=1)
+    assert "The webhook is silent" in doctor
+    assert "workaround" not in doctor
     assert "still waiting after 1" in site.status("--wait", "--timeout=1", code=1)
     assert person.pages() == ["Unreachable"]
 
@@ -427,6 +430,87 @@ def a_denied_verb(site, person):
     person.sees({"Certificates and permissions": denied, "API server reaches us": None})
     assert "role" in site.problems()["PermissionDenied"]["fix"]
     assert denied in until(lambda: site.events().get("PermissionDenied"))
+
+
+def kiln_findings(site, timeout):
+    flags = site.kilns, "--output=json", f"--timeout={timeout}"
+    return json.loads(site.convsvc("doctor", *flags, code=1))["crds"][0]["findings"]
+
+
+def each_tool_names_the_upstream(site, person, cause, problem, fix):
+    words = f"the upstream {site.team}/vendor:8443 {problem}"
+    queries = dashboard_queries(namespace=site.name, kind="Kiln", __rate_interval="2m", __range="")
+    panel = queries["Upstream failures by cause: {{kind}}.{{group}}: {{cause}}"]
+
+    def shown():
+        assert words in site.read("Kiln").text
+        return cause in [line["metric"]["cause"] for line in person.watcher.query(panel)]
+
+    until(shown)
+    (finding,) = kiln_findings(site, timeout=30)
+    assert finding["id"] == "upstream-failing"
+    assert words in finding["evidence"]
+    assert fix in finding["fix"]
+    # A call from before this fault may be the last to end.
+    status = until(lambda: words in (text := site.status(code=1)) and text)
+    assert fix in status
+    assert "converter" not in status + json.dumps(finding)
+
+
+# The deadline is for a busy test machine.
+PROXY = "timeout=10s,replicas=1,drainDelaySeconds=1"
+
+
+@scene
+def another_webhook_is_behind_a_firewall_and_then_hangs(site, person):
+    with site.vendor() as vendor:
+        until(lambda: site.read("Kiln").is_success)
+        site.tunnel.dropped.add(f"{reported(vendor.host)}:8443")
+        (silent,) = kiln_findings(site, timeout=8)
+        assert [cause["id"] for cause in silent["likelyCauses"]] == ["firewall"]
+        script = "\n".join(silent["workaround"]["commands"]).replace("convsvc-system", site.name)
+        result = site.run(script.replace("CHART", f"manifests/chart --set {PROXY}"))
+        assert result.returncode == 0, result.stdout
+        until(lambda: site.read("Kiln").json().get("spec") == {"celsius": 1200})
+        person.settle()
+        assert "HEALTHY" in site.convsvc("doctor", site.kilns, "--timeout=30", "--strict", code=0)
+        assert "healthy" in site.status(code=0)
+
+        vendor.set(fault="hang")
+        each_tool_names_the_upstream(site, person, "silence", "did not answer", "restart it")
+        # A doctor that gives up before the proxy does still blames no firewall.
+        until(lambda: [f["id"] for f in kiln_findings(site, timeout=8)] == ["upstream-failing"])
+        person.page("TimingOut", "the cause silence", "Mend an upstream", kind="Kiln")
+        person.sees({"Alerts": "TimingOut", "Failing CRDs": "Kiln"})
+
+
+@scene
+def an_upstream_changes_its_ca_and_then_stops(site, person):
+    def upstreams(**more):
+        return f"--set-json=upstreams={json.dumps([{'crd': site.kilns, 'kind': 'Kiln', **more}])}"
+
+    with site.vendor() as vendor:
+        site.helm("install", "--no-hooks", f"--set={PROXY}", upstreams())
+        site.status("--wait", f"--pending={site.kilns}", code=0)
+        site.convsvc("wire", site.kilns, f"--service={site.service}", "--take-over", code=0)
+        vendor.rotate()
+        vendor.set(fault="close")  # A connection that is open has no certificate to check.
+        untrusted = "has a certificate that no valid CA"
+        each_tool_names_the_upstream(site, person, "certificate", untrusted, "its present CA")
+        # The page for the failed calls may have taken the warning's place by now.
+        warned = f'ALERTS{{alertname="ConvsvcUpstreamDown", namespace="{site.name}"}}[1h]'
+        until(lambda: person.watcher.query(f"count_over_time({warned})"))
+
+        vendor.set(fault=None)
+        secret = {"metadata": {"name": "ca"}, "stringData": {"ca.crt": vendor.ca_pem.decode()}}
+        site.api(f"/api/v1/namespaces/{site.team}/secrets", "POST", secret)
+        mended = upstreams(caSecret={"namespace": site.team, "name": "ca"})
+        site.helm("upgrade", "--reuse-values", mended)
+        until(lambda: site.read("Kiln").is_success)
+
+    each_tool_names_the_upstream(site, person, "connection", "cannot be reached", "that it runs")
+    refusal = site.helm("uninstall", succeeds=False)
+    assert f"`convsvc unwire --all --service {site.service}`, which gives {site.kilns}" in refusal
 
 
 @pytest.mark.parametrize("name", SCENES)

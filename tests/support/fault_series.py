@@ -146,6 +146,12 @@ BLOCKED = {'convsvc_ca_rotation_blocked{crd="widgets.example.com"}': gauge(None,
 NO_CANARY = {"convsvc_canary_success{}": gauge(None)}
 CONTESTED = wiring("contested") | {'convsvc_crd_untrusted{crd="widgets.example.com"}': gauge(0, 1)}
 RAISES = POISON | {reviews("success"): counter(30, 0)}
+UPSTREAM_DOWN = {f"convsvc_upstream_up{{{WIDGET}}}": gauge(1, 0)}
+UPSTREAM_REFUSES = (
+    RAISES
+    | UPSTREAM_DOWN
+    | {f'convsvc_upstream_failures_total{{{WIDGET}, cause="connection"}}': counter(0, 300)}
+)
 
 # Each total outage, how many scrapes miss it while a call waits for its timeout, and its page.
 OUTAGES = {
@@ -164,6 +170,8 @@ OUTAGES = {
 # Each fault with all of its symptoms, on both replicas, and the alerts that it must raise.
 FAULTS = {
     "healthy": ({}, []),
+    "an upstream is down, and no call needs it": (UPSTREAM_DOWN, ["UpstreamDown"]),
+    "an upstream refuses each call": (UPSTREAM_REFUSES, ["Failing"]),
     "pods are gone": (GONE | api_server_fails(), ["Down"]),
     "pods cannot be scraped": (GONE | {"up{}": gauge(1, 0)}, ["Down"]),
     "replicas keep failing for under a minute": (

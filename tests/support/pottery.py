@@ -7,12 +7,13 @@ from contextlib import ExitStack, contextmanager, suppress
 
 import httpx2
 
-from convsvc.kube.crd import CRDS
+from convsvc.kube.crd import CRDS, ServiceRef
 from convsvc.sandbox.cluster import Sandbox
 from tests.support.chart import CHART, REPOSITORY, helm, shell
 from tests.support.dry_runs import admin_client
 from tests.support.kubelet import Api, Kubelet
 from tests.support.tunnel import Tunnel, reported
+from tests.support.vendor import PATH, Vendor
 
 # The schema of `spec` in v1, which is stored, and in v2.
 _TEXT, _NUMBER = {"type": "string"}, {"type": "integer"}
@@ -90,6 +91,25 @@ class Pottery:
     def store(self, kind, name, **spec):
         head = {"apiVersion": f"{self.group}/v1", "kind": kind, "metadata": {"name": name}}
         self.api(self.path(kind, "v1"), "POST", head | {"spec": spec})
+
+    @contextmanager
+    def vendor(self):
+        """Give the Kilns to someone else's webhook, behind the Service `vendor` on port 8443."""
+        ref = ServiceRef(self.team, "vendor", 8443, PATH)
+        address = self.box.add_service(ref.namespace, ref.name, ref.port)
+        port = {"name": "https", "port": ref.port}
+        subset = {"addresses": [{"ip": reported(address)}], "ports": [port]}
+        endpoints = {"metadata": {"name": ref.name}, "subsets": [subset]}
+        self.api(f"/api/v1/namespaces/{self.team}/endpoints", "POST", endpoints)
+        metadata = {"name": ref.name, "labels": {"kubernetes.io/service-name": ref.name}}
+        sliced = {"addressType": "IPv4", "endpoints": [{"addresses": [reported(address)]}]}
+        path = f"/apis/discovery.k8s.io/v1/namespaces/{self.team}/endpointslices"
+        self.api(path, "POST", {"metadata": metadata, "ports": [port], **sliced})
+        self.box.kubectl("delete", "crd", self.kilns)
+        with Vendor(address, ref.port, [ref.host]) as vendor:
+            self.box.apply(vendor.crd(self.group, target=ref))
+            self.store("Kiln", "first", heat=1200)
+            yield vendor
 
     def files(self, **converters):
         for name, text in converters.items():

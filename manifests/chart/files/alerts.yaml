@@ -221,6 +221,9 @@ spec:
               {{- range printf "group by (revision) (convsvc_converter_info{namespace='%[1]s', group='%[2]s', kind='%[3]s'}) and on () count(group by (revision) (last_over_time(convsvc_converter_info{namespace='%[1]s', group='%[2]s', kind='%[3]s'}[1h]))) > 1" $labels.namespace $labels.group $labels.kind | query }}
               The converter changed in the last hour, to revision {{ .Labels.revision }}.
               {{- end }}
+              {{- range printf "sum by (cause) (rate(convsvc_upstream_failures_total{namespace='%s', group='%s', kind='%s'}[2m])) > 0" $labels.namespace $labels.group $labels.kind | query | sortByLabel "cause" }}
+              Its upstream fails with the cause {{ .Labels.cause }}: see "Mend an upstream" in the runbook.
+              {{- end }}
               convsvc status names the object and the path.
               {{- range printf "sum(rate(convsvc_guard_refusals_total{namespace='%s', group='%s', kind='%s'}[2m])) > 0" $labels.namespace $labels.group $labels.kind | query }}
               The guard also refuses {{ .Value | printf "%.2g" }} writes a second, which can count as failures.
@@ -332,6 +335,20 @@ spec:
             summary: The converter {{ or $labels.source $labels.kind (print "for " $labels.crd) }} does not load{{ if $labels.crd }}, or lacks a version{{ end }}.
             description: convsvc status has the file, the line and the error.
             runbook_url: docs/runbook.md#convsvcconverternotloaded
+
+        - alert: ConvsvcUpstreamDown
+          # A warning, because a warm cache or an open connection may still serve. Failed calls page.
+          expr: |
+            group by (job, namespace, group, kind) (convsvc_upstream_up{job="convsvc"} == 0)
+            unless on (job, namespace, group, kind)
+            ALERTS{job="convsvc", alertname=~"ConvsvcTimingOut|ConvsvcFailing", alertstate="firing"}
+          for: 3m
+          labels:
+            severity: warning
+          annotations:
+            summary: convsvc cannot connect to the upstream of {{ $labels.kind }}.{{ $labels.group }}.
+            description: convsvc status has its address, the cause and the fix.
+            runbook_url: docs/runbook.md#convsvcupstreamdown
 
         # The next four look back an hour, since a cached object is not converted again. A new pod
         # may count before its first scrape, so a series younger than that counts whole.
