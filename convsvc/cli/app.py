@@ -5,11 +5,12 @@ import importlib
 import os
 import sys
 from pathlib import Path
-
-import typer
-from typer import Option
+from typing import TYPE_CHECKING
 
 from convsvc.errors import ConvsvcError, UsageError, render
+
+if TYPE_CHECKING:
+    import typer
 
 # Each command, with its heading in --help. A command is a module here with `EXAMPLES` and a
 # function `command`, whose docstring is its help. Slow imports go inside that function.
@@ -29,25 +30,27 @@ COMMANDS = {
 EXTRAS = {"opentelemetry": "otel", "rattler": "sandbox"}
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
-
-        typer.echo(version("convsvc"))
-        raise typer.Exit
-
-
-def _root(
-    version: bool = Option(False, "--version", callback=_print_version, help="Print the version."),
-) -> None:
-    """A conversion webhook for multi-version CRDs that never hangs and loses nothing."""
-
-
-def build(argv: list[str]) -> typer.Typer:
+def build(argv: list[str]) -> "typer.Typer":
     """Build the application, importing only the command that `argv` asks for."""
+    import typer
+
+    def print_version(asked: bool) -> None:
+        if asked:
+            from importlib.metadata import version
+
+            typer.echo(version("convsvc"))
+            raise typer.Exit
+
+    def root(
+        version: bool = typer.Option(
+            False, "--version", callback=print_version, help="Print the version."
+        ),
+    ) -> None:
+        """A conversion webhook for multi-version CRDs that never hangs and loses nothing."""
+
     # Tracebacks stay plain: typer's own would print local variables, which may hold objects.
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-    app.callback()(_root)
+    app.callback()(root)
     for name in [name for name in argv[:1] if name in COMMANDS] or COMMANDS:
         module = importlib.import_module(f"convsvc.cli.{name}")
         examples = "\n\n".join(["Examples:", *(f"$ {line}" for line in module.EXAMPLES)])
@@ -55,19 +58,31 @@ def build(argv: list[str]) -> typer.Typer:
     return app
 
 
+def _run(argv: list[str], name: str) -> None:
+    if argv[:1] == ["serve"]:
+        from convsvc.cli.start import plain_flags, start
+
+        if (flags := plain_flags(argv[1:])) is not None:
+            return start(flags)
+    build(argv)(prog_name=name)
+
+
 def main() -> None:
     """Run the command line. Exit 0 if all is fine, 1 on a failure or finding, 2 on wrong usage."""
     name = "kubectl convsvc" if Path(sys.argv[0]).stem == "kubectl-convsvc" else "convsvc"
     try:
-        build(sys.argv[1:])(prog_name=name)
+        _run(sys.argv[1:], name)
+    except KeyboardInterrupt:
+        sys.exit(130)
     except ConvsvcError as error:
-        typer.echo(f"convsvc: {error}", err=True)
+        print(f"convsvc: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UsageError) else 1)
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
-        typer.echo(
-            f"convsvc: cannot write {error.filename or 'the output'}: {error.strerror}", err=True
+        print(
+            f"convsvc: cannot write {error.filename or 'the output'}: {error.strerror}",
+            file=sys.stderr,
         )
         # Python would otherwise try the rest of the output again as it ends.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -77,5 +92,5 @@ def main() -> None:
         if extra is None:
             raise
         fix = f"run pip install '.[{extra}]' in a clone of convsvc"
-        typer.echo(render(f"this needs the '{extra}' extra", fix, "convsvc"), err=True)
+        print(render(f"this needs the '{extra}' extra", fix, "convsvc"), file=sys.stderr)
         sys.exit(1)

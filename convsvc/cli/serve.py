@@ -1,14 +1,13 @@
 """`convsvc serve`. Its flags are the fields of `Settings`, which holds their types and defaults."""
 
+import dataclasses
 import inspect
-import os
-import signal
-import sys
-from typing import Annotated, Any, get_origin
+from typing import Annotated, Any
 
 import typer
 
 from convsvc.cli.options import Context, Kubeconfig
+from convsvc.cli.start import start
 from convsvc.server.settings import Settings
 
 EXAMPLES = [
@@ -91,37 +90,21 @@ def command(**flags: object) -> None:
 
     Each flag is also a variable, such as CONVSVC_OPS_PORT. Times are seconds, or Go durations.
     """
-    # Until the service has its own handlers: process 1 would ignore SIGTERM, and SIGHUP would kill.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    signal.signal(signal.SIGHUP, lambda *_: None)
-
-    settings = Settings.read(flags, os.environ)
-    if not settings.preflight:
-        from convsvc.server.service import serve
-
-        serve(settings)
-        return
-
-    from convsvc.server.preflight.run import preflight
-
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # An unfinished preflight has not passed.
-    lines, passed = preflight(settings)
-    typer.echo("\n".join(lines))
-    raise typer.Exit(0 if passed else 1)
+    start(flags)
 
 
 def _option(panel: str, name: str, placeholder: str | None, text: str) -> Any:
     """Return a setting's annotation for typer. Values stay text, for `Settings` to check."""
-    field = Settings.model_fields[name]
-    repeatable = get_origin(field.annotation) is tuple
+    field = next(field for field in dataclasses.fields(Settings) if field.name == name)
+    repeatable = field.default == ()
     option = typer.Option(
         f"--{name.replace('_', '-')}",
         help=f"{text} Repeatable." if repeatable else text,
         metavar=placeholder,
-        show_default=str(field.default) if field.default else False,
+        show_default=field.metadata["shown"] if field.default else False,
         rich_help_panel=panel,
     )
-    value = bool if field.annotation is bool else list[str] if repeatable else str
+    value = bool if field.type is bool else list[str] if repeatable else str
     return Annotated[value | None, option]
 
 

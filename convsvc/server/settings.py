@@ -4,29 +4,28 @@ import contextlib
 import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Annotated, Literal, Self
-
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
+from typing import Any, Self
 
 from convsvc.errors import ConversionError, UsageError
 from convsvc.kube.crd import DNS_LABEL, ServiceRef
 from convsvc.kube.units import read_go_duration, read_quantity
+from convsvc.server.flags import (
+    integer,
+    matching,
+    number,
+    one_of,
+    optional,
+    repeatable,
+    setting,
+    switch,
+    within,
+)
 
 # Kubernetes sets CONVSVC_PORT=tcp://... in each pod beside a Service that is named convsvc.
 _SERVICE_LINK = ("tcp://", "udp://", "sctp://")
-# What separates the values in the variable of a flag that can be repeated.
-_SEPARATORS = {
-    "converters": os.pathsep,
-    "quarantine": r"[,\s]",
-    "wire": r"[,\s]",
-    "pending": r"[,\s]",
-    "upstream": r"[,\s]",
-    "upstream_ca_file": os.pathsep,
-    "upstream_ca_secret": r"[,\s]",
-    "accept_difference": r"\s",
-}
 # With two workers, one stuck object does not stop its kind.
 _FEWEST_WORKERS = 2
 # One front cannot keep more workers busy.
@@ -65,85 +64,79 @@ def _cgroup_limit() -> int | None:
     return None
 
 
-def _matching(pattern: str, expected: str) -> AfterValidator:
-    def check(value: str) -> str:
-        if not re.fullmatch(pattern, value):
-            raise ValueError(f"it is not {expected}")
-        return value
-
-    return AfterValidator(check)
+def _time(**bounds: float) -> Callable[[str], float]:
+    return within(seconds, **bounds, most=_CENTURY)
 
 
-_Seconds = Annotated[float, BeforeValidator(seconds), Field(le=_CENTURY)]
-_Port = Annotated[int, Field(ge=0, le=65535)]
-_LogLevel = Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)]
-_SECRET_NAME = _matching(rf"{DNS_LABEL}(\.{DNS_LABEL})*", "a Secret's name alone")
-_POD_NAME = _matching(rf"{DNS_LABEL}(\.{DNS_LABEL})*", "a pod's name alone")
-_CRD_NAME = _matching(
+_PORT = within(integer, least=0, most=65535)
+_SECRET_NAME = matching(rf"{DNS_LABEL}(\.{DNS_LABEL})*", "a Secret's name alone")
+_POD_NAME = matching(rf"{DNS_LABEL}(\.{DNS_LABEL})*", "a pod's name alone")
+_CRD_NAME = matching(
     rf"{DNS_LABEL}(\.{DNS_LABEL}){{2,}}", "a CRD's full name, such as pens.example.com"
 )
-_QUARANTINE_TARGET = _matching(
+_QUARANTINE_TARGET = matching(
     r"[a-z0-9.-]+/[a-z0-9-]+/[A-Za-z][A-Za-z0-9-]*",
     "GROUP/VERSION/KIND, such as example.com/v2/Widget",
 )
 
 
-class Settings(BaseModel, frozen=True, extra="forbid"):
+@dataclass(frozen=True)
+class Settings:
     """Each field is a flag. A default is written as a user would, and `--help` shows it."""
 
-    converters: tuple[Path, ...] = ()
-    bundled: bool = False
-    require_all: bool = False
-    quarantine: tuple[Annotated[str, _QUARANTINE_TARGET], ...] = ()
-    preflight: bool = False
+    converters: tuple[Path, ...] = repeatable(Path, os.pathsep)
+    bundled: bool = switch()
+    require_all: bool = switch()
+    quarantine: tuple[str, ...] = repeatable(_QUARANTINE_TARGET)
+    preflight: bool = switch()
     # The chart passes this, so that an image which writes another format cannot start in its pods.
-    stash_format: Literal["2"] | None = None
+    stash_format: str | None = optional(one_of("2"))
 
-    upstream: tuple[str, ...] = ()
-    upstream_ca_file: tuple[str, ...] = ()
-    upstream_ca_secret: tuple[str, ...] = ()
+    upstream: tuple[str, ...] = repeatable(str)
+    upstream_ca_file: tuple[str, ...] = repeatable(str, os.pathsep)
+    upstream_ca_secret: tuple[str, ...] = repeatable(str)
 
     # A thousand times what a conversion takes, and still a wait that a person accepts.
-    timeout: _Seconds = Field("2s", gt=0, validate_default=True)
+    timeout: float = setting(_time(above=0), "2s")
     # Enough to import a large library on a fraction of a core.
-    load_timeout: _Seconds = Field("10s", gt=0, validate_default=True)
-    workers: int | None = Field(None, ge=1, le=64)
-    cpu_limit: float = Field(0, ge=0, allow_inf_nan=False)
-    memory_limit: Annotated[int, BeforeValidator(_size)] | None = None
+    load_timeout: float = setting(_time(above=0), "10s")
+    workers: int | None = optional(within(integer, least=1, most=64))
+    cpu_limit: float = setting(within(number, least=0), "0")
+    memory_limit: int | None = optional(_size)
     # Room for the largest review and its answer, and as much again for the converter.
-    worker_memory: Annotated[int, BeforeValidator(_size)] = Field("512Mi", validate_default=True)
+    worker_memory: int = setting(_size, "512Mi")
 
-    host: str | None = None
-    port: _Port = 9443
-    ops_port: _Port = 8080
+    host: str | None = optional(str)
+    port: int = setting(_PORT, "9443")
+    ops_port: int = setting(_PORT, "8080")
     # Time for every node to stop sending new connections to a pod that is being deleted.
-    drain_delay: _Seconds = Field("5s", ge=0, validate_default=True)
-    log_format: Literal["auto", "json", "text"] = "auto"
-    log_level: _LogLevel = "info"
+    drain_delay: float = setting(_time(least=0), "5s")
+    log_format: str = setting(one_of("auto", "json", "text"), "auto")
+    log_level: str = setting(one_of("debug", "info", "warning", "error", fold=str.lower), "info")
 
-    cert_dir: Path | None = None
-    client_ca: Path | None = None
-    service: str | None = None
-    cert_secret: Annotated[str, _SECRET_NAME] | None = None
-    wire: tuple[Annotated[str, _CRD_NAME], ...] = ()
-    no_guard: bool = False
+    cert_dir: Path | None = optional(Path)
+    client_ca: Path | None = optional(Path)
+    service: str | None = optional(str)
+    cert_secret: str | None = optional(_SECRET_NAME)
+    wire: tuple[str, ...] = repeatable(_CRD_NAME)
+    no_guard: bool = switch()
     # A usual scrape interval. A shorter period would tell Prometheus nothing more.
-    canary_period: _Seconds = Field("30s", ge=0.1, validate_default=True)
+    canary_period: float = setting(_time(least=0.1), "30s")
     # 30 days. Renewal at half of that leaves two weeks to notice that it fails.
-    leaf_lifetime: _Seconds = Field("720h", ge=4, validate_default=True)
+    leaf_lifetime: float = setting(_time(least=4), "720h")
     # Ten years, because each rotation closes every watch on the wired kinds twice.
-    ca_lifetime: _Seconds = Field("87600h", ge=4, validate_default=True)
+    ca_lifetime: float = setting(_time(least=4), "87600h")
     # API servers take up a caBundle in seconds. This also covers one that is restarting.
-    ca_overlap: _Seconds = Field("10m", ge=1, validate_default=True)
+    ca_overlap: float = setting(_time(least=1), "10m")
 
-    pending: tuple[Annotated[str, _CRD_NAME], ...] = ()
-    pod: Annotated[str, _POD_NAME] | None = None
-    replicas: int | None = Field(None, ge=1)
-    accept_difference: tuple[str, ...] = ()
-    no_comparison: bool = False
+    pending: tuple[str, ...] = repeatable(_CRD_NAME)
+    pod: str | None = optional(_POD_NAME)
+    replicas: int | None = optional(within(integer, least=1))
+    accept_difference: tuple[str, ...] = repeatable(str, r"\s")
+    no_comparison: bool = switch()
 
-    kubeconfig: Path | None = None
-    context: str | None = None
+    kubeconfig: Path | None = optional(Path)
+    context: str | None = optional(str)
 
     @property
     def worker_count(self) -> int:
@@ -159,28 +152,26 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
         return 0 if self.no_guard else min(math.ceil(self.timeout) + 1, _LONGEST_ADMISSION)
 
     @classmethod
-    def read(cls, flags: Mapping[str, object], environment: Mapping[str, str]) -> Self:
+    def read(cls, flags: Mapping[str, Any], environment: Mapping[str, str]) -> Self:
         """Combine the flags that were given with the environment, or raise UsageError."""
-        values: dict[str, object] = {}
-        origins = {}
-        for name in cls.model_fields:
-            variable = f"CONVSVC_{name.upper()}"
-            text = environment.get(variable, "").strip()
-            if flags.get(name) not in (None, False, [], ()):
-                values[name], origins[name] = flags[name], f"--{name.replace('_', '-')}"
-            elif text and not text.startswith(_SERVICE_LINK):
-                separator = _SEPARATORS.get(name)
-                values[name] = list(filter(None, re.split(separator, text))) if separator else text
-                origins[name] = variable
-        try:
-            settings = cls.model_validate(values)
-        except ValidationError as invalid:
-            error = invalid.errors()[0]
-            problem = error.get("ctx", {}).get("error") or error["msg"]
-            problem = str(problem).replace("Input should", "it must")
-            name = str(error["loc"][0])
-            given = error["input"] if name in _SEPARATORS else values[name]
-            raise UsageError(f"{origins[name]} is {given!r}: {problem}") from None
+        values: dict[str, Any] = {}
+        for field in fields(cls):
+            name, separator = field.name, field.metadata.get("separator")
+            origin, given = f"--{name.replace('_', '-')}", flags.get(name)
+            if given in (None, False, [], ()):
+                origin = f"CONVSVC_{name.upper()}"
+                text = environment.get(origin, "").strip()
+                if not text or text.startswith(_SERVICE_LINK):
+                    continue
+                given = list(filter(None, re.split(separator, text))) if separator else text
+            found = []
+            for one in given if separator else [given]:
+                try:
+                    found.append(field.metadata["read"](str(one)))
+                except ValueError as problem:
+                    raise UsageError(f"{origin} is {one!r}: {problem}") from None
+            values[name] = tuple(found) if separator else found[0]
+        settings = cls(**values)
         settings._check_together()
         return settings
 

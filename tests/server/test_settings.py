@@ -1,13 +1,19 @@
+import random
 from pathlib import Path
 
+import psutil
 import pytest
 import typer
 
 from convsvc.cli.app import build
+from convsvc.cli.start import plain_flags
 from convsvc.errors import UsageError
+from convsvc.sandbox.service import LocalService
 from convsvc.server.settings import Settings
+from tests.support.platforms import needs_linux
 
-OPTIONS = typer.main.get_command(build(["serve"])).commands["serve"].params
+SERVE = typer.main.get_command(build(["serve"])).commands["serve"]
+OPTIONS = SERVE.params
 
 
 @pytest.mark.parametrize(
@@ -44,6 +50,9 @@ def test_reading(flags, environment, field, expected):
         ({"timeout": "nan"}, {}, "--timeout is 'nan': it is not a time"),
         ({}, {"CONVSVC_OPS_PORT": "70000"}, "CONVSVC_OPS_PORT is '70000': it must be less than"),
         ({"workers": "0"}, {}, "--workers is '0'"),
+        ({"workers": "1.5"}, {}, "--workers is '1.5': it must be a whole number"),
+        ({"cpu_limit": "inf"}, {}, "--cpu-limit is 'inf': it must be a finite number"),
+        ({"log_format": "xml"}, {}, "--log-format is 'xml': it must be 'auto', 'json' or 'text'"),
         ({"worker_memory": "512"}, {}, "--worker-memory is '512': it is not a size of 64Mi"),
         ({"quarantine": ["a.b/Kind"]}, {}, "--quarantine is 'a.b/Kind': it is not GROUP/VERSION/"),
         ({}, {"CONVSVC_BUNDLED": "per\nhaps"}, r"CONVSVC_BUNDLED is 'per\nhaps'"),
@@ -83,10 +92,10 @@ def test_a_preflight_takes_the_flags_of_a_pod_without_its_service():
 
 
 def test_the_help_has_each_setting_and_its_true_default():
-    assert {option.name for option in OPTIONS} == set(Settings.model_fields)
+    assert {option.name for option in OPTIONS} == set(vars(Settings()))
     shown = {o.name: o.show_default for o in OPTIONS if isinstance(o.show_default, str)}
     assert {"timeout": "2s", "port": "9443", "worker_memory": "512Mi"}.items() <= shown.items()
-    assert Settings.read(shown, {}).model_dump() == Settings().model_dump()
+    assert Settings.read(shown, {}) == Settings()
     assert (Settings().timeout, Settings().ca_overlap) == (2, 600)
 
 
@@ -99,3 +108,30 @@ def test_the_manual_has_each_flag():
 def test_workers_follow_the_cpu_limit(limit, workers):
     assert Settings.read({}, {"CONVSVC_CPU_LIMIT": limit}).worker_count == workers
     assert Settings.read({"workers": "1"}, {"CONVSVC_CPU_LIMIT": limit}).worker_count == 1
+
+
+def test_flags_that_are_read_without_typer_are_read_as_typer_does():
+    pick, flags, taken = random.Random(0), [option.opts[0] for option in OPTIONS], 0
+    for _ in range(1000):
+        arguments = []
+        for flag in pick.choices([*pick.sample(flags, 3), "--tim"], [5, 5, 5, 1], k=3):
+            value = pick.choice(["a", "a=b", "1 2", "-1", "--bundled", "--"])
+            arguments += pick.choice([[flag], [flag, value], [flag, value], [f"{flag}={value}"]])
+        if (ours := plain_flags(arguments)) is not None:
+            taken += 1
+            theirs = SERVE.make_context("serve", arguments.copy()).params
+            plain = {tuple: list, type(Path()): str}
+            given = {k: plain.get(type(v), lambda v: v)(v) for k, v in theirs.items() if v}
+            assert ours == given, arguments
+    assert 200 < taken < 800
+
+
+def test_the_front_has_no_pydantic_and_the_supervisor_no_engine():
+    needs_linux("a process's mapped files")
+    with LocalService("--bundled") as service:
+        front = psutil.Process(service.process.pid)
+        [supervisor] = front.children()
+        [fork_server] = supervisor.children()
+        files = [str(process.memory_maps()) for process in (front, supervisor, fork_server)]
+    assert ["pydantic_core" in mapped for mapped in files] == [False, False, True]
+    assert ["_yaml" in mapped for mapped in files] == [True, False, True]
