@@ -24,9 +24,8 @@ _SHORT_STEPS = {
         *("duration", "scale", "quantity", "explode", "implode", "to_map", "to_list", "each"),
     )
 }
-# A graph within these two limits is built in some tens of milliseconds.
-_MOST_STEPS = 100
-_LARGEST = 2**18  # bytes
+# A graph of this size is built in some tens of milliseconds.
+_LARGEST_GRAPH = 6 * 2**20  # bytes
 # How a step was written, which its conversions do not depend on.
 _WRITING = frozenset({"origin", "arguments", "options", "steps"})
 
@@ -40,6 +39,7 @@ class _StepData(msgspec.Struct, array_like=True):
 
 class _Blueprint(msgspec.Struct, array_like=True):
     name: str
+    step_count: int
     # Each version's name, the version that it comes after, and its steps.
     versions: list[tuple[str, str | None, list[_StepData]]]
     schemas: dict[str, JsonObject]
@@ -51,14 +51,14 @@ _decode = msgspec.msgpack.Decoder(_Blueprint).decode
 def write(graph: VersionGraph) -> bytes:
     """Return a graph's blueprint, or nothing unless reading it gives the same steps and schemas."""
     steps = list(all_steps(step for edge in graph.edges for step in edge.steps))
-    if not (graph.edges and graph.trusts_exact and len(steps) <= _MOST_STEPS):
+    if not (graph.edges and graph.trusts_exact):
         return b""
     schemas = {version: schema.as_data() for version, schema in graph.schemas.items()}
     try:
         later = [(e.newer, e.older, [*map(_as_data, e.steps)]) for e in graph.edges]
         versions = [(graph.edges[0].older, None, []), *later]
-        data = msgspec.msgpack.encode(_Blueprint(graph.name, versions, schemas))
-        if len(data) > _LARGEST:
+        data = msgspec.msgpack.encode(_Blueprint(graph.name, len(steps), versions, schemas))
+        if _size(len(steps), data) > _LARGEST_GRAPH:
             return b""
         found = _decode(data)
         rebuilt = all_steps(_as_step(step) for *_, some in found.versions for step in some)
@@ -75,6 +75,16 @@ def read(data: bytes) -> VersionGraph:
     ]
     schemas = {version: Schema(raw, root=True) for version, raw in found.schemas.items()}
     return VersionGraph(found.name, versions, schemas, _no_function)
+
+
+def graph_size(data: bytes) -> int:
+    """Return about the most bytes that a blueprint's graph takes."""
+    return _size(_decode(data).step_count, data)
+
+
+def _size(steps: int, data: bytes) -> int:
+    # Each step derives schemas of its own, which at worst copy a share of the whole.
+    return (1 + steps) * (24 * 2**10 + 3 * len(data)) + 8 * len(data)
 
 
 def _as_data(step: Step) -> _StepData:

@@ -144,8 +144,8 @@ class Name(enum.StrEnum):
         pytest.param([changed(cs.unwrap("spec.a"), meaning=print)], id="a replaced method"),
         pytest.param([cs.to_map("spec.a", key=Name.KEY)], id="a subclass of str"),
         pytest.param([cs.added("spec.a", default=10**30)], id="a number that does not travel"),
-        pytest.param([cs.added("spec.a", default="x" * 2**18)], id="too large"),
-        pytest.param([cs.added(f"spec.a{n}") for n in range(101)], id="too many steps"),
+        pytest.param([cs.added("spec.a", default="x" * 2**19)], id="too large"),
+        pytest.param([cs.added(f"spec.a{n}") for n in range(200)], id="too many steps"),
     ],
 )
 def test_only_plain_and_short_steps_have_a_blueprint(steps):
@@ -161,7 +161,7 @@ def test_a_subclass_and_a_converter_that_misfits_its_cluster_have_no_blueprint()
 
 @pytest.mark.parametrize("name", ["transform", "split", "os.system"])
 def test_a_blueprint_can_name_no_other_function(name):
-    forged = [KIND, [["v1", None, []], ["v2", "v1", [[name, ["spec.a"], {}, []]]]], {}]
+    forged = [KIND, 1, [["v1", None, []], ["v2", "v1", [[name, ["spec.a"], {}, []]]]], {}]
     with pytest.raises(KeyError):
         blueprint.read(msgspec.msgpack.encode(forged))
 

@@ -10,30 +10,29 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from typing import TYPE_CHECKING
 
-from convsvc.engine import blueprint
-from convsvc.engine.graph import VersionGraph
 from convsvc.engine.options import ConvertOptions, ConvertStats
-from convsvc.engine.steps.base import all_steps
 from convsvc.kube import review
 from convsvc.server.scheduler.call import ReviewCall
 from convsvc.server.workers.pool import OnAnswer
 from convsvc.worker.outcome import ReviewOutcome, ReviewResult
+
+if TYPE_CHECKING:
+    from convsvc.engine.graph import VersionGraph
 
 _log = logging.getLogger(__name__)
 
 # With these two limits, no review holds up other calls for as long as 2 ms. Most take 0.05 ms.
 LARGEST_IN_FRONT = 2**13  # bytes
 _TIME_LIMIT = 0.0005  # seconds
-# The graphs' part of the front's memory. That is room for about 150 converters of a few steps.
-_ROOM = 16 * 2**20  # bytes
-# A graph takes about this much for each step, and for each byte of its blueprint.
-_FOR_A_STEP, _FOR_A_BYTE = 24 * 2**10, 8  # bytes
+# The graphs' part of the front's memory. That is room for about 80 converters of a few steps.
+_ROOM = 12 * 2**20  # bytes
 # After each miss in a row, more calls go straight to a worker, up to this many.
 _MOST_SKIPPED = 63
 
 
-def convert_exactly(graph: VersionGraph, body: bytes) -> tuple[ReviewOutcome, bytes] | None:
+def convert_exactly(graph: "VersionGraph", body: bytes) -> tuple[ReviewOutcome, bytes] | None:
     """Return what a worker would answer to a review of one object, or None to leave it to one."""
     until = time.monotonic() + _TIME_LIMIT
     options = ConvertOptions(needs_metadata=True, in_time=lambda: time.monotonic() < until)
@@ -63,7 +62,7 @@ class _FrontKind:
     # The `crd` of the calls that this serves.
     crd: bytes
     asked: bool = False
-    graph: VersionGraph | None = None
+    graph: "VersionGraph | None" = None
     size: int = 0
     # By the desired apiVersion, since often only one direction needs a stash.
     misses: dict[str, _Misses] = field(default_factory=dict)
@@ -112,15 +111,21 @@ class FrontConverters:
     async def _build(self, kind: _FrontKind, data: bytes) -> None:
         async with self._turn:
             room = _ROOM - sum(one.size for one in self._kinds.values())
-            if (size := _FOR_A_STEP + _FOR_A_BYTE * len(data)) > room:
-                return
             try:
-                graph = await asyncio.to_thread(blueprint.read, data)
+                graph, size = await asyncio.to_thread(_read, data, room)
             except Exception as error:  # Such as for lack of a thread. The workers serve on.
                 _log.warning("a kind is left to the workers", extra={"cause": type(error).__name__})
                 return
-            size += _FOR_A_STEP * sum(1 for edge in graph.edges for _ in all_steps(edge.steps))
-            if size <= room:
+            if graph:
                 group = graph.name.partition("/")[0]
                 kind.misses = {f"{group}/{to}": _Misses() for _, to in graph.routes}
                 kind.graph, kind.size = graph, size
+
+
+def _read(data: bytes, room: int) -> "tuple[VersionGraph | None, int]":
+    """Return a blueprint's graph if that fits in `room`, and its size."""
+    # Imported only now, since a front whose kinds all need workers has no use for the steps.
+    from convsvc.engine import blueprint
+
+    size = blueprint.graph_size(data)
+    return blueprint.read(data) if size <= room else None, size
