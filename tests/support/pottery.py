@@ -38,16 +38,22 @@ converter = Converter(
 
 
 @contextmanager
-def cluster(folder):
-    """Yield a cluster with a node, whose API server reaches pods through a tunnel."""
+def parts(folder):
+    """Yield a cluster, its node, the tunnel by which its API server reaches pods, and a client."""
     with ExitStack() as stack:
         tunnel = stack.enter_context(Tunnel())
         box = stack.enter_context(Sandbox(api_server_args=tunnel.flags))
         box.start_controller_manager("deployment", "replicaset", "job", "endpoint", "endpointslice")
         stack.callback((api := Api(box)).close)
         node = stack.enter_context(Kubelet(api, None, folder / "pods", tunnelled=True))
-        client = stack.enter_context(admin_client(box))
-        yield lambda name: Pottery(name, box, node, tunnel, client, folder / name)
+        yield box, node, tunnel, stack.enter_context(admin_client(box))
+
+
+@contextmanager
+def cluster(folder):
+    """Yield a function that makes a Pottery in a new cluster."""
+    with parts(folder) as shared:
+        yield lambda name: Pottery(name, *shared, folder / name)
 
 
 class Pottery:
