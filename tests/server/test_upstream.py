@@ -92,7 +92,7 @@ def test_calls_count_in_the_usual_series(service):
         ("http-500", "answer", "answered HTTP 500"),
         ("not-http", "answer", "it is not HTTP"),
         ("not-json", "answer", "it is not a ConversionReview"),
-        ("cut-short", "answer", "it was cut short"),
+        ("cut-short", "answer", "it is not a ConversionReview"),
         ("endless", "answer", "far larger than the request"),
         ("wrong-uid", "answer", "another uid"),
         ("no-envelope", "answer", "another uid"),

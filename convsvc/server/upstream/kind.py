@@ -1,8 +1,6 @@
 """One kind that an upstream answers: forwarding its reviews, and saying why one failed."""
 
-import asyncio
 import re
-import time
 from collections.abc import Callable
 from functools import partial
 
@@ -12,9 +10,9 @@ from convsvc.server.scheduler.call import LARGE, ReviewCall
 from convsvc.server.scheduler.faults import failure_of
 from convsvc.server.telemetry.metrics import Metrics
 from convsvc.server.upstream import answers
-from convsvc.server.upstream.answers import ObjectOutline
 from convsvc.server.upstream.client import VIA, UpstreamClient
-from convsvc.server.upstream.errors import UpstreamCause, UpstreamError, malformed
+from convsvc.server.upstream.errors import UpstreamCause, UpstreamError
+from convsvc.server.upstream.forwarding import Forwarding
 from convsvc.server.upstream.share import Holding
 from convsvc.text import printable
 from convsvc.worker.messages import ConverterInfo
@@ -24,11 +22,9 @@ from convsvc.worker.outcome import Incident, ReviewOutcome, ReviewResult
 _MOST_VERSIONS = 16
 # A larger review is not kept as a control.
 _LARGEST_CONTROL = 2**14  # bytes
-# An answer may be this many times its review, and one more object of the most that etcd stores.
-_GROWTH, _ONE_OBJECT = 4, 3 * 2**20
 
-# How a review ended, and the pieces of its answer. A failure has some if the upstream wrote them.
-Answered = tuple[ReviewOutcome, list[bytes]]
+# Gets how a review ended, and the pieces of its answer. A failure may have some too.
+OnDone = Callable[[ReviewOutcome, list[bytes]], None]
 
 
 class ProxiedKind:
@@ -53,74 +49,65 @@ class ProxiedKind:
         self.info.versions = tuple(crd.schemas if crd else ())
         self.in_use = tuple(dict.fromkeys([*crd.served, crd.storage] if crd else ()))
 
-    async def convert(self, call: ReviewCall, holding: Holding) -> Answered:
-        head, chunks = call.head, call.chunks
-        if call.size > LARGE:
-            asked = await asyncio.to_thread(lambda: answers.outlines(b"".join(chunks)))
+    def convert(self, call: ReviewCall, holding: Holding, done: OnDone) -> None:
+        forwarding = Forwarding(
+            call.head, call.chunks, holding, partial(self._converted, call, done)
+        )
+        if call.headers and VIA in call.headers.get("Via", ""):
+            fix = "give --upstream the address of the other webhook itself"
+            forwarding.end(UpstreamError(UpstreamCause.LOOP, "leads back to a convsvc proxy", fix))
         else:
-            asked = answers.outlines(b"".join(chunks))
-        try:
-            if VIA in call.headers.get("Via", ""):
-                fix = "give --upstream the address of the other webhook itself"
-                raise UpstreamError(UpstreamCause.LOOP, "leads back to a convsvc proxy", fix)
-            answer = await self.forward(head, chunks, asked, call.deadline, holding)
-        except UpstreamError as error:
-            outcome = self.failed(call, error, asked, head.desired)
-            return outcome, [error.answer] if error.answer else []
-        outcome = ReviewOutcome(ReviewResult.SUCCESS)
-        for obj in asked:
-            version = obj.api_version.rpartition("/")[2]
-            outcome.objects[version] = outcome.objects.get(version, 0) + 1
-        # In pieces, so that sending a large answer does not hold up other calls.
-        return outcome, [answer[start : start + LARGE] for start in range(0, len(answer), LARGE)]
+            self.send(forwarding, call.deadline)
 
-    async def forward(
-        self,
-        head: Head,
-        chunks: list[bytes],
-        asked: list[ObjectOutline],
-        deadline: float,
-        holding: Holding,
-    ) -> bytes:
-        """Return the upstream's successful answer, or raise UpstreamError."""
-        if self.client is None:
+    def send(self, forwarding: Forwarding, deadline: float) -> None:
+        if self.client:
+            forwarding.start(self.client, self.review_version, deadline)
+        else:
+            problem = f"is unknown: {self.no_address}"
             fix = f"give its URL, as in --upstream {self.info.name}=URL"
-            raise UpstreamError(UpstreamCause.ADDRESS, f"is unknown: {self.no_address}", fix)
-        size, version = sum(map(len, chunks)), self.review_version or head.api_version
+            forwarding.end(UpstreamError(UpstreamCause.ADDRESS, problem, fix))
 
-        def on_size(received: int) -> None:
-            if received > _GROWTH * size + _ONE_OBJECT:
-                raise malformed("it is far larger than the request")
-            holding.fit_answer(received)
-
-        sent = [answers.in_version(chunks[0], head, version), *chunks[1:]]
-        body = await self.client.post(sent, max(deadline - time.monotonic(), 0), on_size)
-        check = partial(answers.checked, asked=asked, head=head, version=version)
-        if size > LARGE:
-            answer = await asyncio.to_thread(lambda: check(b"".join(body)))
-        else:
-            answer = check(b"".join(body))
+    def succeeded(self, forwarding: Forwarding) -> None:
+        """Note what a review that the upstream has converted shows."""
+        head, asked = forwarding.head, forwarding.asked
         if asked and not self.info.crd:
             self._learn(asked[0].api_version)
             self._learn(head.desired)
         is_known = head.desired in self.controls or self._version(head.desired) in self.in_use
-        if asked and is_known and size <= _LARGEST_CONTROL:
-            self.controls[head.desired] = head, b"".join(chunks)
-        return answer
+        if asked and is_known and forwarding.size <= _LARGEST_CONTROL:
+            self.controls[head.desired] = head, b"".join(forwarding.chunks)
 
-    def failed(
-        self, call: ReviewCall, error: UpstreamError, asked: list[ObjectOutline], desired: str
-    ) -> ReviewOutcome:
-        """Count a failure, and describe it with the object that is at fault, if that is known."""
-        self._failures[error.cause].inc()
-        silent = error.cause is UpstreamCause.SILENCE
-        result = ReviewResult.TIMEOUT if silent else ReviewResult.ERROR
-        problem = " ".join(filter(None, ("the upstream", self.info.source, error.problem)))
-        if len(asked) != 1 and error.index is None:
+    def failed(self, call: ReviewCall, forwarding: Forwarding, *, blames: bool) -> ReviewOutcome:
+        """Count a failure and describe it. If it `blames` an object, it names that one."""
+        error, asked = forwarding.error, forwarding.asked if blames else []
+        assert error
+        result, problem, index = ReviewResult.SHED, error.problem, None
+        if isinstance(error, UpstreamError):
+            self._failures[error.cause].inc()
+            silent, index = error.cause is UpstreamCause.SILENCE, error.index
+            result = ReviewResult.TIMEOUT if silent else ReviewResult.ERROR
+            problem = " ".join(filter(None, ("the upstream", self.info.source, problem)))
+        if not asked or (len(asked) > 1 and index is None):
             return failure_of(call, result, problem, error.fix or "")
-        obj, to = answers.named(asked[error.index or 0]), printable(self._version(desired))
-        failure = Incident(problem, error.fix, None, obj.name, printable(obj.version), to)
+        obj, to = answers.named(asked[index or 0]), self._version(forwarding.head.desired)
+        failure = Incident(
+            problem, error.fix, None, obj.name, printable(obj.version), printable(to)
+        )
         return ReviewOutcome(result, failure)
+
+    def _converted(self, call: ReviewCall, done: OnDone, forwarding: Forwarding) -> None:
+        if error := forwarding.error:
+            own = [error.answer] if isinstance(error, UpstreamError) and error.answer else []
+            return done(self.failed(call, forwarding, blames=True), own)
+        self.succeeded(forwarding)
+        objects: dict[str, int] = {}
+        for obj in forwarding.asked:
+            version = obj.api_version.rpartition("/")[2]
+            objects[version] = objects.get(version, 0) + 1
+        answer = forwarding.answer
+        # In pieces, so that sending a large answer does not hold up other calls.
+        pieces = [answer[start : start + LARGE] for start in range(0, len(answer), LARGE)]
+        done(ReviewOutcome(ReviewResult.SUCCESS, objects=objects), pieces)
 
     def _learn(self, api_version: str) -> None:
         """Without the CRD, take the versions from what the upstream has converted."""

@@ -8,25 +8,23 @@ from typing import TYPE_CHECKING
 
 from convsvc.cluster.errors import ClusterError
 from convsvc.cluster.problems import Problem, ProblemReason
-from convsvc.errors import ConversionError
 from convsvc.kube.crd import Crd, WebhookTarget, ca_bundle_of
 from convsvc.kube.values import JsonObject
 from convsvc.server.scheduler.call import ReviewCall
-from convsvc.server.scheduler.faults import failure_of
 from convsvc.server.scheduler.memory import MemoryBudget
 from convsvc.server.settings import Settings
 from convsvc.server.telemetry.metrics import Metrics
 from convsvc.server.upstream.client import UpstreamClient
 from convsvc.server.upstream.dialer import CaSource, Dialer
-from convsvc.server.upstream.errors import NoRoomError, UpstreamError
+from convsvc.server.upstream.errors import UpstreamError
 from convsvc.server.upstream.flags import read_flags
 from convsvc.server.upstream.guard import ProxiedWrite
-from convsvc.server.upstream.kind import ProxiedKind
+from convsvc.server.upstream.kind import OnDone, ProxiedKind
 from convsvc.server.upstream.records import Records, review_version
 from convsvc.server.upstream.share import Holding, ProxyShare
 from convsvc.shortage import surviving_shortage
 from convsvc.text import printable
-from convsvc.worker.outcome import ReviewOutcome, ReviewResult
+from convsvc.worker.outcome import ReviewOutcome
 
 if TYPE_CHECKING:
     from convsvc.cluster.client import Cluster
@@ -35,8 +33,6 @@ _log = logging.getLogger(__name__)
 
 # While an upstream is down, it is tried this often.
 _RETRY = 2.0  # seconds
-
-_Done = Callable[[ReviewOutcome, list[bytes]], None]
 
 
 class Upstreams:
@@ -58,14 +54,24 @@ class Upstreams:
         self._clients: dict[tuple[WebhookTarget, CaSource], UpstreamClient] = {}
         # How the last handshake with each ended.
         self._down: dict[UpstreamClient, UpstreamError | None] = {}
-        self._calls: set[asyncio.Task[None]] = set()
+        self._writes: set[asyncio.Task[None]] = set()
         self._wake = asyncio.Event()
         for kind in self.kinds.values():
             self._locate(kind, {})
 
-    def submit(self, call: ReviewCall, done: _Done) -> None:
-        self._calls.add(task := asyncio.create_task(self._answer(call, done)))
-        task.add_done_callback(self._calls.discard)
+    def submit(self, call: ReviewCall, done: OnDone) -> None:
+        kind, holding = self.kinds[call.kind], Holding(self._share, call.kind, call.size)
+
+        def finish(outcome: ReviewOutcome, body: list[bytes]) -> None:
+            holding.release()
+            done(outcome, body)
+
+        if call.guard:
+            task = asyncio.create_task(ProxiedWrite(kind, call, holding).answer(finish))
+            self._writes.add(task)
+            task.add_done_callback(self._writes.discard)
+        else:
+            kind.convert(call, holding, finish)
 
     def use(self, cluster: "Cluster") -> None:
         """Take the client with which to read Services and Secrets."""
@@ -132,26 +138,6 @@ class Upstreams:
     def close(self) -> None:
         for client in self._clients.values():
             client.close()
-
-    async def _answer(self, call: ReviewCall, done: _Done) -> None:
-        kind, holding = self.kinds[call.kind], Holding(self._share, call.kind, call.size)
-        body: list[bytes] = []
-        try:
-            holding.fit_answer(call.size)
-            if call.guard:
-                outcome, body = await ProxiedWrite(kind, call, holding).judge()
-            else:
-                outcome, body = await kind.convert(call, holding)
-        except NoRoomError as error:
-            outcome = failure_of(call, ReviewResult.SHED, error.problem, error.fix or "")
-        except ConversionError as error:
-            outcome = failure_of(call, ReviewResult.BAD_REQUEST, error.problem)
-        except Exception:  # A bug must not leave the call without an answer.
-            _log.exception("the proxy failed")
-            outcome = failure_of(call, ReviewResult.CRASH, "the proxy failed; its log has why")
-        finally:
-            holding.release()
-        done(outcome, body)
 
     async def _pause(self, seconds: float) -> None:
         with contextlib.suppress(TimeoutError):
