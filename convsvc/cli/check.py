@@ -35,7 +35,7 @@ def command(
     record: bool = Option(False, "--record", help="Write pairs/ from the samples."),
     strict: bool = Option(False, "--strict", help="Fail on warnings too."),
     live: bool = Option(
-        False, "--live", help="Also check a cluster's CRD and objects. It only reads."
+        False, "--live", help="Also check a cluster's CRD and objects. It stores nothing."
     ),
     show_values: bool = Option(False, "--show-values", help="Print what a cluster's objects hold."),
     kubeconfig: Kubeconfig = None,

@@ -81,11 +81,11 @@ def command(
     show([report], output, as_list=False)
 
 
-def read_paths(texts: list[str] | None) -> list[FieldPath]:
+def read_paths(texts: list[str] | None, flag: str = "--accept-loss") -> list[FieldPath]:
     from convsvc.engine.versions import read_field_path
 
     try:
-        return [read_field_path(text, "--accept-loss") for text in texts or []]
+        return [read_field_path(text, flag) for text in texts or []]
     except DefinitionError as error:
         raise UsageError(error.problem) from None
 

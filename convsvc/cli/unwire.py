@@ -8,7 +8,7 @@ from pathlib import Path
 import typer
 from typer import Argument, Option
 
-from convsvc.cli import migrate, options
+from convsvc.cli import migrate, options, wire
 from convsvc.cluster.migrate.options import ClusterChoice, MigrationOptions
 from convsvc.errors import ConvsvcError, UsageError
 
@@ -34,6 +34,9 @@ def command(
     ),
     service: options.Service = None,
     url: options.Url = None,
+    ca_file: Path | None = Option(
+        None, help="The present CA of the webhook that wire replaced, if it has changed."
+    ),
     drop_stash: migrate.DropStash = False,
     accept_loss: migrate.AcceptLoss = None,
     ignore_dependents: migrate.IgnoreDependents = False,
@@ -81,7 +84,9 @@ def command(
     choices = migrate.read_paths(accept_loss), ignore_dependents, drop_stash, force, dry_run
     with migrate.progress_bar() as progress:
         shown = progress, migrate.tell, where
-        flags = MigrationOptions(rate, page_size, settle, patience, *choices, *shown)
+        flags = MigrationOptions(
+            rate, page_size, settle, patience, *choices, *shown, wire.read_ca(ca_file)
+        )
         if target:
             reports = run(lambda cluster: unwire_all(cluster, target, kept, flags))
         else:

@@ -25,7 +25,13 @@ def command(
     ca_file: Path | None = Option(
         None, help="The CA of its certificate. Default: the one that its canary trusts."
     ),
-    take_over: bool = Option(False, "--take-over", help="Replace another webhook, and record it."),
+    take_over: bool = Option(
+        False, "--take-over", help="Replace another webhook that gives the same results."
+    ),
+    accept_difference: list[str] | None = Option(
+        None, metavar="PATH", help="A field in which the two webhooks may differ. Repeatable."
+    ),
+    force: bool = Option(False, "--force", help="Go on despite the comparison, or another owner."),
     no_guard: bool = Option(False, "--no-guard", help="Do not install the guard for it."),
     accept_loss: migrate.AcceptLoss = None,
     dry_run: options.DryRun = False,
@@ -39,22 +45,20 @@ def command(
     """
     from convsvc.cluster.client import run_connected
     from convsvc.cluster.wiring.wire import wire
-    from convsvc.tls.files import read_authorities
-    from convsvc.tls.issue import CertificateError, write_certificates
 
     if (target := options.parse_target(service, url)) is None:
         raise UsageError("give one of --service NS/NAME and --url URL")
     if url and not ca_file:
         raise UsageError("--url needs --ca-file, the CA of the certificate at that address")
-    try:
-        # Only the certificates: a private key in the same file must not end up in a CRD.
-        authorities = read_authorities(ca_file) if ca_file else []
-    except CertificateError as error:
-        raise UsageError(f"--ca-file: {error}") from error
-    ca = write_certificates(authorities)
-    flags = {"take_over": take_over, "guard": not no_guard, "dry_run": dry_run}
+    ca = read_ca(ca_file)
+    flags = {"take_over": take_over, "guard": not no_guard, "dry_run": dry_run, "force": force}
     work = partial(
-        wire, name=crd, target=target, ca=ca, accept_loss=migrate.read_paths(accept_loss)
+        wire,
+        name=crd,
+        target=target,
+        ca=ca,
+        accept_loss=migrate.read_paths(accept_loss),
+        accept_difference=migrate.read_paths(accept_difference, "--accept-difference"),
     )
     result = run_connected(kubeconfig, context, partial(work, **flags))
     if output is options.OutputFormat.JSON:
@@ -62,6 +66,8 @@ def command(
         return
     replicas = counted(result.replicas, "replica")
     typer.echo(f"The API server reaches {target}: {replicas}, with a converter for every version.")
+    for line in result.comparison:
+        typer.echo(one_line(line))
     if result.changes:
         typer.echo(f"A real run would change {result.crd}:" if dry_run else f"Wired {result.crd}:")
     else:
@@ -70,3 +76,14 @@ def command(
         typer.echo(f"  - {one_line(change)}")
     for warning in result.warnings:
         typer.echo(f"Warning: {one_line(warning)}")
+
+
+def read_ca(file: Path | None) -> bytes:
+    """Return only the certificates: a private key in the same file must not end up in a CRD."""
+    from convsvc.tls.files import read_authorities
+    from convsvc.tls.issue import CertificateError, write_certificates
+
+    try:
+        return write_certificates(read_authorities(file) if file else [])
+    except CertificateError as error:
+        raise UsageError(f"--ca-file: {error}") from error

@@ -2,7 +2,7 @@
 
 import secrets
 from collections import defaultdict
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime, timedelta
 
@@ -10,15 +10,24 @@ import msgspec
 
 from convsvc.cluster import canary
 from convsvc.cluster.causes import Cause
-from convsvc.cluster.client import Cluster, poll
+from convsvc.cluster.client import Cluster, poll, retry
 from convsvc.cluster.crds import read_crd
 from convsvc.cluster.dry_run import Requests
 from convsvc.cluster.errors import ApiError, ClusterError
-from convsvc.errors import ConvsvcError
+from convsvc.errors import ConvsvcError, UsageError
 from convsvc.kube import review
-from convsvc.kube.crd import CRDS, Crd, ServiceRef, WebhookTarget, crd_path
+from convsvc.kube.crd import (
+    CRDS,
+    Crd,
+    ServiceRef,
+    WebhookTarget,
+    ca_bundle_of,
+    crd_path,
+    webhook_conversion,
+)
 from convsvc.kube.values import JsonObject
 from convsvc.text import one_line
+from convsvc.tls.issue import read_certificates
 
 # The API server holds the first create of a new CRD for 2 s, and a working call takes 10 ms.
 PROBE_SECONDS = 5
@@ -33,6 +42,10 @@ DELETE_SECONDS = 3
 # A temporary canary is used for seconds, so an older one was left by a command that was killed.
 ABANDONED = timedelta(minutes=5)
 TEMPORARY = "temporary"
+# Seconds between tries while a new CRD is not served yet, which takes 6 s with several API servers.
+_UNSERVED_PAUSES = (0.2,) * 150
+# Another program cannot convert a canary, but either of these shows that the call arrived.
+NO_CONVSVC = (Cause.FAILED, Cause.WRONG_ANSWER)
 
 
 class Unproven(ConvsvcError):
@@ -68,6 +81,13 @@ async def convert_by_canary(
     if answer is None:
         raise NoTrials("a replica is too old to try its converter", fix="upgrade it")
     return msgspec.json.decode(answer)["response"]["convertedObjects"][0] if answer else None
+
+
+def canary_converter(
+    cluster: Cluster, group: str, crd: Crd
+) -> Callable[[JsonObject, str], Awaitable[JsonObject | None]]:
+    """Return a function that has a replica convert an object of `crd` to a version, such as v2."""
+    return lambda obj, to: convert_by_canary(cluster, group, obj, f"{crd.group}/{to}")
 
 
 async def _call(cluster: Cluster, group: str, fields: JsonObject) -> JsonObject:
@@ -127,6 +147,40 @@ def missing_converter(
             problem = f"the converter for {kind} in the replica {replica} does not know {lacking}"
             return ConvsvcError(problem, fix="add a Version for each")
     return None
+
+
+@asynccontextmanager
+async def canary_at(
+    cluster: Cluster, target: WebhookTarget, ca: bytes
+) -> AsyncIterator[tuple[bytes, str]]:
+    """Yield the bundle to write, and the group of a canary with exactly that address and bundle."""
+    own = None
+    if isinstance(target, ServiceRef):
+        with suppress(ApiError):  # Without the right to read it, a temporary canary will do.
+            own = await read_crd(cluster, canary.canary_name(target))
+    bundle = ca or (own.ca_bundle if own else b"")
+    if not bundle:
+        problem = f"--ca-file is needed: no canary of a convsvc at {target} has a caBundle to copy"
+        fix = "pass the CA of its certificate; with --cert-secret, that is the Secret's ca.crt"
+        raise UsageError(problem, fix=fix)
+    if own and (own.webhook, own.ca_bundle) == (target, bundle):
+        yield bundle, own.group
+        return
+    async with temporary_canary(cluster, webhook_conversion(target, bundle)) as group:
+        yield bundle, group
+
+
+async def probe_webhook(cluster: Cluster, conversion: JsonObject) -> list[canary.Reply]:
+    """Call any webhook through a temporary canary, so that no real CRD has to point at it."""
+    bundle = ca_bundle_of(conversion)
+    if bundle and not read_certificates(bundle):  # The canary would never be established.
+        raise CanaryFailed(Cause.UNTRUSTED)
+    async with temporary_canary(cluster, conversion) as group:
+        return await probe_when_served(cluster, group)
+
+
+async def probe_when_served(cluster: Cluster, group: str) -> list[canary.Reply]:
+    return await retry(lambda: probe(cluster, group), lambda e: e.status == 404, _UNSERVED_PAUSES)
 
 
 @asynccontextmanager

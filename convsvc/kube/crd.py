@@ -82,6 +82,8 @@ class Crd:
         self.conversion: JsonObject = _get(document, "spec.conversion", {})
         self.webhook = target_of(self.conversion)
         self.annotations: dict[str, str] = _get(document, "metadata.annotations", {})
+        self.labels: dict[str, str] = _get(document, "metadata.labels", {})
+        self.owner_references: list[JsonObject] = _get(document, "metadata.ownerReferences", [])
         # The annotations that ask another controller to write the caBundle.
         notes = self.annotations.items()
         self.injectors = {k: v for k, v in notes if k in _INJECTORS and v != "false"}

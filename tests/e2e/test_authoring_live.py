@@ -90,7 +90,7 @@ def test_the_results_of_the_webhook_in_place_are_compared(sandbox, reader, tmp_p
             )
             hidden, shown = check(ours, reader), check(ours, reader, "--show-values")
             file = ours / "converter.py"
-            accept = f"accept={hidden['findings'][2]['accept']}, crd="
+            accept = f"accept={hidden['findings'][1]['accept']}, crd="
             file.write_text(file.read_text().replace("crd=", accept))
             accepted = check(ours, reader)
         finally:
@@ -99,15 +99,17 @@ def test_the_results_of_the_webhook_in_place_are_compared(sandbox, reader, tmp_p
     assert hidden["tried"]["webhook result"] == COUNT - 1
     assert summary(hidden) == [
         ("failure", "refused", "spec.wait", ["default/poison"]),
-        ("warning", "webhook", "", ["default/poison"]),
         ("failure", "webhook", "spec.token", ["default/secret"]),
+        ("warning", "webhook", "", ["default/poison"]),
+        ("warning", "webhook", "", []),
     ]
+    assert "the writes were not compared: not allowed to patch" in hidden["findings"][3]["problem"]
     assert (summary(accepted), accepted["accepted"]) == (
-        summary(hidden)[:2],
+        summary(hidden)[:1] + summary(hidden)[2:],
         ["webhook spec.token"],
     )
     assert "hunter2" not in json.dumps(hidden).lower()
-    assert "-  token: HUNTER2\n+  token: hunter2" in shown["findings"][2]["diff"]
+    assert "-  token: HUNTER2\n+  token: hunter2" in shown["findings"][1]["diff"]
 
 
 def test_no_cluster_is_one_line(tmp_path):

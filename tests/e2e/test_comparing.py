@@ -32,9 +32,9 @@ def note(key):
 class Kilns:
     """The vendor's CRD with one storage version. Both versions also have a struct, `door`."""
 
-    def __init__(self, sandbox, vendor, storage):
+    def __init__(self, sandbox, vendor, storage, label="plain"):
         self.sandbox, self.vendor, self.api = sandbox, vendor, Api(sandbox)
-        self.storage, self.group = storage, f"{storage}.comparing.example.com"
+        self.storage, self.group = storage, f"{label}-{storage}.comparing.example.com"
         self.document = vendor.crd(self.group, storage=storage)
         for version in self.document["spec"]["versions"]:
             spec = version["schema"]["openAPIV3Schema"]["properties"]["spec"]
@@ -180,6 +180,29 @@ def test_an_empty_struct_differs_only_if_it_is_data(kilns):
     assert "spec.door" in paths(kilns.compare(*kilns.faithful, transform("spec", **drop)))
 
 
+def test_status_and_defaults_of_one_version_are_compared(kilns):
+    def with_status(version, default):
+        schema = version["schema"]["openAPIV3Schema"]["properties"]
+        schema["status"], version["subresources"] = fields(peak=INTEGER), {"status": {}}
+        schema["spec"]["properties"]["shelves"] = INTEGER | default
+
+    other = Kilns(kilns.sandbox, kilns.vendor, kilns.storage, "status")
+    for version in other.document["spec"]["versions"]:
+        with_status(version, {} if version["storage"] else {"default": 2})
+    other.crd = Crd(other.document)
+    kilns.sandbox.apply(other.document)
+    try:
+        other.create(kilns.storage)
+        other.api.write(
+            "PATCH", other.path("v2", "first") + "/status", {"status": {"peak": SECRET}}
+        )
+        assert objections(other.compare(*other.faithful)) == ""
+        wrong = transform("status.peak", up=lambda peak: peak + 1)
+        assert paths(other.compare(*other.faithful, wrong)) == {"status.peak"}
+    finally:
+        kilns.sandbox.kubectl("delete", "crd", other.crd.name)
+
+
 @stored_in("v1")
 def test_an_object_on_which_either_side_fails_is_named(kilns):
     def refuse(value):
@@ -249,7 +272,7 @@ def test_each_missing_right_is_named(kilns):
             )
             eventually(lambda ask=ask: kubectl(*ask, check=False).returncode == 0)
             said = objections(kilns.compare(*kilns.faithful, kubeconfig=kubeconfig))
-            assert f"compared, since you are not allowed to {lacking} {kilns.crd.name}" in said
+            assert f"not compared: not allowed to {lacking} {kilns.crd.name}" in said
     finally:
         kubectl("delete", "clusterrole,clusterrolebinding", "comparing")
 

@@ -488,6 +488,7 @@ def test_the_webhook_that_wire_replaced_is_put_back_if_it_works(
         gadgets.wire(old)
         conversion = gadgets.crd()["spec"]["conversion"]
         wire = convsvc(gadgets.sandbox, "wire", gadgets.name, "--url", service.url, "--take-over")
+        wire += ["--force"] * (former == "refuses the kind")
         subprocess.run([*wire, f"--ca-file={service.ca_file}"], check=True)
         gadgets.apply("v1", "a", "ci", spec={"image": "i"}).raise_for_status()
         ours = gadgets.crd()

@@ -221,10 +221,12 @@ def test_only_take_over_replaces_another_webhook(site):
     site.install_crd("Taken", conversion=theirs, annotations=injected)
     until(site, "Taken", "foreign")
     assert "--take-over" in site.wire(kind="Taken").stderr
-    assert "A real run would" in site.wire("--take-over", "--dry-run", kind="Taken").stdout
+    assert "its result was not compared" in site.wire("--take-over", kind="Taken").stderr
+    forced = "--take-over", "--force"
+    assert "A real run would" in site.wire(*forced, "--dry-run", kind="Taken").stdout
     assert site.crd("Taken")["spec"]["conversion"] == theirs
 
-    assert site.wire("--take-over", kind="Taken").returncode == 0
+    assert site.wire(*forced, kind="Taken").returncode == 0
     crd = Crd.parse(site.crd("Taken"))
     assert annotations.Replaced.read(crd) == annotations.Replaced(
         conversion=theirs, annotations=injected

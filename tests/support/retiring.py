@@ -94,6 +94,20 @@ def convsvc(sandbox, *args, kubeconfig=None):
     return [sys.executable, "-m", "convsvc", args[0], *quick, where, *args[1:]]
 
 
+def run_here(*args, status=0):
+    """Run a command in this process, which is quicker, and return its output and its errors."""
+    out, err = io.StringIO(), io.StringIO()
+    with (
+        mock.patch.object(sys, "argv", ["convsvc", *map(str, args)]),
+        contextlib.redirect_stdout(out),
+        contextlib.redirect_stderr(err),
+        pytest.raises(SystemExit) as stop,
+    ):
+        app.main()
+    assert stop.value.code == status, out.getvalue() + err.getvalue()
+    return out.getvalue(), err.getvalue()
+
+
 class Gadgets:
     """One such CRD in the sandbox, and its objects."""
 
@@ -204,17 +218,9 @@ class Gadgets:
 
     def run(self, command, *args, status=0):
         """Run `convsvc COMMAND` on this CRD, and return its JSON report."""
-        line = convsvc(self.sandbox, command, self.plural, "-o", "json", *args)[2:]
-        out, err = io.StringIO(), io.StringIO()
-        with (
-            mock.patch.object(sys, "argv", line),
-            contextlib.redirect_stdout(out),
-            contextlib.redirect_stderr(err),
-            pytest.raises(SystemExit) as stop,
-        ):
-            app.main()
-        assert stop.value.code == status, out.getvalue() + err.getvalue()
-        return json.loads(out.getvalue()) if out.getvalue() else err.getvalue()
+        line = convsvc(self.sandbox, command, self.plural, "-o", "json", *args)[3:]
+        out, err = run_here(*line, status=status)
+        return json.loads(out) if out else err
 
     def cure(self, command):
         """Run a kubectl command that a report gives."""

@@ -19,7 +19,7 @@ _SHRUNK = 12
 # Faults that an unhandled difference causes. Each becomes the example of that finding.
 _CONSEQUENCES = (Rule.PRUNED, Rule.TYPE, Rule.ENUM)
 # The failures that an author may mean. Any other failure is a fault whatever was meant.
-_ACCEPTABLE_FAILURES = (Rule.WEBHOOK, Rule.CHANGED, Rule.STRANDED, Rule.STASH_KEYS)
+_ACCEPTABLE_FAILURES = (Rule.CHANGED, Rule.STRANDED, Rule.STASH_KEYS)
 # The share of the timeout after which a conversion counts as stuck again, while shrinking.
 _STUCK_AGAIN = 0.05
 # Seconds to shrink one object. Most need a tenth; a slow converter must not hold up the report.

@@ -1,29 +1,28 @@
 """`check --live`: the laws on a cluster's objects, and our results against its webhook's."""
 
 import asyncio
-from collections import Counter
 from contextlib import suppress
 
+from convsvc.authoring.check.acceptance import entry_for
 from convsvc.authoring.check.checker import Checker
 from convsvc.authoring.check.collector import StuckError
-from convsvc.authoring.check.faults import ConversionFailedError, ObjectFault
+from convsvc.authoring.check.faults import ConversionFailedError, unified_diff
 from convsvc.authoring.check.findings import CheckFinding, CheckOptions, Rule
 from convsvc.authoring.check.messages import CheckProgress
 from convsvc.cluster import crds
 from convsvc.cluster.client import Cluster, connect, run_connected
-from convsvc.cluster.errors import ApiError, NoSuchCrd
-from convsvc.engine.comparison import comparable, differences_between
+from convsvc.cluster.compare.report import ComparisonReport, FieldDifference
+from convsvc.cluster.compare.run import compare
+from convsvc.cluster.errors import NoSuchCrd
+from convsvc.engine.comparison import comparable
 from convsvc.errors import DefinitionError
-from convsvc.kube.crd import Crd, name_of, version_of
+from convsvc.kube.crd import Crd, name_of
+from convsvc.kube.paths import format_path
 from convsvc.kube.values import JsonObject
 from convsvc.plugins.converter import Converter
 
 # Objects in a page. Each page must be checked in the five minutes before its token expires.
 _PAGE = 100
-# Seconds for a read. The API server waits 30 s for a webhook, and then says what went wrong.
-_READ_SECONDS = 40
-# A webhook that fails on so many objects in a row is down, and each try may take those 30 s.
-_FAILURES_IN_A_ROW = 3
 
 
 def with_cluster_crd(converter: Converter, options: CheckOptions) -> Converter:
@@ -43,82 +42,97 @@ async def _find(cluster: Cluster, converter: Converter) -> Crd:
 
 def check_objects(checker: Checker) -> None:
     if not checker.stopped:
-        with suppress(StuckError):
-            asyncio.run(_LiveCheck(checker).read_all())
-
-
-class _LiveCheck:
-    def __init__(self, checker: Checker) -> None:
-        self._checker = checker
         checker.collector.secret = not checker.options.show_values
-        self._failures: dict[str, CheckFinding] = {}
-        self._in_a_row: Counter[str] = Counter()
+        with suppress(StuckError):
+            asyncio.run(_check(checker))
 
-    async def read_all(self) -> None:
-        checker, options = self._checker, self._checker.options
-        stage, done, total = f"{checker.converter.name} in the cluster", 0, None
-        checker.tell(CheckProgress(stage, done, total))
-        async with connect(options.kubeconfig, options.context) as cluster:
-            crd = await _find(cluster, checker.converter)
-            served = [version for version in crd.served if version in checker.converter.versions]
-            if not served:
-                raise DefinitionError(f"{crd.name} serves none of the converter's versions")
-            version = crd.storage if crd.storage in served else served[0]
-            others = [v for v in served if v != version and crd.webhook]
-            async for page in cluster.pages(crd.objects_path(version), {"limit": _PAGE}):
-                total = done + len(page["items"]) + page["metadata"].get("remainingItemCount", 0)
-                for obj in page["items"]:
-                    obj["metadata"].pop("managedFields", None)
-                    checker.examine(obj, "live object", name_of(obj))
-                    for other in others:
-                        checker.tell(CheckProgress(stage, done, total))
-                        await self._compare(cluster, crd, obj, other)
-                    done += 1
-                    checker.tell(CheckProgress(stage, done, total))
 
-    async def _compare(self, cluster: Cluster, crd: Crd, obj: JsonObject, to: str) -> None:
-        if self._in_a_row[to] >= _FAILURES_IN_A_ROW:
+async def _check(checker: Checker) -> None:
+    converter = checker.converter
+    async with connect(checker.options.kubeconfig, checker.options.context) as cluster:
+        crd = await _find(cluster, converter)
+        served = [version for version in crd.served if version in converter.versions]
+        if not served:
+            raise DefinitionError(f"{crd.name} serves none of the converter's versions")
+        path = crd.objects_path(crd.storage if crd.storage in served else served[0])
+        total = await _examine(checker, cluster, path)
+        if not crd.webhook:
             return
-        # Read objects singly: one bad object fails a whole list, whose error does not name it.
-        metadata = obj["metadata"]
+        if unknown := ", ".join(sorted({*crd.served, crd.storage} - {*converter.versions})):
+            problem = f"the converter lacks {unknown}, which was not compared with the webhook"
+            checker.note(CheckFinding("warning", Rule.WEBHOOK, problem, "add a Version for each"))
+        if crd.storage in converter.versions:
+            crd.served = tuple(served)
+            _record(checker, await _compare(checker, cluster, crd, total))
+
+
+async def _examine(checker: Checker, cluster: Cluster, path: str) -> int:
+    """Apply the laws to each object, and return how many there are."""
+    stage, done = f"{checker.converter.name} in the cluster", 0
+    checker.tell(CheckProgress(stage, done, None))
+    async for page in cluster.pages(path, {"limit": _PAGE}):
+        total = done + len(page["items"]) + page["metadata"].get("remainingItemCount", 0)
+        for obj in page["items"]:
+            obj["metadata"].pop("managedFields", None)
+            checker.examine(obj, "live object", name_of(obj))
+            done += 1
+            checker.tell(CheckProgress(stage, done, total))
+    return done
+
+
+async def _compare(checker: Checker, cluster: Cluster, crd: Crd, total: int) -> ComparisonReport:
+    stage, done = f"{checker.converter.name} against the webhook", 0
+
+    def progress(compared: int) -> None:
+        nonlocal done
+        checker.tell(CheckProgress(stage, done := compared, total))
+
+    async def ours(obj: JsonObject, to: str) -> JsonObject | None:
         try:
-            theirs = await cluster.find(crd.path_of(obj, to), timeout=_READ_SECONDS)
-        except ApiError as error:
-            if error.status < 500:
-                raise
-            self._webhook_failed(obj, to, error)
-            return
-        self._in_a_row[to] = 0
-        if theirs is None or theirs["metadata"]["resourceVersion"] != metadata["resourceVersion"]:
-            return  # The object was changed or deleted meanwhile.
-        self._checker.tried["webhook result"] += 1
-        self._checker.judged.add(Rule.WEBHOOK)
-        with suppress(ConversionFailedError):  # `examine` has reported that our converter fails.
-            self._record_differences(obj, theirs)
+            return checker.server.convert(obj, to).obj
+        except ConversionFailedError:
+            return None
+        finally:
+            progress(done)  # Or the wait for the cluster would count as a stuck conversion.
 
-    def _record_differences(self, obj: JsonObject, theirs: JsonObject) -> None:
-        server, to = self._checker.server, version_of(theirs)
-        results = {"the cluster's webhook": theirs, "this converter": server.convert(obj, to).obj}
-        schema = server.schema(to)
-        sides = {title: comparable(result, schema) for title, result in results.items()}
-        one, other = results.values()
-        for path in differences_between(one, other, schema):
-            problem = "the cluster's webhook gives another result"
-            fix = "correct the step for this field, unless you mean clients to see the change"
-            versions = f"{version_of(obj)} -> {to}"
-            fault = ObjectFault(Rule.WEBHOOK, versions, path, problem, fix, sides=sides)
-            # The law finds nothing in a smaller object, since only this one is in the cluster.
-            self._checker.collector.record(fault, lambda smaller: (), obj, name_of(obj))
+    accepted = [path for rule, path in checker.converter.guarded.accepted if rule == Rule.WEBHOOK]
+    return await compare(cluster, crd, ours, accepted, progress=progress)
 
-    def _webhook_failed(self, obj: JsonObject, to: str, error: ApiError) -> None:
-        if to not in self._failures:
-            problem = "the cluster's webhook failed, so its result was not compared"
-            fix, versions = "run `convsvc doctor` for the cause", f"{version_of(obj)} -> {to}"
-            self._failures[to] = CheckFinding("warning", Rule.WEBHOOK, problem, fix, versions)
-            self._checker.outcome.findings.append(self._failures[to])
-            if self._checker.options.show_values:  # Another webhook's message may quote the object.
-                self._failures[to].details.append(error.message)
-        self._failures[to].seen_in.append(name_of(obj))
-        self._in_a_row[to] += 1
-        if self._in_a_row[to] == _FAILURES_IN_A_ROW:
-            self._failures[to].details.append("It kept failing, so no further object was compared.")
+
+def _record(checker: Checker, report: ComparisonReport) -> None:
+    checker.tried["webhook result"] = report.compared
+    checker.outcome.notes += report.summary()
+    if not report.gaps:
+        checker.judged.add(Rule.WEBHOOK)
+    reported = {name for finding in checker.outcome.failures for name in finding.seen_in}
+    for each in report.found.values():
+        if not checker.acceptance.covers(Rule.WEBHOOK, each.path):
+            checker.note(_difference(checker, each))
+    for versions, seen in report.failures.items():
+        if names := [name for name in seen.names if name not in reported]:
+            problem = "the converter fails on an object that the cluster's webhook converts"
+            fix = "read the object in that version, and try it with `convsvc convert`"
+            checker.note(
+                CheckFinding("failure", Rule.WEBHOOK, problem, fix, versions, seen_in=names)
+            )
+    for (problem, fix), seen in report.gaps.items():
+        # Another webhook's message may quote the object.
+        details = [seen.message] if seen.message and checker.options.show_values else []
+        checker.note(
+            CheckFinding("warning", Rule.WEBHOOK, problem, fix, details=details, seen_in=seen.names)
+        )
+
+
+def _difference(checker: Checker, found: FieldDifference) -> CheckFinding:
+    problem = f"compared with the cluster's webhook, this {found.to} field {found.effect.value}"
+    is_round_trip = found.source == found.to
+    versions = f"{found.to} written and read" if is_round_trip else f"{found.source} -> {found.to}"
+    fix = "correct the step for this field"
+    finding = CheckFinding("failure", Rule.WEBHOOK, problem, fix, versions, format_path(found.path))
+    finding.seen_in, finding.accept = found.seen.names, [entry_for(Rule.WEBHOOK, found.path)]
+    if checker.options.show_values:
+        finding.example = found.example
+        if found.results:
+            theirs, ours = (comparable(o, checker.server.schema(found.to)) for o in found.results)
+            finding.diff = unified_diff({"the cluster's webhook": theirs, "this converter": ours})
+    return finding

@@ -6,10 +6,14 @@ from convsvc.cluster.compare.report import Effect
 from convsvc.cluster.compare.sides import ANNOTATIONS, Sides
 from convsvc.cluster.trials import MadeUpObjects
 from convsvc.engine.comparison import comparable
+from convsvc.engine.stash.format import STASH
 from convsvc.kube.paths import FieldPath, format_path, starts_with
 from convsvc.kube.pruning import prune_and_default
 from convsvc.kube.values import ABSENT, JsonObject, value_at, with_value
 from convsvc.text import some
+
+# If the webhook is a convsvc too, this explains its annotations.
+_STASH = (*ANNOTATIONS, STASH)
 
 
 class MadeUpPair:
@@ -40,8 +44,8 @@ class MadeUpPair:
         untried = set(unused if self._is_blind else objects.refused)
         tried = [path for path in unused if path not in untried]
         texts = {
-            "Not compared, since no stored object has them and no made-up one told": untried,
-            "Only made-up objects have these, which show that a field arrives but not how": tried,
+            "Not compared, for want of an object that has them and is accepted": untried,
+            "Compared on made-up objects only, which hide the values in the other version": tried,
         }
         for text, paths in texts.items():
             if paths:
@@ -57,7 +61,7 @@ class MadeUpPair:
             obj = with_value(obj, ("metadata", "namespace"), self._namespace)
         ours = await sides.convert(obj, to)
         watched = sides.watched(to, ours or obj)
-        if not (created := await self._create(obj, to, {*watched, ANNOTATIONS})):
+        if not (created := await self._create(obj, to, {*watched, ANNOTATIONS, _STASH})):
             return None
         answer, arrived = created
         if arrived is None and to != crd.storage:  # Nothing shows that the webhook took it.

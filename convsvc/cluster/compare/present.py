@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from convsvc.cluster.causes import Cause, is_denial
 from convsvc.cluster.client import Cluster
 from convsvc.cluster.dry_run import RequestOutcome, Requests
-from convsvc.cluster.errors import ApiError
+from convsvc.cluster.errors import ApiError, overtaken
 from convsvc.cluster.influence import ALWAYS_KEPT, owned_by_witness, pointer_to, witness
 from convsvc.cluster.trials import TRIAL_NAME
 from convsvc.kube.crd import Crd, version_of
@@ -87,6 +87,9 @@ class PresentWebhook:
         answer = await self._write(self._crd.path_of(copy, version_of(copy)), patch=patch)
         if not (answer and (kept := owned_by_witness(answer))):
             return None
+        # Old annotations on a newer object would pass for a change.
+        if annotations and watched - kept and revision_of(answer) != revision_of(copy):
+            raise overtaken(self._crd.name)
         return {_path_of(member) for member in watched - kept}
 
     def _witness(self, version: str, owned: Iterable[Member]) -> JsonObject:
@@ -101,6 +104,10 @@ class PresentWebhook:
         if isinstance(outcome.error, ApiError) and is_denial(outcome.error):
             self.denied = outcome.error
         return _body(outcome)
+
+
+def revision_of(obj: JsonObject) -> str:
+    return str(obj["metadata"]["resourceVersion"])
 
 
 def _body(outcome: RequestOutcome) -> JsonObject | None:

@@ -79,6 +79,8 @@ class ComparisonReport:
     gaps: dict[tuple[str, str], SeenIn] = field(default_factory=dict)
     # What no dry run could show, and no user can mend.
     limits: dict[str, SeenIn] = field(default_factory=dict)
+    # A gap is for want of a right.
+    is_denied: bool = False
 
     def differ(
         self,

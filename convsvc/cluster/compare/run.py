@@ -11,7 +11,7 @@ from convsvc.cluster.compare.present import NoConversion, PresentWebhook
 from convsvc.cluster.compare.report import ComparisonReport
 from convsvc.cluster.compare.sides import Ours, Sides
 from convsvc.cluster.compare.stored import StoredPair
-from convsvc.cluster.errors import ApiError
+from convsvc.cluster.errors import ApiError, ignoring
 from convsvc.kube.crd import Crd, name_of
 from convsvc.kube.filling import leaf_fields
 from convsvc.kube.paths import FieldPath
@@ -21,6 +21,8 @@ from convsvc.kube.values import JsonObject, descendants
 _PAGE = 200
 # Objects in flight. More only wait for the API server's CPU, and for our own.
 _AT_ONCE = 8
+# Tries to see an object between two of its writes. Each takes about as long as one request.
+_TRIES = 30
 # Seconds for one request. A loaded cluster is slow, and to give up on it refuses a take-over.
 _SECONDS = 10.0
 # For a proxy, to give up lets the take-over go on. A new CRD holds its first create for 2 s.
@@ -28,7 +30,6 @@ _PROXY_SECONDS = 3.0
 # Calls in a row that got no answer, and that got a failure, after which the webhook counts as down.
 _MOST_SILENT, _MOST_FAILED = 3, 20
 _DOCTOR = "run `convsvc doctor` for the cause"
-_RIGHT = "grant that right; every write is a dry run"
 
 
 class Purpose(Enum):
@@ -82,14 +83,14 @@ class _ComparisonRun:
         report, purpose = self._report, self._purpose
         try:
             await self._stored_objects()
-            is_proven = purpose is Purpose.FORWARD and report.compared
+            is_proven = purpose is Purpose.FORWARD and self._crd.storage in self._sample
             if not (self._is_down or is_proven or purpose is Purpose.HAND_BACK):
                 await self._made_up_objects()
         except NoConversion as error:
             self._failed(error, "")
         except ApiError as error:
             if is_denial(error):
-                report.gap(f"nothing was compared, since you are {error.problem}", _RIGHT)
+                self._denied("the objects", error)
             elif cause := classify(error):
                 problem = (
                     f"its objects cannot be listed, so they were not compared: {cause.problem}"
@@ -97,8 +98,16 @@ class _ComparisonRun:
                 report.gap(problem, _DOCTOR, message=error.message)
             else:
                 raise
+        # A webhook's own round trip may change an object, so only a stored form tells of a proxy.
+        if purpose is Purpose.FORWARD and (len(self._crd.stored) > 1 or not self._sample):
+            report.found.clear()
         if denied := self._sides.theirs.denied:
-            report.gap(f"the writes were not compared, since you are {denied.problem}", _RIGHT)
+            self._denied("the writes", denied)
+
+    def _denied(self, what: str, error: ApiError) -> None:
+        self._report.is_denied = True
+        fix = error.fix or "grant that right; every write is a dry run"
+        self._report.gap(f"{what} were not compared: {error.problem}", fix)
 
     async def _stored_objects(self) -> None:
         crd, query = self._crd, {"timeout": f"{self._seconds:g}s"}
@@ -124,13 +133,20 @@ class _ComparisonRun:
     async def _work_on(self, objects: Iterator[JsonObject]) -> None:
         for obj in objects:
             try:
-                await self._compare(StoredPair(self._sides, obj))
+                await self._compare_when_still(obj)
                 self._in_a_row = 0
             except NoConversion as error:
                 self._failed(error, name_of(obj))
             self._progress(self._report.compared)
             if self._is_down:
                 return
+
+    async def _compare_when_still(self, obj: JsonObject) -> None:
+        for _ in range(_TRIES):
+            with ignoring(409):
+                return await self._compare(StoredPair(self._sides, obj))
+        fix = "run this again, or pause their writers first"
+        self._report.gap("objects kept changing, and were not compared", fix, name_of(obj))
 
     async def _compare(self, pair: StoredPair) -> None:
         if not await pair.load(self._versions, writes=self._purpose is Purpose.REPLACE):
@@ -157,7 +173,7 @@ class _ComparisonRun:
         self._is_down |= self._in_a_row >= most
 
     async def _made_up_objects(self) -> None:
-        storage, sides = self._crd.storage, self._sides
+        storage, sides, report = self._crd.storage, self._sides, self._report
         # A sample's values stay in its namespace, whose admission rules have accepted them.
         first: JsonObject = next((view["metadata"] for view in self._sample.values()), {})
         namespace = first.get("namespace", self._cluster.namespace)
@@ -172,6 +188,7 @@ class _ComparisonRun:
             self._progress(self._report.compared)
             if sides.theirs.denied:
                 return
-            if not (is_compared or self._report.compared or self._report.failures or to != storage):
+            is_told = report.compared or report.failures or report.gaps
+            if to == storage and not (is_compared or is_told):
                 problem = f"no object is stored, and no made-up one of {source} was accepted"
-                self._report.gap(f"nothing was compared: {problem}", f"create one, or {_DOCTOR}")
+                report.gap(f"nothing was compared: {problem}", f"create one, or {_DOCTOR}")

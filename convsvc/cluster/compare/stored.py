@@ -4,16 +4,14 @@ import asyncio
 from collections.abc import AsyncIterator
 
 from convsvc.cluster.annotations import annotations_of
+from convsvc.cluster.compare.present import revision_of
 from convsvc.cluster.compare.report import Effect
 from convsvc.cluster.compare.sides import ANNOTATIONS, Sides
+from convsvc.cluster.errors import overtaken
 from convsvc.kube.crd import name_of, version_of
 from convsvc.kube.paths import FieldPath, format_path, overlap, starts_with
 from convsvc.kube.pruning import with_defaults
 from convsvc.kube.values import ABSENT, JsonObject, value_at, with_value
-
-# Tries to see an object between two of its writes. Each takes about as long as one request.
-_TRIES = 20
-_AGAIN = "run this again, or pause the object's writers first"
 
 
 class StoredPair:
@@ -27,23 +25,18 @@ class StoredPair:
         self._written: dict[str, JsonObject | None] = {}
 
     async def load(self, versions: list[str], *, writes: bool) -> bool:
-        """Tell whether the object still exists and holds still."""
+        """Tell whether the object still exists. Raise a conflict if it is written meanwhile."""
         theirs, obj = self._sides.theirs, self._named
         others = [version for version in versions if writes and version != self._storage]
-        for _ in range(_TRIES):
-            reads = (theirs.read(obj, version) for version in versions)
-            answers = await asyncio.gather(*reads, *(theirs.write_back(obj, v) for v in others))
-            self.views = {v: view for v, view in zip(versions, answers, strict=False) if view}
-            self._written = dict(zip(others, answers[len(versions) :], strict=True))
-            if not self.views:
-                return False
-            if (
-                len(self.views) == len(versions)
-                and len({*map(_revision, filter(None, answers))}) == 1
-            ):
-                return True
-        self._report.gap("objects kept changing, and were not compared", _AGAIN, self._name)
-        return False
+        # All at once, to fit between two writes of a busy object.
+        reads = (theirs.read(obj, version) for version in versions)
+        answers = await asyncio.gather(*reads, *(theirs.write_back(obj, v) for v in others))
+        self.views = {v: view for v, view in zip(versions, answers, strict=False) if view}
+        self._written = dict(zip(others, answers[len(versions) :], strict=True))
+        revisions = {revision_of(answer) for answer in answers if answer}
+        if self.views and (len(self.views) < len(versions) or len(revisions) > 1):
+            raise overtaken(self._sides.crd.name)
+        return bool(self.views)
 
     async def compare_reads(self) -> None:
         async for obj, theirs, ours in self._reads():
@@ -81,7 +74,7 @@ class StoredPair:
 
     async def compare_writes(self) -> None:
         for version, answer in self._written.items():
-            copy = self.views[version]
+            copy = with_defaults(self.views[version], self._sides.crd.schemas[version])
             answer = answer or await self._through_status(copy)
             if self._sides.theirs.denied:
                 return
@@ -165,13 +158,13 @@ class StoredPair:
             elif stored := self.views.get(self._storage):
                 control = await sides.theirs.write_back(stored, self._storage)
                 # The object may have changed since, which would pass for the work of admission.
-                if control and _revision(control) == _revision(stored):
+                if control and revision_of(control) == revision_of(stored):
                     paths = await sides.not_by_admission(paths, stored, control, version)
         sides.record(copy, version, paths, Effect.WRITTEN, (answer, back))
 
     async def _through_status(self, copy: JsonObject) -> JsonObject | None:
         answer = None if self._sides.theirs.denied else await self._sides.theirs.write_status(copy)
-        return answer if answer and _revision(answer) == _revision(copy) else None
+        return answer if answer and revision_of(answer) == revision_of(copy) else None
 
     async def _convert(self, obj: JsonObject, to: str) -> JsonObject | None:
         if (result := await self._sides.convert(obj, to)) is None:
@@ -183,7 +176,3 @@ class StoredPair:
             problem = "validation or admission refuses a dry run, so writes were not compared"
             fix = "see why with `kubectl replace --dry-run=server`, in each version"
             self._report.gap(problem, fix, self._name)
-
-
-def _revision(obj: JsonObject) -> str:
-    return str(obj["metadata"]["resourceVersion"])

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 
 from convsvc.cluster.annotations import UNWIRED
 from convsvc.cluster.canary import Reply, is_canary
-from convsvc.cluster.client import FIELD_MANAGER
 from convsvc.cluster.controller.bundles import Bundles
 from convsvc.cluster.controller.events import announce
 from convsvc.cluster.controller.guard import GuardReconciler
@@ -17,6 +16,7 @@ from convsvc.cluster.controller.state import WiringStatus
 from convsvc.cluster.controller.watched import ControllerContext, Watched
 from convsvc.cluster.crds import update
 from convsvc.cluster.errors import ClusterError
+from convsvc.cluster.owners import rival
 from convsvc.cluster.probe import Unproven, missing_converter, scan_replicas
 from convsvc.cluster.problems import uncovered
 from convsvc.errors import render
@@ -186,7 +186,7 @@ class WiringReconciler:
             problem = "keeps undoing spec.conversion, so convsvc has stopped writing it"
             wire = f"convsvc wire {crd.name} --service {service}"
             fix = f"make that owner ignore the field, then run `{wire}`"
-            return WiringStatus(State.CONTESTED, render(f"{_rival(crd)} {problem}", fix))
+            return WiringStatus(State.CONTESTED, render(f"{rival(crd)} {problem}", fix))
         if pause := repairs.pause(goal):
             asyncio.get_running_loop().call_later(pause, self._context.wake_wiring.set)
             return WiringStatus(State.CONTESTED, _removal(crd))
@@ -216,16 +216,7 @@ def _removal(crd: Crd) -> str:
     """Say who took `spec.conversion` or its caBundle away, at what cost, and how to stop that."""
     if crd.webhook:
         problem = "keeps removing the caBundle, and conversions fail until it is written again"
-        return render(f"{_rival(crd)} {problem}", "apply the CRD instead of replacing it")
+        return render(f"{rival(crd)} {problem}", "apply the CRD instead of replacing it")
     problem = "set the strategy to None, under which writes destroy fields until it is wired again"
     fix = "put spec.conversion in the CRD's manifest, or apply the CRD instead of replacing it"
-    return render(f"{_rival(crd)} {problem}", fix)
-
-
-def _rival(crd: Crd) -> str:
-    others = [
-        (entry.get("time", ""), entry.get("manager", ""))
-        for entry in crd.managed_fields
-        if entry.get("manager") != FIELD_MANAGER and not entry.get("subresource")
-    ]
-    return f"another owner (the last to write was {max(others)[1]})" if others else "another owner"
+    return render(f"{rival(crd)} {problem}", fix)

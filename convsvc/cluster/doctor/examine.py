@@ -18,6 +18,7 @@ from convsvc.cluster.doctor.checks import (
     guard,
     namespaces,
     olm,
+    owners,
     replicas,
     service,
     versions,
@@ -49,6 +50,7 @@ _CRD_CHECKS: dict[str, Callable[[CrdState], Awaitable[list[Finding]]]] = {
     "the guard": guard.check,
     "the versions": versions.check,
     "the OperatorGroup": olm.check,
+    "who writes the CRD": owners.check,
 }
 # The checks whose findings are about a Service or a URL, and so may hold for many CRDs.
 _SHARED_CHECKS = (service.check, bundle.check, calls.check, replicas.check)
@@ -160,6 +162,7 @@ async def _diagnose(state: CrdState) -> Diagnosis:
         state.skipped,
         state.replicas,
         state.untested,
+        state.owners,
     )
 
 

@@ -5,6 +5,8 @@ from enum import StrEnum
 
 import msgspec
 
+from convsvc.cluster.owners import StanzaOwner
+
 
 class Severity(StrEnum):
     ERROR = "error"  # Requests fail, or data is being lost.
@@ -85,6 +87,8 @@ class Diagnosis(msgspec.Struct, frozen=True, rename="camel"):
     replicas: list[ReplicaVerdict] = []
     # What no dry run could show, whatever the rights and options. It leaves the verdict alone.
     untested: list[SkippedCheck] = []
+    # Who would write over a wiring. By itself that leaves the verdict alone too.
+    owners: list[StanzaOwner] = []
 
 
 class DoctorReport(msgspec.Struct, frozen=True, rename="camel"):

@@ -84,6 +84,8 @@ class _Page:
         for each in crd.replicas:
             why = f" ({each.cause})" if each.cause else ""
             self.field("replica", f"{each.name}: {each.verdict}{why}")
+        for owner in (o for o in crd.owners if not any(o.fix[1:] in f.fix for f in own)):
+            self.field("owner", f"{owner.problem}. Before a take-over: {owner.fix}.")
         if not crd.findings:
             self.field("why", crd.summary)
         self._details(crd.name, own, crd.not_checked, crd.untested)

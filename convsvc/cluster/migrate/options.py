@@ -50,6 +50,8 @@ class MigrationOptions:
     # Called with a line about what the command is waiting for.
     tell: Callable[[str], None] = lambda line: None
     where: ClusterChoice = field(default_factory=ClusterChoice)
+    # For `unwire`: the present CA of the webhook that `wire` replaced, as PEM.
+    former_ca: bytes = b""
 
 
 class PassMode(Enum):

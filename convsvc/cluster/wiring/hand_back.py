@@ -1,45 +1,99 @@
 """Putting back the webhook that `wire --take-over` replaced, if it works."""
 
 import asyncio
+import base64
+from collections.abc import Awaitable, Callable
 
 from msgspec import UNSET
 from msgspec.structs import replace
 
 from convsvc.cluster.annotations import REPLACED, UNWIRED, Replaced, Unwired
 from convsvc.cluster.causes import Cause, classify, is_denial
-from convsvc.cluster.client import Cluster, retry
-from convsvc.cluster.errors import ApiError, ClusterError
+from convsvc.cluster.client import Cluster
+from convsvc.cluster.compare.run import Purpose, compare
+from convsvc.cluster.errors import ApiError
 from convsvc.cluster.migrate import versions
-from convsvc.cluster.migrate.options import OBJECT_TIMEOUT
-from convsvc.cluster.probe import CanaryFailed, probe, temporary_canary
+from convsvc.cluster.migrate.options import OBJECT_TIMEOUT, MigrationOptions
+from convsvc.cluster.probe import (
+    NO_CONVSVC,
+    CanaryFailed,
+    Unproven,
+    canary_at,
+    canary_converter,
+    probe_webhook,
+    probe_when_served,
+)
+from convsvc.cluster.wiring.take_over import forwards_to, upstreams_of
+from convsvc.engine.stash.sent import with_stash
+from convsvc.errors import ConvsvcError
 from convsvc.kube.crd import Crd, WebhookTarget, ca_bundle_of, same_webhook, target_of
-from convsvc.kube.values import JsonObject
+from convsvc.kube.values import JsonObject, with_value
 from convsvc.tls.issue import read_certificates
-
-# Seconds between tries while a new CRD is not served yet, which takes 6 s with several API servers.
-_UNSERVED_PAUSES = (0.2,) * 150
 
 
 async def why_unreachable(cluster: Cluster, conversion: JsonObject) -> str | None:
-    """Say why the API server cannot reach this webhook, or return None if it can.
-
-    A temporary canary finds out, so that the real CRD never points at a dead webhook.
-    """
+    """Say why the API server cannot reach this webhook, or return None if it can."""
+    advice = "if its CA has changed, pass the present one as --ca-file"
     bundle = ca_bundle_of(conversion)
-    if bundle and not read_certificates(bundle):  # The canary would never be established.
-        return "its caBundle is a placeholder"
-    async with temporary_canary(cluster, conversion) as group:
-        try:
-            await retry(lambda: probe(cluster, group), lambda e: e.status == 404, _UNSERVED_PAUSES)
-        except CanaryFailed as failure:
-            # Another program cannot convert a canary, but any answer shows that the call arrived.
-            if failure.cause not in (Cause.FAILED, Cause.WRONG_ANSWER):
-                return str(failure.cause).replace("_", " ")
+    if bundle and not read_certificates(bundle):
+        return f"its caBundle is a placeholder; {advice}"
+    try:
+        await probe_webhook(cluster, conversion)
+    except CanaryFailed as failure:
+        if failure.cause in (Cause.UNTRUSTED, Cause.EXPIRED):
+            return f"{failure.cause}; {advice}"
+        if failure.cause not in NO_CONVSVC:
+            return str(failure.cause).replace("_", " ")
     return None
 
 
-async def hand_back(cluster: Cluster, crd: Crd, former: Replaced, settle: float) -> str | None:
-    """Put the former webhook back, until `confirm`. If it cannot convert, undo that and say why."""
+async def reachable(cluster: Cluster, former: Replaced, ca: bytes) -> Replaced | str:
+    """Return the record with a caBundle that works, `ca` for choice, or else why none does."""
+    bundle = base64.b64encode(ca).decode()
+    renewed = with_value(former.conversion, ("webhook", "clientConfig", "caBundle"), bundle)
+    # With --all, `ca` may be that of another CRD's webhook.
+    if ca and not await why_unreachable(cluster, renewed):
+        return replace(former, conversion=renewed)
+    return await why_unreachable(cluster, former.conversion) or former
+
+
+async def losses(
+    cluster: Cluster, crd: Crd, former: Replaced, flags: MigrationOptions
+) -> list[ConvsvcError]:
+    """Compare the former webhook, once it is back, with the convsvc that `crd` names.
+
+    Raise Unproven if that convsvc does not answer at all.
+    """
+    if not (crd.webhook and crd.ca_bundle):
+        raise Unproven("the CRD had no caBundle for it")
+    async with canary_at(cluster, crd.webhook, crd.ca_bundle) as (_, group):
+        replies = await probe_when_served(cluster, group)
+        if forwards_to(target_of(former.conversion), upstreams_of(crd, replies)):
+            return []
+        convert = canary_converter(cluster, group, crd)
+
+        async def ours(obj: JsonObject, to: str) -> JsonObject | None:
+            return await convert(with_stash(obj, {}) if flags.drop_stash else obj, to)
+
+        try:
+            found = await compare(cluster, crd, ours, flags.accept_loss, purpose=Purpose.HAND_BACK)
+        except Unproven as error:
+            return [ConvsvcError(f"the comparison did not finish: {error.problem}", fix=error.fix)]
+    found.failures.clear()  # An object that our converter fails on can only gain.
+    return found.objections("--accept-loss PATH")
+
+
+async def hand_back(
+    cluster: Cluster,
+    crd: Crd,
+    former: Replaced,
+    settle: float,
+    may_stay: Callable[[], Awaitable[bool]],
+) -> str | None:
+    """Put the former webhook back, until `confirm`. If it cannot convert, undo that and say why.
+
+    Only now can it be asked about the objects, so `may_stay` can have it taken off again too.
+    """
     sample, target = await _any_object(cluster, crd), target_of(former.conversion)
     # `served` is what a later `wire` serves again. Only an unfinished `unwire` has unserved any.
     record = Unwired.read(crd) or Unwired(served=[], storage=crd.storage)
@@ -50,10 +104,11 @@ async def hand_back(cluster: Cluster, crd: Crd, former: Replaced, settle: float)
             cluster, crd, lambda now: now.patch(conversion=former.conversion, annotations=notes)
         )
         failure = await _why_unreadable(cluster, crd, sample, settle) if sample else None
-    except (asyncio.CancelledError, ClusterError):
+        stays = not failure and await may_stay()
+    except (asyncio.CancelledError, ConvsvcError):
         await versions.write(cluster, crd, _undo)
         raise
-    if failure:
+    if not stays:
         await versions.write(cluster, crd, _undo)
         await asyncio.sleep(settle)
     return failure

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from convsvc.cluster.annotations import REPLACED, UNWIRED, Replaced, Unwired
@@ -13,7 +14,8 @@ from convsvc.cluster.migrate.counts import RewriteCounts
 from convsvc.cluster.migrate.migration import Migration, MigrationRun, hidden_storage
 from convsvc.cluster.migrate.options import OBJECT_TIMEOUT, ClusterChoice, PassMode, RewriteOptions
 from convsvc.cluster.migrate.report import MigrationReport
-from convsvc.cluster.wiring.hand_back import confirm, hand_back, why_unreachable
+from convsvc.cluster.probe import Unproven
+from convsvc.cluster.wiring.hand_back import confirm, hand_back, losses, reachable
 from convsvc.errors import ConvsvcError, UsageError, render
 from convsvc.kube.crd import Crd, name_of, target_of
 from convsvc.kube.values import JsonObject
@@ -42,9 +44,10 @@ async def unwire(run: MigrationRun, crd: Crd, keep: str | None) -> MigrationRepo
         return report
     former = Replaced.read(crd)
     if former and crd.served and target_of(former.conversion):
-        if cause := await why_unreachable(run.impatient, former.conversion):
-            report.warnings.append(f"The webhook that wire replaced does not answer ({cause}).")
-        elif await unwiring.restore(former):
+        found = await reachable(run.impatient, former, run.flags.former_ca)
+        if isinstance(found, str):
+            report.warnings.append(f"The webhook that wire replaced does not answer ({found}).")
+        elif await unwiring.restore(found):
             return report
     try:
         keep = kept_version(crd, keep)
@@ -91,11 +94,16 @@ class _Unwiring(Migration):
                 report.warnings.append(f"Its objects' stashes could not be searched: {found}")
             elif found.stashed and not self._allowed([_stranded(found)]):
                 return True
-        if not flags.dry_run:
-            if failure := await hand_back(self.run.impatient, self.crd, former, flags.settle):
+        if flags.dry_run:
+            report.warnings.append("Only a real run can compare the two webhooks on its objects.")
+        else:
+            may_stay = partial(self._loses_nothing, former)
+            failure = await hand_back(self.run.impatient, self.crd, former, flags.settle, may_stay)
+            if failure:
                 warning = f"The webhook that wire replaced does not convert: {failure}."
                 report.warnings.append(warning)
-                return False
+            if failure or report.error:
+                return not failure
             if flags.drop_stash:
                 version = self.crd.storage if self.crd.storage in self.crd.served else version
                 counts = await self.rewrite(
@@ -106,6 +114,17 @@ class _Unwiring(Migration):
             await confirm(self.cluster, self.crd)
         report.changes.append("put back the webhook that wire replaced; every version stays served")
         return True
+
+    async def _loses_nothing(self, former: Replaced) -> bool:
+        try:
+            reasons = await losses(self.run.impatient, self.crd, former, self.flags)
+        except Unproven as error:  # Then only the former webhook can make the CRD work again.
+            warning = f"The webhooks were not compared, as convsvc is away: {error.problem}."
+            self.report.warnings.append(warning)
+            return True
+        cost = "a field that the former webhook does not get is lost at the object's next write"
+        obstacles = (Obstacle("compared", r.problem, r.fix or "try again", cost) for r in reasons)
+        return self._allowed(list(obstacles))
 
     async def keep_one(self, keep: str) -> None:
         """Retire every version but `keep`, and only then remove the webhook."""

@@ -1,8 +1,8 @@
 """`convsvc wire`: prove that the API server reaches a convsvc, then point a CRD at it."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import Sequence
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
@@ -12,16 +12,23 @@ from convsvc.cluster.client import Cluster
 from convsvc.cluster.crds import find_crd, read_crd, update
 from convsvc.cluster.errors import ApiError, ClusterError, ignoring
 from convsvc.cluster.migrate import versions
+from convsvc.cluster.owners import find_owners
 from convsvc.cluster.probe import (
     NoTrials,
     Unproven,
+    canary_at,
     missing_converter,
     scan_replicas,
-    temporary_canary,
 )
 from convsvc.cluster.trials import FieldFaults, try_converter
 from convsvc.cluster.wiring.guard import ConditionsDropped, install_guard, remove_guard
-from convsvc.errors import ConvsvcError, UsageError, render
+from convsvc.cluster.wiring.take_over import (
+    compare_with,
+    keeps_record,
+    see_that_it_stays,
+    upstreams_of,
+)
+from convsvc.errors import ConvsvcError, render
 from convsvc.kube.crd import CRDS, Crd, ServiceRef, WebhookTarget, webhook_conversion
 from convsvc.kube.guard import GuardPath
 from convsvc.kube.paths import FieldPath
@@ -43,6 +50,8 @@ class WireResult:
     replicas: int
     changes: list[str]
     warnings: list[str]
+    # What the comparison with the former webhook covered, in sentences.
+    comparison: list[str]
 
 
 async def wire(
@@ -55,11 +64,23 @@ async def wire(
     guard: bool,
     dry_run: bool,
     accept_loss: Sequence[FieldPath] = (),
+    accept_difference: Sequence[FieldPath] = (),
+    force: bool = False,
 ) -> WireResult:
     """Wire a CRD, or raise and leave it as it is. With no `ca`, use the canary's caBundle."""
 
+    def is_foreign(crd: Crd) -> bool:
+        return crd.webhook is not None and not crd.points_at(target)
+
+    def overrule(objections: list[ConvsvcError]) -> list[str]:
+        """Refuse, or with --force return the warnings."""
+        if objections and not force:
+            reasons = " Also, ".join(f"{str(each).rstrip('.')}." for each in objections)
+            raise ConvsvcError(f"{name} is unchanged: {reasons} --force goes on all the same.")
+        return [f"Forced, though {each}" for each in objections]
+
     def check_owner(crd: Crd) -> None:
-        if crd.webhook and not crd.points_at(target) and not take_over:
+        if is_foreign(crd) and not take_over:
             problem = f"{crd.name} is unchanged: it uses another webhook, {crd.webhook}"
             raise ConvsvcError(problem, fix="pass --take-over; unwire can put that webhook back")
 
@@ -73,10 +94,21 @@ async def wire(
                 crd = await find_crd(cluster, name)
                 name = crd.name
                 check_owner(crd)
-                bundle, group = await stack.enter_async_context(_canary(cluster, target, ca))
+                bundle, group = await stack.enter_async_context(canary_at(cluster, target, ca))
                 replies = await scan_replicas(cluster, group, target)
             check_converter(crd)
-            warnings = await _try_fields(cluster, group, crd, target, accept_loss)
+            owners = await find_owners(cluster, crd, target)
+            # To refuse a CRD that points here already would keep a broken caBundle in place.
+            active = [o for o in owners if o.is_active and not crd.points_at(target)]
+            warnings = overrule([ConvsvcError(o.problem, fix=o.fix) for o in active])
+            warnings += [render(f"Note that {o.problem}", o.fix) for o in owners if o not in active]
+            upstreams, compared = upstreams_of(crd, replies), []
+            if is_foreign(crd):
+                found = await compare_with(cluster, crd, group, replies, accept_difference)
+                compared = found.report.summary()
+                warnings += overrule(found.objections) + found.warnings
+            if not all(upstreams):  # A proxy loses what its upstream loses, and no more.
+                warnings += await _try_fields(cluster, group, crd, target, accept_loss)
     except TimeoutError:
         problem = f"the API server did not finish the proof in {PROOF_SECONDS} s"
         raise ClusterError(f"{name} is unchanged: {problem}") from None
@@ -85,20 +117,30 @@ async def wire(
         raise ConvsvcError(problem, fix=error.fix) from error
 
     changes: list[str] = []
+    # A proxy may take its upstream from the record.
+    keep = await keeps_record(cluster, crd, target) if is_foreign(crd) else any(upstreams)
+    before = crd
 
     def change(crd: Crd) -> list[JsonObject]:
+        nonlocal before
         check_owner(crd)
+        if is_foreign(crd) and crd.webhook != before.webhook:
+            problem = f"{name} is unchanged: it was given the webhook {crd.webhook} meanwhile"
+            raise ConvsvcError(problem, fix="run this again, to compare with that one")
         check_converter(crd)
-        patch, changes[:] = _plan(crd, target, bundle)
+        before = crd
+        patch, changes[:] = _plan(crd, target, bundle, keep_record=keep)
         return patch if changes else []
 
     crd = await update(cluster, name, change, dry_run=dry_run)
     if not dry_run:
+        if REPLACED in crd.annotations and crd.conversion != before.conversion:
+            await see_that_it_stays(cluster, before, crd, owners)
         # A write of its own, after which `spec.versions` has the owners that it had.
         await versions.write(cluster, crd, lambda now: _undo_unwire(now, target))
     if isinstance(target, ServiceRef) and await _restore_canary(cluster, target, dry_run):
         changes.append("bring back the installation's canary")
-    result = WireResult(name, len(replies), changes, warnings)
+    result = WireResult(name, len(replies), changes, warnings, compared)
     with ignoring(403):  # Wiring needs no right to webhook configurations.
         if await remove_guard(cluster, [name], spare=target, dry_run=dry_run):
             changes.append("remove the guard of the convsvc that it used before")
@@ -161,7 +203,9 @@ def _helm_metadata(service: JsonObject) -> JsonObject:
     }
 
 
-def _plan(crd: Crd, target: WebhookTarget, bundle: bytes) -> tuple[list[JsonObject], list[str]]:
+def _plan(
+    crd: Crd, target: WebhookTarget, bundle: bytes, *, keep_record: bool
+) -> tuple[list[JsonObject], list[str]]:
     """Return the patch that sets the webhook, and all the changes of the CRD in words."""
     changes = []
     if crd.webhook != target:
@@ -173,11 +217,14 @@ def _plan(crd: Crd, target: WebhookTarget, bundle: bytes) -> tuple[list[JsonObje
 
     notes: dict[str, str | None] = {}
     if crd.webhook is None:
-        notes[REPLACED] = None
+        notes = {} if keep_record else {REPLACED: None}
     elif not crd.points_at(target):
-        record = Replaced(conversion=crd.conversion, annotations=crd.injectors)
-        notes |= dict.fromkeys(crd.injectors) | record.as_annotation()
-        changes.append(f"record the webhook {crd.webhook} in {REPLACED}, for unwire")
+        notes |= dict.fromkeys(crd.injectors)
+        if keep_record:
+            changes.append(f"keep the original webhook in {REPLACED}, for unwire")
+        else:
+            notes |= Replaced(conversion=crd.conversion, annotations=crd.injectors).as_annotation()
+            changes.append(f"record the webhook {crd.webhook} in {REPLACED}, for unwire")
         changes += [f"remove {k}, which would bring the old caBundle back" for k in crd.injectors]
 
     if UNWIRED in crd.annotations:
@@ -224,27 +271,6 @@ async def _try_fields(
             f"Its converter took no made-up value for these, so not tested: {untested}."
         )
     return warnings
-
-
-@asynccontextmanager
-async def _canary(
-    cluster: Cluster, target: WebhookTarget, ca: bytes
-) -> AsyncIterator[tuple[bytes, str]]:
-    """Yield the bundle to write, and the group of a canary with exactly that address and bundle."""
-    own = None
-    if isinstance(target, ServiceRef):
-        with suppress(ApiError):  # Without the right to read it, a temporary canary will do.
-            own = await read_crd(cluster, canary_name(target))
-    bundle = ca or (own.ca_bundle if own else b"")
-    if not bundle:
-        problem = f"--ca-file is needed: no canary of a convsvc at {target} has a caBundle to copy"
-        fix = "pass the CA of its certificate; with --cert-secret, that is the Secret's ca.crt"
-        raise UsageError(problem, fix=fix)
-    if own and (own.webhook, own.ca_bundle) == (target, bundle):
-        yield bundle, own.group
-        return
-    async with temporary_canary(cluster, webhook_conversion(target, bundle)) as group:
-        yield bundle, group
 
 
 async def _restore_canary(cluster: Cluster, service: ServiceRef, dry_run: bool) -> bool:

@@ -15,6 +15,7 @@ from convsvc.cluster.doctor.observe.admission import (
 from convsvc.cluster.doctor.observe.state import ClusterCache, CrdState, checking
 from convsvc.cluster.doctor.report import Finding, Severity, SkippedCheck, command
 from convsvc.cluster.dry_run import Requests
+from convsvc.cluster.owners import CSVS
 from convsvc.kube.crd import Crd, ServiceRef, same_webhook, target_of
 from convsvc.kube.values import JsonObject
 from convsvc.text import some
@@ -114,7 +115,7 @@ async def _olm_scoped(state: AdmissionState) -> list[Finding]:
         return []
     if (group := await olm.scoped_group(state.cache, namespace)) is None:
         return []
-    csv = await state.cache.find(f"{olm.CSVS.format(namespace)}/{owner}")
+    csv = await state.cache.find(f"{CSVS.format(namespace)}/{owner}")
     summary = f"OLM has limited {kind} {state.name} to some namespaces."
     source = olm.describe(namespace, group)
     evidence = f"It belongs to {owner}, and OLM sets its namespaceSelector from {source}."

@@ -2,12 +2,12 @@
 
 from convsvc.cluster.doctor.observe.state import ClusterCache, CrdState
 from convsvc.cluster.doctor.report import Finding, Severity, patch_command
+from convsvc.cluster.owners import CSVS
 from convsvc.kube.crd import ServiceRef
 from convsvc.kube.values import JsonObject
 from convsvc.text import some
 
 _API = "/apis/operators.coreos.com"
-CSVS = _API + "/v1alpha1/namespaces/{}/clusterserviceversions"
 _AFFECTED = (
     "A CRD's conversion is cluster-wide, so OLM wires it and renews its certificate only for an "
     "operator whose one install mode is AllNamespaces."

@@ -21,6 +21,7 @@ from convsvc.cluster.doctor.report import (
     patch_command,
 )
 from convsvc.cluster.errors import ClusterError, ignoring
+from convsvc.cluster.owners import StanzaOwner
 from convsvc.cluster.probe import Unproven, probe
 from convsvc.cluster.replicas import Replica, ask_replicas
 from convsvc.kube.crd import Crd, ServiceRef, WebhookTarget, version_of
@@ -54,7 +55,7 @@ class ClusterCache:
             pods = await self.items(f"/api/v1/namespaces/{namespace}/pods", selector)
             return await ask_replicas(cluster, pods, port, timeout)
 
-        self.replicas = _once(replicas)
+        self.cluster, self.replicas = cluster, _once(replicas)
         self.find, self.first, self.items = _once(cluster.find), _once(cluster.first), _once(items)
         self.canary_replies = _once(lambda group: probe(cluster, group))
         self.crds = _once(crds)
@@ -164,6 +165,7 @@ class CrdState(WebhookState):
         # The versions that are not served and do not convert, each with the evidence.
         self.failing_versions: dict[str, str] = {}
         self.untested: list[SkippedCheck] = []
+        self.owners: list[StanzaOwner] = []
         # Seconds that the webhook adds to a call.
         self.latency = 0.0
         # The webhook to which a convsvc passes this CRD's calls. It is looked up once one fails.
