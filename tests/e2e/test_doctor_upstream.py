@@ -1,9 +1,13 @@
-"""`doctor` on CRDs that convsvc passes to another webhook. test_on_call.py has the chart's pods."""
+"""`doctor` and `status` on a proxied CRD. test_on_call.py has them with the chart's pods."""
 
 import json
 
+import msgspec
 import pytest
 
+from convsvc.cluster.client import connect
+from convsvc.cluster.replicas import Replica, ReplicaReport
+from convsvc.cluster.status.kinds import KindSurvey
 from convsvc.kube.crd import Crd, webhook_conversion
 from tests.support.broken_webhooks import diagnose
 from tests.support.installation import Installation
@@ -17,7 +21,8 @@ def proxied(sandbox, tmp_path_factory):
     with Vendor() as vendor, Installation(sandbox, folder, kinds=["Kiln"]) as site:
         site.grant()
         flags = f"--upstream={site.group}/Kiln={vendor.url}", f"--upstream-ca-file={vendor.ca_file}"
-        site.start("--cert-secret", "certs", "--no-guard", "--timeout=20", *flags, kinds=["Spare"])
+        flags += "--cert-secret", "certs", "--no-guard", "--timeout=20"
+        (site.replica,) = site.start(*flags, kinds=["Spare"])
         bundle = eventually(lambda: (c := site.api.get(site.canary_path)) and Crd(c).ca_bundle)
         crd = vendor.crd(site.group)
         crd["spec"]["conversion"] = webhook_conversion(site.service, bundle)
@@ -35,6 +40,15 @@ def site(proxied):
 
 def diagnosis(site):
     return diagnose(site.sandbox.kubeconfig, site.names["Kiln"])["crds"][0]
+
+
+async def test_status_asks_for_no_converter_before_any_version_has_been_seen(site):
+    report = msgspec.json.decode(site.replica.get("/converters")[1], type=ReplicaReport)
+    replica = Replica("a", None, ready=True, draining=False, report=report)
+    async with connect(site.sandbox.kubeconfig) as cluster:
+        survey = KindSurvey(cluster, site.service, {site.service.port}, [replica], 30)
+        await survey.run([Crd(site.crd("Kiln"))])
+    assert (survey.crds[site.names["Kiln"]].wiring, survey.problems) == (["wired"], [])
 
 
 @pytest.mark.parametrize("objects", [0, 1])
@@ -57,3 +71,16 @@ def test_the_upstreams_own_failure_names_it_and_quotes_no_value(site):
     assert f"Fix the upstream {site.vendor.url}" in finding["fix"]
     assert "the kiln is too hot" in finding["evidence"]
     assert "at 9999" not in json.dumps(finding)
+
+
+def test_a_wrong_path_to_the_proxy_is_not_blamed_on_the_upstream(site):
+    def call(path):
+        config = {"clientConfig": {"service": {"path": path}}}
+        site.patch_crd({"spec": {"conversion": {"webhook": config}}}, "Kiln")
+
+    call("/elsewhere")
+    try:
+        (finding,) = eventually(lambda: diagnosis(site)["findings"])
+    finally:
+        call(site.service.path)
+    assert finding["id"] == "failing"

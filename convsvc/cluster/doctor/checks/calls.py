@@ -59,7 +59,7 @@ def without_effects(findings: list[Finding]) -> list[Finding]:
 async def failed_call(state: WebhookState, failure: FailedCall) -> Finding:
     """Return the finding for a failure that no object's content explains."""
     cause, ref, evidence = failure.cause, state.target, str(failure)
-    if isinstance(state, CrdState) and state.upstream and cause in (Cause.FAILED, Cause.SILENT):
+    if isinstance(state, CrdState) and proxy.is_upstreams_fault(state, failure):
         return proxy.upstream_failing(state, failure)
     id, summary = str(cause).replace("_", "-"), _sentence(cause.problem)
     remedy = await repair(state) if cause is Cause.UNTRUSTED else (_sentence(cause.fix),)

@@ -4,7 +4,7 @@ import contextlib
 import json
 
 from convsvc.cluster.canary import canary_name
-from convsvc.cluster.causes import Cause, upstream_fix
+from convsvc.cluster.causes import Cause, is_bad_answer, proxys_words, upstream_fix
 from convsvc.cluster.doctor.observe.route import NetworkRoute
 from convsvc.cluster.doctor.observe.state import CrdState, FailedCall
 from convsvc.cluster.doctor.report import Finding, Workaround, command
@@ -46,6 +46,13 @@ async def offer(state: CrdState, route: NetworkRoute, *, firewalled: bool) -> Wo
             *(command("convsvc", "wire", crd.name, *wire) for crd in crds),
         ),
     )
+
+
+def is_upstreams_fault(state: CrdState, failure: FailedCall) -> bool:
+    if not (state.upstream and failure.cause in (Cause.FAILED, Cause.SILENT)):
+        return False
+    # The proxy passes no malformed answer on, so such a call went astray, as to a wrong path.
+    return bool(proxys_words(failure.message, state.upstream)) or not is_bad_answer(failure.message)
 
 
 def upstream_failing(state: CrdState, failure: FailedCall) -> Finding:
