@@ -7,13 +7,13 @@ that an object is searched only there.
 """
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 
 from convsvc.engine.steps.base import ANY_NAME, StepContext
 from convsvc.kube.paths import EACH, FieldPath
 from convsvc.kube.pruning import prune, sharing, with_defaults
 from convsvc.kube.schema import ANY, UNKNOWN, Schema
-from convsvc.kube.values import ABSENT, Json, differing_paths, value_at, with_value
+from convsvc.kube.values import ABSENT, Json, JsonObject, differing_paths, value_at, with_value
 
 
 class SchemaGap:
@@ -56,11 +56,6 @@ class SchemaGap:
             if shape.items.nullable and not target.items.nullable:
                 self.prunes_all = True
 
-    @cached_property
-    def _changes_fields(self) -> bool:
-        """Whether there is a difference here, and not only in some of the fields below."""
-        return bool(self.items or self.lacked or self.not_nullable or self.defaulted)
-
     def roots(self) -> list[str] | None:
         """Return the fields of an object that `close` reads, or None if it reads them all."""
         if self.prunes_all or self.items:
@@ -86,33 +81,37 @@ class SchemaGap:
             if stored is result:
                 return result
             for path in list(differing_paths(result, stored)):  # Drop a null that gets a default.
-                if value_at(result, path) is None and type(path[-1]) is str:
+                if path and value_at(result, path) is None and type(path[-1]) is str:
                     result = with_value(result, path, ABSENT)
             return result
         if type(value) is list and (items := self.items):
             return sharing(value, [items.close(item, context, source) for item in value])
         if type(value) is not dict:
             return value
-        result = value
-        for name, gap in self.fields.items():
+        changes = {}
+        for name, gap in self._gaps_in(value) if self.items else self.fields.items():
             child = value.get(name, ABSENT)
             if child is not ABSENT and (closed := gap.close(child, context, source)) is not child:
-                result = value.copy() if result is value else result
-                result[name] = closed
-        if not self._changes_fields:
-            return result
-        result = result.copy()
-        for name in value.keys() - self.listed if self.items else ():
-            result[name] = self.items.close(value[name], context, source)  # type: ignore[union-attr]
+                changes[name] = closed
+        gone = []
         for name in self.lacked:
-            if result.pop(name, {}) != {}:
-                context.pruned |= {name}
+            if name in value:
+                gone.append(name)
+                if value[name] != {}:
+                    context.pruned |= {name}
         for name in self.not_nullable:
-            if result.get(name, ABSENT) is None:
-                del result[name]
-        if len(result) < len(value) or any(result.get(name) is None for name in self.defaulted):
+            if changes.get(name, value.get(name, ABSENT)) is None:
+                gone.append(name)
+        result = value | changes if changes or gone else value
+        for name in gone:
+            del result[name]
+        if gone or (self.defaulted and any(result.get(name) is None for name in self.defaulted)):
             context.exact = False
-        return sharing(value, result)
+        return result
+
+    def _gaps_in(self, value: JsonObject) -> "list[tuple[str, SchemaGap]]":
+        unlisted = value.keys() - self.listed
+        return [*self.fields.items(), *((name, self.items) for name in unlisted if self.items)]
 
 
 def find_gap(shape: Schema, target: Schema) -> SchemaGap | None:

@@ -5,7 +5,6 @@ is the argument itself if nothing changed.
 """
 
 from datetime import UTC, datetime
-from operator import is_
 
 from convsvc.kube.schema import ANY, UNKNOWN, Schema
 from convsvc.kube.values import ABSENT, Json, copy, same
@@ -93,5 +92,7 @@ def sharing(old: Json, new: Json) -> Json:
     """Return the list or object `old` if `new` holds the very same values, and otherwise `new`."""
     if len(old) != len(new):
         return new
-    pairs = (old.values(), map(new.__getitem__, old)) if type(old) is dict else (old, new)
-    return old if all(map(is_, *pairs)) else new
+    for key in old if type(old) is dict else range(len(old)):
+        if old[key] is not new[key]:
+            return new
+    return old

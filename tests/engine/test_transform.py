@@ -276,3 +276,11 @@ def test_a_stored_object_gets_the_defaults_of_fields_that_the_source_cannot_show
     assert widgets.convert(widget("v1", {}, **LIVE), "v2")["spec"] == {"c": 3}
     assert widgets.convert(widget("v1", {}), "v2")["spec"] == {}
     assert widgets.convert(widget("v2", {"b": 1, "c": 3}), "v1") == widget("v1", {"a": 1})
+
+
+def test_a_function_may_return_null_for_an_object_that_has_a_default():
+    newer = obj(a={**obj(x=text()), "default": {}})
+    ours = converter(cs.transform("spec.a", up=lambda text: None), v1=obj(a=text()), v2=newer)
+    result = ours.convert(widget("v1", {"a": "x"}), "v2")
+    assert result["spec"] == {}
+    assert ours.convert(result, "v1") == widget("v1", {"a": "x"})
