@@ -216,9 +216,10 @@ class VersionGraph:
         found = None if undecoded else self._take_stash(obj, route, state)
         if state.stash:
             obj = undo_defaults(obj, route.ways[0][0], state.stash, self.name)
-        filled = route.ways[0][0].opposite.with_hidden_defaults(obj)
-        if filled is not obj and not state.is_complete():
-            obj = filled  # The stash assumes the defaults that this manifest has yet to get.
+        if route.hides_defaults:
+            filled = route.ways[0][0].opposite.with_hidden_defaults(obj)
+            if filled is not obj and not state.is_complete():
+                obj = filled  # The stash assumes the defaults that this manifest has yet to get.
         before = {}
         if route.edits_metadata:
             found = _empty_parts(obj) if found is None else found

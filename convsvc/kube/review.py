@@ -29,6 +29,10 @@ _CUT = b'"\\u0000cut"'
 _LARGEST_TO_CUT = 4 * 2**20  # bytes
 
 
+# An object as it came, or split into its top-level fields.
+Unread = Raw | dict[str, Raw]
+
+
 class NotAReviewError(ConversionError):
     """The body is not a review, so there is no uid to answer with."""
 
@@ -68,12 +72,12 @@ class _SoundReview(_Review, gc=False):
     request: _SoundRequest  # type: ignore[assignment]
 
 
-class _SingleRequest(_SoundRequest, gc=False):
-    objects: tuple[dict[str, Raw]]  # type: ignore[assignment]
+class _OpenedRequest(_SoundRequest, gc=False):
+    objects: list[dict[str, Raw]]  # type: ignore[assignment]
 
 
-class _SingleReview(_Review, gc=False):
-    request: _SingleRequest  # type: ignore[assignment]
+class _OpenedReview(_Review, gc=False):
+    request: _OpenedRequest  # type: ignore[assignment]
 
 
 class _Kind(msgspec.Struct, gc=False):
@@ -87,7 +91,7 @@ class _FirstObject(msgspec.Struct, array_like=True, gc=False):
 
 
 _decode_sound = json.Decoder(_SoundReview).decode
-_decode_single = json.Decoder(_SingleReview).decode
+_decode_opened = json.Decoder(_OpenedReview).decode
 _decode_fields = json.Decoder(dict[str, Raw]).decode
 _decode_text = json.Decoder(str).decode
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError)
@@ -120,9 +124,9 @@ class RawObject:
         return {"kind": self.kind, "metadata": msgspec.structs.asdict(names)}
 
 
-def read_object(raw: bytes | Raw) -> RawObject:
+def read_object(raw: bytes | Unread) -> RawObject:
     try:
-        return RawObject(_decode_fields(raw))
+        return RawObject(raw if isinstance(raw, dict) else _decode_fields(raw))
     except RecursionError:
         raise too_deep() from None
     except (msgspec.MsgspecError, ValueError, KeyError):
@@ -165,11 +169,14 @@ def read_review(body: bytes | memoryview) -> tuple[Head, list[Raw]]:
     return Head(review.api_version, request.uid, request.desired, ""), request.objects or []
 
 
-def read_single(body: bytes) -> tuple[Head, RawObject]:
-    """Read a sound review of one object in one pass. Only `read_review` explains a mistake."""
-    review = _decode_single(body)
+def open_review(body: bytes | memoryview) -> tuple[Head, Sequence[Unread]] | None:
+    """Split a review and its objects in one pass. If that fails, `read_review` can say why."""
+    try:
+        review = _decode_opened(body)
+    except (*_UNREADABLE, RecursionError):
+        return None
     request = review.request
-    return Head(review.api_version, request.uid, request.desired, ""), RawObject(request.objects[0])
+    return Head(review.api_version, request.uid, request.desired, ""), request.objects
 
 
 def success(head: Head) -> tuple[bytes, bytes]:

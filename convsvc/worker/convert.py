@@ -63,7 +63,7 @@ class Reviewer:
         A large answer leaves in parts as it grows, so the front reads while the worker converts.
         """
         try:
-            head, objects = review.read_review(body)
+            head, objects = review.open_review(body) or review.read_review(body)
         except ConversionError as error:
             return failed_review(error), b""
         outcome = ReviewOutcome(ReviewResult.SUCCESS)
@@ -71,6 +71,7 @@ class Reviewer:
         opening, closing = review.success(head)
         part = bytearray(opening)
         quarantine = may_leave_out = False
+        version = None
         front_names_it = len(objects) == 1 and len(body) <= LARGEST_TO_NAME
         try:
             for index, raw in enumerate(objects):
@@ -87,16 +88,18 @@ class Reviewer:
                 elif obj.kind != self._converter.kind or obj.group != group:
                     problem = f"the review began with a {self._converter.name}"
                     raise ConversionError(f"{problem}, and holds one kind only")
-                if len(raw) > _LARGE_OBJECT:
+                if not front_names_it and sum(map(len, obj.fields.values())) > _LARGE_OBJECT:
                     self._name_object()
-                options = ConvertOptions(
-                    quarantine=quarantine,
-                    may_leave_out=may_leave_out,
-                    source_in_quarantine=f"{group}/{obj.version}/{obj.kind}" in self._quarantine,
-                    failed=failed.get(index),
-                    on_step=self._on_step,
-                    needs_metadata=True,
-                )
+                if obj.version != version or failed:  # Objects mostly share their options.
+                    version = obj.version
+                    options = ConvertOptions(
+                        quarantine=quarantine,
+                        may_leave_out=may_leave_out,
+                        source_in_quarantine=f"{group}/{version}/{obj.kind}" in self._quarantine,
+                        failed=failed.get(index),
+                        on_step=self._on_step,
+                        needs_metadata=True,
+                    )
                 if index:
                     part += b","
                     if len(part) >= _PART_SIZE:

@@ -13,11 +13,12 @@ from convsvc.worker.outcome import NOWHERE, WorkerPosition
 
 # The object's index, when its conversion began, and whether the names below are this object's.
 _OBJECT = struct.Struct("=qd?7x")
-# The step's id, when it began, and its path.
-_STEP = struct.Struct("=qd512s")
+# The step's id and when it began, and then its path.
+_STEP, _PATH = struct.Struct("=qd"), struct.Struct("512s")
+_PATH_OFFSET = _OBJECT.size + _STEP.size
 # Kind, namespace, name and both versions. Kubernetes allows no name over 253 bytes.
 _NAMES = struct.Struct("256s" * 5)
-_NAMES_OFFSET = _OBJECT.size + _STEP.size
+_NAMES_OFFSET = _PATH_OFFSET + _PATH.size
 # The bytes that the worker may take beyond its allowance. The front writes this one.
 _EXTRA = struct.Struct("=q")
 _EXTRA_OFFSET = _NAMES_OFFSET + _NAMES.size
@@ -33,14 +34,15 @@ class ProgressPage:
 
     def __init__(self, descriptor: int) -> None:
         self._page = mmap.mmap(descriptor, _EXTRA_OFFSET + _EXTRA.size)
+        self._path = ""
 
     @staticmethod
     def allocate() -> BinaryIO:
         """Return the file of a new page. On Linux this needs no writable file system."""
         in_memory = hasattr(os, "memfd_create")
         file = os.fdopen(os.memfd_create("progress"), "wb") if in_memory else TemporaryFile()  # noqa: SIM115
-        blank = bytes(_NAMES.size + _EXTRA.size)
-        os.write(file.fileno(), _IDLE + _STEP.pack(NO_STEP, 0, b"") + blank)
+        blank = bytes(_PATH.size + _NAMES.size + _EXTRA.size)
+        os.write(file.fileno(), _IDLE + _STEP.pack(NO_STEP, 0) + blank)
         return file
 
     def note_object(self, index: int, named: bool = False) -> None:
@@ -55,8 +57,10 @@ class ProgressPage:
         self.note_object(index, named=True)
 
     def note_step(self, step: int, path: str = "") -> None:
-        note = _STEP.pack(step, time.monotonic(), path.encode(errors="replace"))
-        self._page[_OBJECT.size : _NAMES_OFFSET] = note
+        if step != NO_STEP and path != self._path:  # Mostly the same step runs again and again.
+            self._page[_PATH_OFFSET:_NAMES_OFFSET] = _PATH.pack(path.encode(errors="replace"))
+            self._path = path
+        self._page[_OBJECT.size : _PATH_OFFSET] = _STEP.pack(step, time.monotonic())
 
     def allow(self, extra: int) -> None:
         self._page[_EXTRA_OFFSET:] = _EXTRA.pack(extra)
@@ -66,7 +70,8 @@ class ProgressPage:
 
     def read(self) -> WorkerPosition:
         index, began, named = _OBJECT.unpack_from(self._page)
-        step, step_began, path = _STEP.unpack_from(self._page, _OBJECT.size)
+        step, step_began = _STEP.unpack_from(self._page, _OBJECT.size)
+        path = b"" if step == NO_STEP else self._page[_PATH_OFFSET:_NAMES_OFFSET]
         position = index, began, step, step_began, _text(path)
         if not named:
             return WorkerPosition(*position)

@@ -36,8 +36,11 @@ def convert_exactly(graph: "VersionGraph", body: bytes) -> tuple[ReviewOutcome, 
     """Return what a worker would answer to a review of one object, or None to leave it to one."""
     until = time.monotonic() + _TIME_LIMIT
     options = ConvertOptions(needs_metadata=True, in_time=lambda: time.monotonic() < until)
+    if (opened := review.open_review(body)) is None:
+        return None
     try:
-        head, obj = review.read_single(body)
+        head, [fields] = opened
+        obj = review.read_object(fields)
         group, _, to = head.desired.rpartition("/")
         if group != obj.group or f"{group}/{obj.kind}" != graph.name:
             return None
