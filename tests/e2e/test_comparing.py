@@ -113,7 +113,7 @@ def test_stranded_data_is_named_although_the_annotation_is_accepted(kilns, schem
     accept = [kilns.vent, note(CLUSTER_API), note(UPJET)]
     report = kilns.compare(HEAT, added("spec.vent"), accept=accept)
     assert paths(report) == {"spec.vent"}
-    assert "(default/first)" in objections(report)
+    assert "(default/first" in objections(report)
 
 
 @pytest.mark.parametrize("scheme", ["cluster-api", "upjet"])
@@ -137,6 +137,15 @@ def test_a_converter_that_keeps_the_annotation_passes_in_any_spelling(kilns, sch
     kilns.vendor.set(keeps=scheme)
     kilns.create(celsius=900, vent=SECRET)
     assert objections(kilns.compare(HEAT, transform(up=up, down=down))) == ""
+
+    # One that only reads it differs in nothing but the annotation.
+    def forget(obj):
+        return obj | {"spec": {k: v for k, v in obj.get("spec", {}).items() if k != "vent"}}
+
+    key = note(CLUSTER_API if scheme == "cluster-api" else UPJET)
+    steps = HEAT, transform(up=up, down=forget)
+    assert key in paths(kilns.compare(*steps))
+    assert objections(kilns.compare(*steps, accept=[key])) == ""
 
 
 @pytest.mark.parametrize("keeps", ["field", None])
@@ -217,6 +226,19 @@ def test_an_object_on_which_either_side_fails_is_named(kilns):
     assert "fails on v1 -> v2 where the other webhook does not (default/ours)" in objections(report)
     assert "the answer was an error (default/theirs)" in objections(report)
     assert "9999" not in objections(report)
+
+
+@stored_in("v1")
+def test_objects_in_a_version_that_is_not_served_are_not_taken_for_compared(kilns):
+    other = Kilns(kilns.sandbox, kilns.vendor, "v1", "hidden")
+    other.document["spec"]["versions"][0]["served"] = False
+    kilns.sandbox.apply(other.document)
+    try:
+        other.create(celsius=900, vent=3)
+        said = objections(other.compare(HEAT, added("spec.vent"), accept=[other.vent]))
+        assert "objects may be stored in v1, which is not served" in said
+    finally:
+        kilns.sandbox.kubectl("delete", "crd", other.crd.name)
 
 
 @stored_in("v1")

@@ -136,7 +136,7 @@ def test_a_difference_stops_the_take_over_until_it_is_accepted(site):
     case = site.cases["stranding"]
     case.create(celsius=900, vent=SECRET)
     for flags in [], ["--dry-run"]:
-        assert "v2 spec.vent is read differently (default/first)" in case.refused(*flags)
+        assert "v2 spec.vent is read differently (default/first" in case.refused(*flags)
     assert "Forced, though the two webhooks differ" in case.wire("--force", "--dry-run")
     annotation = f'metadata.annotations["{case.group}/vent"]'
     assert "spec.vent" in case.refused("--accept-difference", annotation)

@@ -29,27 +29,28 @@ class MadeUpPair:
         self._count = 0
         self._is_blind = False
 
-    async def compare(self, unused: list[FieldPath]) -> bool:
-        """Tell whether any object could be compared."""
+    async def compare(self, unused: list[FieldPath] | None) -> bool:
+        """Tell whether any object could be compared. With None, try only the smallest."""
         objects, report = self._objects, self._sides.report
         await objects.find_base()  # What the webhook adds shows in an object that has little.
-        if unused:
-            async for _ in objects.covering(unused):
+        # A stored object may already have the annotation that a new one would only be given.
+        unseen = [p for p in objects.leaves if not self._sides.crd.schemas[self._to].at(p)]
+        if unused is not None and (paths := list(dict.fromkeys(unseen + unused))):
+            async for _ in objects.covering(paths):
                 pass
         if self._sides.theirs.denied:
             return False
         report.made_up += self._count
         if self._refused and not self._count:
             report.fail(self._refused, self._to)
-        untried = set(unused if self._is_blind else objects.refused)
-        tried = [path for path in unused if path not in untried]
+        untried = {path for path in unused or () if self._is_blind or path in objects.refused}
+        tried = {*(unused or ())} - untried
         texts = {
             "Not compared, for want of an object that has them and is accepted": untried,
             "Compared on made-up objects only, which hide the values in the other version": tried,
         }
-        for text, paths in texts.items():
-            if paths:
-                names = sorted(f"{self._source} {format_path(path)}" for path in paths)
+        for text, fields in texts.items():
+            if names := sorted(f"{self._source} {format_path(path)}" for path in fields):
                 report.limit(f"{text}: {some(names)}")
         return self._count > 0
 

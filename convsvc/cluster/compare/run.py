@@ -183,7 +183,7 @@ class _ComparisonRun:
             pairs += [(storage, version) for version in others]
         for source, to in pairs:
             samples = [self._sample[source]] if self._sample else []
-            unused = [*self._unused[source]] if self._purpose is Purpose.REPLACE else []
+            unused = [*self._unused[source]] if self._purpose is Purpose.REPLACE else None
             is_compared = await MadeUpPair(sides, source, to, namespace, samples).compare(unused)
             self._progress(self._report.compared)
             if sides.theirs.denied:

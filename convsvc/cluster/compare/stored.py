@@ -104,9 +104,7 @@ class StoredPair:
         if sides.theirs.denied:
             return
         if arrived is None:
-            text = (
-                "No copy could be created in a dry run, so fields that a write adds may be unseen"
-            )
+            text = "No dry run could create a copy, so fields that a write adds may be unseen"
             self._report.limit(text, self._name)
         found = [] if arrived is None else [*sides.unlike_presence(watched, arrived, ours, stored)]
         for path in doubts:
