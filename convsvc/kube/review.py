@@ -179,6 +179,12 @@ def open_review(body: bytes | memoryview) -> tuple[Head, Sequence[Unread]] | Non
     return Head(review.api_version, request.uid, request.desired, ""), request.objects
 
 
+def only_object(body: bytes) -> RawObject:
+    """Return a review's object, to name it. Raises ValueError if there are more, or none."""
+    (only,) = (open_review(body) or read_review(_cut_deep_parts(body)))[1]
+    return read_object(only)
+
+
 def success(head: Head) -> tuple[bytes, bytes]:
     """Return the bytes before and after the comma-separated objects of a successful answer."""
     opening = (

@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from msgspec import Raw
 
 from convsvc.kube import review
 from convsvc.kube.review import Head
@@ -40,3 +41,10 @@ def test_brackets_in_strings_do_not_count_as_nesting():
 def test_an_answer_carries_its_objects(objects):
     response = json.loads(b",".join(objects).join(review.success(HEAD)))["response"]
     assert response["convertedObjects"] == [json.loads(each) for each in objects]
+
+
+@pytest.mark.parametrize("depth", [1, 20_000])
+def test_the_only_object_has_a_name_however_deep_it_is(depth):
+    spec = b"[" * depth + b"]" * depth
+    obj = b'{"apiVersion":"a.b/v1","kind":"Pen","metadata":{"name":"p"},"spec":%b}' % spec
+    assert str(review.only_object(review.request("uid", [Raw(obj)], "a.b/v2")).name) == "Pen p"

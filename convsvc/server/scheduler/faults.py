@@ -166,7 +166,7 @@ def failure_of(
         return ReviewOutcome(result, Incident(problem, fix))
     if call.size <= LARGEST_TO_NAME:
         with contextlib.suppress(ConvsvcError, ValueError):
-            (only,) = map(review.read_object, review.read_review(b"".join(call.chunks))[1])
+            only = review.only_object(b"".join(call.chunks))
             failure = Incident(
                 problem, fix, at.path or None, only.name, printable(only.version), to
             )
