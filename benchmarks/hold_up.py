@@ -7,8 +7,9 @@ from pathlib import Path
 from statistics import median
 
 from convsvc.engine import blueprint
-from convsvc.errors import ConvsvcError
+from convsvc.errors import ConversionError, ConvsvcError
 from convsvc.kube.values import Json
+from convsvc.plugins.converter import Converter
 from convsvc.plugins.loading import load_all
 from convsvc.server.workers.front import LARGEST_IN_FRONT, convert_exactly
 
@@ -30,6 +31,7 @@ _ITEMS: list[tuple[str, Json]] = [
     ("durations", "1s" * 64),
     ("durations", "1" * 128),
     ("quantities", "1Mi"),
+    ("quantities", 10**4000),
     ("maps", {}),
     ("maps", {str(number): 0 for number in range(128)}),
     ("untouched", {"a": [0.5]}),
@@ -57,7 +59,7 @@ def hold_up(harness: Harness) -> Iterator[Row]:
     yield Row("the front's time for its worst review", "ms", worst, target=_SHORT)
 
     # An easy review follows each, or the front would soon leave them all to the workers.
-    sound = (each for each in burdens if "1" * 128 not in each["spec"].get("durations", ()))
+    sound = filter(partial(_converts, loaded.converter), burdens)
     beside = harness.reviews([one for each in sound for one in (each, _burden({}))], _TO)
     small = subnetworks(500)
     reviews = harness.reviews(small.objects, small.to)
@@ -65,6 +67,13 @@ def hold_up(harness: Harness) -> Iterator[Row]:
         load = partial(harness.load, ours, reviews, beside=beside, duration="1s")
         p99 = [1000 * load().p99 for _ in range(1 + harness.rounds)][1:]
     yield Row("small calls while the front's worst reviews run: p99", "ms", p99, target=_SHORT)
+
+
+def _converts(converter: Converter, obj: Object) -> bool:
+    try:
+        return bool(converter.convert(obj, _TO))
+    except ConversionError:
+        return False
 
 
 def _burdens() -> Iterator[Object]:
