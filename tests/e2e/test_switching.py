@@ -68,6 +68,7 @@ class Reader(ExitStack):
             self.vendor.crd(self.group, target=self.webhook),
         )
         self.publish_ca()
+        self.turns = {"one": threading.Lock(), "two": threading.Lock()}
         first = kiln(self.group, "v2", celsius=900, vent=3)
         eventually(lambda: self.client.post(self.path("v2"), json=first).is_success)
 
@@ -81,6 +82,12 @@ class Reader(ExitStack):
         metadata = {"name": "webhook-certs", "namespace": self.name}
         data = {"ca-cert.pem": base64.b64encode(self.vendor.ca_pem).decode()}
         self.box.apply({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data})
+
+    def rotate(self):
+        """Change the vendor's certificate and its Secret at one moment, between two calls."""
+        with self.turns["one"], self.turns["two"]:
+            self.vendor.rotate()
+            self.publish_ca()
 
     def run(self, script, succeeds=True):
         result = shell(self.own(script), self.box, self.folder)
@@ -116,18 +123,20 @@ class Reader(ExitStack):
             v1, v2 = self.path("v1", name), self.path("v2", name)
             new = send("POST", self.path("v2"), json=kiln(self.group, "v2", name))
             for n in itertools.count(1):
-                new = send("PUT", v2, json=new | {"spec": {"celsius": n, "vent": n + 1}})
-                old = send("GET", v1)
-                assert old["spec"] == {"heat": n}
-                assert old["metadata"]["annotations"] == {f"{self.group}/vent": str(n + 1)}
-                send("PUT", v1, json=old | {"spec": {"heat": -n}})
-                new = send("GET", v2)
-                assert new["spec"] == {"celsius": -n, "vent": n + 1}
-                assert send("GET", self.path("v2", "first"))["spec"] == {"celsius": 900, "vent": 3}
+                with self.turns[name]:
+                    new = send("PUT", v2, json=new | {"spec": {"celsius": n, "vent": n + 1}})
+                    old = send("GET", v1)
+                    assert old["spec"] == {"heat": n}
+                    assert old["metadata"]["annotations"] == {f"{self.group}/vent": str(n + 1)}
+                    send("PUT", v1, json=old | {"spec": {"heat": -n}})
+                    new = send("GET", v2)
+                    assert new["spec"] == {"celsius": -n, "vent": n + 1}
+                    first = send("GET", self.path("v2", "first"))
+                    assert first["spec"] == {"celsius": 900, "vent": 3}
                 if stop.wait(0.1):
                     return
 
-        with at_once(work, ["one", "two"]) as clients:
+        with at_once(work, self.turns) as clients:
             try:
                 yield outcomes
             finally:
@@ -156,8 +165,7 @@ def test_from_the_old_webhook_to_the_proxy_to_a_converter_and_back(parts, tmp_pa
         reaches("webhook", calls_vendor=True)
         reader.follow("--take-over")
         reaches("convsvc", calls_vendor=True)
-        vendor.rotate()
-        reader.publish_ca()
+        reader.rotate()
         reader.follow("--live")
 
         right = (tmp_path / "kiln.py").read_text()

@@ -1,6 +1,7 @@
 """The proxy trusts a certificate exactly if a real API server does."""
 
 import asyncio
+import base64
 import secrets
 import ssl
 import threading
@@ -21,6 +22,7 @@ from convsvc.kube.crd import CRDS, webhook_conversion
 from convsvc.server.upstream.client import UpstreamClient
 from convsvc.server.upstream.dialer import Dialer
 from convsvc.server.upstream.errors import UpstreamCause, UpstreamError
+from convsvc.server.upstream.flags import SecretKey
 from convsvc.server.upstream.trust import Trust
 from convsvc.tls.issue import write_certificates
 from tests.support.calls import at_once
@@ -179,3 +181,25 @@ async def test_replicas_with_different_leaves_are_trusted_until_their_ca_ends(
         later = SimpleNamespace(now=lambda zone: datetime.now(zone) + timedelta(days=2))
         monkeypatch.setattr("convsvc.server.upstream.trust.datetime", later)
         assert not await trusts(urls[0])
+
+
+async def test_a_secrets_former_ca_is_trusted_for_a_while(tmp_path, monkeypatch):
+    old, new = Made("old", IS_CA), Made("new", IS_CA)
+    secret = {}
+
+    async def find(path):
+        return secret
+
+    async def publish(ca):
+        secret["data"] = {"ca.crt": base64.b64encode(write_certificates([ca.certificate]))}
+        await client.dialer.look_up()
+
+    with serving([Made("leaf", HOME, by=old)], tmp_path / "pair.pem") as url:
+        client = UpstreamClient(Dialer(url, SecretKey("a", "b", "ca.crt"), find))
+        await publish(old)
+        await publish(new)
+        await client.shake_hands(30)
+        monkeypatch.setattr("convsvc.server.upstream.dialer._SECRET_OVERLAP", 0)
+        await publish(new)
+        with pytest.raises(UpstreamError, match="no valid CA"):
+            await client.shake_hands(30)

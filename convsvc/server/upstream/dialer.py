@@ -28,6 +28,8 @@ _log = logging.getLogger(__name__)
 
 # A failed connection looks again for the CA and the address this often, and waits this long for it.
 _LOOK_UP_PAUSE = 0.5  # seconds
+# A webhook serves its old certificate for a minute or two, until the kubelet updates its Secret.
+_SECRET_OVERLAP = 300.0  # seconds
 _GIVE_ITS_CA = "give its present CA with --upstream-ca-file or --upstream-ca-secret"
 REACH_IT = "check that it runs, and that no NetworkPolicy or firewall keeps these pods from it"
 
@@ -51,6 +53,8 @@ class Dialer:
         # The Service's cluster IP, once it is known. Like the API server, we then need no DNS.
         self._address = self._name
         self._trust: Trust | None = None
+        # When each CA was last seen in the Secret.
+        self._seen: dict[x509.Certificate, float] = {}
         # Why the CA could not be read the last time. The last good one is then still in use.
         self.ca_problem: str | None = "its CA has not been read yet"
         # Counts the changes of CA and address. A connection from before one is not used again.
@@ -141,7 +145,10 @@ class Dialer:
             raise CertificateError(f"there is no Secret {source.namespace}/{source.name}")
         if source and not read_certificates(pem):
             raise CertificateError(f"{name} holds no PEM certificate")
-        return read_certificates(pem)
+        now = time.monotonic()
+        self._seen |= dict.fromkeys(read_certificates(pem), now)
+        self._seen = {ca: at for ca, at in self._seen.items() if now - at <= _SECRET_OVERLAP}
+        return list(self._seen)
 
     async def _read_address(self) -> str:
         if isinstance(self._target, ServiceRef):
