@@ -82,7 +82,8 @@ class KindSurvey:
             self.problems.append(Problem(ProblemReason.UNCONVERTED, crd.name, ON_NONE, fix))
         if isinstance(ref, ServiceRef) and not here and not await self.cluster.find(ref.api_path):
             message = f"it points at {ref}, and there is no such Service"
-            fix = self._wire(crd, " --take-over")
+            forced = self._wire(crd, " --take-over --force")
+            fix = f"restore that Service, or {forced}, which switches with no comparison"
             self.problems.append(Problem(ProblemReason.FAILING, crd.name, message, fix))
 
     def _judge_versions(self, crd: Crd) -> None:
