@@ -53,9 +53,10 @@ def of_converters(converters: Converters) -> Iterator[Problem]:
         if recent.is_failing(now):
             message = f"a conversion failed in the last minute ({recent.failure})"
             fix = f"correct the object that the log's `conversion failed` names, or {GO_BACK}"
-            if info.name in converters.upstreams.kinds:
-                message = f"{message}, at the upstream {info.source}"
-                fix = "see the cause in the log's `conversion failed`, and that webhook's own log"
+            if proxied := converters.upstreams.kinds.get(info.name):
+                why, remedy = proxied.last_failure or ("shed", None)
+                message = f"{message}, at the upstream {info.source} ({why})"
+                fix = remedy or "see why it is slow"
             yield Problem(ProblemReason.FAILING, subject, message, fix)
         for reason, message, fix in map(_NOTICES.__getitem__, recent.notices(now)):
             if reason is ProblemReason.QUARANTINED and recent.is_mostly_quarantined(now):

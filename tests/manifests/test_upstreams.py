@@ -154,7 +154,7 @@ def test_the_rights_reach_one_secret_and_only_the_preflight_has_objects(sandbox)
     sandbox.apply(*rbac)
     try:
         for account in ("", "-preflight"):
-            eventually(lambda account=account: may(account, "watch", "secrets/webhook-certs"))
+            eventually(lambda account=account: may(account, "get", "secrets/webhook-certs"))
             assert not may(account, "get", "secrets/another")
             assert not may(account, "get", "secrets/webhook-certs", "--namespace=kube-system")
     finally:

@@ -118,7 +118,7 @@ def test_a_fault_names_the_object_the_upstream_and_the_cause(vendor, service, fa
     assert counts() == (failed + 1, by_cause + 1)
     eventually(lambda: f"default/{fault}" in service.log())
     assert VALUE not in message + service.log()
-    assert vendor.url in problems(service)["ConversionFailing"]["message"]
+    assert f"{vendor.url} ({cause})" in problems(service)["ConversionFailing"]["message"]
     assert converted(service, hot(), V2)["spec"] == {"celsius": 900}
 
 

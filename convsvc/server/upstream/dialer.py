@@ -30,7 +30,10 @@ _log = logging.getLogger(__name__)
 _LOOK_UP_PAUSE = 0.5  # seconds
 # A webhook serves its old certificate for a minute or two, until the kubelet updates its Secret.
 _SECRET_OVERLAP = 300.0  # seconds
-_GIVE_ITS_CA = "give its present CA with --upstream-ca-file or --upstream-ca-secret"
+_GIVE_ITS_CA = (
+    "give its present CA in the chart's caSecret or caBundle "
+    "(--upstream-ca-secret, --upstream-ca-file)"
+)
 REACH_IT = "check that it runs, and that no NetworkPolicy or firewall keeps these pods from it"
 
 # Returns the object at a path of the API server, or None if there is none.

@@ -18,6 +18,7 @@ from convsvc.text import printable
 from convsvc.worker.messages import ConverterInfo
 from convsvc.worker.outcome import Incident, ReviewOutcome, ReviewResult
 
+GIVE_ITS_URL = "give its address in the chart's url (--upstream GROUP/KIND=URL)"
 # The most versions that are learned from answers. Each becomes a label of the metrics.
 _MOST_VERSIONS = 16
 # A larger review is not kept as a control.
@@ -40,6 +41,8 @@ class ProxiedKind:
         self.in_use: tuple[str, ...] = ()
         # By apiVersion, the last review that succeeded. It shows whether the upstream still works.
         self.controls: dict[str, tuple[Head, bytes]] = {}
+        # The cause and the fix of the last conversion that the upstream failed.
+        self.last_failure: tuple[UpstreamCause, str | None] | None = None
         counter = partial(metrics.upstream_failures.labels, group, kind)
         self._failures = {cause: counter(cause) for cause in UpstreamCause}
         self._on_change = on_change
@@ -64,8 +67,7 @@ class ProxiedKind:
             forwarding.start(self.client, self.review_version, deadline)
         else:
             problem = f"is unknown: {self.no_address}"
-            fix = f"give its URL, as in --upstream {self.info.name}=URL"
-            forwarding.end(UpstreamError(UpstreamCause.ADDRESS, problem, fix))
+            forwarding.end(UpstreamError(UpstreamCause.ADDRESS, problem, GIVE_ITS_URL))
 
     def succeeded(self, forwarding: Forwarding) -> None:
         """Note what a review that the upstream has converted shows."""
@@ -97,7 +99,10 @@ class ProxiedKind:
 
     def _converted(self, call: ReviewCall, done: OnDone, forwarding: Forwarding) -> None:
         if error := forwarding.error:
-            own = [error.answer] if isinstance(error, UpstreamError) and error.answer else []
+            own = []
+            if isinstance(error, UpstreamError):
+                self.last_failure = error.cause, error.fix
+                own = [error.answer] if error.answer else []
             return done(self.failed(call, forwarding, blames=True), own)
         self.succeeded(forwarding)
         objects: dict[str, int] = {}

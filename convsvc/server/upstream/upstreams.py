@@ -19,7 +19,7 @@ from convsvc.server.upstream.dialer import CaSource, Dialer
 from convsvc.server.upstream.errors import UpstreamError
 from convsvc.server.upstream.flags import read_flags
 from convsvc.server.upstream.guard import ProxiedWrite
-from convsvc.server.upstream.kind import OnDone, ProxiedKind
+from convsvc.server.upstream.kind import GIVE_ITS_URL, OnDone, ProxiedKind
 from convsvc.server.upstream.records import Records, review_version
 from convsvc.server.upstream.share import Holding, ProxyShare
 from convsvc.shortage import surviving_shortage
@@ -110,8 +110,7 @@ class Upstreams:
             subject, upstream = info.crd or info.name, f"the upstream {info.source}"
             if (client := kind.client) is None:
                 if info.error:
-                    fix = f"give its URL, as in --upstream {info.name}=URL"
-                    yield Problem(reason, subject, info.error, fix)
+                    yield Problem(reason, subject, info.error, GIVE_ITS_URL)
             elif error := self._down.get(client):
                 yield Problem(reason, subject, f"{upstream} {error.problem}", error.fix)
             elif client in self._down and (cause := client.dialer.ca_problem):

@@ -115,7 +115,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {{ $there }}
 rules:
-  - {apiGroups: [""], resources: [secrets], resourceNames: {{ toJson $names }}, verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: {{ toJson $names }}, verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
