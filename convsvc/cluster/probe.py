@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import msgspec
 
@@ -23,6 +24,7 @@ from convsvc.kube.crd import (
     WebhookTarget,
     ca_bundle_of,
     crd_path,
+    review_version,
     webhook_conversion,
 )
 from convsvc.kube.values import JsonObject
@@ -72,11 +74,13 @@ async def probe(cluster: Cluster, group: str) -> list[canary.Reply]:
 
 
 async def convert_by_canary(
-    cluster: Cluster, group: str, obj: JsonObject, desired: str
+    cluster: Cluster, group: str, crd: Crd, obj: JsonObject, to: str
 ) -> JsonObject | None:
     """Have a replica convert an object of any kind. Return None if its converter fails on it."""
     ordered = {"apiVersion": obj["apiVersion"], "kind": obj["kind"], **obj}
-    trial = review.request(canary.TRIAL, [ordered], desired).decode()
+    # In the CRD's own review version, since a proxy may pass it on as it is.
+    version = review_version(crd.conversion)
+    trial = review.request(canary.TRIAL, [ordered], f"{crd.group}/{to}", version).decode()
     answer = (await _call(cluster, group, {canary.TRIAL: trial})).get(canary.TRIAL_RESULT)
     if answer is None:
         raise NoTrials("a replica is too old to try its converter", fix="upgrade it")
@@ -87,7 +91,7 @@ def canary_converter(
     cluster: Cluster, group: str, crd: Crd
 ) -> Callable[[JsonObject, str], Awaitable[JsonObject | None]]:
     """Return a function that has a replica convert an object of `crd` to a version, such as v2."""
-    return lambda obj, to: convert_by_canary(cluster, group, obj, f"{crd.group}/{to}")
+    return partial(convert_by_canary, cluster, group, crd)
 
 
 async def _call(cluster: Cluster, group: str, fields: JsonObject) -> JsonObject:

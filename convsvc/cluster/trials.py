@@ -232,7 +232,7 @@ async def convertible_bodies(
     cluster: Cluster, group: str, crd: Crd, version: str, other: str
 ) -> tuple[JsonObject, ...]:
     """Return small objects that the convsvc of the canary of `group` can convert to `other`."""
-    convert = partial(convert_by_canary, cluster, group, desired=f"{crd.group}/{other}")
+    convert = partial(convert_by_canary, cluster, group, crd, to=other)
     objects = MadeUpObjects(crd, version, convert)
     bodies = (objects.head | body for body in smallest_bodies(objects.schema))
     if found := [body for body in bodies if await convert(body)]:
@@ -254,7 +254,7 @@ async def try_converter(
     """
 
     async def convert(obj: JsonObject, to: str) -> JsonObject | None:
-        result = await convert_by_canary(cluster, group, obj, f"{crd.group}/{to}")
+        result = await convert_by_canary(cluster, group, crd, obj, to)
         return prune_and_default(result, crd.schemas[to]) if result and crd.prunes else result
 
     async def try_pair(source: str, other: str) -> None:

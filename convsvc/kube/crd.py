@@ -226,6 +226,12 @@ def ca_bundle_of(conversion: JsonObject) -> bytes:
     return base64.b64decode(_get(conversion, "webhook.clientConfig.caBundle", ""))
 
 
+def review_version(conversion: JsonObject) -> str:
+    """Return the apiVersion of the reviews that the API server sends, or no text."""
+    offered = _get(conversion, "webhook.conversionReviewVersions", [])
+    return next((f"apiextensions.k8s.io/{v}" for v in offered if v in ("v1", "v1beta1")), "")
+
+
 def webhook_conversion(target: WebhookTarget, bundle: bytes, old: Json = None) -> JsonObject:
     """Return the `spec.conversion` that sends conversions to `target`.
 

@@ -201,10 +201,10 @@ def failure(head: Head, message: str) -> bytes:
     return json.encode({**envelope, "response": response})
 
 
-def request(uid: str, objects: Sequence[object], desired: str) -> bytes:
+def request(uid: str, objects: Sequence[object], desired: str, version: str = "") -> bytes:
     """Write a review as the API server does."""
     asked = {"uid": uid, "desiredAPIVersion": desired, "objects": objects}
-    version = "apiextensions.k8s.io/v1"
+    version = version or "apiextensions.k8s.io/v1"
     return json.encode({"kind": "ConversionReview", "apiVersion": version, "request": asked})
 
 

@@ -2,11 +2,14 @@
 
 import base64
 import json
+import subprocess
 
 import pytest
 
 from convsvc.cluster.annotations import REPLACED
+from convsvc.cluster.wiring.guard import COLLECTIONS, guard_name
 from convsvc.kube.crd import ServiceRef
+from convsvc.sandbox.service import LocalService
 from convsvc.server.preflight.run import preflight
 from convsvc.server.settings import Settings
 from tests.support.installation import Installation, address_of, state
@@ -184,3 +187,34 @@ converter = Converter("{site.kind}", Version("v1"), Version("v2", *steps))
     assert site.preflight(converters=[file], accept_difference=accepted)[0]
     passed, report = site.preflight(converters=[file], no_comparison=True)
     assert (passed, "were not compared" in report) == (True, True)
+
+
+def test_the_preflight_compares_an_upstream_at_a_new_address(site):
+    with Vendor(reviews=["v1beta1"], keeps="upjet") as other:
+        flags = {"upstream": [f"{site.kind}={other.url}"], "upstream_ca_file": [str(other.ca_file)]}
+        passed, report = site.preflight(**flags)
+    assert not passed
+    assert f"the upstream {other.url} replaces its upstream: the two webhooks differ" in report
+
+
+def test_by_url_and_with_no_cluster_client_it_takes_over_a_v1beta1_webhook(site):
+    group = f"by-url.{site.group}"
+    with Vendor(reviews=["v1beta1"]) as old:
+        site.sandbox.apply(old.crd(group))
+        site.sandbox.apply(kiln(group, "v2", celsius=900, vent=3))
+        flags = f"--upstream={group}/Kiln={old.url}", "--upstream-ca-file", old.ca_file
+        with LocalService(*flags, "--timeout=20") as proxy:
+            command = site.wire_command(
+                "--url", proxy.url, "--ca-file", proxy.ca_file, "--take-over"
+            )
+            command[command.index("wire") + 1] = f"kilns.{group}"
+            result = subprocess.run(command, capture_output=True, text=True)
+            try:
+                assert result.returncode == 0, result.stderr
+                path = f"/apis/{group}/v1/namespaces/default/kilns?dryRun=All"
+                bad = kiln(group, "v1", "bad", fault="failure")
+                eventually(lambda: site.api.call("POST", path, bad)[0] == 400)
+                assert site.api.call("POST", path, kiln(group, "v1", "good"))[0] == 201
+            finally:
+                for collection in COLLECTIONS:
+                    site.api.call("DELETE", f"{collection}/{guard_name(proxy.url)}")

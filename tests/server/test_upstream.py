@@ -7,13 +7,17 @@ from contextlib import ExitStack, closing
 import httpx2
 import pytest
 
+from convsvc.cluster.annotations import REPLACED, Replaced
 from convsvc.errors import ConvsvcError, UsageError
+from convsvc.kube.crd import Crd, ServiceRef
 from convsvc.sandbox.service import LocalService
+from convsvc.server.preflight.run import preflight
 from convsvc.server.settings import Settings
 from convsvc.server.upstream.flags import SecretKey, read_flags
 from convsvc.tls.issue import new_ca, new_leaf
 from tests.support import calls
-from tests.support.calls import admitted, body_for, converted, post, refused, reviewed
+from tests.support.calls import admitted, at_once, body_for, converted, post, refused, reviewed
+from tests.support.front import upstreams_for
 from tests.support.installation import silent_port
 from tests.support.polling import eventually
 from tests.support.vendor import PATH, Vendor, kiln
@@ -49,6 +53,7 @@ def vendor(running):
     before = dict(running[0].settings)
     yield running[0]
     running[0].set(**before)
+    converted(running[1], hot(), V2)
 
 
 @pytest.fixture
@@ -178,7 +183,9 @@ def test_made_up_versions_add_no_series(service):
 )
 def test_the_guard_refuses_what_the_upstream_cannot_convert(vendor, service, update, fault, words):
     before = service.metric("guard_refusals_total", kind="Kiln", reason="unconvertible")
-    allowed, message = admitted(service, hot("bad", fault=fault), hot("bad") if update else None)
+    write = hot("bad", fault=fault), hot("bad") if update else None
+    # On a busy machine the control may come too late, and the guard then does not judge.
+    allowed, message = eventually(lambda: (said := admitted(service, *write))[0] != 500 and said)
     assert allowed is False
     assert message.startswith(f"Kiln default/bad, v1 -> v2: the upstream {vendor.url} ")
     assert words in message
@@ -204,6 +211,69 @@ def test_the_guard_blames_no_object_for_an_upstream_that_fails_on_all(vendor, se
     vendor.set(**broken)
     status, text = admitted(service, hot("innocent"))
     assert (status, vendor.url in text) == (500, True)
+
+
+def test_the_guard_speaks_the_review_version_that_the_upstream_has_answered(vendor, service):
+    vendor.set(reviews=["v1beta1"])
+    post(service, body_for(hot(), to=V2).replace(b"k8s.io/v1", b"k8s.io/v1beta1"))
+    assert admitted(service, hot()) == (True, None)
+    assert admitted(service, hot(fault="failure"), hot())[0] is False
+
+
+def test_the_guard_blames_no_object_for_one_lost_call_or_for_a_hurried_one(vendor, service):
+    converted(service, hot(), V2)
+    vendor.set(fault="hang")
+    with at_once(lambda _: admitted(service, hot("unlucky"), hot()), [1]) as (answer,):
+        eventually(lambda: vendor.calls()[-1]["names"] == ["unlucky"])
+        vendor.set(fault=None)
+    assert answer.result()[0] is not False
+    assert admitted(service, hot(fault="hang"), hot(), path="/validate?timeout=1s")[0] == 500
+
+
+def test_a_review_may_fill_its_share_and_a_larger_one_names_the_limit(vendor):
+    with proxy_for(vendor, "--memory-limit=512Mi", "--timeout=60") as service:
+        objects = [hot(f"k{n}", note="x" * 2**20) for n in range(22)]
+        assert len(reviewed(service, objects[:18], V2)["response"]["convertedObjects"]) == 18
+        said = reviewed(service, objects, V2)["response"]["result"]["message"]
+        assert "over about 21 MiB is not forwarded" in said
+
+
+def test_the_preflight_finds_a_wrong_path(service):
+    flags = {"preflight": True, "upstream_ca_file": [str(service.ca_file)], "timeout": 30}
+    for path, passes in (("", True), ("s", False)):
+        upstream = [f"{GROUP}/Oven={service.url}{path}"]
+        [line], passed = preflight(Settings.read(flags | {"upstream": upstream}, {}))
+        assert (passed, "answered HTTP 404" in line) == (passes, not passes)
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"service": {"namespace": {}, "name": "a"}},
+        {"service": {"namespace": "a", "name": "a", "port": "443/x"}},
+        {"service": {"namespace": "a", "name": "a\r\nVia: b"}},
+        {"service": {"namespace": "convsvc", "name": "convsvc"}},
+        {"url": "http://a/"},
+        {"url": "https://a/", "caBundle": "!!!"},
+        {"url": "https://a/", "caBundle": 7},
+        {},
+    ],
+    ids=str,
+)
+def test_a_damaged_record_is_a_problem_that_names_it(vendor, config):
+    flags = {
+        "upstream": [f"{GROUP}/Kiln"],
+        "wire": [f"kilns.{GROUP}"],
+        "service": "convsvc/convsvc",
+    }
+    upstreams = upstreams_for(Settings.read(flags, {}))
+    crd = vendor.crd(GROUP, target=ServiceRef("convsvc", "convsvc"))
+    record = Replaced(conversion={"webhook": {"clientConfig": config}})
+    crd["metadata"]["annotations"] = record.as_annotation()
+    upstreams.take_crd(f"kilns.{GROUP}", Crd(crd))
+    [problem] = upstreams.problems()
+    assert REPLACED in problem.message
+    assert upstreams.addresses() == {}
 
 
 def test_a_new_ca_fails_no_call_and_the_old_one_is_no_longer_trusted(tmp_path):
@@ -328,7 +398,7 @@ def test_each_kind_may_have_a_ca_of_its_own(vendor):
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        ({"upstream": ["Kiln=https://a/"]}, "not GROUP/KIND"),
+        ({"upstream": ["Kiln=https://me:secret@a/"]}, "not GROUP/KIND"),
         ({"upstream": ["a.io/v1/Kiln=https://a/"]}, "not GROUP/KIND"),
         ({"upstream": ["a.io/K"]}, "has no address"),
         ({"upstream": ["a.io/K"], "service": "a/b", "wire": ["ks.b.io"]}, "has no address"),

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import itertools
 import secrets
 import ssl
 import threading
@@ -18,7 +19,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from convsvc.cluster.canary import KIND, PLURAL, canary_crd
-from convsvc.kube.crd import CRDS, webhook_conversion
+from convsvc.kube.crd import CRDS, ServiceRef, webhook_conversion
 from convsvc.server.upstream.client import UpstreamClient
 from convsvc.server.upstream.dialer import Dialer
 from convsvc.server.upstream.errors import UpstreamCause, UpstreamError
@@ -34,6 +35,7 @@ ELSEWHERE = x509.SubjectAlternativeName([x509.DNSName("elsewhere.example.com")])
 IS_CA, IS_LEAF = x509.BasicConstraints(True, None), x509.BasicConstraints(False, None)
 FOR_CLIENTS = x509.ExtendedKeyUsage([x509.OID_CLIENT_AUTH])
 SIGNS_NO_CERTIFICATES = x509.KeyUsage(True, *[False] * 8)
+SIGNS_CERTIFICATES = x509.KeyUsage(*[False] * 5, True, *[False] * 3)
 NOT_HOME = x509.NameConstraints(None, [x509.IPAddress(ip_network("127.0.0.0/8"))])
 
 
@@ -73,6 +75,7 @@ def cases(name):
     yield "for clients", *pair(leaf=(HOME, IS_LEAF, FOR_CLIENTS))
     yield "a CA for clients", *pair(ca=(IS_CA, FOR_CLIENTS))
     yield "signed by a leaf", *pair(ca=(IS_LEAF,))
+    yield "signed by what is not marked as a CA", *pair(ca=(SIGNS_CERTIFICATES,))
     yield "a CA that may not sign", *pair(ca=(IS_CA, SIGNS_NO_CERTIFICATES))
     yield "outside its CA's names", *pair(ca=(IS_CA, NOT_HOME))
     middle = Made("middle", IS_CA, by=bundle[0])
@@ -93,18 +96,28 @@ class Refuse(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def serving(chain, file):
+def serving(chain, file, *others):
+    """Yield a URL that shows `chain`, and each of the `others` in turn as replicas would."""
+    contexts = itertools.cycle([context_for(each, file) for each in (chain, *others)])
+
+    class Server(ThreadingHTTPServer):
+        def finish_request(self, request, address):
+            with suppress(OSError), next(contexts).wrap_socket(request, server_side=True) as tls:
+                super().finish_request(tls, address)
+
+    with Server(("127.0.0.1", 0), Refuse) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield f"https://127.0.0.1:{server.server_port}/"
+        server.shutdown()
+
+
+def context_for(chain, file):
     form = serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     key = chain[0].key.private_bytes(serialization.Encoding.PEM, *form)
     file.write_bytes(write_certificates(each.certificate for each in chain) + key)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(file)
-    with ThreadingHTTPServer(("127.0.0.1", 0), Refuse) as server:
-        server.socket = context.wrap_socket(server.socket, server_side=True)
-        server.handle_error = lambda *_: None
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield f"https://127.0.0.1:{server.server_port}/"
-        server.shutdown()
+    return context
 
 
 async def proxy_trusts(url, bundle):
@@ -176,7 +189,7 @@ async def test_replicas_with_different_leaves_are_trusted_until_their_ca_ends(
 
         assert not await trusts(urls[0])
         for leaf in leaves:
-            trust.context_for(leaf.certificate.public_bytes(serialization.Encoding.DER))
+            assert trust.learn(leaf.certificate.public_bytes(serialization.Encoding.DER))
         assert [await trusts(url) for url in urls] == [True, True]
         later = SimpleNamespace(now=lambda zone: datetime.now(zone) + timedelta(days=2))
         monkeypatch.setattr("convsvc.server.upstream.trust.datetime", later)
@@ -192,7 +205,7 @@ async def test_a_secrets_former_ca_is_trusted_for_a_while(tmp_path, monkeypatch)
 
     async def publish(ca):
         secret["data"] = {"ca.crt": base64.b64encode(write_certificates([ca.certificate]))}
-        await client.dialer.look_up()
+        await asyncio.wait(client.dialer.look_up())
 
     with serving([Made("leaf", HOME, by=old)], tmp_path / "pair.pem") as url:
         client = UpstreamClient(Dialer(url, SecretKey("a", "b", "ca.crt"), find))
@@ -203,3 +216,20 @@ async def test_a_secrets_former_ca_is_trusted_for_a_while(tmp_path, monkeypatch)
         await publish(new)
         with pytest.raises(UpstreamError, match="no valid CA"):
             await client.shake_hands(30)
+
+
+async def test_replicas_that_take_turns_are_trusted_each_by_its_own_leaf(tmp_path):
+    ca = Made("ca", IS_CA)
+    first, second = ([Made("ca", HOME, IS_LEAF, by=ca)] for _ in range(2))
+    with serving(first, tmp_path / "pair.pem", second) as url:
+        assert await proxy_trusts(url, write_certificates([ca.certificate])) is True
+
+
+async def test_a_new_ca_file_is_read_while_the_api_server_stalls(tmp_path):
+    file, cas = tmp_path / "ca.crt", [Made(name, IS_CA).certificate for name in ("old", "new")]
+    dialer = Dialer(ServiceRef("a", "b"), file, lambda path: asyncio.Future())
+    for count, ca in enumerate(cas, 1):
+        file.write_bytes(write_certificates([ca]))
+        await asyncio.wait(dialer.look_up(), return_when=asyncio.FIRST_COMPLETED)
+        assert dialer.epoch == count
+    dialer.close()

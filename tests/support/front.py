@@ -6,6 +6,9 @@ from convsvc.server.upstream.upstreams import Upstreams
 from convsvc.server.workers.generation import memory_budget
 
 
+def upstreams_for(settings):
+    return Upstreams(settings, Metrics(), memory_budget(settings), 1)
+
+
 def background_tasks(settings, ready_kinds=dict):
-    upstreams = Upstreams(settings, Metrics(), memory_budget(settings), 1)
-    return BackgroundTasks(settings, ready_kinds, upstreams, None, list)
+    return BackgroundTasks(settings, ready_kinds, upstreams_for(settings), None, list)

@@ -1,4 +1,4 @@
-"""Comparing the two, where the new pods would exchange a kind's upstream and its converter."""
+"""Comparing the two, where the new pods would replace a kind's upstream, or give it one."""
 
 import asyncio
 import re
@@ -45,14 +45,16 @@ async def judge_switches(
     except DefinitionError as error:
         raise UsageError(error.problem) from None
     wired = {f"{c.group}/{c.kind}": c for c in release.served() if c.points_at(release.service)}
-    before = await _proxied_now(cluster, release.service, wired) if wired else {}
+    before = await _answering_now(cluster, release.service, wired) if wired else {}
     verdicts = []
     for kind, crd in wired.items():
-        if before.get(kind, to_upstream := kind in upstreams.kinds) != to_upstream:
-            submit = upstreams.submit if to_upstream else generation.pool.submit
+        new = upstreams.addresses().get(kind, "")
+        old = before.get(kind, new)
+        if old != new and not (new and old is None):
+            submit = upstreams.submit if new else generation.pool.submit
             ours = partial(_convert, submit, crd, settings.load_timeout)
-            new, old = ("an upstream", "converter") if to_upstream else ("a converter", "upstream")
-            subject = f"{crd.name}: {new} replaces its {old}"
+            comes = f"the upstream {new}" if new else "a converter"
+            subject = f"{crd.name}: {comes} replaces its {'converter' if old == '' else 'upstream'}"
             if settings.no_comparison:
                 verdicts.append(warning(f"{subject}, and the two were not compared"))
             else:
@@ -60,20 +62,20 @@ async def judge_switches(
     return verdicts
 
 
-async def _proxied_now(
+async def _answering_now(
     cluster: Cluster, service: ServiceRef, kinds: Collection[str]
-) -> dict[str, bool]:
-    """Tell for each "group/Kind" of the running pods whether an upstream answers it."""
+) -> dict[str, str | None]:
+    """Return each kind's upstream in the running pods: empty for a converter, None if unknown."""
     with suppress(Unproven, ClusterError):
         replies = await probe(cluster, canary_group(service))
-        converted = {kind: False for reply in replies for kind in reply.kinds}
-        return converted | {kind: True for reply in replies for kind in reply.upstreams}
+        converted: dict[str, str | None] = {kind: "" for reply in replies for kind in reply.kinds}
+        return converted | {k: at for reply in replies for k, at in reply.upstreams.items()}
     # No pod answers. Their flags still tell whether this upgrade is more than a repair.
     with suppress(ClusterError):
         pod = (await cluster.get(deployment_path(service)))["spec"]["template"]["spec"]
         words = [word for each in pod["containers"] for word in each.get("args", [])]
         proxied = re.findall(r"--upstream[= ]([^= ]+)", " ".join(words))
-        return {kind: kind in proxied for kind in kinds}
+        return {kind: None if kind in proxied else "" for kind in kinds}
     return {}
 
 

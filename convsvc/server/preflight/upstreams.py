@@ -27,6 +27,9 @@ async def judge_upstreams(upstreams: Upstreams, crds: Sequence[Crd]) -> list[Pre
         elif not info.crd and (close := difflib.get_close_matches(info.kind, others, 1, 0.7)):
             fix = f"correct the kind, perhaps to {close[0]}"
             verdicts.append(failed(render("no CRD has this kind", fix, f"--upstream {name}")))
+        elif kind.client and (error := await upstreams.try_path(kind)):
+            said = f"the upstream {info.source} {error.problem}"
+            verdicts.append(failed(render(said, "correct the path of its URL", name)))
         elif kind.client:
             verdicts.append(passed(f"{name}: the upstream {info.source} is reached and trusted"))
         else:

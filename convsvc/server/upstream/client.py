@@ -24,7 +24,7 @@ _MOST_IDLE = 25  # connections
 _LONGEST_IDLE = 30.0  # seconds
 _HEAD = (
     "POST {} HTTP/1.1\r\nHost: {}\r\nUser-Agent: convsvc\r\nVia: {}\r\n"
-    "Content-Type: application/json\r\nContent-Length: "
+    "Accept: application/json, */*\r\nContent-Type: application/json\r\nContent-Length: "
 )
 
 
@@ -36,7 +36,7 @@ class Post:
     deadline: float
     # Is told how many bytes have come, and raises ConvsvcError if those are too many.
     on_size: Callable[[int], None]
-    # Is called once, by the deadline, with the body of an HTTP 200 or with why there is none.
+    # Is called once, by the deadline, with the body of a success or with why there is none.
     on_end: Callable[[list[bytes] | ConvsvcError], None]
     connection: UpstreamConnection | None = None
     task: asyncio.Task[None] | None = None

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from http import HTTPStatus
 from typing import cast
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
@@ -10,8 +9,9 @@ from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 from convsvc.errors import ConvsvcError
 from convsvc.server.upstream.errors import UpstreamCause, UpstreamError, malformed
 
-_OK = HTTPStatus.OK.value
-# Gets the body of an HTTP 200, or an error, or None if the connection ended before any answer.
+# The statuses that the API server takes for a success.
+_OK, _LAST_OK = 200, 206
+# Gets the body of a success, or an error, or None if the connection ended before any answer.
 OnAnswered = Callable[[list[bytes] | ConvsvcError | None], None]
 
 
@@ -58,9 +58,11 @@ class UpstreamConnection(asyncio.Protocol):
         except ConvsvcError as error:
             self._end(error)
         else:
-            if self._status > _OK:  # Its body may quote the object.
+            if self._status > _LAST_OK:  # Its body may quote the object.
                 problem = f"answered HTTP {self._status}"
-                self._end(UpstreamError(UpstreamCause.ANSWER, problem, reached=True))
+                refusal = UpstreamError(UpstreamCause.ANSWER, problem, reached=True)
+                refusal.status = self._status
+                self._end(refusal)
             elif self._is_whole:
                 self._end(self._body)
 

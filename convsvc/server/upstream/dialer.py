@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import contextlib
 import logging
 import math
 import os
@@ -56,29 +57,30 @@ class Dialer:
         # The Service's cluster IP, once it is known. Like the API server, we then need no DNS.
         self._address = self._name
         self._trust: Trust | None = None
-        # When each CA was last seen in the Secret.
-        self._seen: dict[x509.Certificate, float] = {}
+        # Until when each CA of the Secret, present or former, is trusted.
+        self._ends: dict[x509.Certificate, float] = {}
         # Why the CA could not be read the last time. The last good one is then still in use.
         self.ca_problem: str | None = "its CA has not been read yet"
         # Counts the changes of CA and address. A connection from before one is not used again.
         self.epoch = 0
-        self._looking: asyncio.Task[None] | None = None
+        self._looking: dict[object, asyncio.Task[None]] = {}
         self._failed_at = -math.inf
 
     @property
     def has_ca(self) -> bool:
         return self._trust is not None
 
-    def look_up(self) -> asyncio.Task[None]:
-        """Read the CA and the Service again, unless that is under way."""
-        if self._looking is None or self._looking.done():
-            self._looking = asyncio.create_task(self._look_up())
-        return self._looking
+    def look_up(self) -> list[asyncio.Task[None]]:
+        """Read the CA and the Service again, each unless that is under way."""
+        for read in (self._look_up_ca, self._look_up_address):
+            if read not in self._looking or self._looking[read].done():
+                self._looking[read] = asyncio.create_task(read())
+        return list(self._looking.values())
 
-    def suspect_change(self) -> asyncio.Task[None]:
+    def suspect_change(self) -> list[asyncio.Task[None]]:
         """Look again after a failure, but not for each call of an outage."""
-        if self._looking and time.monotonic() < self._failed_at + _LOOK_UP_PAUSE:
-            return self._looking
+        if time.monotonic() < self._failed_at + _LOOK_UP_PAUSE:
+            return list(self._looking.values())
         self._failed_at = time.monotonic()
         return self.look_up()
 
@@ -89,27 +91,28 @@ class Dialer:
             return await self._connect(protocol)
         except UpstreamError:
             # A new CA is written before its certificate is served, so no call need fail for it.
-            await asyncio.wait([self.suspect_change()], timeout=_LOOK_UP_PAUSE)
+            await asyncio.wait(self.suspect_change(), timeout=_LOOK_UP_PAUSE)
             if self.epoch == epoch:
                 raise
         return await self._connect(protocol)
 
     def close(self) -> None:
-        if self._looking:
-            self._looking.cancel()
+        for task in self._looking.values():
+            task.cancel()
 
     async def _connect(self, protocol: Callable[[], _P]) -> _P:
         if (trust := self._trust) is None:
             problem = f"cannot be verified: {self.ca_problem}"
             raise UpstreamError(UpstreamCause.CERTIFICATE, problem, _GIVE_ITS_CA)
         try:
-            try:
-                return (await self._dial(protocol, trust.context))[1]
-            except ssl.SSLCertVerificationError:
-                transport, _ = await self._dial(asyncio.Protocol, context_to_look())
-                leaf = transport.get_extra_info("ssl_object").getpeercert(binary_form=True)
-                transport.close()
-            return (await self._dial(protocol, trust.context_for(leaf)))[1]
+            # Each look may meet another replica, with a leaf of its own.
+            for looks in (1, 2, 4):
+                with contextlib.suppress(ssl.SSLCertVerificationError):
+                    return (await self._dial(protocol, trust.context))[1]
+                learned = [trust.learn(await self._fetch_leaf()) for _ in range(looks)]
+                if not any(learned):
+                    return (await self._dial(protocol, trust.by_ca))[1]
+            return (await self._dial(protocol, trust.context))[1]
         except (OSError, UnicodeError) as error:
             raise _not_connected(error) from None
 
@@ -120,21 +123,32 @@ class Dialer:
             protocol, self._address, self._port, ssl=context, server_hostname=self._name
         )
 
-    async def _look_up(self) -> None:
-        address = self._address
+    async def _fetch_leaf(self) -> bytes:
+        transport, _ = await self._dial(asyncio.Protocol, context_to_look())
+        with contextlib.closing(transport):
+            return bytes(transport.get_extra_info("ssl_object").getpeercert(binary_form=True))
+
+    async def _look_up_ca(self) -> None:
         try:
             authorities, self.ca_problem = await self._read_ca(), None
         except ConvsvcError as error:
-            authorities, self.ca_problem = None, error.problem
-        try:
-            address = await self._read_address()
-        except ConvsvcError as error:
-            _log.warning("cannot read an upstream's Service", extra={"cause": error.problem})
-        if authorities is not None and not (self._trust and self._trust.authorities == authorities):
+            self.ca_problem = error.problem
+            return
+        if not (self._trust and self._trust.authorities == authorities):
             if self._trust:
                 _log.info("an upstream's CA changed", extra={"upstream": str(self._target)})
             self._trust, self.epoch = Trust(authorities), self.epoch + 1
-        if address != self._address:
+
+    async def _look_up_address(self) -> None:
+        if not isinstance(self._target, ServiceRef):
+            return
+        try:
+            spec = (await self._find(self._target.api_path) or {}).get("spec", {})
+        except ConvsvcError as error:
+            _log.warning("cannot read an upstream's Service", extra={"cause": error.problem})
+            return
+        address = spec.get("externalName") or spec.get("clusterIP", "None")
+        if (address := self._name if address == "None" else address) != self._address:
             self._address, self.epoch = address, self.epoch + 1
 
     async def _read_ca(self) -> list[x509.Certificate]:
@@ -148,17 +162,11 @@ class Dialer:
             raise CertificateError(f"there is no Secret {source.namespace}/{source.name}")
         if source and not read_certificates(pem):
             raise CertificateError(f"{name} holds no PEM certificate")
-        now = time.monotonic()
-        self._seen |= dict.fromkeys(read_certificates(pem), now)
-        self._seen = {ca: at for ca, at in self._seen.items() if now - at <= _SECRET_OVERLAP}
-        return list(self._seen)
-
-    async def _read_address(self) -> str:
-        if isinstance(self._target, ServiceRef):
-            spec = (await self._find(self._target.api_path) or {}).get("spec", {})
-            if (address := spec.get("externalName") or spec.get("clusterIP", "None")) != "None":
-                return str(address)
-        return self._name
+        now, present = time.monotonic(), read_certificates(pem)
+        self._ends = {ca: min(end, now + _SECRET_OVERLAP) for ca, end in self._ends.items()}
+        self._ends |= dict.fromkeys(present, math.inf)
+        self._ends = {ca: end for ca, end in self._ends.items() if now < end}
+        return list(self._ends)
 
 
 def _not_connected(error: OSError | UnicodeError) -> UpstreamError:

@@ -32,6 +32,8 @@ class UpstreamError(ConvsvcError):
         self.cause, self.reached = cause, reached
         # The index of the object that is at fault, if that is known.
         self.index: int | None = None
+        # The HTTP status of an answer that is not a success.
+        self.status = 0
         # The upstream's own Failure, to pass on.
         self.answer = b""
 

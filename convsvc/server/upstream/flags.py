@@ -44,7 +44,7 @@ def read_flags(settings: Settings) -> dict[str, UpstreamFlags]:
         kind, equals, url = text.partition("=")
         if not re.fullmatch(_KIND, kind):
             example = "tekton.dev/Task=https://webhook.tekton.svc/convert"
-            raise UsageError(f"--upstream {text!r} is not GROUP/KIND[=URL], such as {example}")
+            raise UsageError(f"an --upstream is not GROUP/KIND[=URL], such as {example}")
         if urls.setdefault(kind, given := url if equals else None) != given:
             raise UsageError(f"--upstream names {kind} twice")
     cas: dict[str, Path | SecretKey] = {}

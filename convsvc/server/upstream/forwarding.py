@@ -1,6 +1,7 @@
 """One review on its way to an upstream and back."""
 
 import asyncio
+import contextlib
 import logging
 import time
 from collections.abc import Callable
@@ -56,12 +57,12 @@ class Forwarding:
             self.asked = answers.outlines(b"".join(self.chunks))
 
     def end(self, result: list[bytes] | ConvsvcError) -> None:
-        if self.size <= LARGE:
-            self._check(result)
-            self._done(self)
-        else:
-            checking = asyncio.get_running_loop().run_in_executor(None, self._check, result)
-            checking.add_done_callback(lambda _: self._done(self))
+        if self.size > LARGE:
+            with contextlib.suppress(RuntimeError):  # The system may refuse another thread.
+                checking = asyncio.get_running_loop().run_in_executor(None, self._check, result)
+                return checking.add_done_callback(lambda _: self._done(self))
+        self._check(result)
+        return self._done(self)
 
     def _on_size(self, received: int) -> None:
         if received > _GROWTH * self.size + _ONE_OBJECT:

@@ -1,7 +1,8 @@
 """The guard for a kind that an upstream answers.
 
 An upstream's failure does not say whether the object is to blame. So a write is refused only if
-the upstream converts a control meanwhile: the old object, or for a create an earlier review.
+the upstream converts a control meanwhile: the old object, or for a create an earlier review,
+or else an empty one.
 """
 
 import asyncio
@@ -14,7 +15,6 @@ from convsvc.engine.guard.refusal import RefusalReason
 from convsvc.errors import ConversionError
 from convsvc.kube import admission, review
 from convsvc.kube.guard import GuardPath
-from convsvc.kube.review import Head
 from convsvc.server.scheduler.call import ReviewCall
 from convsvc.server.scheduler.faults import failure_of
 from convsvc.server.upstream import answers
@@ -26,7 +26,7 @@ from convsvc.text import one_line
 from convsvc.worker.outcome import LONGEST_MESSAGE, ReviewOutcome, ReviewResult
 
 # The control has this long past the deadline. The API server waits a second past it.
-_CONTROL_TIME = 0.4  # seconds
+_CONTROL_TIME = 0.6  # seconds
 
 # How a review ended, and the pieces of its answer.
 Answered = tuple[ReviewOutcome, list[bytes]]
@@ -59,20 +59,30 @@ class ProxiedWrite:
 
     async def _fault(self, new: Raw, old: Raw | None, desired: str) -> Answered | None:
         """Return the refusal, or the failure to judge, or None if the write may go on."""
-        deadline, written = self.call.deadline, self._review([new], desired)
-        tried = await self._try(*written, deadline)
-        if cause := _cause_once_reached(tried):
-            control = self._review([old] if old else [], desired)
-            control = control if old else self.kind.controls.get(desired, control)
-            deadline = max(deadline, time.monotonic() + _CONTROL_TIME)
-            if (before := await self._try(*control, deadline)).error:
-                if old and _cause_once_reached(before) not in (None, UpstreamCause.SILENCE):
-                    return None  # It was bad before, and must stay open to a repair or a deletion.
-            elif cause is UpstreamCause.SILENCE or _cause_once_reached(
-                tried := await self._try(*written, deadline)
-            ):
-                return self._refusal(tried)
-        return (self.kind.failed(self.call, tried, blames=False), []) if tried.error else None
+        call, kind = self.call, self.kind
+        tried = first = await self._try([new], desired, call.deadline)
+        if not tried.error:
+            return None
+        cause = _cause_once_reached(tried)
+        was_hurried = call.deadline < call.arrived + call.budget
+        if cause and not (cause is UpstreamCause.SILENCE and was_hurried):
+            earlier = kind.controls.get(desired)
+            control = [old] if old else review.read_review(earlier)[1] if earlier else []
+            deadline = max(call.deadline, time.monotonic() + _CONTROL_TIME)
+            # The write goes once more, since its first try may have met a replica that was failing.
+            tried, before = await asyncio.gather(
+                self._try([new], desired, deadline), self._try(control, desired, deadline)
+            )
+            if not tried.error:
+                return None
+            if _cause_once_reached(tried) and not before.error:
+                # A second silence was shorter, and the message should tell the whole wait.
+                is_silent = _cause_once_reached(tried) is cause is UpstreamCause.SILENCE
+                return self._refusal(first if is_silent else tried)
+            if old and _cause_once_reached(before) not in (None, UpstreamCause.SILENCE):
+                kind.failed(call, tried, blames=False)
+                return None  # It was bad before, and must stay open to a repair or a deletion.
+        return kind.failed(call, tried, blames=False), []
 
     def _refusal(self, tried: Forwarding) -> Answered:
         said, error = "", tried.error
@@ -84,16 +94,9 @@ class ProxiedWrite:
         # Its words may quote the object, so they go to the writer and not to the log.
         return outcome, [admission.denied(self.call.head, f"{outcome.failure}{said}")]
 
-    def _review(self, objects: list[Raw], desired: str) -> tuple[Head, bytes]:
-        head = Head("apiextensions.k8s.io/v1", self.call.head.uid, desired, self.call.head.kind)
-        return head, review.request(head.uid, objects, desired)
-
-    async def _try(self, head: Head, body: bytes, deadline: float) -> Forwarding:
-        ended: asyncio.Future[Forwarding] = asyncio.Future()
-        self.kind.send(Forwarding(head, [body], self.holding, ended.set_result), deadline)
-        if not (forwarding := await asyncio.shield(ended)).error:
-            self.kind.succeeded(forwarding)
-        return forwarding
+    async def _try(self, objects: list[Raw], desired: str, deadline: float) -> Forwarding:
+        head, body = self.kind.review_of(self.call.head.uid, objects, desired)
+        return await self.kind.ask(head, body, self.holding, deadline)
 
 
 def _cause_once_reached(tried: Forwarding) -> UpstreamCause | None:

@@ -1,9 +1,13 @@
 """One kind that an upstream answers: forwarding its reviews, and saying why one failed."""
 
+import asyncio
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
+from msgspec import Raw
+
+from convsvc.kube import review
 from convsvc.kube.crd import DNS_LABEL, Crd
 from convsvc.kube.review import Head
 from convsvc.server.scheduler.call import LARGE, ReviewCall
@@ -37,10 +41,11 @@ class ProxiedKind:
         self.no_address = ""
         # The apiVersion of the reviews that the upstream takes, if it is known.
         self.review_version = ""
+        self._last_review_version = "apiextensions.k8s.io/v1"
         # The versions that clients read or etcd stores.
         self.in_use: tuple[str, ...] = ()
         # By apiVersion, the last review that succeeded. It shows whether the upstream still works.
-        self.controls: dict[str, tuple[Head, bytes]] = {}
+        self.controls: dict[str, bytes] = {}
         # The cause and the fix of the last conversion that the upstream failed.
         self.last_failure: tuple[UpstreamCause, str | None] | None = None
         counter = partial(metrics.upstream_failures.labels, group, kind)
@@ -60,24 +65,38 @@ class ProxiedKind:
             fix = "give --upstream the address of the other webhook itself"
             forwarding.end(UpstreamError(UpstreamCause.LOOP, "leads back to a convsvc proxy", fix))
         else:
-            self.send(forwarding, call.deadline)
+            self._send(forwarding, call.deadline)
 
-    def send(self, forwarding: Forwarding, deadline: float) -> None:
+    def _send(self, forwarding: Forwarding, deadline: float) -> None:
         if self.client:
             forwarding.start(self.client, self.review_version, deadline)
         else:
             problem = f"is unknown: {self.no_address}"
             forwarding.end(UpstreamError(UpstreamCause.ADDRESS, problem, GIVE_ITS_URL))
 
-    def succeeded(self, forwarding: Forwarding) -> None:
+    def review_of(self, uid: str, objects: Sequence[Raw], desired: str) -> tuple[Head, bytes]:
+        """Make a review of our own, in a version that the upstream takes."""
+        version = self.review_version or self._last_review_version
+        head = Head(version, uid, desired, self.info.kind)
+        return head, review.request(uid, objects, desired, version)
+
+    async def ask(self, head: Head, body: bytes, holding: Holding, deadline: float) -> Forwarding:
+        ended: asyncio.Future[Forwarding] = asyncio.Future()
+        self._send(Forwarding(head, [body], holding, ended.set_result), deadline)
+        if not (forwarding := await asyncio.shield(ended)).error:
+            self._succeeded(forwarding)
+        return forwarding
+
+    def _succeeded(self, forwarding: Forwarding) -> None:
         """Note what a review that the upstream has converted shows."""
         head, asked = forwarding.head, forwarding.asked
+        self._last_review_version = head.api_version
         if asked and not self.info.crd:
             self._learn(asked[0].api_version)
             self._learn(head.desired)
         is_known = head.desired in self.controls or self._version(head.desired) in self.in_use
         if asked and is_known and forwarding.size <= _LARGEST_CONTROL:
-            self.controls[head.desired] = head, b"".join(forwarding.chunks)
+            self.controls[head.desired] = b"".join(forwarding.chunks)
 
     def failed(self, call: ReviewCall, forwarding: Forwarding, *, blames: bool) -> ReviewOutcome:
         """Count a failure and describe it. If it `blames` an object, it names that one."""
@@ -104,7 +123,7 @@ class ProxiedKind:
                 self.last_failure = error.cause, error.fix
                 own = [error.answer] if error.answer else []
             return done(self.failed(call, forwarding, blames=True), own)
-        self.succeeded(forwarding)
+        self._succeeded(forwarding)
         objects: dict[str, int] = {}
         for obj in forwarding.asked:
             version = obj.api_version.rpartition("/")[2]

@@ -25,18 +25,19 @@ class ProxyShare:
         self._held: Counter[str] = Counter()
         budget.claims.add(lambda: whole - self._free)
 
-    def change(self, kind: str, size: int) -> None:
-        """Take bytes or raise NoRoomError, or give some back."""
-        if size > self._whole:
-            problem = f"a review of over {self._whole // (2 * _COPIES * MIB)} MiB is not forwarded"
-            raise NoRoomError(problem, fix="send fewer objects in one review")
-        if size > 0:
-            beyond_budget = size > LARGE and size > self._budget.free()
-            if self._held[kind] + size > self._free or beyond_budget:
+    def resize(self, kind: str, old: int, new: int) -> None:
+        """Change the bytes that one call holds, or raise NoRoomError."""
+        if (more := new - old) > 0:
+            if new > self._whole:
+                largest = self._whole // (2 * _COPIES * MIB)
+                problem = f"a review or an answer of over about {largest} MiB is not forwarded"
+                raise NoRoomError(problem, fix="send fewer objects in one review")
+            beyond_budget = more > LARGE and more > self._budget.free()
+            if self._held[kind] + more > self._free + old or beyond_budget:
                 problem = "as many calls wait for this kind's upstream as there is room for"
                 raise NoRoomError(problem, fix="see why it is slow, or add replicas")
-        self._held[kind] += size
-        self._free -= size
+        self._held[kind] += more
+        self._free -= more
 
 
 class Holding:
@@ -48,9 +49,9 @@ class Holding:
 
     def fit_answer(self, size: int) -> None:
         """Make room for the review and an answer of `size` bytes, or raise NoRoomError."""
-        if (more := max(_COPIES * (self._size + size), self._share.least) - self._held) > 0:
-            self._share.change(self._kind, more)
-            self._held += more
+        if (needed := max(_COPIES * (self._size + size), self._share.least)) > self._held:
+            self._share.resize(self._kind, self._held, needed)
+            self._held = needed
 
     def release(self) -> None:
-        self._share.change(self._kind, -self._held)
+        self._share.resize(self._kind, self._held, 0)

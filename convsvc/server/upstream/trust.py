@@ -17,6 +17,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID
 from convsvc.tls.issue import signed_by, write_certificates
 
 _FOR_SERVERS = {ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.ANY_EXTENDED_KEY_USAGE}
+_MALFORMED = ValueError, x509.InvalidVersion, x509.DuplicateExtension
 _NEVER = datetime.max.replace(tzinfo=UTC)
 
 
@@ -25,32 +26,34 @@ class Trust:
 
     def __init__(self, authorities: Sequence[x509.Certificate]) -> None:
         self.authorities = authorities
-        self._by_ca = _client_context()
-        if authorities:
-            self._by_ca.load_verify_locations(cadata=write_certificates(authorities).decode())
-        else:
-            self._by_ca.load_default_certs()
+        self.by_ca = _client_context()
+        # OpenSSL would also let a certificate sign that does not say that it is a CA.
+        if signers := write_certificates(filter(_is_ca, authorities)):
+            self.by_ca.load_verify_locations(cadata=signers.decode())
+        elif not authorities:
+            self.by_ca.load_default_certs()
         # The leaves that were checked here, and when the first of their CAs ends.
         self._by_leaf: ssl.SSLContext | None = None
         self._until = _NEVER
 
     @property
     def context(self) -> ssl.SSLContext:
-        return self._by_leaf if self._by_leaf and datetime.now(UTC) <= self._until else self._by_ca
+        return self._by_leaf if self._by_leaf and datetime.now(UTC) <= self._until else self.by_ca
 
-    def context_for(self, der: bytes) -> ssl.SSLContext:
-        """Return the context by which to judge a leaf that `context` has refused."""
+    def learn(self, der: bytes) -> bool:
+        """Trust a leaf if the bundle has it or its CA, and tell whether it has."""
         cas = []
-        with contextlib.suppress(ValueError, x509.InvalidVersion, x509.DuplicateExtension):
+        with contextlib.suppress(*_MALFORMED):
             leaf = x509.load_der_x509_certificate(der)
-            cas = [ca for ca in self.authorities if _vouches(ca, leaf)]
-        if not cas:
-            return self._by_ca
-        if self._by_leaf is None or self._by_leaf is not self.context:
-            self._by_leaf, self._until = _client_context(), _NEVER
-        self._until = min(self._until, max(ca.not_valid_after_utc for ca in cas))
-        self._by_leaf.load_verify_locations(cadata=der)
-        return self._by_leaf
+            cas = [ca for ca in self.authorities if ca == leaf or _vouches(ca, leaf)]
+        if cas:
+            if self._by_leaf is None or self._by_leaf is not self.context:
+                self._by_leaf, self._until = _client_context(), _NEVER
+            # OpenSSL checks the leaf's own dates.
+            ends = (_NEVER if ca == leaf else ca.not_valid_after_utc for ca in cas)
+            self._until = min(self._until, max(ends))
+            self._by_leaf.load_verify_locations(cadata=der)
+        return bool(cas)
 
 
 def context_to_look() -> ssl.SSLContext:
@@ -69,19 +72,22 @@ def _client_context() -> ssl.SSLContext:
     return context
 
 
+def _is_ca(certificate: x509.Certificate) -> bool:
+    with contextlib.suppress(x509.ExtensionNotFound, *_MALFORMED):
+        return certificate.extensions.get_extension_for_class(x509.BasicConstraints).value.ca
+    return certificate.version is x509.Version.v1
+
+
 def _vouches(ca: x509.Certificate, leaf: x509.Certificate) -> bool:
     if not signed_by(leaf, ca):
         return False
     digest = leaf.signature_hash_algorithm
     if digest and digest.name in ("md5", "sha1"):
         return False
-    is_ca = False
     for extension in ca.extensions:
         match extension.value:
-            case x509.BasicConstraints(ca=True):
-                is_ca = True
             case x509.KeyUsage(key_cert_sign=False) | x509.NameConstraints():
                 return False
             case x509.ExtendedKeyUsage() as usages if _FOR_SERVERS.isdisjoint(usages):
                 return False
-    return is_ca and ca.not_valid_before_utc <= datetime.now(UTC) <= ca.not_valid_after_utc
+    return _is_ca(ca) and ca.not_valid_before_utc <= datetime.now(UTC) <= ca.not_valid_after_utc

@@ -3,12 +3,13 @@
 import asyncio
 import contextlib
 import logging
+import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from convsvc.cluster.errors import ClusterError
 from convsvc.cluster.problems import Problem, ProblemReason
-from convsvc.kube.crd import Crd, WebhookTarget, ca_bundle_of
+from convsvc.kube.crd import Crd, WebhookTarget, review_version
 from convsvc.kube.values import JsonObject
 from convsvc.server.scheduler.call import ReviewCall
 from convsvc.server.scheduler.memory import MemoryBudget
@@ -20,7 +21,7 @@ from convsvc.server.upstream.errors import UpstreamError
 from convsvc.server.upstream.flags import read_flags
 from convsvc.server.upstream.guard import ProxiedWrite
 from convsvc.server.upstream.kind import GIVE_ITS_URL, OnDone, ProxiedKind
-from convsvc.server.upstream.records import Records, review_version
+from convsvc.server.upstream.records import Records, recorded_bundle
 from convsvc.server.upstream.share import Holding, ProxyShare
 from convsvc.shortage import surviving_shortage
 from convsvc.text import printable
@@ -33,6 +34,8 @@ _log = logging.getLogger(__name__)
 
 # While an upstream is down, it is tried this often.
 _RETRY = 2.0  # seconds
+# The statuses of a path at which no webhook is: a redirect, Not Found, Method Not Allowed.
+_NO_WEBHOOK = (*range(300, 400), 404, 405)
 
 
 class Upstreams:
@@ -85,7 +88,8 @@ class Upstreams:
             if (f"{crd.group}/{crd.kind}" == info.name) if crd else (name == info.crd):
                 before = info.crd, info.versions, kind.client
                 kind.follow(crd)
-                self._locate(kind, self._records.conversion(name, crd))
+                self._locate(kind, conversion := self._records.conversion(name, crd))
+                kind.review_version = review_version(conversion or (crd.conversion if crd else {}))
                 if (info.crd, info.versions, kind.client) != before:
                     self.on_change()
                     self._wake.set()
@@ -134,6 +138,16 @@ class Upstreams:
         """Read each upstream's CA and address again, and shake hands with it."""
         await asyncio.gather(*map(self._check, list(self._clients.values())))
 
+    async def try_path(self, kind: ProxiedKind) -> UpstreamError | None:
+        """Send an empty review, and return the error if it shows that no webhook is at the path."""
+        head, body = kind.review_of("preflight", [], f"{kind.info.group}/v1")
+        holding = Holding(self._share, kind.info.name, len(body))
+        tried = await kind.ask(head, body, holding, time.monotonic() + self._settings.timeout)
+        holding.release()
+        # A real webhook may have no answer to an empty review, so other errors show nothing.
+        error = tried.error
+        return error if isinstance(error, UpstreamError) and error.status in _NO_WEBHOOK else None
+
     def close(self) -> None:
         for client in self._clients.values():
             client.close()
@@ -143,7 +157,7 @@ class Upstreams:
             await asyncio.wait_for(self._wake.wait(), seconds)
 
     async def _check(self, client: UpstreamClient) -> None:
-        await asyncio.wait([client.dialer.look_up()], timeout=self._settings.timeout)
+        await asyncio.wait(client.dialer.look_up(), timeout=self._settings.timeout)
         failure = None
         try:
             await client.shake_hands(self._settings.timeout)
@@ -167,10 +181,9 @@ class Upstreams:
 
     def _locate(self, kind: ProxiedKind, conversion: JsonObject) -> None:
         flags, info = self._flags[kind.info.name], kind.info
-        kind.review_version = review_version(conversion)
         try:
             target = flags.url or self._records.target(conversion)
-            key = target, flags.ca or ca_bundle_of(conversion)
+            key = target, flags.ca or recorded_bundle(conversion)
         except ValueError as error:
             kind.client, info.source = None, ""
             kind.no_address = str(error) if info.crd else "its CRD is not installed, or not read"
