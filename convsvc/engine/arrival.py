@@ -37,7 +37,8 @@ class Arrival:
         self._home = way[-1].opposite
         view = self._view(way[-1:], sent)
         # A client has not deleted a parent that an earlier hop's move has removed.
-        view.hints = reduce(Hints.with_vacated, (m.opposite.hints for m in way[:-1]), view.hints)
+        for earlier in way[:-1]:
+            view.hints = view.hints.with_vacated(earlier.opposite.hints)
         self._restorer = Restorer(plain, view)
 
     def _view(self, way: Way, sent: JsonObject) -> View:

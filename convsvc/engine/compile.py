@@ -7,7 +7,7 @@ shares the rest, so a later comparison skips by identity all that no step touche
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import groupby
+from itertools import groupby, islice
 from typing import TypeAlias
 
 from convsvc.engine.projection import stages
@@ -26,8 +26,9 @@ from convsvc.kube.values import ABSENT, Json, JsonObject, value_at, with_value
 # Characters. An author's error message is stashed in every object that it quarantines.
 _LONGEST_CAUSE = 500
 
-# A row is (key, step, rows). It runs the step unless `key` is missing, or the rows within `key`.
-_Plan: TypeAlias = list[tuple[str | None, tuple[Step, CompiledStep] | None, "_Plan"]]
+# A row is (depth, key, step, count), for the object that the walk last entered at that depth. It
+# runs the step unless `key` is missing. With no step it enters `key`, or else skips `count` rows.
+_Plan: TypeAlias = list[tuple[int, str | None, tuple[Step, CompiledStep] | None, int]]
 
 
 class CompiledSteps:
@@ -82,12 +83,15 @@ class CompiledSteps:
                 result, context.exact = with_value(result, path, ABSENT), False
         return result
 
-    def _walk(self, plan: _Plan, node: JsonObject, context: StepContext) -> None:
-        for key, row, below in plan:
+    def _walk(self, plan: _Plan, box: JsonObject, context: StepContext) -> None:
+        nodes, rows = {0: box}, iter(plan)
+        for depth, key, row, below in rows:
+            node = nodes[depth]
             if row is None:
                 if type(child := node.get(key)) is dict:  # type: ignore[arg-type]
-                    node[key] = child = child.copy()  # type: ignore[index]
-                    self._walk(below, child, context)
+                    node[key] = nodes[depth + 1] = child.copy()  # type: ignore[index]
+                else:
+                    next(islice(rows, below, below), None)
             elif key is None or key in node:
                 if context.in_time:
                     context.keep_to_shortcut()
@@ -113,7 +117,8 @@ def _arrange(steps: Iterable[tuple[Step, CompiledStep]], depth: int = 0) -> _Pla
     plan: _Plan = []
     for parent, group in groupby(steps, lambda row: row[1].parent[depth : depth + 1]):
         if parent:
-            plan.append((parent[0], None, _arrange(group, depth + 1)))
+            below = _arrange(group, depth + 1)
+            plan += [(depth, parent[0], None, len(below)), *below]
         else:
-            plan += [(row[1].needs, row, []) for row in group]
+            plan += [(depth, row[1].needs, row, 0) for row in group]
     return plan

@@ -243,16 +243,16 @@ class VersionGraph:
             return None
         if state.options.in_time:
             raise OffShortcut
-        empty = [part for part in _empty_parts(obj) if part == "labels"]
+        empty = ["labels"] if metadata.get("labels") == {} else []
         quarantine.unmark(metadata)
         stash = state.stash = annotation.take(annotations, state.stats)
         if stash.format1:
             decode_fields(obj, None)
             upgrade(obj, route.source, self._mappings, state)
-        ours = [entry for entry in stash if entry.converter == self.name]
-        paths = {read_path(entry.path)[:1] for entry in ours}
-        decode_fields(obj, None if () in paths else [path[0] for path in paths])
-        state.placeholders = any(entry.quarantine for entry in ours)
+        for entry in stash:
+            if entry.converter == self.name:
+                decode_fields(obj, read_path(entry.path)[:1] or None)
+                state.placeholders |= bool(entry.quarantine)
         return empty + stash.empty
 
     def _put_stash(self, obj: JsonObject, state: ConvertState) -> JsonObject:

@@ -40,4 +40,7 @@ def open_fields(fields: dict[str, Raw], roots: Iterable[str] | None, metadata: b
 
 def _may_hold_stash(metadata: Raw) -> bool:
     text = bytes(metadata)
-    return b"convsvc" in text or (b"\\" in text and _ESCAPED_LETTER.search(text) is not None)
+    # `find` is quicker than `in`, which first tries its operand as a number.
+    if text.find(b"convsvc") >= 0:
+        return True
+    return text.find(b"\\") >= 0 and _ESCAPED_LETTER.search(text) is not None

@@ -15,10 +15,13 @@ from convsvc.kube.values import JsonObject, too_deep
 
 # The order in which the API server writes a review; other callers mostly swap the first two keys.
 _VERSION = rb'"apiVersion": ?"(apiextensions\.k8s\.io/v1(?:beta1)?)"'
+# Spelt out, the letters are matched faster than by \w.
+_PARTS = {b"version": _VERSION, b"w": b"0-9A-Z_a-z"}
 _START = re.compile(
-    rb'\{(?:"kind": ?"ConversionReview", ?%b|%b, ?"kind": ?"ConversionReview"), ?'
-    rb'"request": ?\{"uid": ?"([\w-]+)", ?"desiredAPIVersion": ?"([\w./-]+)", ?'
-    rb'"objects": ?\[\{"apiVersion": ?"[\w./-]+", ?"kind": ?"(\w+)"' % (_VERSION, _VERSION)
+    rb'\{(?:"kind": ?+"ConversionReview", ?+%(version)b'
+    rb'|%(version)b, ?+"kind": ?+"ConversionReview"), ?+'
+    rb'"request": ?+\{"uid": ?+"([-%(w)b]++)", ?+"desiredAPIVersion": ?+"([-./%(w)b]++)", ?+'
+    rb'"objects": ?+\[\{"apiVersion": ?+"[-./%(w)b]++", ?+"kind": ?+"([%(w)b]++)"' % _PARTS
 )
 _TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]', re.DOTALL)
 # A body that is too deep to parse is cut at this depth, which keeps the envelope and the names.

@@ -191,6 +191,13 @@ def _child(node: Json, key: object) -> Json:
 
 
 def _rearranged(values: list[Json], parts: list[Part]) -> list[Json]:
+    tail = list(values)
+    for part in parts:  # Mostly the items follow on at the end, as after `unwrap`.
+        if part.action != "insert" or part.data[0] != len(tail) or part.data[2]:
+            break
+        tail.append(part.data[1])
+    else:
+        return tail
     removed = {part.data for part in parts if part.action == "remove"}
     indexes = [index for index in range(len(values)) if index not in removed]
     for part in parts:

@@ -145,7 +145,7 @@ def join(whole: Change, piece: Change) -> None:
 
 def reassemble(change: Change) -> Change:
     """Finish a joined change in place: merge each item's records, and rebuild the split values."""
-    if change.within:
+    if change.within and len(change.within.items) > 1:
         merged: dict[object, Item] = {}
         for item in change.within.items:
             identity = (item.key, item.extra, item.at) if item.key else id(item)

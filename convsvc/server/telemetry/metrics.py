@@ -1,5 +1,6 @@
 """The metrics that count events. Labels come from converters or fixed sets, never a request."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import partial
 
@@ -16,6 +17,9 @@ _SECONDS = (2e-4, 5e-4, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5,
 _SHARES = (0.01, 0.1, 0.5, 0.8, 1)
 _KIND = ("group", "kind")
 _GUARD_RESULTS = ("allowed", "patched", "refused", "failed")
+
+# What a batch of reviews adds to each counter. One `inc` takes as long as several additions here.
+Sums = defaultdict[prometheus.Counter, int]
 
 
 class Metrics(Collector):
@@ -90,9 +94,11 @@ class ReviewMetrics:
                 Notice.QUARANTINED: metrics.quarantined.labels(group, kind),
             }
 
-    def count(self, outcome: ReviewOutcome, duration: float, waited: float | None) -> None:
+    def count(
+        self, outcome: ReviewOutcome, duration: float, waited: float | None, sums: Sums
+    ) -> None:
         """Count a review that has been answered. One that was never queued has no `waited`."""
-        self._reviews[outcome.result].inc()
+        sums[self._reviews[outcome.result]] += 1
         self._duration.observe(duration)
         if waited is not None:
             self._queue_wait.observe(waited)
@@ -100,13 +106,13 @@ class ReviewMetrics:
             return
         for source, count in outcome.objects.items():
             if objects := self._objects.get(source):
-                objects.inc(count)
+                sums[objects] += count
         if outcome.stash_written:
-            self._written.inc(outcome.stash_written)
+            sums[self._written] += outcome.stash_written
         if outcome.stash_restored:
-            self._restored.inc(outcome.stash_restored)
+            sums[self._restored] += outcome.stash_restored
         for notice, incident in outcome.notices.items():
-            self._notices[notice].inc(incident.count)
+            sums[self._notices[notice]] += incident.count
         for size in outcome.stash_sizes:
             self._size.observe(size / ANNOTATION_LIMIT)
 
@@ -121,14 +127,16 @@ class GuardMetrics:
         self._duration = metrics.guard_duration.labels(group, kind)
         self._queue_wait = metrics.queue_wait
 
-    def count(self, outcome: ReviewOutcome, duration: float, waited: float | None) -> None:
+    def count(
+        self, outcome: ReviewOutcome, duration: float, waited: float | None, sums: Sums
+    ) -> None:
         if outcome.failure is None:
-            self._reviews["patched" if outcome.patched else "allowed"].inc()
+            sums[self._reviews["patched" if outcome.patched else "allowed"]] += 1
         elif outcome.refusal:
-            self._reviews["refused"].inc()
-            self._refusals[outcome.refusal].inc()
+            sums[self._reviews["refused"]] += 1
+            sums[self._refusals[outcome.refusal]] += 1
         else:
-            self._reviews["failed"].inc()
+            sums[self._reviews["failed"]] += 1
         self._duration.observe(duration)
         if waited is not None:
             self._queue_wait.observe(waited)

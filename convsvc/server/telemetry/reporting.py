@@ -5,7 +5,7 @@ import time
 
 from convsvc.errors import render
 from convsvc.server.scheduler.call import ReviewCall
-from convsvc.server.telemetry.metrics import GuardMetrics, ReviewMetrics
+from convsvc.server.telemetry.metrics import GuardMetrics, ReviewMetrics, Sums
 from convsvc.server.telemetry.tracing import Tracer
 from convsvc.server.token_bucket import TokenBucket
 from convsvc.worker.outcome import Incident, Notice, ReviewOutcome
@@ -28,8 +28,11 @@ class Reporter:
 
     def count(self) -> None:
         """Bring the metrics up to date. Call this before a scrape."""
+        sums = Sums(int)
         for metrics, outcome, duration, waited in self._uncounted:
-            metrics.count(outcome, duration, waited)
+            metrics.count(outcome, duration, waited, sums)
+        for counter, amount in sums.items():
+            counter.inc(amount)
         self._uncounted.clear()
 
     def report(self, call: ReviewCall, metrics: _Series, outcome: ReviewOutcome) -> None:
