@@ -60,12 +60,15 @@ def command(
         accept_loss=migrate.read_paths(accept_loss),
         accept_difference=migrate.read_paths(accept_difference, "--accept-difference"),
     )
-    result = run_connected(kubeconfig, context, partial(work, **flags))
+    with migrate.progress_bar() as progress:
+        result = run_connected(kubeconfig, context, partial(work, progress=progress, **flags))
     if output is options.OutputFormat.JSON:
         typer.echo(json.dumps({**vars(result), "target": str(target), "dryRun": dry_run}))
         return
     replicas = counted(result.replicas, "replica")
-    typer.echo(f"The API server reaches {target}: {replicas}, with a converter for every version.")
+    upstreams = one_line(", ".join(result.upstreams))
+    role = f"as a proxy for {upstreams}" if upstreams else "with a converter for every version"
+    typer.echo(f"The API server reaches {target}: {replicas}, {role}.")
     for line in result.comparison:
         typer.echo(one_line(line))
     if result.changes:

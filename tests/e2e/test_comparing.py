@@ -30,15 +30,18 @@ def note(key):
 
 
 class Kilns:
-    """The vendor's CRD with one storage version. Both versions also have a struct, `door`."""
+    """The vendor's CRD with one storage version. Both versions also have `door` and `racks`."""
 
-    def __init__(self, sandbox, vendor, storage, label="plain"):
+    def __init__(self, sandbox, vendor, storage, label="plain", racks=False):
         self.sandbox, self.vendor, self.api = sandbox, vendor, Api(sandbox)
         self.storage, self.group = storage, f"{label}-{storage}.comparing.example.com"
         self.document = vendor.crd(self.group, storage=storage)
         for version in self.document["spec"]["versions"]:
             spec = version["schema"]["openAPIV3Schema"]["properties"]["spec"]
             spec["properties"]["door"] = fields(width=INTEGER)
+            own = {"height" if version["name"] == "v1" else "depth": INTEGER} if racks else {}
+            rack = fields(slot=INTEGER, door=fields(width=INTEGER), **own)
+            spec["properties"]["racks"] = {"type": "array", "items": rack}
         self.crd, self.vent = Crd(self.document), note(f"{self.group}/vent")
         self.faithful = HEAT, move(self.vent, to="spec.vent"), retype("spec.vent", str, int)
 
@@ -89,6 +92,15 @@ def kilns(both, request):
     yield kilns
     kilns.vendor.set(**settings)
     kilns.api.write("DELETE", kilns.path(kilns.storage))
+
+
+@pytest.fixture
+def racks(kilns):
+    """Kilns whose racks have `height` only in v1, and `depth` only in v2."""
+    other = Kilns(kilns.sandbox, kilns.vendor, kilns.storage, "racks", racks=True)
+    kilns.sandbox.apply(other.document)
+    yield other
+    kilns.sandbox.kubectl("delete", "crd", other.crd.name)
 
 
 def stored_in(version):
@@ -155,6 +167,65 @@ def test_a_default_that_only_a_write_adds_is_found(kilns, keeps):
     kilns.vendor.set(defaults={"vent": 1}, keeps=keeps)
     report = kilns.compare(HEAT, added("spec.vent"), accept=[kilns.vent])
     assert "v2 spec.vent is stored differently by a write (default/first" in objections(report)
+
+
+@stored_in("v2")
+def test_another_value_in_a_field_that_only_the_storage_version_has_is_refused(kilns):
+    def default(vent):
+        return transform("spec", up=lambda spec: {"vent": vent} | spec)
+
+    kilns.vendor.set(defaults={"vent": 1}, keeps=None)
+    kilns.create("v1", heat=900)
+    assert "default/first" not in objections(kilns.compare(HEAT, default(1)))
+    assert "v2 spec.vent is changed by a write" in objections(kilns.compare(HEAT, default(2)))
+
+
+@stored_in("v2")
+def test_a_default_in_a_list_item_that_the_converter_lacks_is_refused(racks):
+    racks.vendor.set(in_racks={"v2": {"depth": 1}})
+    racks.create("v1", racks=[{"slot": 1}])
+    assert "spec.racks[].depth" in paths(racks.compare(*racks.faithful))
+
+
+def keeping_heights(spell=lambda heights: heights):
+    def up(obj):
+        heights = [rack.pop("height", None) for rack in obj.get("spec", {}).get("racks", [])]
+        if any(heights):
+            obj["metadata"].setdefault("annotations", {})["heights"] = json.dumps(spell(heights))
+        return obj
+
+    def down(obj):
+        heights = json.loads(obj["metadata"].get("annotations", {}).pop("heights", "[]"))
+        for rack, height in zip(obj.get("spec", {}).get("racks", []), heights, strict=False):
+            rack |= {"height": int(height)} if height else {}
+        return obj
+
+    return transform(up=up, down=down)
+
+
+@stored_in("v2")
+def test_another_content_of_an_annotation_that_is_stored_is_refused(racks):
+    racks.vendor.set(keeps="racks")
+    racks.create("v1", racks=[{"height": SECRET}])
+    assert objections(racks.compare(HEAT, keeping_heights())) == ""
+    as_text = keeping_heights(lambda heights: [height and str(height) for height in heights])
+    assert paths(racks.compare(HEAT, as_text)) == {"metadata.annotations.heights"}
+
+
+@stored_in("v1")
+def test_a_struct_that_both_add_to_a_list_item_is_not_stranded(racks):
+    racks.vendor.set(keeps="racks", in_racks={"v1": {"door": {}}})
+    racks.create("v1", racks=[{"height": SECRET}])
+    pad = transform("spec.racks", down=lambda racks: [{"door": {}} | rack for rack in racks])
+    assert objections(racks.compare(HEAT, keeping_heights(), pad)) == ""
+
+
+def test_null_for_a_list_is_no_difference_and_a_list_that_is_added_is_one(kilns):
+    kilns.create(celsius=900)
+    kilns.vendor.set(nulls=["racks"])
+    assert objections(kilns.compare(*kilns.faithful)) == ""
+    kilns.vendor.set(nulls=[], defaults={"racks": [{"slot": 1}]})
+    assert "spec.racks" in paths(kilns.compare(*kilns.faithful))
 
 
 @pytest.mark.parametrize("direction", ["up", "down"])

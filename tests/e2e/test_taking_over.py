@@ -5,6 +5,7 @@ import json
 import pytest
 
 from convsvc import yaml
+from convsvc.cli import migrate
 from convsvc.cluster.annotations import Replaced
 from convsvc.cluster.wiring import take_over
 from convsvc.kube.crd import Crd, ServiceRef, crd_path
@@ -38,6 +39,8 @@ CONVERTED = {
     "elsewhere": ("v1", ELSEWHERE),
     "faithful": ("v1", FAITHFUL),
     "owned": ("v1", FAITHFUL),
+    "guarded": ("v2", STRANDING),
+    "quoting": ("v1", FAITHFUL),
     "knative": ("v1", FAITHFUL),
 }
 
@@ -132,7 +135,7 @@ def site(sandbox, tmp_path_factory):
         yield site
 
 
-def test_a_difference_stops_the_take_over_until_it_is_accepted(site):
+def test_a_difference_stops_the_take_over_until_it_is_accepted(site, monkeypatch):
     case = site.cases["stranding"]
     case.create(celsius=900, vent=SECRET)
     for flags in [], ["--dry-run"]:
@@ -140,10 +143,12 @@ def test_a_difference_stops_the_take_over_until_it_is_accepted(site):
     assert "Forced, though the two webhooks differ" in case.wire("--force", "--dry-run")
     annotation = f'metadata.annotations["{case.group}/vent"]'
     assert "spec.vent" in case.refused("--accept-difference", annotation)
+    monkeypatch.setattr(migrate, "_LOG_INTERVAL", -1)
     said = case.wire(
         "--dry-run", "--accept-difference=spec.vent", "--accept-difference", annotation
     )
     assert "on 1 stored object and" in said
+    assert "comparing the webhooks 1/1" in said
 
     site.vendor.set(fault="http-500")
     try:
@@ -192,6 +197,25 @@ def test_no_hand_back_of_a_value_that_the_former_webhook_would_not_get(site, lab
         assert "put back the webhook" in case.unwire("--accept-loss=spec.vent")
 
 
+def test_the_guard_does_not_stop_the_comparison_of_a_hand_back(site):
+    case = site.cases["guarded"]
+    case.create(celsius=900, vent=SECRET)
+    case.run("wire", "--take-over", "--force", "--service", site.service)
+    forged = kiln(case.group, "v2", "forged")
+    forged["metadata"]["annotations"] = {"convsvc/stash": "{"}
+    eventually(lambda: case.api.call("POST", case.path("v2") + "?dryRun=All", forged)[0] != 201)
+    assert "v2 spec.vent is kept in an annotation" in case.unwire(status=1)
+    assert "put back the webhook" in case.unwire("--accept-loss=spec.vent")
+
+
+def test_a_former_webhook_that_fails_is_not_quoted(site):
+    case = site.cases["quoting"]
+    case.wire()
+    case.api.write("POST", case.path("v1"), kiln(case.group, "v1", fault="failure"))
+    said = case.unwire(status=2)
+    assert ("for default/first in v2" in said, "too hot" in said) == (True, False)
+
+
 def test_an_edit_is_handed_back_also_after_the_former_ca_has_changed(site):
     case = site.cases["faithful"]
     # The API server would go on using an open connection, whatever the certificate.
@@ -221,7 +245,8 @@ def test_a_proxy_takes_over_from_a_webhook_that_hangs_and_the_record_outlasts_it
     case = site.cases["proxied"]
     site.proxied.set(keeps=None)  # A field that it loses is no fault of the proxy's.
     case.create(celsius=900)
-    assert "Warning" not in case.wire("--dry-run")
+    said = case.wire("--dry-run")
+    assert ("Warning" in said, f"as a proxy for {site.proxied.url}." in said) == (False, True)
     site.proxied.set(keeps="field", fault="hang")
     try:
         assert "The proxy is not proven to answer alike" in case.wire()

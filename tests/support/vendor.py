@@ -21,8 +21,9 @@ class Vendor:
     `set` changes its settings: `fault` is how it answers every call (an object asks for one with
     the label `fault`), `reviews` and `versions` are those that it knows, and `days` is how long its
     next certificates last. `keeps` is its annotation for `vent`: "field", "cluster-api", "upjet",
-    or None to lose it. It adds `defaults` on the way to v2, and an empty object for each of
-    `structs`. As an admission webhook it sets the fields in `admits`, or with None refuses.
+    or None to lose it; "racks" keeps only the racks' heights. It adds `defaults` on the way to v2,
+    an empty object for each of `structs`, null for each of `nulls`, and `in_racks[version]` to each
+    rack. As an admission webhook it sets the fields in `admits`, or with None refuses.
     """
 
     def __init__(self, host="127.0.0.1", port=0, names=None, **settings):
@@ -30,6 +31,7 @@ class Vendor:
         self.settings = {"fault": None, "reviews": ["v1", "v1beta1"], "versions": ["v1", "v2"]}
         self.settings |= {"keeps": "field", "defaults": {}, "structs": [], "rewrites": None}
         self.settings |= {"organization": "vendor.example.com", "admits": {}}
+        self.settings |= {"nulls": [], "in_racks": {}}
         self.settings |= {"days": {"ca": 7, "leaf": 7}} | settings
 
     def __enter__(self):

@@ -84,6 +84,15 @@ def take_vent(notes, group, scheme):
     return None
 
 
+def keep_heights(racks, notes, version):
+    """Keep v1's `height` of each rack in an annotation of v2, by index, as Tekton does."""
+    if version == "v1":
+        for rack, height in zip(racks, json.loads(notes.pop("heights", "[]")), strict=False):
+            rack |= {"height": height} if height else {}
+    elif any(heights := [rack.pop("height", None) for rack in racks]):
+        notes["heights"] = json.dumps(heights)
+
+
 def reconcile():
     """As knative's webhooks do, put our CA and path in a CRD that names any Service."""
     while True:
@@ -125,7 +134,11 @@ def convert(obj, desired, chosen):
         if "celsius" in spec:
             spec["heat"] = spec.pop("celsius")
         keep_vent(notes, group, chosen["keeps"], spec.pop("vent", None), hub)
-    spec |= {name: {} for name in chosen["structs"]} | spec
+    spec |= {name: {} for name in chosen["structs"]} | dict.fromkeys(chosen["nulls"]) | spec
+    for rack in spec.get("racks") or []:
+        rack |= chosen["in_racks"].get(version, {}) | rack
+    if chosen["keeps"] == "racks":
+        keep_heights(spec.get("racks") or [], notes, version)
     if not notes:
         del obj["metadata"]["annotations"]
     return obj | {"apiVersion": desired}

@@ -55,7 +55,7 @@ async def _check(checker: Checker) -> None:
         if not served:
             raise DefinitionError(f"{crd.name} serves none of the converter's versions")
         path = crd.objects_path(crd.storage if crd.storage in served else served[0])
-        total = await _examine(checker, cluster, path)
+        await _examine(checker, cluster, path)
         if not crd.webhook:
             return
         if unknown := ", ".join(sorted({*crd.served, crd.storage} - {*converter.versions})):
@@ -63,11 +63,11 @@ async def _check(checker: Checker) -> None:
             checker.note(CheckFinding("warning", Rule.WEBHOOK, problem, "add a Version for each"))
         if crd.storage in converter.versions:
             crd.served = tuple(served)
-            _record(checker, await _compare(checker, cluster, crd, total))
+            _record(checker, await _compare(checker, cluster, crd))
 
 
-async def _examine(checker: Checker, cluster: Cluster, path: str) -> int:
-    """Apply the laws to each object, and return how many there are."""
+async def _examine(checker: Checker, cluster: Cluster, path: str) -> None:
+    """Apply the laws to each object."""
     stage, done = f"{checker.converter.name} in the cluster", 0
     checker.tell(CheckProgress(stage, done, None))
     async for page in cluster.pages(path, {"limit": _PAGE}):
@@ -77,15 +77,15 @@ async def _examine(checker: Checker, cluster: Cluster, path: str) -> int:
             checker.examine(obj, "live object", name_of(obj))
             done += 1
             checker.tell(CheckProgress(stage, done, total))
-    return done
 
 
-async def _compare(checker: Checker, cluster: Cluster, crd: Crd, total: int) -> ComparisonReport:
-    stage, done = f"{checker.converter.name} against the webhook", 0
+async def _compare(checker: Checker, cluster: Cluster, crd: Crd) -> ComparisonReport:
+    stage = f"{checker.converter.name} against the webhook"
+    last = CheckProgress(stage, 0, None)
 
-    def progress(compared: int) -> None:
-        nonlocal done
-        checker.tell(CheckProgress(stage, done := compared, total))
+    def progress(_: str, done: int, total: int) -> None:
+        nonlocal last
+        checker.tell(last := CheckProgress(stage, done, total))
 
     async def ours(obj: JsonObject, to: str) -> JsonObject | None:
         try:
@@ -93,7 +93,7 @@ async def _compare(checker: Checker, cluster: Cluster, crd: Crd, total: int) -> 
         except ConversionFailedError:
             return None
         finally:
-            progress(done)  # Or the wait for the cluster would count as a stuck conversion.
+            checker.tell(last)  # Or the wait for the cluster would count as a stuck conversion.
 
     accepted = [path for rule, path in checker.converter.guarded.accepted if rule == Rule.WEBHOOK]
     return await compare(cluster, crd, ours, accepted, progress=progress)

@@ -73,7 +73,7 @@ class MadeUpPair:
         self._count += 1
         self._is_blind |= arrived is None
         if arrived is not None:
-            paths = [*sides.unlike_presence(watched, arrived, ours, {})]
+            paths = [*sides.unlike_presence(watched, arrived, obj, ours, {})]
             # The key of an annotation shows only if it is known beforehand.
             has_own = value_at(comparable(ours, crd.schemas[to]), ANNOTATIONS) is not ABSENT
             notes = [path for path in arrived if starts_with(path, ANNOTATIONS)]

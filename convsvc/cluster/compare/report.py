@@ -25,6 +25,7 @@ class Effect(Enum):
     READ = "is read differently"
     WRITTEN = "is stored differently by a write"
     STRANDED = "is kept in an annotation that would no longer be read"
+    UNPROVEN = "is changed by a write, and no dry run shows that the old webhook does the same"
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """A whole comparison: every stored object, and then made-up ones."""
 
 import asyncio
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 
 from convsvc.cluster.causes import Cause, classify, is_denial
@@ -12,6 +12,7 @@ from convsvc.cluster.compare.report import ComparisonReport
 from convsvc.cluster.compare.sides import Ours, Sides
 from convsvc.cluster.compare.stored import StoredPair
 from convsvc.cluster.errors import ApiError, ignoring
+from convsvc.cluster.migrate.options import ShowProgress
 from convsvc.kube.crd import Crd, name_of
 from convsvc.kube.filling import leaf_fields
 from convsvc.kube.paths import FieldPath
@@ -29,6 +30,7 @@ _SECONDS = 10.0
 _PROXY_SECONDS = 3.0
 # Calls in a row that got no answer, and that got a failure, after which the webhook counts as down.
 _MOST_SILENT, _MOST_FAILED = 3, 20
+_STAGE = "comparing the webhooks"
 _DOCTOR = "run `convsvc doctor` for the cause"
 
 
@@ -48,7 +50,7 @@ async def compare(
     accept: Sequence[FieldPath] = (),
     *,
     purpose: Purpose = Purpose.REPLACE,
-    progress: Callable[[int], None] = lambda compared: None,
+    progress: ShowProgress = lambda stage, done, total: None,
 ) -> ComparisonReport:
     """Compare the webhook that `crd` uses with `ours`, in each served version. Nothing is stored.
 
@@ -69,7 +71,7 @@ class _ComparisonRun:
         sides: Sides,
         purpose: Purpose,
         seconds: float,
-        progress: Callable[[int], None],
+        progress: ShowProgress,
     ) -> None:
         self._cluster, self._sides, self._purpose = cluster, sides, purpose
         self._seconds, self._progress = seconds, progress
@@ -78,6 +80,7 @@ class _ComparisonRun:
         self._unused = {v: dict.fromkeys(leaf_fields(self._crd.schemas[v])) for v in self._versions}
         self._sample: dict[str, JsonObject] = {}
         self._in_a_row, self._is_down = 0, False
+        self._done = self._total = 0
 
     async def run(self) -> None:
         report, purpose = self._report, self._purpose
@@ -119,7 +122,8 @@ class _ComparisonRun:
             problem = f"objects may be stored in {hidden}, which is not served and so not compared"
             self._report.gap(problem, "serve that version for the time being")
         async for page in self._cluster.pages(path, {"limit": _PAGE}, metadata_only=True):
-            objects = iter(page["items"])
+            objects, later = iter(page["items"]), page["metadata"].get("remainingItemCount", 0)
+            self._total = self._done + len(page["items"]) + later
             tasks = [asyncio.create_task(self._work_on(objects)) for _ in range(_AT_ONCE)]
             try:
                 await asyncio.gather(*tasks)
@@ -137,7 +141,8 @@ class _ComparisonRun:
                 self._in_a_row = 0
             except NoConversion as error:
                 self._failed(error, name_of(obj))
-            self._progress(self._report.compared)
+            self._done += 1
+            self._progress(_STAGE, self._done, self._total)
             if self._is_down:
                 return
 
@@ -185,7 +190,7 @@ class _ComparisonRun:
             samples = [self._sample[source]] if self._sample else []
             unused = [*self._unused[source]] if self._purpose is Purpose.REPLACE else None
             is_compared = await MadeUpPair(sides, source, to, namespace, samples).compare(unused)
-            self._progress(self._report.compared)
+            self._progress(_STAGE, self._done, self._total)
             if sides.theirs.denied:
                 return
             is_told = report.compared or report.failures or report.gaps

@@ -117,7 +117,12 @@ class Sides:
         return {*_places(schema), *keys, *(path for path in named if EACH not in path)}
 
     def unlike_presence(
-        self, watched: set[FieldPath], arrived: set[FieldPath], ours: JsonObject, seen: JsonObject
+        self,
+        watched: set[FieldPath],
+        arrived: set[FieldPath],
+        sent: JsonObject,
+        ours: JsonObject,
+        seen: JsonObject,
     ) -> Iterator[FieldPath]:
         """Yield the places that only one side fills. `seen` shows what the webhook's may hold."""
         schema = self.crd.schemas[version_of(ours)]
@@ -126,7 +131,14 @@ class Sides:
             if path in arrived:
                 # The API server may give ours the same value as a default.
                 is_filled = our is not ABSENT or field.default is not ABSENT
-                if not (is_filled or is_empty(value_at(seen, path))):
+                # Go writes a nil list or map as null, which arrives but is never stored or read.
+                # A real value in a field that both versions have would show in the round trip.
+                is_null = (
+                    field.kind in ("array", "map")
+                    and self.crd.schemas[version_of(sent)].at(path) is not None
+                    and value_at(sent, path) is value_at(seen, path) is ABSENT
+                )
+                if not (is_filled or is_empty(value_at(seen, path)) or is_null):
                     yield path
             elif our not in (ABSENT, field.default) and not _is_omitted(our, field):
                 yield path

@@ -8,6 +8,8 @@ from convsvc.cluster.compare.present import revision_of
 from convsvc.cluster.compare.report import Effect
 from convsvc.cluster.compare.sides import ANNOTATIONS, Sides
 from convsvc.cluster.errors import overtaken
+from convsvc.engine.comparison import is_empty
+from convsvc.engine.stash.sent import stash_of, with_stash
 from convsvc.kube.crd import name_of, version_of
 from convsvc.kube.paths import FieldPath, format_path, overlap, starts_with
 from convsvc.kube.pruning import with_defaults
@@ -55,8 +57,10 @@ class StoredPair:
                 and (value_at(ours, path) is not ABSENT or value_at(theirs, path))
             ]
             sides.record(obj, version_of(theirs), paths, Effect.READ)
-            if obj is stored and annotations_of(ours) != annotations_of(theirs):
-                changed = await sides.theirs.changed_with(theirs, annotations_of(ours), obj)
+            # The webhook cannot read our stash, and the guard refuses a write that changes one.
+            notes = annotations_of(with_stash(ours, stash_of(theirs)))
+            if obj is stored and notes != annotations_of(theirs):
+                changed = await sides.theirs.changed_with(theirs, notes, obj)
                 sides.record(ours, self._storage, sorted(changed or (), key=str), Effect.STRANDED)
                 if changed is None:
                     self._not_written()
@@ -106,10 +110,15 @@ class StoredPair:
         if arrived is None:
             text = "No dry run could create a copy, so fields that a write adds may be unseen"
             self._report.limit(text, self._name)
-        found = [] if arrived is None else [*sides.unlike_presence(watched, arrived, ours, stored)]
+            found = []
+        else:
+            found = [*sides.unlike_presence(watched, arrived, copy, ours, stored)]
         for path in doubts:
             is_note = starts_with(path, ANNOTATIONS)
-            if not is_note and any(overlap(path, each) for each in kept_aside or ()):
+            was, our = value_at(stored, path), value_at(ours, path)
+            # `kept_aside` names a keyless list as a whole, also for what Go adds to its items.
+            is_padded = was is ABSENT and is_empty(our)
+            if not (is_note or is_padded) and any(overlap(path, p) for p in kept_aside or ()):
                 sides.record(copy, storage, [path], Effect.STRANDED, (stored, ours))
             elif any(overlap(path, each) for each in found):
                 continue
@@ -121,9 +130,13 @@ class StoredPair:
                 or await self._shows(stored, path, ours, answer)
             ):
                 sides.record(copy, storage, [path], Effect.WRITTEN, (stored, ours))
-            elif value_at(ours, path) is not ABSENT and not is_note:
+            elif is_padded or is_empty(was) or (is_note and our == value_at(copy, path)):
+                continue
+            elif was is not ABSENT:
+                sides.record(copy, storage, [path], Effect.UNPROVEN, (stored, ours))
+            else:
                 field = format_path(sides.crd.schemas[storage].generalised(path))
-                text = f"A write changes {storage} {field}, and no dry run shows its exact value"
+                text = f"A write adds {storage} {field}, and no dry run shows its exact value"
                 self._report.limit(text, self._name)
         sides.record(copy, storage, found, Effect.WRITTEN)
 

@@ -26,7 +26,7 @@ from convsvc.cluster.probe import (
 from convsvc.cluster.wiring.take_over import forwards_to, upstreams_of
 from convsvc.engine.stash.sent import with_stash
 from convsvc.errors import ConvsvcError
-from convsvc.kube.crd import Crd, WebhookTarget, ca_bundle_of, same_webhook, target_of
+from convsvc.kube.crd import Crd, WebhookTarget, ca_bundle_of, name_of, same_webhook, target_of
 from convsvc.kube.values import JsonObject, with_value
 from convsvc.tls.issue import read_certificates
 
@@ -76,7 +76,14 @@ async def losses(
             return await convert(with_stash(obj, {}) if flags.drop_stash else obj, to)
 
         try:
-            found = await compare(cluster, crd, ours, flags.accept_loss, purpose=Purpose.HAND_BACK)
+            found = await compare(
+                cluster,
+                crd,
+                ours,
+                flags.accept_loss,
+                purpose=Purpose.HAND_BACK,
+                progress=flags.progress,
+            )
         except Unproven as error:
             return [ConvsvcError(f"the comparison did not finish: {error.problem}", fix=error.fix)]
     found.failures.clear()  # An object that our converter fails on can only gain.
@@ -162,8 +169,8 @@ async def _why_unreadable(cluster: Cluster, crd: Crd, obj: JsonObject, settle: f
         for version in crd.served:
             await cluster.get(crd.path_of(obj, version), params=OBJECT_TIMEOUT)
     except ApiError as error:
-        if classify(error):
-            return error.message
+        if cause := classify(error):  # The webhook's own words may quote the object.
+            return f"{cause.problem} for {name_of(obj)} in {version}; its log may say why"
     return None
 
 

@@ -12,6 +12,7 @@ from convsvc.cluster.compare.report import ComparisonReport
 from convsvc.cluster.compare.run import Purpose, compare
 from convsvc.cluster.crds import read_crd, update
 from convsvc.cluster.errors import ApiError
+from convsvc.cluster.migrate.options import ShowProgress
 from convsvc.cluster.owners import StanzaOwner, rival
 from convsvc.cluster.probe import (
     NO_CONVSVC,
@@ -55,14 +56,19 @@ def forwards_to(webhook: WebhookTarget | None, upstreams: list[str | None]) -> b
 
 
 async def compare_with(
-    cluster: Cluster, crd: Crd, group: str, replies: list[Reply], accept: Sequence[FieldPath]
+    cluster: Cluster,
+    crd: Crd,
+    group: str,
+    replies: list[Reply],
+    accept: Sequence[FieldPath],
+    progress: ShowProgress,
 ) -> TakeOverVerdict:
     """Compare the CRD's webhook with the convsvc of the canary of `group`."""
     is_proxy = forwards_to(crd.webhook, upstreams_of(crd, replies))
     purpose = Purpose.FORWARD if is_proxy else Purpose.REPLACE
     ours = canary_converter(cluster, group, crd)
     try:
-        report = await compare(cluster, crd, ours, accept, purpose=purpose)
+        report = await compare(cluster, crd, ours, accept, purpose=purpose, progress=progress)
     except (Unproven, ApiError) as error:
         problem = f"the comparison did not finish: {error.problem}"
         return TakeOverVerdict(ComparisonReport(), [ConvsvcError(problem, fix=error.fix)], [])

@@ -12,6 +12,7 @@ from convsvc.cluster.client import Cluster
 from convsvc.cluster.crds import find_crd, read_crd, update
 from convsvc.cluster.errors import ApiError, ClusterError, ignoring
 from convsvc.cluster.migrate import versions
+from convsvc.cluster.migrate.options import ShowProgress
 from convsvc.cluster.owners import find_owners
 from convsvc.cluster.probe import (
     NoTrials,
@@ -48,6 +49,8 @@ class WireResult:
 
     crd: str
     replicas: int
+    # Where those that are proxies forward the kind.
+    upstreams: list[str]
     changes: list[str]
     warnings: list[str]
     # What the comparison with the former webhook covered, in sentences.
@@ -66,6 +69,7 @@ async def wire(
     accept_loss: Sequence[FieldPath] = (),
     accept_difference: Sequence[FieldPath] = (),
     force: bool = False,
+    progress: ShowProgress = lambda stage, done, total: None,
 ) -> WireResult:
     """Wire a CRD, or raise and leave it as it is. With no `ca`, use the canary's caBundle."""
 
@@ -104,7 +108,9 @@ async def wire(
             warnings += [render(f"Note that {o.problem}", o.fix) for o in owners if o not in active]
             upstreams, compared = upstreams_of(crd, replies), []
             if is_foreign(crd):
-                found = await compare_with(cluster, crd, group, replies, accept_difference)
+                found = await compare_with(
+                    cluster, crd, group, replies, accept_difference, progress
+                )
                 compared = found.report.summary()
                 warnings += overrule(found.objections) + found.warnings
             if not all(upstreams):  # A proxy loses what its upstream loses, and no more.
@@ -140,7 +146,8 @@ async def wire(
         await versions.write(cluster, crd, lambda now: _undo_unwire(now, target))
     if isinstance(target, ServiceRef) and await _restore_canary(cluster, target, dry_run):
         changes.append("bring back the installation's canary")
-    result = WireResult(name, len(replies), changes, warnings, compared)
+    forwarded = sorted({*filter(None, upstreams)})
+    result = WireResult(name, len(replies), forwarded, changes, warnings, compared)
     with ignoring(403):  # Wiring needs no right to webhook configurations.
         if await remove_guard(cluster, [name], spare=target, dry_run=dry_run):
             changes.append("remove the guard of the convsvc that it used before")
