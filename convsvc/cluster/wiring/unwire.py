@@ -91,7 +91,8 @@ class _Unwiring(Migration):
             options = RewriteOptions(version, unwiring=True, check_losses=False)
             found = await self._scan(options)
             if isinstance(found, str):
-                report.warnings.append(f"Its objects' stashes could not be searched: {found}")
+                # Behind a proxy, the reason is another webhook's message, which may quote values.
+                report.warnings.append("Its objects cannot be listed, so no stash was looked for.")
             elif found.stashed and not self._allowed([_stranded(found)]):
                 return True
         if flags.dry_run:
