@@ -34,7 +34,7 @@ lint: $(INSTALLED)
 
 # Such as: make bench ARGS=--help
 bench: $(INSTALLED)
-	$(BIN)/python -m benchmarks $(ARGS)
+	$(BIN)/python -m compileall -q convsvc && $(BIN)/python -m benchmarks $(ARGS)
 
 # Writes again every file that is generated from another.
 manifests: $(INSTALLED)

@@ -37,6 +37,7 @@ def start(flags: Mapping[str, Any]) -> None:
 
     settings = Settings.read(flags, os.environ)
     if not settings.preflight:
+        _import_aiohttp()
         from convsvc.server.service import serve
 
         serve(settings)
@@ -50,3 +51,16 @@ def start(flags: Mapping[str, Any]) -> None:
     lines, passed = preflight(settings)
     typer.echo("\n".join(lines))
     sys.exit(0 if passed else 1)
+
+
+def _import_aiohttp() -> None:
+    """Import it without the system's CAs, which would take 1.4 MiB for its unused client."""
+    before = os.environ.get("SSL_CERT_FILE")
+    os.environ["SSL_CERT_FILE"] = os.devnull
+    try:
+        import aiohttp  # noqa: F401
+    finally:
+        if before is None:
+            del os.environ["SSL_CERT_FILE"]
+        else:
+            os.environ["SSL_CERT_FILE"] = before

@@ -8,10 +8,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from convsvc import yaml
 from convsvc.errors import DefinitionError
 from convsvc.kube.values import Json, JsonObject
+
+if TYPE_CHECKING:
+    from convsvc.yaml import YamlError
 
 _SPACE = re.compile(r"\s*")
 # A line with `{{` outside quotes and comments.
@@ -53,13 +56,15 @@ def parse_documents(text: str, name: str) -> list[Json]:
     # JSON is not quite YAML: it has surrogate pairs, and documents with no `---` between them.
     if documents := json_documents(text):
         return documents
+    from convsvc import yaml  # Imported late, since the front only looks at files and parses none.
+
     try:
         return yaml.load_all(text)
     except yaml.YamlError as error:
         raise in_file(error, text, name) from error
 
 
-def in_file(error: yaml.YamlError, text: str, name: str) -> DefinitionError:
+def in_file(error: "YamlError", text: str, name: str) -> DefinitionError:
     """Return `error` with the file's name, and with the real cause if that is a likely one."""
     for number, line in enumerate(text.split("\n"), 1):
         if _TEMPLATE.match(line) and (number == error.line or line.lstrip().startswith("{{")):

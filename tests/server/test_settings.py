@@ -126,7 +126,7 @@ def test_flags_that_are_read_without_typer_are_read_as_typer_does():
     assert 200 < taken < 800
 
 
-def test_the_front_has_no_pydantic_and_the_supervisor_no_engine():
+def test_the_front_and_the_supervisor_start_without_pydantic_and_yaml():
     needs_linux("a process's mapped files")
     with LocalService("--bundled") as service:
         front = psutil.Process(service.process.pid)
@@ -134,4 +134,4 @@ def test_the_front_has_no_pydantic_and_the_supervisor_no_engine():
         [fork_server] = supervisor.children()
         files = [str(process.memory_maps()) for process in (front, supervisor, fork_server)]
     assert ["pydantic_core" in mapped for mapped in files] == [False, False, True]
-    assert ["_yaml" in mapped for mapped in files] == [True, False, True]
+    assert ["_yaml" in mapped for mapped in files] == [False, False, True]
