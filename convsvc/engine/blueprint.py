@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import msgspec
 
 from convsvc.engine.graph import VersionGraph
+from convsvc.engine.projection import stages
 from convsvc.engine.steps import STEPS
 from convsvc.engine.steps.base import Step, all_steps
 from convsvc.engine.versions import Version
@@ -26,6 +27,8 @@ _SHORT_STEPS = {
 }
 # A graph of this size is built in some tens of milliseconds.
 _LARGEST_GRAPH = 6 * 2**20  # bytes
+# A step may copy its arguments into each item of a list, so larger ones could make its work long.
+_LARGEST_ARGUMENTS = 2**12  # bytes
 # How a step was written, which its conversions do not depend on.
 _WRITING = frozenset({"origin", "arguments", "options", "steps"})
 
@@ -58,12 +61,12 @@ def write(graph: VersionGraph) -> bytes:
         later = [(e.newer, e.older, [*map(_as_data, e.steps)]) for e in graph.edges]
         versions = [(graph.edges[0].older, None, []), *later]
         data = msgspec.msgpack.encode(_Blueprint(graph.name, len(steps), versions, schemas))
-        if _size(len(steps), data) > _LARGEST_GRAPH:
+        if _size(len(steps), len(versions), data) > _LARGEST_GRAPH:
             return b""
         found = _decode(data)
         rebuilt = all_steps(_as_step(step) for *_, some in found.versions for step in some)
         alike = all(map(_is_alike, rebuilt, steps)) and found.schemas == schemas
-    except Exception:  # A step is not listed, or has an argument that is not plain data.
+    except Exception:  # A step is not listed, or its arguments are not small and plain data.
         return b""
     return data if alike else b""
 
@@ -74,22 +77,31 @@ def read(data: bytes) -> VersionGraph:
         Version(name, *map(_as_step, steps), after=after) for name, after, steps in found.versions
     ]
     schemas = {version: Schema(raw, root=True) for version, raw in found.schemas.items()}
-    return VersionGraph(found.name, versions, schemas, _no_function)
+    try:
+        graph = VersionGraph(found.name, versions, schemas, _no_function)
+    finally:
+        stages.cache_clear()  # It would keep the schemas for longer than the graph lives.
+    graph.free_without_collection()
+    return graph
 
 
 def graph_size(data: bytes) -> int:
     """Return about the most bytes that a blueprint's graph takes."""
-    return _size(_decode(data).step_count, data)
+    found = _decode(data)
+    return _size(found.step_count, len(found.versions), data)
 
 
-def _size(steps: int, data: bytes) -> int:
-    # Each step derives schemas of its own, which at worst copy a share of the whole.
-    return (1 + steps) * (24 * 2**10 + 3 * len(data)) + 8 * len(data)
+def _size(steps: int, versions: int, data: bytes) -> int:
+    # Schemas that differ throughout take 52 times their bytes. Each step copies a part of them,
+    # and each pair of versions has a route.
+    return 52 * len(data) + (1 + steps) * (24 * 2**10 + 3 * len(data)) + versions**3 * 2**7
 
 
 def _as_data(step: Step) -> _StepData:
     plain = (one for one in step.arguments if not isinstance(one, Step))
     arguments = [one.__name__ if isinstance(one, type) else one for one in plain]
+    if len(msgspec.msgpack.encode([arguments, step.options])) > _LARGEST_ARGUMENTS:
+        raise ValueError("its arguments are too large")
     return _StepData(step.name, arguments, step.options, [*map(_as_data, step.steps)])
 
 

@@ -1,6 +1,7 @@
 """All versions of one kind, and the conversion of an object between any two of them."""
 
 import contextlib
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from math import inf
@@ -95,6 +96,11 @@ class VersionGraph:
             for source in self._versions
             for target, way in routes_from(source, self.edges).items()
         }
+
+    def free_without_collection(self) -> None:
+        """Have the mappings, which refer to each other, go as soon as this graph does."""
+        for mapping in self._mappings:
+            weakref.finalize(self, vars(mapping).clear).atexit = False
 
     def check_against(self, schemas: Mapping[str, Schema]) -> None:
         """Raise DefinitionError for a step or a `recover` path that does not suit the schemas."""

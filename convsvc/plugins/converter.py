@@ -129,8 +129,9 @@ class Converter:
         return converter
 
     def blueprint(self) -> bytes:
-        """Return the steps and schemas as data, or nothing if a subclass may convert otherwise."""
-        return blueprint.write(self._graph) if type(self) is Converter else b""
+        """Return the steps and schemas as data, or nothing if other code may take part."""
+        is_plain = type(self) is Converter and vars(self).keys().isdisjoint(vars(Converter))
+        return blueprint.write(self._graph) if is_plain else b""
 
     def describe_step(self, step_id: int) -> str:
         """Return the path of the step that `ConvertOptions.on_step` named."""

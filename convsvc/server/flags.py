@@ -71,10 +71,9 @@ def one_of(*choices: str, fold: Callable[[str], str] = str) -> Callable[[str], s
 
 
 def integer(text: str) -> int:
-    try:
-        return int(re.sub(r"\.0+\s*$", "", text))
-    except ValueError:
-        raise ValueError("it must be a whole number") from None
+    if not (found := re.fullmatch(r"\s*([-+]?\d+(?:_\d+)*)(?:\.0+)?\s*", text, re.ASCII)):
+        raise ValueError("it must be a whole number")
+    return int(found[1])
 
 
 def number(text: str) -> float:

@@ -2,10 +2,12 @@
 
 import asyncio
 import enum
+import gc
 import json
 import math
 import random
 import time
+import weakref
 from collections import Counter
 
 import msgspec
@@ -145,6 +147,7 @@ class Name(enum.StrEnum):
         pytest.param([cs.to_map("spec.a", key=Name.KEY)], id="a subclass of str"),
         pytest.param([cs.added("spec.a", default=10**30)], id="a number that does not travel"),
         pytest.param([cs.added("spec.a", default="x" * 2**19)], id="too large"),
+        pytest.param([cs.each("spec.a", cs.added("b", default="x" * 5000))], id="a long default"),
         pytest.param([cs.added(f"spec.a{n}") for n in range(200)], id="too many steps"),
     ],
 )
@@ -155,8 +158,23 @@ def test_only_plain_and_short_steps_have_a_blueprint(steps):
 
 def test_a_subclass_and_a_converter_that_misfits_its_cluster_have_no_blueprint():
     assert OwnConverter(KIND, cs.Version("v1"), cs.Version("v2")).blueprint() == b""
+    assert changed(converter(cs.wrap("spec.z")), convert_raw=print).blueprint() == b""
     crd = Crd(crd_document({"v1": obj(spec=obj(b=text())), "v2": obj(spec=obj(b=text()))}))
     assert converter(cs.unwrap("spec.a")).following(crd).blueprint() == b""
+
+
+def test_a_graph_that_is_dropped_frees_its_schemas_without_a_collection():
+    older, newer = obj(spec=obj(a=text())), obj(spec=obj(b=text()))
+    crd = Crd(crd_document({"v1": older, "v2": newer}))
+    data = converter(cs.move("spec.a", to="spec.b")).following(crd).blueprint()
+    gc.disable()
+    try:
+        graph = blueprint.read(data)
+        schema = weakref.ref(graph.schemas["v1"])
+        del graph
+        assert schema() is None
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize("name", ["transform", "split", "os.system"])

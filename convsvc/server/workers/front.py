@@ -26,7 +26,7 @@ _log = logging.getLogger(__name__)
 # With these two limits, no review holds up other calls for as long as 2 ms. Most take 0.05 ms.
 LARGEST_IN_FRONT = 2**13  # bytes
 _TIME_LIMIT = 0.0005  # seconds
-# The graphs' part of the front's memory. That is room for about 80 converters of a few steps.
+# The graphs' part of the front's memory. That is room for about 45 small converters.
 _ROOM = 12 * 2**20  # bytes
 # After each miss in a row, more calls go straight to a worker, up to this many.
 _MOST_SKIPPED = 63
