@@ -12,6 +12,7 @@ from convsvc.sandbox.cluster import Sandbox
 from tests.support.chart import CHART, REPOSITORY, helm, shell
 from tests.support.dry_runs import admin_client
 from tests.support.kubelet import Api, Kubelet
+from tests.support.polling import eventually
 from tests.support.tunnel import Tunnel, reported
 from tests.support.vendor import PATH, Vendor
 
@@ -96,14 +97,17 @@ class Pottery:
 
     def store(self, kind, name, **spec):
         head = {"apiVersion": f"{self.group}/v1", "kind": kind, "metadata": {"name": name}}
-        self.api(self.path(kind, "v1"), "POST", head | {"spec": spec})
+        return self.api(self.path(kind, "v1"), "POST", head | {"spec": spec})
 
     @contextmanager
     def vendor(self):
         """Give the Kilns to someone else's webhook, behind the Service `vendor` on port 8443."""
         ref = ServiceRef(self.team, "vendor", 8443, PATH)
-        address = self.box.add_service(ref.namespace, ref.name, ref.port)
+        # Not with `kubectl apply`, whose download of all schemas times out on a busy API server.
         port = {"name": "https", "port": ref.port}
+        service = {"metadata": {"name": ref.name}, "spec": {"ports": [port]}}
+        service = self.api(f"/api/v1/namespaces/{self.team}/services", "POST", service)
+        address = service["spec"]["clusterIP"]
         subset = {"addresses": [{"ip": reported(address)}], "ports": [port]}
         endpoints = {"metadata": {"name": ref.name}, "subsets": [subset]}
         self.api(f"/api/v1/namespaces/{self.team}/endpoints", "POST", endpoints)
@@ -113,8 +117,8 @@ class Pottery:
         self.api(path, "POST", {"metadata": metadata, "ports": [port], **sliced})
         self.box.kubectl("delete", "crd", self.kilns)
         with Vendor(address, ref.port, [ref.host]) as vendor:
-            self.box.apply(vendor.crd(self.group, target=ref))
-            self.store("Kiln", "first", heat=1200)
+            self.api(CRDS, "POST", vendor.crd(self.group, target=ref))
+            eventually(lambda: self.store("Kiln", "first", heat=1200), timeout=300, interval=1)
             yield vendor
 
     def files(self, **converters):
