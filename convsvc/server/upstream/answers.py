@@ -1,6 +1,7 @@
 """Checking an upstream's answer by the API server's rules, so that a bad one counts as failed."""
 
 import contextlib
+from collections.abc import Sequence
 
 import msgspec
 from msgspec import Raw, json
@@ -71,12 +72,10 @@ def outlines(body: bytes) -> list[ObjectOutline]:
 
 def in_version(start: bytes, head: Head, version: str) -> bytes:
     """Return the start of a review with another apiVersion of its own. The two are alike."""
-    if version == head.api_version:
-        return start
     return start.replace(json.encode(head.api_version), json.encode(version), 1)
 
 
-def checked(answer: bytes, asked: list[ObjectOutline], head: Head, version: str) -> bytes:
+def checked(answer: bytes, asked: Sequence[ObjectOutline], head: Head, version: str) -> bytes:
     """Return the answer for the caller of `head`, or raise UpstreamError.
 
     `version` is that of the review which the upstream got.
@@ -138,6 +137,8 @@ def _flaw(before: ObjectOutline, after: ObjectOutline, desired: str) -> str | No
         return "the object is not in the desired apiVersion"
     if after.kind != before.kind:
         return "it changes the object's kind"
+    if before.metadata == after.metadata:
+        return None
     old, new = before.metadata or _Identity(), after.metadata or _Identity()
     for name in ("name", "namespace", "uid"):
         if (getattr(old, name) or "") != (getattr(new, name) or ""):

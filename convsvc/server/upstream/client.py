@@ -8,8 +8,9 @@ import asyncio
 import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
+
+import msgspec
 
 from convsvc.errors import ConvsvcError
 from convsvc.server.upstream.connection import UpstreamConnection
@@ -28,8 +29,7 @@ _HEAD = (
 )
 
 
-@dataclass(slots=True, eq=False)
-class Post:
+class Post(msgspec.Struct, eq=False):
     chunks: Sequence[bytes]
     size: int
     began: float

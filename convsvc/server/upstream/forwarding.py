@@ -4,7 +4,10 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import msgspec
 
 from convsvc.errors import ConvsvcError
 from convsvc.kube.review import Head
@@ -20,61 +23,53 @@ _log = logging.getLogger(__name__)
 _GROWTH, _ONE_OBJECT = 4, 3 * 2**20
 
 
-class Forwarding:
+class Forwarding(msgspec.Struct, eq=False):
     """When `done` is called, there is either an `error` or the upstream's successful `answer`."""
 
-    __slots__ = (
-        *("_done", "_holding", "_version"),
-        *("answer", "asked", "chunks", "error", "head", "size"),
-    )
-
-    def __init__(
-        self,
-        head: Head,
-        chunks: list[bytes],
-        holding: Holding,
-        done: "Callable[[Forwarding], None]",
-    ) -> None:
-        self.head, self.chunks, self.size = head, chunks, sum(map(len, chunks))
-        self._holding, self._done, self._version = holding, done, head.api_version
-        self.asked: list[answers.ObjectOutline] = []
-        self.answer = b""
-        self.error: ConvsvcError | None = None
+    head: Head
+    chunks: list[bytes]
+    size: int
+    holding: Holding
+    done: Callable[[Any], None]
+    # The apiVersion of the review that the upstream gets.
+    version: str = ""
+    asked: Sequence[answers.ObjectOutline] = ()
+    answer: bytes = b""
+    error: ConvsvcError | None = None
 
     def start(self, client: UpstreamClient, version: str, deadline: float) -> None:
         """Send it as a review of `version`, or with none of its own."""
         try:
-            self._holding.fit_answer(self.size)
+            self.holding.fit_answer(self.size)
         except ConvsvcError as error:
             return self.end(error)
         chunks, size = self.chunks, self.size
-        if version and version != self._version:
-            self._version = version
+        self.version = version or self.head.api_version
+        if self.version != self.head.api_version:
             chunks = [answers.in_version(chunks[0], self.head, version), *chunks[1:]]
             size = sum(map(len, chunks))
         client.send(Post(chunks, size, time.monotonic(), deadline, self._on_size, self.end))
-        if self.size <= LARGE:  # Now, while the upstream works.
-            self.asked = answers.outlines(b"".join(self.chunks))
 
     def end(self, result: list[bytes] | ConvsvcError) -> None:
         if self.size > LARGE:
             with contextlib.suppress(RuntimeError):  # The system may refuse another thread.
                 checking = asyncio.get_running_loop().run_in_executor(None, self._check, result)
-                return checking.add_done_callback(lambda _: self._done(self))
+                return checking.add_done_callback(lambda _: self.done(self))
         self._check(result)
-        return self._done(self)
+        return self.done(self)
 
     def _on_size(self, received: int) -> None:
-        if received > _GROWTH * self.size + _ONE_OBJECT:
-            raise malformed("it is far larger than the request")
-        self._holding.fit_answer(received)
+        if received > self.holding.for_answer:
+            if received > _GROWTH * self.size + _ONE_OBJECT:
+                raise malformed("it is far larger than the request")
+            self.holding.fit_answer(received)
 
     def _check(self, result: list[bytes] | ConvsvcError) -> None:
         try:
-            self.asked = self.asked or answers.outlines(b"".join(self.chunks))
+            self.asked = answers.outlines(b"".join(self.chunks))
             if isinstance(result, list):
                 body = b"".join(result)
-                self.answer = answers.checked(body, self.asked, self.head, self._version)
+                self.answer = answers.checked(body, self.asked, self.head, self.version)
             else:
                 self.error = result.with_traceback(None)
         except ConvsvcError as error:

@@ -44,7 +44,7 @@ class ProxiedKind:
         self._last_review_version = "apiextensions.k8s.io/v1"
         # The versions that clients read or etcd stores.
         self.in_use: tuple[str, ...] = ()
-        # By apiVersion, the last review that succeeded. It shows whether the upstream still works.
+        # By apiVersion, any last review to it that succeeded. It shows whether the upstream works.
         self.controls: dict[str, bytes] = {}
         # The cause and the fix of the last conversion that the upstream failed.
         self.last_failure: tuple[UpstreamCause, str | None] | None = None
@@ -54,12 +54,13 @@ class ProxiedKind:
 
     def follow(self, crd: Crd | None) -> None:
         self.info.crd = crd.name if crd else None
+        self.controls = self.controls if crd else {}
         self.info.versions = tuple(crd.schemas if crd else ())
         self.in_use = tuple(dict.fromkeys([*crd.served, crd.storage] if crd else ()))
 
     def convert(self, call: ReviewCall, holding: Holding, done: OnDone) -> None:
         forwarding = Forwarding(
-            call.head, call.chunks, holding, partial(self._converted, call, done)
+            call.head, call.chunks, call.size, holding, partial(self._converted, call, done)
         )
         if call.headers and VIA in call.headers.get("Via", ""):
             fix = "give --upstream the address of the other webhook itself"
@@ -82,7 +83,7 @@ class ProxiedKind:
 
     async def ask(self, head: Head, body: bytes, holding: Holding, deadline: float) -> Forwarding:
         ended: asyncio.Future[Forwarding] = asyncio.Future()
-        self._send(Forwarding(head, [body], holding, ended.set_result), deadline)
+        self._send(Forwarding(head, [body], len(body), holding, ended.set_result), deadline)
         if not (forwarding := await asyncio.shield(ended)).error:
             self._succeeded(forwarding)
         return forwarding
@@ -91,11 +92,12 @@ class ProxiedKind:
         """Note what a review that the upstream has converted shows."""
         head, asked = forwarding.head, forwarding.asked
         self._last_review_version = head.api_version
-        if asked and not self.info.crd:
-            self._learn(asked[0].api_version)
-            self._learn(head.desired)
-        is_known = head.desired in self.controls or self._version(head.desired) in self.in_use
-        if asked and is_known and forwarding.size <= _LARGEST_CONTROL:
+        if not asked:
+            return
+        for api_version in (asked[0].api_version, head.desired):
+            if api_version not in self.controls:
+                self._learn(api_version)
+        if forwarding.size <= _LARGEST_CONTROL and head.desired in self.controls:
             self.controls[head.desired] = b"".join(forwarding.chunks)
 
     def failed(self, call: ReviewCall, forwarding: Forwarding, *, blames: bool) -> ReviewOutcome:
@@ -129,17 +131,20 @@ class ProxiedKind:
             version = obj.api_version.rpartition("/")[2]
             objects[version] = objects.get(version, 0) + 1
         answer = forwarding.answer
-        # In pieces, so that sending a large answer does not hold up other calls.
-        pieces = [answer[start : start + LARGE] for start in range(0, len(answer), LARGE)]
+        pieces = [answer]
+        if len(answer) > LARGE:  # Sending it at once would hold up other calls.
+            pieces = [answer[start : start + LARGE] for start in range(0, len(answer), LARGE)]
         done(ReviewOutcome(ReviewResult.SUCCESS, objects=objects), pieces)
 
     def _learn(self, api_version: str) -> None:
         """Without the CRD, take the versions from what the upstream has converted."""
         info, version = self.info, self._version(api_version)
         is_new = version not in info.versions and len(info.versions) < _MOST_VERSIONS
-        if is_new and re.fullmatch(DNS_LABEL, version):
+        if is_new and not info.crd and re.fullmatch(DNS_LABEL, version):
             info.versions = self.in_use = (*info.versions, version)
             self._on_change()
+        if version in info.versions:
+            self.controls[api_version] = b""
 
     def _version(self, api_version: str) -> str:
         return api_version.removeprefix(f"{self.info.group}/")

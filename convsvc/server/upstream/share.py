@@ -1,6 +1,8 @@
 """How much of the front's memory and connections the calls that wait for upstreams may hold."""
 
-from collections import Counter
+from collections import defaultdict
+
+import msgspec
 
 from convsvc.server.scheduler.call import LARGE
 from convsvc.server.scheduler.memory import MIB, MemoryBudget
@@ -22,7 +24,7 @@ class ProxyShare:
         self._free = self._whole = whole = min(int(budget.limit * _MEMORY_SHARE), _MOST_MEMORY)
         # Each call counts as at least this many bytes, which bounds their number too.
         self.least = int(whole / max(connections * _CONNECTION_SHARE, 1))
-        self._held: Counter[str] = Counter()
+        self._held: dict[str, int] = defaultdict(int)
         budget.claims.add(lambda: whole - self._free)
 
     def resize(self, kind: str, old: int, new: int) -> None:
@@ -40,18 +42,21 @@ class ProxyShare:
         self._free -= more
 
 
-class Holding:
-    """What one call holds of the share, until `release`."""
+class Holding(msgspec.Struct, eq=False, gc=False):
+    """What one call with a review of `size` bytes holds of the share, until `release`."""
 
-    def __init__(self, share: ProxyShare, kind: str, size: int) -> None:
-        self._share, self._kind, self._size = share, kind, size
-        self._held = 0
+    share: ProxyShare
+    kind: str
+    size: int
+    held: int = 0
+    # The largest answer that fits in that.
+    for_answer: int = 0
 
     def fit_answer(self, size: int) -> None:
         """Make room for the review and an answer of `size` bytes, or raise NoRoomError."""
-        if (needed := max(_COPIES * (self._size + size), self._share.least)) > self._held:
-            self._share.resize(self._kind, self._held, needed)
-            self._held = needed
+        if (needed := max(_COPIES * (self.size + size), self.share.least)) > self.held:
+            self.share.resize(self.kind, self.held, needed)
+            self.held, self.for_answer = needed, needed // _COPIES - self.size
 
     def release(self) -> None:
-        self._share.resize(self._kind, self._held, 0)
+        self.share.resize(self.kind, self.held, 0)
