@@ -16,6 +16,10 @@ def some(names: list[str] | tuple[str, ...]) -> str:
     return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
 
 
+def sentence(words: str) -> str:
+    return f"{words[:1].upper()}{words[1:]}."
+
+
 def escaped(line: str) -> str:
     """Escape control characters, so that a terminal shows them and does not obey them."""
     return "".join(one if one.isprintable() else ascii(one)[1:-1] for one in line)

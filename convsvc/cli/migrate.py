@@ -11,7 +11,7 @@ from typer import Option
 
 from convsvc.cli.options import Context, CrdName, DryRun, Kubeconfig, Output, OutputFormat
 from convsvc.cluster.migrate.options import ClusterChoice, MigrationOptions, ShowProgress
-from convsvc.errors import DefinitionError, UsageError
+from convsvc.errors import UsageError
 from convsvc.kube.paths import FieldPath
 from convsvc.text import escaped
 
@@ -82,12 +82,9 @@ def command(
 
 
 def read_paths(texts: list[str] | None, flag: str = "--accept-loss") -> list[FieldPath]:
-    from convsvc.engine.versions import read_field_path
+    from convsvc.engine.versions import read_flag_paths
 
-    try:
-        return [read_field_path(text, flag) for text in texts or []]
-    except DefinitionError as error:
-        raise UsageError(error.problem) from None
+    return read_flag_paths(texts or [], flag)
 
 
 def tell(line: str) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from convsvc.engine.steps.base import Step, caller, mistake, read_path, suggest
+from convsvc.errors import DefinitionError, UsageError
 from convsvc.kube.paths import EACH, FieldPath
 
 
@@ -49,6 +50,14 @@ def read_field_path(text: str, argument: str) -> FieldPath:
             f"{argument} cannot name {text!r}; give the path of a field, such as 'spec.size'"
         )
     return path
+
+
+def read_flag_paths(texts: Sequence[str], flag: str) -> list[FieldPath]:
+    """Read the paths given to a flag, where a bad one is no converter's mistake."""
+    try:
+        return [read_field_path(text, flag) for text in texts]
+    except DefinitionError as error:
+        raise UsageError(error.problem) from None
 
 
 @dataclass(frozen=True, eq=False)

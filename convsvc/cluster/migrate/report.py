@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from convsvc.cluster.migrate.counts import RewriteCounts
 from convsvc.cluster.migrate.dependents.dependent import Dependent
 from convsvc.kube.values import JsonObject
-from convsvc.text import counted
+from convsvc.text import counted, sentence
 
 # Entries under one heading: a screenful.
 _MOST_LISTED = 20
@@ -92,7 +92,7 @@ class MigrationReport:
         if self.steps:
             yield "  Next:"
         for number, step in enumerate(self.steps, 1):
-            yield f"    {number}. {step[0].upper()}{step[1:]}."
+            yield f"    {number}. {sentence(step)}"
 
     def _objects(self, counts: RewriteCounts) -> Iterator[str]:
         gaps = "would be " if self.dry_run else "", self.version

@@ -15,8 +15,8 @@ from convsvc.cluster.compare.report import ComparisonReport
 from convsvc.cluster.compare.run import compare
 from convsvc.cluster.errors import ClusterError
 from convsvc.cluster.probe import Unproven, probe
-from convsvc.engine.versions import read_field_path
-from convsvc.errors import DefinitionError, UsageError, render
+from convsvc.engine.versions import read_flag_paths
+from convsvc.errors import render
 from convsvc.kube import review
 from convsvc.kube.crd import Crd, ServiceRef
 from convsvc.kube.values import JsonObject
@@ -27,10 +27,11 @@ from convsvc.server.scheduler.call import ReviewCall
 from convsvc.server.settings import Settings
 from convsvc.server.upstream.upstreams import Upstreams
 from convsvc.server.workers.generation import Generation
+from convsvc.server.workers.pool import OnAnswer
 from convsvc.worker.outcome import ReviewOutcome
 
 # Has a review answered, as a pool of workers and the upstreams both do.
-Submit = Callable[[ReviewCall, Callable[[ReviewOutcome, list[bytes]], None]], None]
+Submit = Callable[[ReviewCall, OnAnswer], None]
 
 
 async def judge_switches(
@@ -40,10 +41,7 @@ async def judge_switches(
     upstreams: Upstreams,
     settings: Settings,
 ) -> list[PreflightVerdict]:
-    try:
-        accept = [read_field_path(t, "--accept-difference") for t in settings.accept_difference]
-    except DefinitionError as error:
-        raise UsageError(error.problem) from None
+    accept = read_flag_paths(settings.accept_difference, "--accept-difference")
     wired = {f"{c.group}/{c.kind}": c for c in release.served() if c.points_at(release.service)}
     before = await _answering_now(cluster, release.service, wired) if wired else {}
     verdicts = []

@@ -1,4 +1,8 @@
-"""The metrics that count events. Labels come from converters or fixed sets, never a request."""
+"""The metrics that count events.
+
+Labels come from converters, CRDs or fixed sets. The one exception is an upstream's kind whose CRD
+is not known: it takes a bounded number of versions from the reviews that its upstream converted.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable

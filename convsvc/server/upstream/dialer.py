@@ -160,9 +160,9 @@ class Dialer:
             pem, name = base64.b64decode(secret.get("data", {}).get(source.key, "")), str(source)
         else:
             raise CertificateError(f"there is no Secret {source.namespace}/{source.name}")
-        if source and not read_certificates(pem):
-            raise CertificateError(f"{name} holds no PEM certificate")
         now, present = time.monotonic(), read_certificates(pem)
+        if source and not present:
+            raise CertificateError(f"{name} holds no PEM certificate")
         self._ends = {ca: min(end, now + _SECRET_OVERLAP) for ca, end in self._ends.items()}
         self._ends |= dict.fromkeys(present, math.inf)
         self._ends = {ca: end for ca, end in self._ends.items() if now < end}

@@ -38,7 +38,7 @@ class Forwarding(msgspec.Struct, eq=False):
     error: ConvsvcError | None = None
 
     def start(self, client: UpstreamClient, version: str, deadline: float) -> None:
-        """Send it as a review of `version`, or with none of its own."""
+        """Send it as a review of `version`, or as it came if `version` is empty."""
         try:
             self.holding.fit_answer(self.size)
         except ConvsvcError as error:

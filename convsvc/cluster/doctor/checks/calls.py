@@ -12,7 +12,7 @@ from convsvc.cluster.doctor.observe.route import NetworkRoute, find_route
 from convsvc.cluster.doctor.observe.state import CrdState, FailedCall, WebhookState
 from convsvc.cluster.doctor.report import Finding, LikelyCause, Severity, command
 from convsvc.kube.crd import Crd, ServiceRef
-from convsvc.text import counted, some
+from convsvc.text import counted, sentence, some
 
 # Each likely cause, with the failures that it can explain; the most specific comes first.
 # A kubelet on the webhook's port answers with its own certificate, or with an HTTP error.
@@ -61,8 +61,8 @@ async def failed_call(state: WebhookState, failure: FailedCall) -> Finding:
     cause, ref, evidence = failure.cause, state.target, str(failure)
     if isinstance(state, CrdState) and proxy.is_upstreams_fault(state, failure):
         return proxy.upstream_failing(state, failure)
-    id, summary = str(cause).replace("_", "-"), _sentence(cause.problem)
-    remedy = await repair(state) if cause is Cause.UNTRUSTED else (_sentence(cause.fix),)
+    id, summary = str(cause).replace("_", "-"), sentence(cause.problem)
+    remedy = await repair(state) if cause is Cause.UNTRUSTED else (sentence(cause.fix),)
     if cause is Cause.SILENT:
         summary = "The webhook is silent: the API server's calls get no answer."
     if cause is Cause.FAILED:
@@ -144,7 +144,3 @@ def _store_in(crd: Crd, version: str) -> str:
         for index, name in enumerate(crd.schemas)
     ]
     return command("kubectl", "patch", "crd", crd.name, "--type=json", "-p", json.dumps(patch))
-
-
-def _sentence(words: str) -> str:
-    return f"{words[:1].upper()}{words[1:]}."

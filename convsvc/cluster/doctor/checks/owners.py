@@ -9,6 +9,7 @@ from convsvc.cluster.doctor.report import Finding, Severity
 from convsvc.cluster.errors import ApiError
 from convsvc.cluster.owners import find_owners
 from convsvc.kube.crd import ServiceRef, crd_path, target_of
+from convsvc.text import sentence
 
 _SUMMARY = "Another program writes this CRD's spec.conversion."
 _AFFECTED = "Each time that it does, conversions fail or go to the former webhook."
@@ -26,9 +27,9 @@ async def check(state: CrdState) -> list[Finding]:
             "conversion-rewritten",
             Severity.WARNING,
             _SUMMARY,
-            _sentence(owner.problem),
+            sentence(owner.problem),
             _AFFECTED,
-            _sentence(owner.fix),
+            sentence(owner.fix),
         )
         for owner in state.owners
         if target and owner.is_active
@@ -43,7 +44,3 @@ async def _is_ours(state: CrdState) -> bool:
         if isinstance(webhook, ServiceRef):
             return bool(await state.cache.find(crd_path(canary.canary_name(webhook))))
     return False
-
-
-def _sentence(text: str) -> str:
-    return f"{text[0].upper()}{text[1:]}."
