@@ -28,13 +28,13 @@ from tests.support.platforms import MEMORY_LIMIT, SUBREAPER, needs_linux
 from tests.support.polling import eventually
 
 TIMEOUT = 1.5
+PATIENT = ("--timeout", "25", "--worker-memory", "200Mi")
 
 
 @pytest.fixture(scope="module")
 def service():
     """Its deadline is far off, so that a slow machine cannot turn another fault into a timeout."""
-    flags = ("--timeout", "25", "--worker-memory", "200Mi")
-    with LocalService("--converters", MISBEHAVING, *flags) as running:
+    with LocalService("--converters", MISBEHAVING, *PATIENT) as running:
         yield running
 
 
@@ -178,10 +178,12 @@ def test_a_leak_never_fails_a_call(service):
         converted(service, thing("leak"))
 
 
-def test_a_timer_that_another_kind_left_behind_fails_no_call(service, tmp_path):
+def test_a_timer_that_another_kind_left_behind_fails_no_call(tmp_path):
     began, fired = str(tmp_path / "began"), str(tmp_path / "fired")
-    converted(service, thing("leave a timer", until=began, note=fired))
-    converted(service, thing("wait for file", kind="Gadget", note=began, until=fired))
+    # A service of its own: a worker that another test made leak may be replaced, timer and all.
+    with LocalService("--converters", MISBEHAVING, *PATIENT) as service:
+        converted(service, thing("leave a timer", until=began, note=fired))
+        converted(service, thing("wait for file", kind="Gadget", note=began, until=fired))
 
 
 def test_workers_killed_from_outside_fail_no_call(service):
